@@ -1,0 +1,199 @@
+//! The processes of one check: the first, and every traced one that descends from it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rustix::process::Signal;
+
+use super::inbox::Inbox;
+use crate::observe::ledger::Ledger;
+use crate::system::child::Child;
+use crate::system::process::Identity;
+
+/// Asking which processes have ended costs a system call for each, so it is done this seldom.
+const SWEEP: Duration = Duration::from_millis(100);
+
+/// A process from one `fork` or `exec` to the next `exec`, or to its end.
+pub struct Image {
+    pub pid: u32,
+    /// Its place in the order in which the processes started.
+    pub order: usize,
+    pub ledger: Ledger,
+    identity: Option<Identity>,
+    /// Its place in the order in which the ledgers arrived.
+    arrival: usize,
+}
+
+pub struct Family {
+    pub first: Child,
+    inbox: Inbox,
+    running: BTreeMap<u32, Image>,
+    ended: Vec<Image>,
+    arrivals: usize,
+    /// For each pid, when its latest ledger arrived.
+    latest_arrival: BTreeMap<u32, usize>,
+    /// What the images that are gone have executed: the pid, the image's arrival, the program.
+    launches: Vec<(u32, usize, PathBuf)>,
+    pub untraced_forks: usize,
+    swept: Instant,
+}
+
+impl Family {
+    /// `command` must already preload the inbox's tracer.
+    pub fn start(command: &mut Command, inbox: Inbox) -> std::io::Result<Self> {
+        Ok(Self {
+            first: Child::spawn(command)?,
+            inbox,
+            running: BTreeMap::new(),
+            ended: Vec::new(),
+            arrivals: 0,
+            latest_arrival: BTreeMap::new(),
+            launches: Vec::new(),
+            untraced_forks: 0,
+            swept: Instant::now(),
+        })
+    }
+
+    /// Sleeps for a tick, or until the first process ends or a ledger arrives.
+    pub fn pause(&mut self) {
+        let has_ended = self.first.status().is_some();
+        if has_ended {
+            std::thread::sleep(SWEEP / 50)
+        } else {
+            self.first.pause(Some(self.inbox.source()))
+        }
+    }
+
+    /// Waits for the first process's first ledger, and keeps it out of the family's care.
+    pub fn receive_first(&mut self) -> Result<Option<Ledger>> {
+        while let Some((pid, ledger)) = self.inbox.receive()? {
+            if pid == self.first.pid() {
+                return Ok(Some(ledger));
+            }
+            self.admit(pid, ledger);
+        }
+        Ok(None)
+    }
+
+    /// Takes in new ledgers and, now and then, notices which processes have ended.
+    pub fn tend(&mut self) -> Result<()> {
+        if self.swept.elapsed() >= SWEEP { self.sweep() } else { self.receive() }
+    }
+
+    fn receive(&mut self) -> Result<()> {
+        while let Some((pid, ledger)) = self.inbox.receive()? {
+            self.admit(pid, ledger);
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, pid: u32, ledger: Ledger) {
+        self.arrivals += 1;
+        let mut image = Image {
+            pid,
+            order: self.arrivals,
+            identity: Identity::of(pid),
+            arrival: self.arrivals,
+            ledger,
+        };
+        if let Some(mut before) = self.running.remove(&pid) {
+            self.note_launches(&mut before);
+            // A fork is a new process with an old id. An `exec` ends every block of the old image.
+            if image.ledger.is_fork() {
+                self.ended.push(before)
+            } else {
+                image.order = before.order
+            }
+        }
+        self.latest_arrival.insert(pid, image.arrival);
+        self.running.insert(pid, image);
+    }
+
+    pub fn sweep(&mut self) -> Result<()> {
+        // A process may have sent another ledger just before its end, and another process may have
+        // started meanwhile, so this is done when looking and receiving agree.
+        self.receive()?;
+        let is_gone = |image: &&Image| !image.identity.is_some_and(Identity::is_running);
+        let gone: Vec<(u32, usize)> =
+            self.running.values().filter(is_gone).map(|image| (image.pid, image.arrival)).collect();
+        self.receive()?;
+        for (pid, arrival) in gone {
+            if self.latest_arrival.get(&pid) == Some(&arrival)
+                && let Some(mut image) = self.running.remove(&pid)
+            {
+                self.note_launches(&mut image);
+                self.ended.push(image);
+            }
+        }
+        self.swept = Instant::now();
+        Ok(())
+    }
+
+    fn note_launches(&mut self, image: &mut Image) {
+        // If this fails, so does reading the blocks, which reports it.
+        let _ = image.ledger.catch_up();
+        self.launches.extend(
+            image.ledger.launches().into_iter().map(|(pid, program)| (pid, image.arrival, program)),
+        );
+        self.untraced_forks += image.ledger.header().untraced_forks.load(Relaxed) as usize;
+    }
+
+    /// The images of the processes that have ended. Dropping one frees its ledger.
+    pub fn take_ended(&mut self) -> Vec<Image> {
+        std::mem::take(&mut self.ended)
+    }
+
+    /// Programs that were executed and have handed in no ledger, with their pids.
+    pub fn untraced_launches(&self) -> Vec<(u32, PathBuf)> {
+        let is_untraced = |&&(pid, launched, _): &&(u32, usize, PathBuf)| {
+            self.latest_arrival.get(&pid).is_none_or(|&arrived| arrived <= launched)
+        };
+        self.launches
+            .iter()
+            .filter(is_untraced)
+            .map(|(pid, _, program)| (*pid, program.clone()))
+            .collect()
+    }
+
+    /// Whether a program has been executed that may not have reached the tracer's start yet.
+    pub fn expects_a_ledger(&self) -> bool {
+        self.untraced_launches().iter().any(|&(pid, _)| Identity::of(pid).is_some())
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &Image> {
+        self.running.values()
+    }
+
+    /// Signals every process that is still there, traced or below a traced one.
+    pub fn signal(&mut self, signal: Signal) {
+        let first = self.first.status().is_none().then(|| Identity::of(self.first.pid())).flatten();
+        let roots =
+            first.into_iter().chain(self.running.values().filter_map(|image| image.identity));
+        let processes: BTreeMap<u32, Identity> = roots
+            .flat_map(Identity::with_descendants)
+            .map(|process| (process.pid, process))
+            .collect();
+        processes.values().for_each(|process| process.signal(signal));
+    }
+
+    /// Kills every process, also those that are forked meanwhile.
+    pub fn kill(&mut self) {
+        for _ in 0..1000 {
+            if self.sweep().is_ok() && self.running.is_empty() && self.first.status().is_some() {
+                break;
+            }
+            self.signal(Signal::KILL);
+            self.pause();
+        }
+    }
+}
+
+impl Drop for Family {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

@@ -1,0 +1,72 @@
+//! The one scratch folder of a command: the tracer, and a name and a socket for each check.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result, bail, ensure};
+use heapcheck_tracer::protocol::{LONGEST_TRACER_PATH, TRACER_SUFFIX};
+use rustix::fs::StatVfsMountFlags;
+use tempfile::TempDir;
+
+const TRACER: &[u8] = include_bytes!(env!("HEAPCHECK_TRACER"));
+const TRACER_FILE: &str = "tracer.so";
+
+/// Room in a socket's path for the folder's name and a check's number.
+const OWN_LENGTH: usize = "/heapcheck-123456/1234567".len() + TRACER_SUFFIX.len();
+
+pub struct Scratch {
+    folder: TempDir,
+    checks: AtomicUsize,
+}
+
+impl Scratch {
+    pub fn new() -> Result<Self> {
+        let mut refusals = Vec::new();
+        for parent in [std::env::temp_dir(), "/tmp".into(), "/dev/shm".into(), "/var/tmp".into()] {
+            match Self::within(&parent) {
+                Ok(folder) => return Ok(Self { folder, checks: AtomicUsize::new(1) }),
+                Err(error) => refusals.push(format!("{}: {error:#}", parent.display())),
+            }
+        }
+        refusals.dedup();
+        bail!(
+            "there is no folder to put the tracer in ({})\nhelp: set TMPDIR to one that is writable and allows execution",
+            refusals.join("; ")
+        )
+    }
+
+    fn within(parent: &Path) -> Result<TempDir> {
+        // `LD_PRELOAD` has no quoting, and expands `$`.
+        let is_plain =
+            |text: &str| text.starts_with('/') && !text.contains([' ', ':', '\'', '$', '\t', '\n']);
+        ensure!(parent.to_str().is_some_and(is_plain), "its path cannot be written in LD_PRELOAD");
+        ensure!(
+            parent.as_os_str().len() + OWN_LENGTH <= LONGEST_TRACER_PATH,
+            "its path is too long for a socket"
+        );
+        ensure!(
+            !rustix::fs::statvfs(parent)?.f_flag.contains(StatVfsMountFlags::NOEXEC),
+            "it is mounted noexec"
+        );
+        let folder = tempfile::Builder::new().prefix("heapcheck-").tempdir_in(parent)?;
+        let tracer = folder.path().join(TRACER_FILE);
+        fs::write(&tracer, TRACER)?;
+        // A process that drops its privileges must still reach both.
+        fs::set_permissions(&tracer, Permissions::from_mode(0o555))?;
+        fs::set_permissions(folder.path(), Permissions::from_mode(0o711))?;
+        Ok(folder)
+    }
+
+    /// A path of the tracer that no other check has.
+    pub fn new_tracer_path(&self) -> Result<PathBuf> {
+        let path = self
+            .folder
+            .path()
+            .join(format!("{}{TRACER_SUFFIX}", self.checks.fetch_add(1, Ordering::Relaxed)));
+        std::os::unix::fs::symlink(TRACER_FILE, &path)
+            .with_context(|| format!("cannot create {}", path.display()))?;
+        Ok(path)
+    }
+}

@@ -1,0 +1,177 @@
+//! One process that runs one test, an iteration at a time.
+
+use std::collections::BTreeSet;
+use std::os::unix::process::CommandExt;
+use std::process::{ExitStatus, Stdio};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use heapcheck_tracer::ledger::Reply;
+use heapcheck_tracer::protocol::{REPEAT_ON_NEW_THREADS, REPEAT_ON_ONE_THREAD, REPEAT_VARIABLE};
+use rustix::process::{Pid, Signal};
+use rustix::thread::futex;
+
+use super::family::Family;
+use super::inbox::Inbox;
+use super::scratch::Scratch;
+use crate::observe::heap::Heap;
+use crate::observe::symbols::module_name;
+use crate::plan::tests::Test;
+use crate::quantity::Iteration;
+use crate::system::capture::Capture;
+use crate::system::child::exit_code;
+use crate::system::interrupt::{self, TICK};
+
+/// How long exit handlers may take after the last iteration.
+const EXIT_LIMIT: Duration = Duration::from_secs(10);
+
+/// A test that fails on a later iteration must not leave pending snapshots or regression files in
+/// the user's tree.
+const NO_FILES: [(&str, &str); 3] = [
+    ("INSTA_UPDATE", "no"),
+    ("INSTA_FORCE_PASS", "0"),
+    ("PROPTEST_DISABLE_FAILURE_PERSISTENCE", "1"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Threading {
+    /// Every iteration on the main thread, which shows thread-locals that grow.
+    OneThread,
+    /// Each on a new thread, as under `cargo test`.
+    NewThreads,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Ending {
+    /// `main` returned this, and the process waits for a reply.
+    Returned(i32),
+    Exited(ExitStatus),
+    TimedOut(Duration),
+}
+
+pub struct TestProcess {
+    family: Family,
+    /// `None` until the process has handed in its ledger.
+    pub heap: Option<Heap>,
+    pub output: Capture,
+    /// Iterations that have ended.
+    pub iterations: Iteration,
+    /// The programs of the processes that the test has started.
+    children: BTreeSet<String>,
+}
+
+impl TestProcess {
+    pub fn start(test: &Test, threading: Threading, scratch: &Scratch) -> Result<Self> {
+        let (launch, inbox, output) = (&test.binary.launch, Inbox::open(scratch)?, Capture::new()?);
+        let mode = if threading == Threading::OneThread {
+            REPEAT_ON_ONE_THREAD
+        } else {
+            REPEAT_ON_NEW_THREADS
+        };
+        let mut command = launch.command();
+        // Capturing makes libtest itself keep a little of every iteration.
+        command.args([&test.name, "--exact", "--test-threads=1", "--nocapture", "--color=never"]);
+        command.args(test.ignored.then_some("--ignored")).envs(NO_FILES);
+        command
+            .env("LD_PRELOAD", inbox.preload(launch.variable("LD_PRELOAD")))
+            .env(REPEAT_VARIABLE.to_str()?, mode.to_str()?);
+        command
+            .stdin(Stdio::null())
+            .stdout(output.stdio()?)
+            .stderr(output.stdio()?)
+            .process_group(0);
+        let family = Family::start(&mut command, inbox)
+            .with_context(|| format!("cannot start {}", launch.path().display()))?;
+        Ok(Self { family, heap: None, output, iterations: 0, children: BTreeSet::new() })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.family.first.pid()
+    }
+
+    /// Lets the next iteration run, and waits for its end.
+    pub fn iterate(&mut self, limit: Duration) -> Result<Ending> {
+        if self.iterations > 0 {
+            self.output.clear()?;
+            self.reply(Reply::GoOn);
+        }
+        let start = Instant::now();
+        loop {
+            interrupt::check()?;
+            // Read first: what the process did before it ended is then sure to be seen.
+            let status = self.family.first.status();
+            self.tend()?;
+            match (&self.heap, status) {
+                (_, Some(status)) => return Ok(Ending::Exited(status)),
+                (None, None) => self.family.pause(),
+                (Some(heap), None) => {
+                    let handshake = &heap.ledger.header().handshake;
+                    let bell = handshake.bell.load(Acquire);
+                    let has_ended = || handshake.ended.load(Acquire) == self.iterations + 1;
+                    if !has_ended() {
+                        let _ = futex::wait(
+                            &handshake.bell,
+                            futex::Flags::empty(),
+                            bell,
+                            futex::Timespec::try_from(TICK).ok().as_ref(),
+                        );
+                    }
+                    if has_ended() {
+                        self.iterations += 1;
+                        return Ok(Ending::Returned(handshake.status.load(Relaxed) as i32));
+                    }
+                    self.output.shed()?;
+                }
+            }
+            if start.elapsed() >= limit {
+                return Ok(Ending::TimedOut(limit));
+            }
+        }
+    }
+
+    fn tend(&mut self) -> Result<()> {
+        if self.heap.is_none() {
+            self.heap = self.family.receive_first()?.map(Heap::new);
+            return Ok(());
+        }
+        self.family.tend()?;
+        self.children.extend(
+            self.family.take_ended().iter().map(|image| module_name(&image.ledger.program())),
+        );
+        Ok(())
+    }
+
+    fn reply(&self, reply: Reply) {
+        if let Some(heap) = &self.heap {
+            let handshake = &heap.ledger.header().handshake;
+            handshake.reply.store(reply as u32, Relaxed);
+            handshake.answered.store(self.iterations, Release);
+            let _ = futex::wake(&handshake.answered, futex::Flags::empty(), 1);
+        }
+    }
+
+    /// Ends the process, letting its exit handlers run if it is between iterations. Gives its exit
+    /// status, and the programs that it started.
+    pub fn stop(mut self, last: Ending) -> Result<(Option<i32>, BTreeSet<String>)> {
+        if let Ending::Returned(_) = last {
+            self.reply(Reply::Stop);
+            self.family.first.wait(EXIT_LIMIT)?;
+        }
+        self.family.kill();
+        self.tend()?;
+        let launched = self.heap.iter().flat_map(|heap| heap.ledger.launches());
+        self.children.extend(launched.map(|(_, program)| module_name(&program)));
+        Ok((self.family.first.status().map(exit_code), std::mem::take(&mut self.children)))
+    }
+}
+
+impl Drop for TestProcess {
+    fn drop(&mut self) {
+        self.family.kill();
+        // The group holds the orphans that were not traced. Its id is not reused while it has any.
+        if let Some(group) = Pid::from_raw(self.pid() as i32) {
+            let _ = rustix::process::kill_process_group(group, Signal::KILL);
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! One file for each subcommand, and the start and end that they share.
+
+#![forbid(unsafe_code)]
+
+mod run;
+mod test;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::plan::cli::{self, Job};
+use crate::plan::launch;
+use crate::report::terminal::Terminal;
+use crate::status::{Status, UsageError};
+use crate::system::interrupt;
+
+pub fn main() -> ExitCode {
+    let words: Vec<OsString> = std::env::args_os().collect();
+    if let [_, first, program, ..] = words.as_slice()
+        && first == launch::DESCRIBE
+    {
+        return launch::describe(program.clone()).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    let job = cli::parse(words).unwrap_or_else(|error| error.exit());
+    let terminal = Terminal::new(job.output());
+    let result = perform(&job, &terminal);
+    terminal.end_progress();
+    if let Err(interrupted) = interrupt::check() {
+        if result.is_err() {
+            terminal.error("interrupted");
+        }
+        // Dying of the signal, now that all is cleaned up, lets a calling shell stop as well.
+        let _ = signal_hook::low_level::emulate_default_handler(interrupted.signal);
+        return ExitCode::from(128 + interrupted.signal as u8);
+    }
+    let status = result.unwrap_or_else(|error| {
+        terminal.error(&format!("{error:#}"));
+        if error.is::<UsageError>() { Status::Usage } else { Status::Unmeasured }
+    });
+    ExitCode::from(status as u8)
+}
+
+fn perform(job: &Job, terminal: &Terminal) -> Result<Status> {
+    interrupt::install()?;
+    match job {
+        Job::Test(options) => test::perform(options, terminal),
+        Job::Run(options) => run::perform(options, terminal),
+    }
+}

@@ -1,0 +1,236 @@
+//! The growth verdict: whether a history is clean, is a leak, or needs more iterations.
+
+use std::collections::BTreeMap;
+
+use super::history::History;
+use super::series::Series;
+use super::trend::Trend;
+use crate::check::Cause;
+use crate::quantity::{Bytes, Iteration, Rate, SiteId};
+
+/// A bounded cache of up to this many entries is never taken for a leak.
+const CACHE_ENTRIES: usize = 1024;
+
+/// Leaps that take a container from a few elements to several times [`CACHE_ENTRIES`].
+const LEAPS_PAST_A_CACHE: usize = 10;
+
+/// Standing still for this long is a pass when no more iterations can be had.
+const STILL: Iteration = 4;
+
+/// How many iterations each conclusion needs.
+#[derive(Clone, Copy, Debug)]
+pub struct Schedule {
+    /// To pass by standing still.
+    pub still: Iteration,
+    /// To pass while going up and down, or while growing within the budget.
+    pub noisy: Iteration,
+    /// To fail, having gained more often than a cache has entries.
+    pub proof: Iteration,
+    /// To fail, however rare the gains.
+    pub long_proof: Iteration,
+    /// To fail when no more iterations can be had.
+    pub last_resort: Iteration,
+    /// To fail at sites that another check has shown to leak.
+    pub second_proof: Iteration,
+}
+
+impl Schedule {
+    /// For a test that can run `affordable` iterations without anyone minding.
+    pub fn for_test(affordable: Iteration) -> Self {
+        let still = affordable.clamp(2, 16);
+        Self {
+            still,
+            noisy: still * 8,
+            proof: 2048,
+            long_proof: 16_384,
+            last_resort: 256,
+            second_proof: 32,
+        }
+    }
+}
+
+/// Whether more iterations can follow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moment {
+    Midway,
+    /// The time or the number of iterations is used up.
+    Last,
+    /// The memory or the descriptors are, which no harmless cache does.
+    Exhausted,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Judgement {
+    /// More iterations are needed. Never the answer after [`Moment::Midway`] has passed.
+    Open(Growth),
+    /// No growth, or none beyond the budget.
+    Clean(Growth),
+    Leak(Growth, Evidence),
+    Undecided(Growth, Cause),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Evidence {
+    /// Steady for as long as could be run. A large cache would look the same.
+    UntilTheEnd,
+    /// Steady for longer than a cache can be.
+    Conclusive,
+}
+
+/// What is gained per iteration.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Growth {
+    pub sites: BTreeMap<SiteId, Rate>,
+    /// Whether it has been steady for long enough that another check's proof of the same sites
+    /// settles it.
+    pub awaits_proof: bool,
+}
+
+impl Growth {
+    pub fn total(&self) -> Rate {
+        self.sites.values().copied().sum()
+    }
+}
+
+/// Whether `iteration` is one to judge after: each of the first eight, then four per doubling.
+pub fn is_checkpoint(iteration: Iteration) -> bool {
+    iteration.is_multiple_of(((1 << iteration.ilog2()) / 4).max(1))
+}
+
+/// A series that keeps gaining, and the sites to blame for it.
+struct Climber<'a> {
+    trend: Trend<'a>,
+    sites: BTreeMap<SiteId, Rate>,
+}
+
+pub fn judge(history: &History, budget: Bytes, schedule: Schedule, moment: Moment) -> Judgement {
+    let last = history.iterations;
+    let mut climbers: Vec<Climber> = Vec::new();
+    for (&site, series) in &history.sites {
+        let trend = Trend::of(series, last);
+        if trend.is_climbing() {
+            climbers.push(Climber { sites: [(site, trend.rate())].into(), trend });
+        }
+    }
+    // Growth that moves from stack to stack shows only in what the climbing sites leave over.
+    let rest = history.total.without(sites_of(&climbers).keys().map(|site| &history.sites[site]));
+    let rest_trend = Trend::of(&rest, last);
+    let rest_is_quiet = is_quiet(&rest, &rest_trend, last, schedule, moment);
+    let rest_climbs = !rest_is_quiet && rest_trend.is_climbing();
+    if rest_climbs {
+        let sites = share_out(rest_trend.rate(), history, &sites_of(&climbers));
+        climbers.push(Climber { trend: rest_trend, sites });
+    }
+
+    let filling = history.filling();
+    let mut seen = sites_of(&climbers);
+    for (&site, &bytes) in &filling {
+        seen.entry(site).or_insert(Rate { bytes, blocks: 0.0 });
+    }
+    let awaits_proof = last >= if moment == Moment::Midway { schedule.second_proof } else { 8 }
+        && !climbers.is_empty()
+        && climbers.iter().any(|climber| climber.trend.is_steady());
+    let mut seen = Growth { sites: seen, awaits_proof };
+
+    let fits = |growth: &Growth| budget > Bytes(0) && growth.total().bytes <= budget.0 as f64;
+    seen.awaits_proof &= !fits(&seen);
+    let within_budget = fits(&seen)
+        && last >= if moment == Moment::Midway { schedule.noisy } else { STILL }
+        && !climbers.iter().any(|climber| climber.trend.is_accelerating());
+    if (rest_is_quiet && seen.sites.is_empty()) || ((rest_is_quiet || rest_climbs) && within_budget)
+    {
+        return Judgement::Clean(seen);
+    }
+
+    climbers.retain(|climber| moment == Moment::Exhausted || climber.trend.is_steady());
+    let leak = Growth { sites: sites_of(&climbers), awaits_proof: false };
+    let evidence = climbers
+        .iter()
+        .filter_map(|climber| evidence(climber, &filling, last, schedule, moment))
+        .max();
+    match (evidence, moment) {
+        (Some(evidence), _) if !fits(&leak) => Judgement::Leak(leak, evidence),
+        (_, Moment::Midway) => Judgement::Open(seen),
+        _ if seen.sites.is_empty() => Judgement::Undecided(gains_so_far(history), Cause::TooSlow),
+        _ => Judgement::Undecided(seen, Cause::StillGrowing),
+    }
+}
+
+fn sites_of(climbers: &[Climber]) -> BTreeMap<SiteId, Rate> {
+    climbers.iter().flat_map(|climber| climber.sites.clone()).collect()
+}
+
+fn is_quiet(
+    series: &Series,
+    trend: &Trend,
+    last: Iteration,
+    schedule: Schedule,
+    moment: Moment,
+) -> bool {
+    let kept_nothing = series.steps().is_empty();
+    let stands_still =
+        last >= schedule.still && trend.still_for() + 1 >= schedule.still && trend.has_settled();
+    if moment == Moment::Midway {
+        return stands_still || (last >= schedule.noisy && trend.is_noise());
+    }
+    kept_nothing
+        || (trend.still_for() >= STILL && !trend.is_climbing())
+        || (last >= 2 * STILL && trend.is_noise())
+}
+
+fn evidence(
+    climber: &Climber,
+    filling: &BTreeMap<SiteId, f64>,
+    last: Iteration,
+    schedule: Schedule,
+    moment: Moment,
+) -> Option<Evidence> {
+    let trend = &climber.trend;
+    let leaps = trend.leaps();
+    // A full hash table can double once more as its entries are replaced.
+    let late_leaps = leaps.iter().filter(|&&at| at as usize > CACHE_ENTRIES).count();
+    let outgrew_a_cache = trend.lasting_gains() > CACHE_ENTRIES
+        || (leaps.len() > LEAPS_PAST_A_CACHE && late_leaps >= 2);
+    if last >= schedule.long_proof || (last >= schedule.proof && outgrew_a_cache) {
+        return Some(Evidence::Conclusive);
+    }
+    let goes_on =
+        !trend.is_leaping() || climber.sites.keys().any(|site| filling.contains_key(site));
+    let is_enough = match moment {
+        Moment::Midway => false,
+        Moment::Last => last >= schedule.last_resort && goes_on,
+        Moment::Exhausted => last >= STILL,
+    };
+    is_enough.then_some(Evidence::UntilTheEnd)
+}
+
+/// Divides `rate` among the sites, other than `blamed`, that gained in the second half of the run.
+fn share_out(
+    rate: Rate,
+    history: &History,
+    blamed: &BTreeMap<SiteId, Rate>,
+) -> BTreeMap<SiteId, Rate> {
+    let others = history.sites.iter().filter(|(site, _)| !blamed.contains_key(site));
+    let gain = |series: &Series| {
+        (series.last() - series.at(history.iterations.div_ceil(2))).weight() as f64
+    };
+    let gains: Vec<(SiteId, f64)> = others
+        .map(|(&site, series)| (site, gain(series)))
+        .filter(|&(_, gain)| gain > 0.0)
+        .collect();
+    let sum: f64 = gains.iter().map(|&(_, gain)| gain).sum();
+    gains.into_iter().map(|(site, gain)| (site, rate.times(gain / sum))).collect()
+}
+
+/// What little a short run shows: the sites that hold more than after the first iteration.
+fn gains_so_far(history: &History) -> Growth {
+    let gains = history.sites.iter().map(|(&site, series)| (site, series.last() - series.at(1)));
+    let gained = gains.filter(|(_, gain)| gain.weight() > 0);
+    Growth {
+        sites: gained.map(|(site, gain)| (site, gain.per(history.iterations - 1))).collect(),
+        awaits_proof: false,
+    }
+}
+
+#[cfg(test)]
+mod tests;

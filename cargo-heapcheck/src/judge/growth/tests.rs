@@ -1,0 +1,243 @@
+//! Each case is a function from the iteration to the bytes that each site holds after it.
+
+use super::*;
+use crate::quantity::Amount;
+
+type Bytes1 = fn(i64) -> i64;
+
+struct Case {
+    sites: Vec<Box<dyn Fn(i64) -> i64>>,
+    /// The bytes of site 0 that have ever been written.
+    written: Bytes1,
+    affordable: Iteration,
+    most: Iteration,
+    budget: u64,
+}
+
+fn case(site: impl Fn(i64) -> i64 + 'static) -> Case {
+    Case { sites: vec![Box::new(site)], written: |_| 0, affordable: 16, most: 65_536, budget: 0 }
+}
+
+impl Case {
+    fn and(mut self, site: impl Fn(i64) -> i64 + 'static) -> Self {
+        self.sites.push(Box::new(site));
+        self
+    }
+
+    fn slow(self, most: Iteration) -> Self {
+        Self { affordable: 0, most, ..self }
+    }
+
+    /// The verdict in words, and the iteration at which it came.
+    fn run(&self) -> (String, Iteration) {
+        let mut history = History::default();
+        let mut looked_at = 1;
+        for now in 1..=i64::from(self.most) {
+            let change =
+                |site: &dyn Fn(i64) -> i64| site(now) - if now == 1 { 0 } else { site(now - 1) };
+            let changes = (0..)
+                .zip(&self.sites)
+                .map(|(id, site)| (SiteId(id), Amount { bytes: change(site), blocks: 0 }));
+            history.record(changes);
+            let moment =
+                if history.iterations == self.most { Moment::Last } else { Moment::Midway };
+            if !is_checkpoint(history.iterations) && moment == Moment::Midway {
+                continue;
+            }
+            let written = (self.written)(now) - (self.written)(looked_at);
+            history.record_first_writes(
+                (written > 0).then_some((SiteId(0), written as u64)).into_iter().collect(),
+            );
+            looked_at = now;
+            let rates = |growth: Growth| {
+                let rates = growth
+                    .sites
+                    .iter()
+                    .map(|(site, rate)| format!(" {}:{:.0}", site.0, rate.bytes));
+                rates.collect::<String>()
+            };
+            let verdict = match judge(
+                &history,
+                Bytes(self.budget),
+                Schedule::for_test(self.affordable),
+                moment,
+            ) {
+                Judgement::Open(_) => continue,
+                Judgement::Clean(growth) => format!("clean{}", rates(growth)),
+                Judgement::Leak(growth, Evidence::Conclusive) => format!("leak{}", rates(growth)),
+                Judgement::Leak(growth, Evidence::UntilTheEnd) => {
+                    format!("leak until the end{}", rates(growth))
+                }
+                Judgement::Undecided(growth, cause) => format!("{cause}{}", rates(growth)),
+            };
+            return (verdict, history.iterations);
+        }
+        panic!("no verdict at the last iteration");
+    }
+
+    #[track_caller]
+    fn check(&self, expected: &str, within: Iteration) {
+        let (verdict, iterations) = self.run();
+        assert_eq!(verdict, expected, "after {iterations} iterations");
+        assert!(iterations <= within, "took {iterations} iterations");
+    }
+}
+
+fn noise(seed: i64, at: i64, below: i64) -> i64 {
+    let mut bits = (at as u64 ^ (seed as u64) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    bits = (bits ^ bits >> 31).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    ((bits ^ bits >> 29) % below as u64) as i64
+}
+
+fn vector(length: i64, least: i64) -> i64 {
+    (length.max(least) as u64).next_power_of_two() as i64 * 8
+}
+
+#[test]
+fn lazy_initialisation_is_not_growth() {
+    assert_eq!(case(|_| 4096).run(), ("clean".into(), 16));
+    case(|at| 100 * at.min(3)).check("clean", 20);
+}
+
+#[test]
+fn a_slow_test_passes_as_soon_as_it_can() {
+    assert_eq!(case(|_| 0).slow(100).run(), ("clean".into(), 2));
+    assert_eq!(case(|_| 4096).slow(100).run(), ("clean".into(), 5));
+    case(|_| 0).slow(1).check("clean", 1);
+}
+
+#[test]
+fn a_steady_leak_fails_with_its_exact_rate() {
+    case(|at| 112 * at).check("leak 0:112", 2048);
+    case(|at| 1_000_000 + at).check("leak 0:1", 2048);
+}
+
+#[test]
+fn a_leak_in_rare_steps_fails() {
+    for period in [2, 3, 7, 10, 16] {
+        case(move |at| at / period * period * 5).check("leak 0:5", 16_384);
+    }
+}
+
+#[test]
+fn a_leak_that_falls_every_other_iteration_fails() {
+    case(|at| 232 * at + at % 2 * 256).check("leak 0:232", 2560);
+}
+
+#[test]
+fn a_doubling_vector_fails_with_the_size_of_its_element() {
+    case(|at| vector(at, 4)).check("leak 0:8", 5120);
+}
+
+#[test]
+fn spare_capacity_does_not_hide_a_leak() {
+    Case { written: |at| 8 * at, ..case(|at| vector(at, 1024)) }.check("leak 0:8", 16_384);
+    Case { written: |at| 8 * at, ..case(|_| 8 << 20) }.check("still-growing 0:8", 65_536);
+}
+
+#[test]
+fn a_ring_passes_once_it_has_wrapped() {
+    Case { written: |at| 8 * at.min(1000), ..case(|_| 8000) }.check("clean", 1536);
+}
+
+#[test]
+fn bounded_cache_is_not_growth() {
+    for entries in [2, 10, 64, 128, 500, 999, 1000] {
+        for period in [1, 2, 3, 8] {
+            let length = move |at: i64| ((at + period - 1) / period).min(entries);
+            case(move |at| 48 * length(at))
+                .and(move |at| vector(length(at), 4))
+                .check("clean", 32_768);
+        }
+    }
+}
+
+#[test]
+fn a_full_hash_table_may_double_once_more() {
+    for late in [1100, 1800, 2200] {
+        let table = move |at: i64| vector(at.min(1000) * 8 / 7, 4) * if at > late { 2 } else { 1 };
+        case(table).and(|at| 48 * at.min(1000)).check("clean", 16_384);
+    }
+}
+
+#[test]
+fn deferred_reclamation_is_not_growth() {
+    for period in [2, 64, 100, 1000] {
+        case(move |at| 16 * (at % period)).check("clean", 16_384);
+    }
+}
+
+#[test]
+fn deferred_reclamation_does_not_hide_a_leak() {
+    case(|at| 90 * (at % 100) + 10 * at).check("leak 0:10", 16_384);
+}
+
+#[test]
+fn noise_passes() {
+    for seed in 0..20 {
+        (1..20)
+            .fold(case(|_| 0), |case, site| case.and(move |at| noise(seed * 100 + site, at, 5000)))
+            .check("clean", 4096);
+    }
+}
+
+#[test]
+fn spikes_do_not_hide_a_small_leak() {
+    for seed in 0..20 {
+        let spikes = move |at| if noise(seed, at, 5) == 0 { 500_000 } else { 0 };
+        case(move |at| 8 * at + spikes(at)).check("leak 0:8", 4096);
+        case(|at| 8 * at).and(move |at| noise(seed, at, 500_000)).check("leak 0:8", 2048);
+    }
+}
+
+#[test]
+fn a_shrinking_cache_does_not_hide_a_leak() {
+    case(|at| 24 * at).and(|at| 24 * (100_000 - at)).check("leak 0:24", 2048);
+    case(|at| 24 * at).and(|at| 100 * (100_000 - at)).check("leak 0:24", 2048);
+}
+
+#[test]
+fn a_cache_beside_a_leak_is_not_blamed() {
+    case(|at| 100 * at.min(1000)).and(|at| at).check("leak 1:1", 2048);
+}
+
+#[test]
+fn a_vector_that_two_lines_reallocate_in_turn_fails() {
+    let held_by =
+        |line: u32| move |at| if vector(at, 4).ilog2() % 2 == line { vector(at, 4) } else { 0 };
+    let (verdict, _) = case(held_by(0)).and(held_by(1)).run();
+    assert!(verdict == "leak 0:8" || verdict == "leak 1:8", "{verdict}");
+}
+
+#[test]
+fn a_slow_leak_fails_if_it_was_steady_for_long_enough() {
+    case(|at| 1000 * at).slow(256).check("leak until the end 0:1000", 256);
+    case(|at| 1000 * at).slow(103).check("still-growing 0:1000", 103);
+    case(|at| 1000 * at).slow(4).check("still-growing 0:1000", 4);
+    case(|at| 1000 * at).slow(2).check("too-slow 0:1000", 2);
+    Case { written: |at| 8 * at, ..case(|at| vector(at, 4)) }
+        .slow(600)
+        .check("leak until the end 0:8", 600);
+}
+
+#[test]
+fn a_slow_cache_passes_when_it_has_stood_still() {
+    case(|at| 100 * at.min(96)).slow(100).check("clean", 100);
+    case(|at| 100 * at.min(98)).slow(100).check("still-growing 0:100", 100);
+    case(|at| vector(at.min(1000), 4)).slow(1020).check("still-growing 0:8", 1020);
+}
+
+#[test]
+fn a_pause_in_a_staircase_is_not_standing_still() {
+    case(|at| (at + 3) / 5 * 100).slow(101).check("still-growing 0:20", 101);
+}
+
+#[test]
+fn growth_within_the_budget_passes() {
+    Case { budget: 64, ..case(|at| 64 * at) }.check("clean 0:64", 128);
+    Case { budget: 64, ..case(|at| 65 * at) }.check("leak 0:65", 2048);
+    Case { budget: 64, ..case(|at| 40 * at).and(|at| 40 * at) }.check("leak 0:40 1:40", 2048);
+    Case { budget: 64, ..case(|at| 500 * at.min(1000)) }.check("clean", 1024);
+    let (verdict, _) = Case { budget: 64, ..case(|at| at * at / 10) }.run();
+    assert!(verdict.starts_with("leak"), "{verdict}");
+}

@@ -1,0 +1,22 @@
+//! The inside of the `cargo heapcheck` command. It has no stable API: use the command.
+//!
+//! Data moves one way, through `plan`, `drive`, `observe`, `judge` and `report`. Each of the
+//! `jobs` strings those stages together for one subcommand.
+
+#![cfg(supported)]
+#![deny(unsafe_code)]
+
+mod check;
+mod drive;
+mod jobs;
+mod judge;
+mod observe;
+mod plan;
+mod quantity;
+mod report;
+mod stack;
+mod status;
+mod system;
+
+#[doc(hidden)]
+pub use jobs::main;

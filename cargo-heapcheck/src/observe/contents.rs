@@ -1,0 +1,103 @@
+//! Watches the insides of long-lived blocks, to see a container use up its spare capacity.
+
+#![forbid(unsafe_code)]
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use rustc_hash::FxHashMap;
+
+use super::heap::{Block, Heap};
+use crate::check::Obstacle;
+use crate::quantity::SiteId;
+
+/// A smaller block is full within the shortest run anyway.
+const SMALLEST: u64 = 4;
+/// Spare capacity is in the largest blocks, so those are watched, up to these limits.
+const MOST_BLOCKS: usize = 2048;
+const MOST_BYTES_EACH: u64 = 16 << 20;
+const MOST_BYTES: u64 = 64 << 20;
+
+struct Watched {
+    /// The contents at the first look.
+    original: Vec<u8>,
+    /// Which bytes have been seen to differ. Empty until one does.
+    written: Vec<bool>,
+}
+
+pub struct Contents {
+    memory: File,
+    watched: FxHashMap<Block, Watched>,
+}
+
+impl Contents {
+    /// Fails where the system does not let a process read its child's memory.
+    pub fn open(pid: u32) -> io::Result<Self> {
+        Ok(Self { memory: File::open(format!("/proc/{pid}/mem"))?, watched: FxHashMap::default() })
+    }
+
+    /// The bytes of each site's blocks that have changed for the first time since the last look.
+    pub fn first_writes(&mut self, heap: &mut Heap) -> Result<BTreeMap<SiteId, u64>, Obstacle> {
+        let mut before = std::mem::take(&mut self.watched);
+        let mut sites = BTreeMap::new();
+        let mut room = MOST_BYTES;
+        for block in largest_blocks(heap)? {
+            let length = block.size.min(MOST_BYTES_EACH);
+            let Some(left) = room.checked_sub(length) else { continue };
+            room = left;
+            let mut now = vec![0; length as usize];
+            // Another thread may have freed it.
+            if self.memory.read_exact_at(&mut now, block.address).is_err() {
+                continue;
+            }
+            let watched = match before.remove(&block) {
+                None => Watched { original: now, written: Vec::new() },
+                Some(mut watched) => {
+                    if let count @ 1.. = watched.mark_written(&now) {
+                        *sites.entry(heap.site_of(block)?).or_default() += count;
+                    }
+                    watched
+                }
+            };
+            self.watched.insert(block, watched);
+        }
+        Ok(sites)
+    }
+}
+
+impl Watched {
+    fn mark_written(&mut self, now: &[u8]) -> u64 {
+        if self.original == now {
+            return 0;
+        }
+        self.written.resize(now.len(), false);
+        let mut count = 0;
+        for ((written, original), now) in self.written.iter_mut().zip(&self.original).zip(now) {
+            count += u64::from(original != now && !*written);
+            *written |= original != now;
+        }
+        count
+    }
+}
+
+fn largest_blocks(heap: &mut Heap) -> Result<Vec<Block>, Obstacle> {
+    let keep_largest = |blocks: &mut Vec<Block>| {
+        blocks.sort_unstable_by_key(|block| (Reverse(block.size), block.address));
+        blocks.truncate(MOST_BLOCKS);
+    };
+    let (mut blocks, mut least) = (Vec::new(), SMALLEST);
+    heap.each_block(|block| {
+        if block.size >= least {
+            blocks.push(block);
+        }
+        if blocks.len() == 4 * MOST_BLOCKS {
+            keep_largest(&mut blocks);
+            least = blocks[MOST_BLOCKS - 1].size + 1;
+        }
+    })?;
+    keep_largest(&mut blocks);
+    Ok(blocks)
+}

@@ -1,0 +1,90 @@
+//! Opens an ELF file, its table of functions, and its separate debug info.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use object::read::elf::ElfFile64;
+use object::{NativeEndian, Object, ObjectSymbol, SymbolKind};
+
+pub type Elf = ElfFile64<'static, NativeEndian>;
+
+const DEBUG_FOLDER: &str = "/usr/lib/debug";
+
+/// `None` unless it is a readable 64-bit ELF file. It stays mapped until the command ends, so
+/// callers open each file once.
+pub fn open(path: &Path) -> Option<Elf> {
+    let file = File::open(path).ok()?;
+    // SAFETY: linkers and package managers replace a binary; they do not rewrite it in place.
+    let map = unsafe { memmap2::Mmap::map(&file) }.ok()?;
+    Elf::parse(&**Box::leak(Box::new(map))).ok()
+}
+
+pub fn has_build_id(elf: &Elf, expected: &[u8]) -> bool {
+    elf.build_id().ok().flatten().unwrap_or_default() == expected
+}
+
+/// The file that holds a stripped binary's debug info, by build id or by `.gnu_debuglink`.
+pub fn debug_file(elf: &Elf, path: &Path) -> Option<Elf> {
+    let build_id = elf.build_id().ok().flatten().unwrap_or_default();
+    let mut candidates: Vec<PathBuf> = Vec::new();
+    if let [first, rest @ ..] = build_id {
+        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+        candidates.push(format!("{DEBUG_FOLDER}/.build-id/{first:02x}/{rest}.debug").into());
+    }
+    if let (Ok(Some((name, _))), Some(folder)) = (elf.gnu_debuglink(), path.parent()) {
+        let name = &*String::from_utf8_lossy(name);
+        let mirrored = Path::new(DEBUG_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
+        candidates
+            .extend([folder, &folder.join(".debug"), &mirrored].map(|folder| folder.join(name)));
+    }
+    candidates
+        .iter()
+        .filter(|candidate| *candidate != path)
+        .filter_map(|path| open(path))
+        .find(|debug| has_build_id(debug, build_id))
+}
+
+/// Function symbols by address, with their names still mangled.
+pub struct Functions(Vec<(std::ops::Range<u64>, &'static str)>);
+
+impl Functions {
+    pub fn of<'a>(files: impl IntoIterator<Item = &'a Elf>) -> Self {
+        let symbols = files.into_iter().flat_map(|elf| elf.dynamic_symbols().chain(elf.symbols()));
+        let defined = symbols.filter(|symbol| {
+            symbol.kind() == SymbolKind::Text && symbol.size() > 0 && !symbol.is_undefined()
+        });
+        let range = |start: u64, size: u64| start..start.saturating_add(size);
+        let mut functions: Vec<_> = defined
+            .filter_map(|symbol| {
+                Some((range(symbol.address(), symbol.size()), symbol.name().ok()?))
+            })
+            .collect();
+        // Of several names for one function, `strdup` reads better than `__strdup`.
+        functions.sort_unstable_by_key(|(range, name)| {
+            (range.start, name.starts_with('_'), name.len(), *name)
+        });
+        functions.dedup_by_key(|(range, _)| range.start);
+        Self(functions)
+    }
+
+    pub fn at(&self, address: u64) -> Option<&'static str> {
+        let (range, name) =
+            &self.0[self.0.partition_point(|(range, _)| range.start <= address).checked_sub(1)?];
+        range.contains(&address).then_some(name)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.0.iter().map(|&(_, name)| name)
+    }
+}
+
+/// A Rust name without its hash, a C++ name with its arguments, or a C name without its version.
+pub fn demangle(name: &str) -> String {
+    if let Ok(rust) = rustc_demangle::try_demangle(name) {
+        return format!("{rust:#}");
+    }
+    let cpp = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()?.demangle().ok());
+    cpp.flatten().unwrap_or_else(|| name.split('@').next().unwrap_or(name).to_owned())
+}

@@ -1,0 +1,159 @@
+//! Reads live blocks from a ledger's block table: all of them, or what changed since the last look.
+//!
+//! The table is the only record of what is live. The tracer keeps no running sums, which makes a
+//! release one store, and leaves nothing half-updated when a process is killed.
+
+#![forbid(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use heapcheck_tracer::ledger::{Page, PageKind, Site, slot};
+use rustc_hash::FxHashMap;
+
+use super::ledger::Ledger;
+use super::sites::{Call, Sites};
+use crate::check::Obstacle;
+use crate::quantity::{Amount, SiteId};
+
+/// A page's slots, with the two spare ones, two to a word.
+type Words = [u64; slot::PER_PAGE / 2 + 1];
+
+const EMPTY: Words = [0; _];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Block {
+    pub address: u64,
+    pub size: u64,
+    ledger_site: u32,
+}
+
+pub struct Heap {
+    pub ledger: Ledger,
+    sites: Sites,
+    /// Each block page as [`Heap::changes`] last saw it, by its index.
+    seen: FxHashMap<usize, Box<Words>>,
+}
+
+impl Heap {
+    pub fn new(ledger: Ledger) -> Self {
+        Self { ledger, sites: Sites::default(), seen: FxHashMap::default() }
+    }
+
+    pub fn calls(&self, site: SiteId) -> Vec<Call> {
+        self.sites.calls(site)
+    }
+
+    pub fn site_of(&mut self, block: Block) -> Result<SiteId, Obstacle> {
+        self.sites.resolve(self.ledger.pages(), block.ledger_site)
+    }
+
+    pub fn each_block(&mut self, mut visit: impl FnMut(Block)) -> Result<(), Obstacle> {
+        self.ledger.catch_up()?;
+        for (_, page) in block_pages(&self.ledger) {
+            let (base, granule) = (page.base.load(Relaxed), page.count.load(Relaxed).clamp(1, 16));
+            let words = read(page);
+            for position in differing(&EMPTY, &words) {
+                if let Some(block) = decode(&words, position) {
+                    let offset =
+                        (position as u64 * 2 + u64::from(block.upper_half)) << (granule - 1);
+                    visit(Block {
+                        address: base.wrapping_add(offset),
+                        size: block.size,
+                        ledger_site: block.site,
+                    });
+                }
+            }
+        }
+        // A running process may have added the sites of those blocks meanwhile.
+        Ok(self.ledger.catch_up()?)
+    }
+
+    /// What is live at each site that has a block.
+    pub fn live(&mut self) -> Result<BTreeMap<SiteId, Amount>, Obstacle> {
+        let mut sums: FxHashMap<u32, Amount> = FxHashMap::default();
+        self.each_block(|block| {
+            *sums.entry(block.ledger_site).or_default() += Amount::block(block.size)
+        })?;
+        self.by_site(sums)
+    }
+
+    /// What each site has allocated since the process began.
+    pub fn allocated(&mut self) -> Result<BTreeMap<SiteId, Amount>, Obstacle> {
+        self.ledger.catch_up()?;
+        let sites = self.ledger.pages().iter().flat_map(Page::finished::<Site>);
+        let amount = |site: &Site| Amount {
+            bytes: site.allocated.load(Relaxed) as i64,
+            blocks: site.allocations.load(Relaxed) as i64,
+        };
+        let sums = sites.map(|site| (site.id.load(Relaxed), amount(site))).collect();
+        self.ledger.catch_up()?;
+        self.by_site(sums)
+    }
+
+    /// The sites whose live amount differs from that at the last call.
+    pub fn changes(&mut self) -> Result<BTreeMap<SiteId, Amount>, Obstacle> {
+        self.ledger.catch_up()?;
+        let mut sums: FxHashMap<u32, Amount> = FxHashMap::default();
+        for (index, page) in block_pages(&self.ledger) {
+            let seen = self.seen.entry(index).or_insert_with(|| Box::new(EMPTY));
+            if page.body.iter().zip(seen.iter()).all(|(word, &seen)| word.load(Relaxed) == seen) {
+                continue;
+            }
+            let words = read(page);
+            for position in differing(seen, &words) {
+                if let Some(block) = decode(seen, position) {
+                    *sums.entry(block.site).or_default() +=
+                        Amount::default() - Amount::block(block.size);
+                }
+                if let Some(block) = decode(&words, position) {
+                    *sums.entry(block.site).or_default() += Amount::block(block.size);
+                }
+            }
+            **seen = words;
+        }
+        self.ledger.catch_up()?;
+        self.by_site(sums)
+    }
+
+    fn by_site(
+        &mut self,
+        sums: FxHashMap<u32, Amount>,
+    ) -> Result<BTreeMap<SiteId, Amount>, Obstacle> {
+        self.ledger.vouch()?;
+        let mut sites: BTreeMap<SiteId, Amount> = BTreeMap::new();
+        for (ledger_site, amount) in
+            sums.into_iter().filter(|&(_, amount)| amount != Amount::default())
+        {
+            *sites.entry(self.sites.resolve(self.ledger.pages(), ledger_site)?).or_default() +=
+                amount;
+        }
+        sites.retain(|_, amount| *amount != Amount::default());
+        Ok(sites)
+    }
+}
+
+fn block_pages(ledger: &Ledger) -> impl Iterator<Item = (usize, &Page)> {
+    ledger
+        .pages()
+        .iter()
+        .enumerate()
+        .filter(|(_, page)| page.kind.load(Acquire) == PageKind::Blocks as u32)
+}
+
+fn read(page: &Page) -> Words {
+    std::array::from_fn(|index| page.body[index].load(Acquire))
+}
+
+/// The slots at which a block may differ: those of a changed word, and of the word before it,
+/// whose size may overflow into it.
+fn differing<'a>(old: &'a Words, new: &'a Words) -> impl Iterator<Item = usize> + 'a {
+    let words = (0..slot::PER_PAGE / 2)
+        .filter(|&word| old[word] != new[word] || old[word + 1] != new[word + 1]);
+    words.flat_map(|word| [word * 2, word * 2 + 1])
+}
+
+fn decode(words: &Words, position: usize) -> Option<slot::Block> {
+    let slot = |position: usize| (words[position / 2] >> (position % 2 * 32)) as u32;
+    slot::Block::decode([slot(position), slot(position + 1), slot(position + 2)])
+}

@@ -1,0 +1,153 @@
+//! Maps a ledger into the command. The traced program can write anything to it, so every count and
+//! index in it is checked before use.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{OsString, c_void};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use anyhow::{Context, Result, ensure};
+use heapcheck_tracer::ledger::{
+    CAPACITY, HEADER_BYTES, Header, Launch, MAGIC, PAGES_OFFSET, Page, Shortfall, Text,
+};
+use rustix::fs::SealFlags;
+use rustix::mm::{MapFlags, MremapFlags, ProtFlags};
+
+use crate::check::Obstacle;
+
+pub struct Ledger {
+    start: *mut c_void,
+    mapped: usize,
+    file_size: usize,
+    /// The pages that were in use at the last [`Ledger::catch_up`].
+    pages: usize,
+}
+
+// SAFETY: the mapping belongs to this value, and holds only atomics.
+unsafe impl Send for Ledger {}
+
+impl Ledger {
+    /// Maps the file. The descriptor is not kept: there may be thousands of ledgers.
+    pub fn open(file: OwnedFd) -> Result<Self> {
+        let file_size = (rustix::fs::fstat(&file)?.st_size as usize).min(CAPACITY);
+        let is_sealed = rustix::fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK);
+        ensure!(
+            is_sealed && file_size >= HEADER_BYTES,
+            "a process sent a file that is not a ledger"
+        );
+        let (mapped, access) = (file_size.min(PAGES_OFFSET), ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: a new mapping, within a file that cannot shrink.
+        let start = unsafe {
+            rustix::mm::mmap(std::ptr::null_mut(), mapped, access, MapFlags::SHARED, &file, 0)
+        };
+        Ok(Self { start: start.context("cannot map a ledger")?, mapped, file_size, pages: 0 })
+    }
+
+    pub fn header(&self) -> &Header {
+        // SAFETY: the mapping covers a header, and any bits are valid for its atomics.
+        unsafe { &*self.start.cast() }
+    }
+
+    /// Extends [`Ledger::pages`] to those that the process has taken by now.
+    pub fn catch_up(&mut self) -> Result<()> {
+        let fitting = self.file_size.saturating_sub(PAGES_OFFSET) / size_of::<Page>();
+        let pages = (self.header().pages.load(Acquire) as usize).clamp(self.pages, fitting);
+        let needed = PAGES_OFFSET + pages * size_of::<Page>();
+        if pages > 0 && needed > self.mapped {
+            let wanted = needed.next_power_of_two().min(self.file_size);
+            // SAFETY: the mapping is ours, nothing borrows it, and it stays within the file.
+            let moved = unsafe {
+                rustix::mm::mremap(self.start, self.mapped, wanted, MremapFlags::MAYMOVE)
+            };
+            (self.start, self.mapped) = (moved.context("cannot map more of a ledger")?, wanted);
+        }
+        self.pages = pages;
+        Ok(())
+    }
+
+    pub fn pages(&self) -> &[Page] {
+        if self.pages == 0 {
+            return &[];
+        }
+        // SAFETY: `catch_up` has mapped this many, and any bits are valid for their atomics.
+        unsafe { std::slice::from_raw_parts(self.start.byte_add(PAGES_OFFSET).cast(), self.pages) }
+    }
+
+    pub fn program(&self) -> PathBuf {
+        path(&self.header().program)
+    }
+
+    /// Whether the process began by `fork`, not by `exec`.
+    pub fn is_fork(&self) -> bool {
+        self.header().is_fork.load(Relaxed) != 0
+    }
+
+    /// What the process passed to `exit`, if it has called that.
+    pub fn exit(&self) -> Option<i32> {
+        self.header().exit.load(Acquire).checked_sub(1).map(|status| status as i32)
+    }
+
+    /// The programs that this process, or a `vfork` child of it, has executed, with their pids.
+    pub fn launches(&self) -> Vec<(u32, PathBuf)> {
+        let launches = self.pages().iter().flat_map(Page::finished::<Launch>);
+        launches
+            .map(|launch| (launch.pid.load(Acquire), path(&launch.program)))
+            .filter(|&(pid, _)| pid != 0)
+            .collect()
+    }
+
+    /// Fails if the accounts are incomplete.
+    pub fn vouch(&self) -> Result<(), Obstacle> {
+        let code = self.header().shortfall.load(Acquire);
+        if self.header().magic.load(Relaxed) != MAGIC {
+            return Err(damaged());
+        }
+        let shorter = "check a shorter run, or a smaller input";
+        let (what, help) = match Shortfall::ALL.into_iter().find(|&cause| cause as u32 == code) {
+            None if code == 0 => return Ok(()),
+            None => return Err(damaged()),
+            Some(Shortfall::Memory) => (
+                "the system refused it memory",
+                "raise the process's limits (`ulimit -v`), or free some memory",
+            ),
+            Some(Shortfall::Pages) => (
+                "its ledger is full",
+                "raise the limit on file sizes (`ulimit -f`), or check a shorter run",
+            ),
+            Some(Shortfall::Sites) => {
+                ("the process has more than 8 million distinct stacks", shorter)
+            }
+            Some(Shortfall::Modules) => {
+                ("the process has loaded more than 65,535 libraries", shorter)
+            }
+            Some(Shortfall::Address) => {
+                ("a block lies above 47 bits of address", "use an allocator that stays below that")
+            }
+            Some(Shortfall::Kernel) => {
+                ("the kernel lacks MADV_WIPEONFORK", "use Linux 4.14 or later, without emulation")
+            }
+        };
+        Err(Obstacle::new(format!("the tracer ran out of room: {what}"), help))
+    }
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and nothing borrows it.
+        let _ = unsafe { rustix::mm::munmap(self.start, self.mapped) };
+    }
+}
+
+pub fn damaged() -> Obstacle {
+    Obstacle::new(
+        "the program has overwritten the tracer's ledger",
+        "it writes through a stray pointer; look for that with valgrind or AddressSanitizer",
+    )
+}
+
+pub fn path<const N: usize>(text: &Text<N>) -> PathBuf {
+    OsString::from_vec(text.bytes().collect()).into()
+}

@@ -1,0 +1,13 @@
+//! Turns ledgers, process memory and binaries into measurements.
+
+pub mod allocator;
+pub mod contents;
+mod elf;
+pub mod executable;
+pub mod harness;
+pub mod heap;
+pub mod ledger;
+mod lines;
+mod origin;
+pub mod sites;
+pub mod symbols;

@@ -1,0 +1,108 @@
+//! Tells the user's code from dependencies and from the runtime, and shortens its paths.
+
+#![forbid(unsafe_code)]
+
+use std::path::{Component, Path, PathBuf};
+
+use heapcheck_tracer::protocol::TRACER_SUFFIX;
+
+use crate::stack::Origin;
+
+const RUNTIME_MODULES: [&str; 7] =
+    ["libc.so", "ld-linux", "libstd-", "libtest-", "libstdc++.so", "libc++.so", "libgcc_s.so"];
+const RUNTIME_FOLDERS: [&str; 4] =
+    ["/rustc/", "/rust/deps/", "/rustlib/src/rust/", "/include/c++/"];
+const RUNTIME_PREFIXES: [&str; 8] =
+    ["std::", "core::", "alloc::", "test::", "hashbrown::", "__rust", "__gnu_cxx::", "getopts::"];
+const DEPENDENCY_FOLDERS: [&str; 3] = ["/registry/src/", "/git/checkouts/", "/vendor/"];
+const SYSTEM_FOLDERS: [&str; 2] = ["/usr/include", "/usr/lib"];
+
+pub fn is_runtime_module(name: &str) -> bool {
+    RUNTIME_MODULES.iter().any(|prefix| name.starts_with(prefix)) || name.ends_with(TRACER_SUFFIX)
+}
+
+/// `file` is as [`shorten`] leaves it.
+pub fn origin(module: &str, function: &str, file: Option<&str>, root: &Path) -> Origin {
+    let is_start_up =
+        matches!(function, "_start" | "_init") || (function == "main" && file.is_none());
+    if is_runtime_module(module) || is_start_up {
+        return Origin::Runtime;
+    }
+    let Some(file) = file else {
+        let function = function.trim_start_matches(['<', '&']);
+        let is_runtime = RUNTIME_PREFIXES.iter().any(|prefix| function.starts_with(prefix));
+        return if is_runtime { Origin::Runtime } else { Origin::Library };
+    };
+    let is_within =
+        |folders: &[&str]| folders.iter().any(|folder| format!("/{file}").contains(folder));
+    if is_within(&RUNTIME_FOLDERS) || file.starts_with("library/") && !root.join(file).exists() {
+        Origin::Runtime
+    } else if is_within(&DEPENDENCY_FOLDERS)
+        || SYSTEM_FOLDERS.iter().any(|folder| Path::new(file).starts_with(folder))
+        || !root.join(file).exists()
+    {
+        Origin::Library
+    } else {
+        Origin::User
+    }
+}
+
+/// The path without `.` and `..`, and relative to `root` if it lies below that.
+pub fn shorten(file: &str, root: &Path) -> String {
+    let mut plain = PathBuf::new();
+    for component in Path::new(file).components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir if plain.file_name().is_some() => drop(plain.pop()),
+            other => plain.push(other),
+        }
+    }
+    let relative = plain.strip_prefix(root).ok().filter(|_| root.parent().is_some());
+    relative.unwrap_or(&plain).to_string_lossy().into_owned()
+}
+
+/// A file's name, without the hash that cargo adds to a test binary's.
+pub fn module_name(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    match name.rsplit_once('-') {
+        Some((stem, hash))
+            if hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()) =>
+        {
+            stem.to_owned()
+        }
+        _ => name.into_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_source_that_the_user_can_edit_is_theirs() {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let of = |function, file: Option<&str>| origin("app", function, file, root);
+        assert_eq!(of("test::mine", Some("src/lib.rs")), Origin::User);
+        assert_eq!(
+            of("lru::put", Some("/home/a/.cargo/registry/src/x/lru-1.0.0/src/lib.rs")),
+            Origin::Library
+        );
+        assert_eq!(of("built_elsewhere", Some("src/absent.c")), Origin::Library);
+        assert_eq!(
+            of("push", Some("/rustc/59807616/library/alloc/src/vec/mod.rs")),
+            Origin::Runtime
+        );
+        assert_eq!(
+            of("<alloc::string::String as core::clone::Clone>::clone", None),
+            Origin::Runtime
+        );
+        assert_eq!(of("app::open", None), Origin::Library);
+    }
+
+    #[test]
+    fn paths_are_relative_only_below_the_root() {
+        assert_eq!(shorten("/w/app/./tests/../src/a.rs", Path::new("/w/app")), "src/a.rs");
+        assert_eq!(shorten("/w/app/../tests/a.rs", Path::new("/w/app")), "/w/tests/a.rs");
+        assert_eq!(shorten("/w/a.rs", Path::new("/")), "/w/a.rs");
+    }
+}

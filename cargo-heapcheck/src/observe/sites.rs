@@ -1,0 +1,134 @@
+//! Merges the ledger's sites, which are per thread, into one site for each distinct stack.
+
+#![forbid(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use heapcheck_tracer::ledger::{self, MAX_FRAMES, Node, Page, PageKind, Record};
+use rustc_hash::FxHashMap;
+
+use super::ledger::{damaged, path};
+use crate::check::Obstacle;
+use crate::quantity::SiteId;
+
+/// A file of code, wherever it is loaded.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Module {
+    pub path: PathBuf,
+    pub build_id: Vec<u8>,
+}
+
+/// A frame before it is symbolised.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Call {
+    /// `None` for generated code.
+    pub module: Option<Arc<Module>>,
+    /// Within the call instruction, in the module's own terms.
+    pub address: u64,
+}
+
+/// A trie of stacks. A site's id is that of its innermost node.
+#[derive(Default)]
+pub struct Sites {
+    nodes: Vec<(Option<SiteId>, Call)>,
+    node_ids: FxHashMap<(Option<SiteId>, Option<usize>, u64), SiteId>,
+    modules: Vec<Arc<Module>>,
+
+    /// The ledger's module numbers, as an index in `modules` and a bias.
+    ledger_modules: FxHashMap<u32, (usize, u64)>,
+    ledger_nodes: FxHashMap<u32, SiteId>,
+    /// The page for each first id.
+    site_pages: BTreeMap<u32, usize>,
+    /// The ledger's pages below this are known, except for the `unfinished`.
+    indexed: usize,
+    unfinished: Vec<usize>,
+}
+
+impl Sites {
+    /// The site of a block or an event.
+    pub fn resolve(&mut self, pages: &[Page], ledger_site: u32) -> Result<SiteId, Obstacle> {
+        self.index(pages);
+        let (&first, &page) =
+            self.site_pages.range(..=ledger_site).next_back().ok_or_else(damaged)?;
+        let record = pages[page]
+            .finished::<ledger::Site>()
+            .get((ledger_site - first) as usize)
+            .ok_or_else(damaged)?;
+        self.merge(pages, record.node.load(Relaxed)).ok_or_else(damaged)
+    }
+
+    /// Innermost first.
+    pub fn calls(&self, site: SiteId) -> Vec<Call> {
+        let nodes = std::iter::successors(Some(&self.nodes[site.0 as usize]), |(caller, _)| {
+            caller.map(|id| &self.nodes[id.0 as usize])
+        });
+        nodes.map(|(_, call)| call.clone()).collect()
+    }
+
+    fn index(&mut self, pages: &[Page]) {
+        for index in
+            std::mem::take(&mut self.unfinished).into_iter().chain(self.indexed..pages.len())
+        {
+            let page = &pages[index];
+            let kind = page.kind.load(Acquire);
+            if kind == PageKind::Sites as u32 {
+                self.site_pages.insert(page.base.load(Relaxed) as u32, index);
+            } else if let [record] = page.finished::<ledger::Module>() {
+                self.add_module(record);
+            } else if kind == 0 || kind == PageKind::Module as u32 {
+                self.unfinished.push(index);
+            }
+        }
+        self.indexed = pages.len();
+    }
+
+    fn add_module(&mut self, record: &ledger::Module) {
+        let module =
+            Module { path: path(&record.path), build_id: record.build_id.bytes().collect() };
+        let index = self.modules.iter().position(|known| **known == module).unwrap_or_else(|| {
+            self.modules.push(Arc::new(module));
+            self.modules.len() - 1
+        });
+        self.ledger_modules.insert(record.number.load(Relaxed), (index, record.bias.load(Relaxed)));
+    }
+
+    fn merge(&mut self, pages: &[Page], innermost: u32) -> Option<SiteId> {
+        let mut unknown: Vec<(u32, &Node)> = Vec::new();
+        let mut id = innermost;
+        while id != 0 && !self.ledger_nodes.contains_key(&id) {
+            let index = id as usize - 1;
+            let node = pages
+                .get(index / Node::PER_PAGE)?
+                .finished::<Node>()
+                .get(index % Node::PER_PAGE)?;
+            unknown.push((id, node));
+            if unknown.len() > MAX_FRAMES {
+                return None;
+            }
+            id = node.caller.load(Relaxed);
+        }
+        let mut caller = self.ledger_nodes.get(&id).copied();
+        for (id, node) in unknown.into_iter().rev() {
+            let module = self.ledger_modules.get(&node.module.load(Relaxed)).copied();
+            let address = node
+                .return_address
+                .load(Relaxed)
+                .wrapping_sub(module.map_or(0, |(_, bias)| bias))
+                .wrapping_sub(1);
+            let module = module.map(|(index, _)| index);
+            let merged = *self.node_ids.entry((caller, module, address)).or_insert_with(|| {
+                self.nodes.push((
+                    caller,
+                    Call { module: module.map(|index| Arc::clone(&self.modules[index])), address },
+                ));
+                SiteId(self.nodes.len() as u32 - 1)
+            });
+            self.ledger_nodes.insert(id, merged);
+            caller = Some(merged);
+        }
+        caller
+    }
+}

@@ -1,0 +1,143 @@
+//! Names the frames of stacks. Each module is read once, and its DWARF only if a stack is shown.
+
+#![forbid(unsafe_code)]
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use heapcheck_tracer::protocol::TRACER_SUFFIX;
+use rustc_hash::FxHashMap;
+
+use super::elf::{self, Elf, Functions};
+use super::lines::{self, Line, Lines};
+use super::origin;
+use super::sites::{Call, Module};
+use crate::stack::{Frame, Origin, Stack};
+use crate::system::parallel::lock;
+
+pub use super::origin::module_name;
+
+pub struct Symbols {
+    /// Paths are given relative to this.
+    root: PathBuf,
+    modules: Mutex<FxHashMap<Arc<Module>, Arc<OnceLock<ModuleSymbols>>>>,
+}
+
+struct ModuleSymbols {
+    name: Arc<str>,
+    functions: Functions,
+    with_debug_info: Option<Elf>,
+    lines: OnceLock<Option<Mutex<Lines>>>,
+    names: Mutex<FxHashMap<u64, Option<Arc<str>>>>,
+    frames: Mutex<FxHashMap<u64, Vec<Frame>>>,
+}
+
+impl Symbols {
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.to_owned(), modules: Mutex::default() }
+    }
+
+    fn with_module<T>(&self, module: &Arc<Module>, ask: impl FnOnce(&ModuleSymbols) -> T) -> T {
+        let cell = Arc::clone(lock(&self.modules).entry(Arc::clone(module)).or_default());
+        ask(cell.get_or_init(|| ModuleSymbols::read(module)))
+    }
+
+    /// The function that a call is in, from the symbol table alone.
+    pub fn function(&self, call: &Call) -> Option<Arc<str>> {
+        self.with_module(call.module.as_ref()?, |module| module.function(call.address))
+    }
+
+    pub fn stack(&self, calls: &[Call]) -> Stack {
+        let mut frames = Vec::new();
+        for call in calls {
+            match &call.module {
+                Some(module) if module.path.to_string_lossy().ends_with(TRACER_SUFFIX) => {}
+                Some(module) => self.with_module(module, |module| {
+                    let mut known = lock(&module.frames);
+                    frames.extend_from_slice(
+                        known
+                            .entry(call.address)
+                            .or_insert_with(|| module.frames(call.address, &self.root)),
+                    );
+                }),
+                None => frames.push(Frame {
+                    function: None,
+                    file: None,
+                    line: None,
+                    module: None,
+                    address: Some(call.address),
+                    origin: Origin::Library,
+                }),
+            }
+        }
+        Stack(frames)
+    }
+}
+
+impl ModuleSymbols {
+    fn read(module: &Module) -> Self {
+        let name = module_name(&module.path);
+        // A file that has been replaced since would give wrong names, which is worse than none.
+        let binary = elf::open(&module.path).filter(|elf| elf::has_build_id(elf, &module.build_id));
+        let separate = binary
+            .as_ref()
+            .filter(|elf| !lines::has_debug_info(elf))
+            .and_then(|elf| elf::debug_file(elf, &module.path));
+        let functions = Functions::of(binary.iter().chain(&separate));
+        // The C runtime is in every stack. Its lines take long to unpack, and are never the fix.
+        let with_debug_info = separate
+            .or(binary)
+            .filter(|elf| lines::has_debug_info(elf) && !origin::is_runtime_module(&name));
+        Self {
+            name: name.into(),
+            functions,
+            with_debug_info,
+            lines: OnceLock::new(),
+            names: Mutex::default(),
+            frames: Mutex::default(),
+        }
+    }
+
+    fn function(&self, address: u64) -> Option<Arc<str>> {
+        let demangled = || self.functions.at(address).map(|name| elf::demangle(name).into());
+        lock(&self.names).entry(address).or_insert_with(demangled).clone()
+    }
+
+    fn frames(&self, address: u64, root: &Path) -> Vec<Frame> {
+        let dwarf = self
+            .lines
+            .get_or_init(|| self.with_debug_info.as_ref().and_then(Lines::of).map(Mutex::new));
+        let mut lines = dwarf.as_ref().map(|lines| lock(lines).at(address)).unwrap_or_default();
+        if lines.is_empty() {
+            lines.push(Line::default());
+        }
+        // Line tables alone give a name without its path. The symbol has both.
+        let is_mangled = |name: &str| name.starts_with("_Z") || name.starts_with("_R");
+        if let (Some(outermost), Some(symbol)) = (lines.last_mut(), self.functions.at(address))
+            && outermost
+                .function
+                .as_deref()
+                .is_none_or(|name| !is_mangled(name) && is_mangled(symbol))
+        {
+            outermost.function = Some(symbol.to_owned());
+        }
+        let frame = |line: Line| {
+            let function = line.function.as_deref().map(elf::demangle);
+            let file = line.file.map(|file| origin::shorten(&file, root));
+            Frame {
+                origin: origin::origin(
+                    &self.name,
+                    function.as_deref().unwrap_or_default(),
+                    file.as_deref(),
+                    root,
+                ),
+                address: function.is_none().then_some(address),
+                function: function.map(Into::into),
+                file: file.map(Into::into),
+                line: line.number,
+                module: Some(Arc::clone(&self.name)),
+            }
+        };
+        lines.into_iter().map(frame).collect()
+    }
+}

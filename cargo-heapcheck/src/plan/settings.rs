@@ -1,0 +1,108 @@
+//! What applies to one test: the defaults, then each matching entry, then the command line.
+
+use std::time::Duration;
+
+use super::cli::Limits;
+use super::config::{Config, Entry};
+use crate::check::Cause;
+use crate::quantity::{Bytes, Iteration};
+
+pub const DEFAULT_TIME: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub growth: Bytes,
+    pub time: Duration,
+    pub timeout: Duration,
+    pub max_iterations: Iteration,
+    pub deny: Vec<Cause>,
+    pub serial: bool,
+    pub repeat: bool,
+    pub skip: Option<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            growth: Bytes(0),
+            time: DEFAULT_TIME,
+            timeout: Duration::from_secs(600),
+            max_iterations: 65_536,
+            deny: Vec::new(),
+            serial: false,
+            repeat: true,
+            skip: None,
+        }
+    }
+}
+
+impl Settings {
+    pub fn for_test(
+        config: &Config,
+        limits: &Limits,
+        package: &str,
+        name: &str,
+        full_name: &str,
+    ) -> Self {
+        let mut settings = Self::default();
+        settings.apply(&config.defaults);
+        for test in config.tests.iter().filter(|test| test.matches(package, name, full_name)) {
+            settings.apply(&test.entry);
+        }
+        settings.time = limits.time.unwrap_or(settings.time);
+        settings.max_iterations = limits.max_iterations.unwrap_or(settings.max_iterations);
+        settings.deny.extend(&limits.deny);
+        settings
+    }
+
+    fn apply(&mut self, entry: &Entry) {
+        fn set<T>(setting: &mut T, value: Option<T>) {
+            if let Some(value) = value {
+                *setting = value;
+            }
+        }
+        set(&mut self.growth, entry.growth);
+        set(&mut self.time, entry.time.map(|time| time.0));
+        set(&mut self.timeout, entry.timeout.map(|time| time.0));
+        set(&mut self.max_iterations, entry.max_iterations.map(|most| most.get().min(1 << 30)));
+        set(&mut self.deny, entry.deny.clone());
+        set(&mut self.serial, entry.serial);
+        set(&mut self.repeat, entry.repeat);
+        set(&mut self.skip, entry.skip.as_ref().map(|skip| skip.0.clone()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::config::tests::parse;
+    use super::*;
+
+    #[test]
+    fn later_entries_and_then_flags_override() {
+        let config = parse(
+            r#"
+            defaults = { growth = 1, time = "1s", deny = ["too-slow"] }
+            test = [
+                { match = "parser::*", growth = "2 B", serial = true, skip = "slow" },
+                { match = "parser::?ig", growth = "3 B", skip = false },
+                { package = "other", growth = "4 B" },
+                { match = "app::api *", repeat = false },
+            ]"#,
+        )
+        .unwrap();
+        let limits = Limits {
+            time: Some(Duration::from_secs(9)),
+            deny: vec![Cause::CannotRepeat],
+            ..Limits::default()
+        };
+        let of = |package, name| {
+            Settings::for_test(&config, &limits, package, name, &format!("{package}::api {name}"))
+        };
+        let big = of("app", "parser::big");
+        assert_eq!((big.growth, big.serial, big.skip, big.repeat), (Bytes(3), true, None, false));
+        assert_eq!((big.time.as_secs(), big.deny), (9, vec![Cause::TooSlow, Cause::CannotRepeat]));
+        assert_eq!(of("app", "parser::small").skip.as_deref(), Some("slow"));
+        assert_eq!(of("app", "lexer::big").growth, Bytes(1));
+        assert_eq!((of("other", "parser::big").growth, of("other", "x").repeat), (Bytes(4), true));
+    }
+}

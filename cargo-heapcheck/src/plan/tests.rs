@@ -1,0 +1,276 @@
+//! Lists the tests of the built binaries, and selects among them.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::binaries::{Binary, Built};
+use super::cli::{Filter, TestOptions};
+use super::config::Config;
+use super::settings::Settings;
+use super::workspace::Workspace;
+use crate::check::{Check, Kind, Obstacle, Verdict};
+use crate::observe::executable;
+use crate::system::child::{self, Errors};
+use crate::system::{interrupt, parallel};
+
+const LISTING_LIMIT: Duration = Duration::from_secs(120);
+
+pub struct Test<'a> {
+    pub binary: &'a Binary,
+    /// As libtest knows it.
+    pub name: String,
+    /// The check's name: the binary's id, a space, and `name`.
+    pub full_name: String,
+    pub ignored: bool,
+    pub settings: Settings,
+    pub rerun: String,
+}
+
+#[derive(Default)]
+pub struct Plan<'a> {
+    pub tests: Vec<Test<'a>>,
+    /// Checks whose verdict is known without running them.
+    pub settled: Vec<Check>,
+    pub warnings: Vec<String>,
+}
+
+enum Listing {
+    /// Each name, whether it is ignored, and what keeps all of them from being traced.
+    Tests(Vec<(String, bool)>, Option<Obstacle>),
+    OwnHarness,
+    Failed(Obstacle),
+}
+
+pub fn plan<'a>(
+    built: &'a Built,
+    workspace: &Workspace,
+    config: &Config,
+    options: &TestOptions,
+    threads: usize,
+) -> Result<Plan<'a>> {
+    let mut plan = Plan::default();
+    plan.settled.extend(
+        built.failures.iter().map(|(id, obstacle)| Check::error(id, Kind::Test, obstacle.clone())),
+    );
+    let mut found: Vec<(Test, Option<Obstacle>)> = Vec::new();
+    for (binary, listing) in
+        built.binaries.iter().zip(parallel::map(&built.binaries, threads, list)?)
+    {
+        let id = binary.target.id();
+        match listing {
+            Listing::Failed(obstacle) => plan.settled.push(Check::error(&id, Kind::Test, obstacle)),
+            Listing::OwnHarness if options.filter.patterns.is_empty() => {
+                plan.settled.push(Check::new(
+                    &id,
+                    Kind::Test,
+                    Verdict::Skipped,
+                    "it has `harness = false`, and only libtest's tests can be repeated",
+                ));
+            }
+            Listing::OwnHarness => {}
+            Listing::Tests(tests, obstacle) => {
+                found.extend(tests.into_iter().map(|(name, ignored)| {
+                    let full_name = format!("{id} {name}");
+                    let settings = Settings::for_test(
+                        config,
+                        &options.limits,
+                        &binary.target.package,
+                        &name,
+                        &full_name,
+                    );
+                    let rerun = rerun(binary, &name, ignored, workspace, options);
+                    (Test { binary, name, full_name, ignored, settings, rerun }, obstacle.clone())
+                }))
+            }
+        }
+    }
+    if is_unfiltered(options) && plan.settled.iter().all(|check| check.verdict != Verdict::Error) {
+        plan.warnings = unused_entries(config, workspace, built, &found);
+    }
+    let selector = Selector::new(&options.filter, found.iter().map(|(test, _)| test.name.as_str()));
+    for (test, obstacle) in found
+        .into_iter()
+        .filter(|(test, _)| selector.selects(&test.name, &test.full_name, test.ignored))
+    {
+        let is_left_out =
+            test.ignored && !options.filter.ignored && !options.filter.include_ignored;
+        let skip = test.settings.skip.as_deref().or(is_left_out.then_some("ignored"));
+        match (skip, obstacle) {
+            (Some(reason), _) => {
+                plan.settled.push(Check::new(&test.full_name, Kind::Test, Verdict::Skipped, reason))
+            }
+            (None, Some(obstacle)) => {
+                plan.settled.push(Check::error(&test.full_name, Kind::Test, obstacle))
+            }
+            (None, None) => plan.tests.push(test),
+        }
+    }
+    Ok(plan)
+}
+
+fn is_unfiltered(options: &TestOptions) -> bool {
+    let TestOptions { filter, packages, targets, .. } = options;
+    filter.patterns.is_empty()
+        && filter.skip.is_empty()
+        && packages.package.is_empty()
+        && packages.exclude.is_empty()
+        && targets.flags().is_empty()
+}
+
+fn unused_entries(
+    config: &Config,
+    workspace: &Workspace,
+    built: &Built,
+    found: &[(Test, Option<Obstacle>)],
+) -> Vec<String> {
+    // Cargo's default selection need not be the whole workspace.
+    let is_built =
+        |package: &str| built.binaries.iter().any(|binary| binary.target.package == package);
+    let could_match = |package: Option<&str>| match package {
+        Some(package) => is_built(package) || workspace.packages().all(|member| member != package),
+        None => workspace.packages().all(is_built),
+    };
+    let unused = config.tests.iter().filter(|entry| {
+        could_match(entry.package())
+            && !found.iter().any(|(test, _)| {
+                entry.matches(&test.binary.target.package, &test.name, &test.full_name)
+            })
+    });
+    unused.map(|entry| format!("the [[test]] entry at {} matches no test", entry.place)).collect()
+}
+
+fn list(binary: &Binary) -> Result<Listing> {
+    if !binary.target.has_harness() {
+        return Ok(Listing::OwnHarness);
+    }
+    let obstacle = executable::inspect_test(&binary.launch.path()).err();
+    let names = |flags: &[&str]| -> Result<Vec<String>> {
+        let mut command = binary.launch.command();
+        let output = child::output(
+            command.args(["--list", "--format=terse"]).args(flags),
+            Errors::Captured,
+            LISTING_LIMIT,
+        )?;
+        anyhow::ensure!(
+            output.status.success(),
+            "it {}: {}",
+            child::describe_end(output.status),
+            output.stderr.trim()
+        );
+        Ok(output
+            .stdout
+            .lines()
+            .filter_map(|line| line.strip_suffix(": test"))
+            .map(str::to_owned)
+            .collect())
+    };
+    let listed = names(&[]).and_then(|all| {
+        let ignored: HashSet<String> = if all.is_empty() {
+            HashSet::new()
+        } else {
+            names(&["--ignored"])?.into_iter().collect()
+        };
+        Ok(all.into_iter().map(|name| (name.clone(), ignored.contains(&name))).collect())
+    });
+    interrupt::check()?;
+    Ok(match listed {
+        Ok(tests) => Listing::Tests(tests, obstacle),
+        Err(error) => Listing::Failed(obstacle.unwrap_or_else(|| {
+            Obstacle::new(
+                format!("cannot list its tests: {error:#}"),
+                "check that `cargo test -- --list` works",
+            )
+        })),
+    })
+}
+
+/// A filter is tried on tests' own names, as in `cargo test`. One that matches none of those is
+/// tried on the checks' names, which begin with the binary's id.
+struct Selector<'a> {
+    filter: &'a Filter,
+    on_full_names: HashSet<&'a str>,
+}
+
+impl<'a> Selector<'a> {
+    fn new<'n>(filter: &'a Filter, names: impl Iterator<Item = &'n str> + Clone) -> Self {
+        let patterns = filter.patterns.iter().chain(&filter.skip).map(String::as_str);
+        let on_full_names = patterns
+            .filter(|pattern| !names.clone().any(|name| Self::fits(filter, pattern, name)))
+            .collect();
+        Self { filter, on_full_names }
+    }
+
+    fn fits(filter: &Filter, pattern: &str, name: &str) -> bool {
+        if filter.exact { name == pattern } else { name.contains(pattern) }
+    }
+
+    fn selects(&self, name: &str, full_name: &str, ignored: bool) -> bool {
+        let fits = |pattern: &String| {
+            Self::fits(
+                self.filter,
+                pattern,
+                if self.on_full_names.contains(pattern.as_str()) { full_name } else { name },
+            )
+        };
+        (self.filter.patterns.is_empty() || self.filter.patterns.iter().any(fits))
+            && !self.filter.skip.iter().any(fits)
+            && (ignored || !self.filter.ignored)
+    }
+}
+
+fn rerun(
+    binary: &Binary,
+    name: &str,
+    ignored: bool,
+    workspace: &Workspace,
+    options: &TestOptions,
+) -> String {
+    let mut words: Vec<String> = ["cargo", "heapcheck", "test"].map(String::from).into();
+    words.extend(options.build.manifest_flags());
+    words.extend(options.build.compilation_flags());
+    if !workspace.has_one_package() {
+        words.extend(["-p".to_owned(), binary.target.package.clone()]);
+    }
+    words.extend(binary.target.flags());
+    words.extend(options.limits.flags());
+    words.extend(ignored.then(|| "--ignored".to_owned()));
+    words.extend(["--exact".to_owned(), name.to_owned()]);
+    shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod selection {
+    use super::*;
+
+    fn selected(filter: Filter) -> Vec<&'static str> {
+        let all = ["leaky::api leaks", "leaky::api fixed", "leaky parser::leaks_twice"];
+        let name = |full_name: &'static str| full_name.split_once(' ').unwrap().1;
+        let selector = Selector::new(&filter, all.into_iter().map(name));
+        all.into_iter()
+            .filter(|full_name| selector.selects(name(full_name), full_name, false))
+            .collect()
+    }
+
+    fn filter(pattern: &str) -> Filter {
+        Filter { patterns: vec![pattern.to_owned()], ..Filter::default() }
+    }
+
+    #[test]
+    fn a_filter_is_for_test_names_first_and_binaries_second() {
+        assert_eq!(selected(filter("leak")), ["leaky::api leaks", "leaky parser::leaks_twice"]);
+        assert_eq!(selected(filter("api")), ["leaky::api leaks", "leaky::api fixed"]);
+        assert_eq!(
+            selected(Filter { skip: vec!["twice".into()], ..filter("leak") }),
+            ["leaky::api leaks"]
+        );
+    }
+
+    #[test]
+    fn an_exact_filter_is_either_whole_name() {
+        for name in ["leaks", "leaky::api leaks"] {
+            assert_eq!(selected(Filter { exact: true, ..filter(name) }), ["leaky::api leaks"]);
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The workspace's packages and targets.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use cargo_metadata::{Metadata, PackageId, TargetKind};
+
+use super::cargo::{self, Cargo};
+use crate::status::usage;
+use crate::system::child::Errors;
+
+pub struct Workspace {
+    pub root: PathBuf,
+    metadata: Metadata,
+}
+
+/// Something that cargo builds into one test binary.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub package: String,
+    /// Cargo's flag for it, without the dashes: `lib`, `bin`, `test`, `example` or `bench`.
+    pub kind: &'static str,
+    pub name: String,
+    pub manifest: PathBuf,
+}
+
+impl Workspace {
+    pub fn find(cargo: Cargo) -> Result<Self> {
+        let output = cargo::run(
+            cargo.command("metadata").args(["--no-deps", "--format-version=1", "--color=never"]),
+            Errors::Captured,
+        )?;
+        if !output.status.success() {
+            let complaint = output.stderr.trim().trim_start_matches("error: ");
+            return Err(usage(format!(
+                "cargo cannot read the project: {complaint}\n\
+                 help: run this in a Cargo project or pass --manifest-path; for any other program, use `cargo heapcheck run -- CMD`"
+            )));
+        }
+        let metadata: Metadata = serde_json::from_str(&output.stdout)
+            .context("cannot understand the output of `cargo metadata`")?;
+        Ok(Self { root: metadata.workspace_root.clone().into(), metadata })
+    }
+
+    pub fn has_one_package(&self) -> bool {
+        self.metadata.packages.len() == 1
+    }
+
+    pub fn packages(&self) -> impl Iterator<Item = &str> {
+        self.metadata.packages.iter().map(|package| package.name.as_str())
+    }
+
+    /// The target that one of cargo's messages speaks of.
+    pub fn target(&self, package: &PackageId, target: &cargo_metadata::Target) -> Target {
+        let member = self.metadata.packages.iter().find(|member| member.id == *package);
+        let kinds = [
+            (TargetKind::Bin, "bin"),
+            (TargetKind::Test, "test"),
+            (TargetKind::Example, "example"),
+            (TargetKind::Bench, "bench"),
+        ];
+        Target {
+            package: member.map_or_else(|| name_in(package), |member| member.name.to_string()),
+            kind: kinds
+                .into_iter()
+                .find(|(kind, _)| target.kind.contains(kind))
+                .map_or("lib", |(_, flag)| flag),
+            name: target.name.clone(),
+            manifest: member.map(|member| member.manifest_path.clone().into()).unwrap_or_default(),
+        }
+    }
+}
+
+/// The name in `SOURCE#NAME@VERSION`, or in `PATH/NAME#VERSION`.
+fn name_in(package: &PackageId) -> String {
+    let (source, fragment) = package.repr.rsplit_once('#').unwrap_or((&package.repr, ""));
+    fragment
+        .split_once('@')
+        .map_or_else(|| source.rsplit('/').next().unwrap_or(source), |(name, _)| name)
+        .to_owned()
+}
+
+impl Target {
+    /// nextest's id for its binary.
+    pub fn id(&self) -> String {
+        match self.kind {
+            "lib" => self.package.clone(),
+            "test" => format!("{}::{}", self.package, self.name),
+            kind => format!("{}::{kind}/{}", self.package, self.name),
+        }
+    }
+
+    /// Cargo's flags that select it within its package.
+    pub fn flags(&self) -> Vec<String> {
+        [format!("--{}", self.kind)]
+            .into_iter()
+            .chain((self.kind != "lib").then(|| self.name.clone()))
+            .collect()
+    }
+
+    /// Whether libtest runs it. Cargo's metadata does not say, so this asks the manifest.
+    pub fn has_harness(&self) -> bool {
+        let manifest: Option<toml::Table> =
+            std::fs::read_to_string(&self.manifest).ok().and_then(|text| text.parse().ok());
+        let entry = match manifest.as_ref().and_then(|manifest| manifest.get(self.kind)) {
+            Some(toml::Value::Array(entries)) => entries
+                .iter()
+                .find(|entry| entry.get("name").and_then(toml::Value::as_str) == Some(&self.name)),
+            lib => lib,
+        };
+        entry.and_then(|entry| entry.get("harness")?.as_bool()).unwrap_or(true)
+    }
+}

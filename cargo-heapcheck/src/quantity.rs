@@ -1,0 +1,211 @@
+//! Sizes, counts and rates, and how they are written.
+
+use std::fmt;
+use std::iter::Sum;
+use std::ops::{Add, AddAssign, Sub};
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// Counted from 1.
+pub type Iteration = u32;
+
+/// A stack that allocates, within one process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SiteId(pub u32);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Bytes(pub u64);
+
+impl FromStr for Bytes {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let size = text.trim().parse::<bytesize::ByteSize>();
+        size.map(|size| Self(size.0)).map_err(|_| {
+            format!("`{text}` is not a size; write a number and a unit, such as \"64 B\", \"2 MiB\" or \"1.5MB\"")
+        })
+    }
+}
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&size(self.0 as f64))
+    }
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+    // The cap keeps a deadline within what the clock can hold.
+    humantime::parse_duration(text.trim()).map(|duration| duration.min(CENTURY)).map_err(|_| {
+        format!("`{text}` is not a duration; write a number and a unit, such as \"30ms\", \"2 s\" or \"10min\"")
+    })
+}
+
+/// Requested bytes and the blocks that hold them, or a change in those.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Amount {
+    pub bytes: i64,
+    pub blocks: i64,
+}
+
+impl Amount {
+    pub fn block(size: u64) -> Self {
+        Self { bytes: size as i64, blocks: 1 }
+    }
+
+    /// One number to compare by, in which a block of no bytes still counts.
+    pub fn weight(self) -> i64 {
+        self.bytes.wrapping_add(self.blocks)
+    }
+
+    pub fn per(self, iterations: Iteration) -> Rate {
+        let iterations = f64::from(iterations.max(1));
+        Rate { bytes: self.bytes as f64 / iterations, blocks: self.blocks as f64 / iterations }
+    }
+}
+
+// These wrap, because a traced program can write any number to its ledger.
+impl Add for Amount {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes.wrapping_add(other.bytes),
+            blocks: self.blocks.wrapping_add(other.blocks),
+        }
+    }
+}
+
+impl Sub for Amount {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes.wrapping_sub(other.bytes),
+            blocks: self.blocks.wrapping_sub(other.blocks),
+        }
+    }
+}
+
+impl AddAssign for Amount {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl Sum for Amount {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::default(), Add::add)
+    }
+}
+
+impl fmt::Display for Amount {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} in {}", size(self.bytes as f64), count(self.blocks as usize, "block"))
+    }
+}
+
+/// An [`Amount`] per iteration.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rate {
+    pub bytes: f64,
+    pub blocks: f64,
+}
+
+impl Rate {
+    pub fn times(self, factor: f64) -> Self {
+        Self { bytes: self.bytes * factor, blocks: self.blocks * factor }
+    }
+}
+
+impl Sum for Rate {
+    fn sum<I: Iterator<Item = Self>>(rates: I) -> Self {
+        rates.fold(Self::default(), |sum, rate| Self {
+            bytes: sum.bytes + rate.bytes,
+            blocks: sum.blocks + rate.blocks,
+        })
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let blocks = decimal(self.blocks);
+        let plural = if blocks == "1" { "" } else { "s" };
+        write!(out, "{} and {blocks} block{plural}", size(self.bytes))
+    }
+}
+
+/// Exact below 10,000 bytes, and in binary units from there.
+pub fn size(bytes: f64) -> String {
+    if bytes.abs() < 10_000.0 {
+        return format!("{} B", decimal(bytes));
+    }
+    let units = ["KiB", "MiB", "GiB", "TiB"];
+    let power = ((bytes.abs().log2() / 10.0) as usize).min(units.len());
+    format!("{:.1} {}", bytes / 1024f64.powi(power as i32), units[power - 1])
+}
+
+/// With the decimals that matter, and none that are zero.
+fn decimal(number: f64) -> String {
+    if number.abs() >= 100.0 {
+        return grouped(number.round() as i64);
+    }
+    let text = if number.abs() < 0.1 { format!("{number:.3}") } else { format!("{number:.2}") };
+    text.trim_end_matches('0')
+        .trim_end_matches('.')
+        .replace("-0", if number > -0.0005 { "0" } else { "-0" })
+}
+
+pub fn grouped(number: i64) -> String {
+    let sign = if number < 0 { "-" } else { "" };
+    format!("{sign}{}", indicatif::HumanCount(number.unsigned_abs()))
+}
+
+/// "1 test", "2,048 tests".
+pub fn count(number: usize, noun: &str) -> String {
+    let plural = match noun {
+        _ if number == 1 => noun.to_owned(),
+        "binary" => "binaries".to_owned(),
+        _ if noun.ends_with('s') => format!("{noun}es"),
+        _ => format!("{noun}s"),
+    };
+    format!("{} {plural}", grouped(number as i64))
+}
+
+pub fn iterations(number: Iteration) -> String {
+    count(number as usize, "iteration")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_read_in_any_letter_case_and_spacing() {
+        for text in ["2 MiB", "2mib", "2MIB", " 2048 KiB ", "2097152"] {
+            assert_eq!(text.parse(), Ok(Bytes(2 << 20)), "{text}");
+        }
+        assert_eq!("1.5MB".parse(), Ok(Bytes(1_500_000)));
+        for text in ["", "MiB", "-1 B", "1,5 MB", "2 MiBs", "1 2"] {
+            assert!(text.parse::<Bytes>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn durations_need_a_unit() {
+        assert_eq!(parse_duration("2 s"), Ok(Duration::from_secs(2)));
+        assert_eq!(parse_duration("1.5s"), Ok(Duration::from_millis(1500)));
+        assert_eq!(parse_duration("10min"), Ok(Duration::from_secs(600)));
+        assert!(parse_duration("30").is_err());
+    }
+
+    #[test]
+    fn figures_are_exact_while_they_are_short() {
+        let written = [0.0, -0.0, 0.004, 0.5, 10.0, 112.0, 4242.0, 229_376.0, 5e9].map(size);
+        let expected =
+            ["0 B", "0 B", "0.004 B", "0.5 B", "10 B", "112 B", "4,242 B", "224.0 KiB", "4.7 GiB"];
+        assert_eq!(written, expected);
+    }
+}

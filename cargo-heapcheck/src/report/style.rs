@@ -1,0 +1,51 @@
+//! Cargo's colours, and keeping other people's text from acting on the terminal.
+
+use anstyle::{AnsiColor, Style};
+
+pub const GOOD: Style = AnsiColor::BrightGreen.on_default().bold();
+pub const BAD: Style = AnsiColor::BrightRed.on_default().bold();
+pub const DOUBT: Style = AnsiColor::Yellow.on_default().bold();
+pub const MARGIN: Style = AnsiColor::BrightBlue.on_default().bold();
+pub const STRONG: Style = Style::new().bold();
+pub const FAINT: Style = Style::new().dimmed();
+
+/// One line of text in a style.
+pub fn paint(style: Style, text: &str) -> String {
+    format!("{style}{}{style:#}", inert(text))
+}
+
+/// A right-aligned verb and its subject, as cargo writes them.
+pub fn status(style: Style, verb: &str, subject: &str) -> String {
+    format!("{style}{verb:>12}{style:#} {}", inert(subject))
+}
+
+/// Shows control characters as escapes, so that a name or a test's output cannot move the cursor,
+/// set the title or begin a line of its own.
+pub fn inert(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '\t' => shown.push_str("    "),
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                shown.extend(character.escape_unicode())
+            }
+            _ if character.is_control() => shown.extend(character.escape_default()),
+            _ => shown.push(character),
+        }
+    }
+    // CI systems act on these anywhere in a line.
+    shown.replace("##[", "## [").replace("##vso[", "## vso[")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_stay_text() {
+        assert_eq!(
+            inert("a\x1b]0;b\x07\r\n::error::é ##[error]"),
+            r"a\u{1b}]0;b\u{7}\r\n::error::é ## [error]"
+        );
+    }
+}

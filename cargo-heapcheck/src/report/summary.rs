@@ -1,0 +1,57 @@
+//! Counts the verdicts, so that a green run never says more than was measured.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::check::{Cause, Check, Verdict};
+use crate::quantity::{count, grouped};
+
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    pub passed: usize,
+    pub failed: usize,
+    pub inconclusive: usize,
+    pub errors: usize,
+    pub skipped: usize,
+    /// The inconclusive checks, by cause.
+    pub causes: BTreeMap<String, usize>,
+}
+
+impl Summary {
+    pub fn of(checks: &[Check]) -> Self {
+        let with = |verdict| checks.iter().filter(move |check| check.verdict == verdict);
+        let because =
+            |cause| with(Verdict::Inconclusive).filter(|check| check.cause == Some(cause)).count();
+        Self {
+            passed: with(Verdict::Pass).count(),
+            failed: with(Verdict::Fail).count(),
+            inconclusive: with(Verdict::Inconclusive).count(),
+            errors: with(Verdict::Error).count(),
+            skipped: with(Verdict::Skipped).count(),
+            causes: Cause::ALL
+                .into_iter()
+                .map(|cause| (cause.to_string(), because(cause)))
+                .collect(),
+        }
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let part = |number: usize, what: &str| {
+            (number > 0).then(|| format!("{} {what}", grouped(number as i64)))
+        };
+        let causes: Vec<String> =
+            self.causes.iter().filter_map(|(cause, &number)| part(number, cause)).collect();
+        let parts = [
+            Some(format!("{} passed", grouped(self.passed as i64))),
+            part(self.failed, "failed"),
+            part(self.inconclusive, &format!("inconclusive ({})", causes.join(", "))),
+            (self.errors > 0).then(|| count(self.errors, "error")),
+            part(self.skipped, "skipped"),
+        ];
+        out.write_str(&Vec::from_iter(parts.into_iter().flatten()).join(", "))
+    }
+}

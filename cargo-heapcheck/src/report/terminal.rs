@@ -1,0 +1,169 @@
+//! Everything that goes to standard error: progress, a line for each check that matters, the end.
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use clap::ColorChoice;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use super::details::Details;
+use super::style::{BAD, DOUBT, GOOD, STRONG, inert, paint, status};
+use super::summary::Summary;
+use crate::check::{Check, Kind, Verdict};
+use crate::plan::cli::OutputOptions;
+use crate::quantity::{count, iterations};
+use crate::status::Status;
+use crate::system::parallel::lock;
+
+pub struct Terminal {
+    quiet: bool,
+    verbose: bool,
+    progress: ProgressBar,
+    running: Mutex<Vec<String>>,
+}
+
+impl Terminal {
+    pub fn new(options: &OutputOptions) -> Self {
+        match options.color {
+            ColorChoice::Auto => anstream::ColorChoice::Auto,
+            ColorChoice::Always => anstream::ColorChoice::Always,
+            ColorChoice::Never => anstream::ColorChoice::Never,
+        }
+        .write_global();
+        Self {
+            quiet: options.quiet,
+            verbose: options.verbose > 0,
+            progress: ProgressBar::hidden(),
+            running: Mutex::default(),
+        }
+    }
+
+    fn line(&self, text: &str) {
+        // With standard error closed, the exit status and the report still tell the result.
+        self.progress.suspend(|| drop(writeln!(anstream::stderr(), "{text}")));
+    }
+
+    pub fn status(&self, verb: &str, subject: &str) {
+        if !self.quiet {
+            self.line(&status(GOOD, verb, subject));
+        }
+    }
+
+    pub fn warning(&self, message: &str) {
+        self.line(&format!("{}: {}", paint(DOUBT, "warning"), inert(message)));
+    }
+
+    pub fn error(&self, message: &str) {
+        let lines: Vec<String> = message.lines().map(inert).collect();
+        self.line(&format!("{}: {}", paint(BAD, "error"), lines.join("\n")));
+    }
+
+    /// Shows a progress bar, if standard error is a terminal.
+    pub fn begin(&self, checks: usize) {
+        let has_colour =
+            anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
+        let verb = if has_colour { "{prefix:>12.cyan.bold}" } else { "{prefix:>12}" };
+        if let (false, Ok(style)) = (
+            self.quiet,
+            ProgressStyle::with_template(&format!(
+                "{verb} [{{bar:25}}] {{pos}}/{{len}}: {{wide_msg}}"
+            )),
+        ) {
+            self.progress.set_style(style.progress_chars("=> "));
+            self.progress.set_prefix("Checking");
+            self.progress.set_length(checks as u64);
+            self.progress.set_draw_target(ProgressDrawTarget::stderr());
+            self.progress.enable_steady_tick(Duration::from_millis(100));
+        }
+    }
+
+    /// Names a check in the progress bar while `work` runs.
+    pub fn during<T>(&self, name: &str, work: impl FnOnce() -> T) -> T {
+        let change = |change: &dyn Fn(&mut Vec<String>)| {
+            let mut running = lock(&self.running);
+            change(&mut running);
+            self.progress.set_message(inert(&running.join(", ")));
+        };
+        change(&|running| running.push(name.to_owned()));
+        let result = work();
+        change(&|running| running.retain(|other| other != name));
+        self.progress.inc(1);
+        result
+    }
+
+    pub fn verdict(&self, check: &Check) {
+        let (style, verb, is_shown) = match check.verdict {
+            Verdict::Pass => (GOOD, "Passed", self.verbose),
+            Verdict::Skipped => {
+                (DOUBT, "Skipped", self.verbose || (!self.quiet && check.reason != "ignored"))
+            }
+            Verdict::Inconclusive => (DOUBT, "Inconclusive", !self.quiet),
+            Verdict::Fail => (BAD, "Failed", true),
+            Verdict::Error => (BAD, "Error", true),
+        };
+        if is_shown {
+            let effort = check
+                .iterations
+                .filter(|_| self.verbose)
+                .map(|done| format!(" ({}, {:.2}s)", iterations(done), check.seconds));
+            let reason = check.reason.lines().next().unwrap_or_default();
+            let mut lines = vec![status(
+                style,
+                verb,
+                &format!("{}: {reason}{}", check.name, effort.unwrap_or_default()),
+            )];
+            lines.extend(
+                check
+                    .notes
+                    .iter()
+                    .filter(|_| check.verdict == Verdict::Pass)
+                    .map(|note| status(STRONG, "", &format!("note: {note}"))),
+            );
+            self.line(&lines.join("\n"));
+        }
+    }
+
+    pub fn end_progress(&self) {
+        self.progress.finish_and_clear();
+    }
+
+    pub fn conclude(&self, checks: &[Check], root: &Path, elapsed: Duration) {
+        self.end_progress();
+        let is_clean = Status::of(checks) == Status::Clean;
+        let paragraphs = if self.quiet && is_clean {
+            Vec::new()
+        } else {
+            Details { root, verbose: self.verbose }.paragraphs(checks)
+        };
+        if !paragraphs.is_empty() {
+            self.line(&format!("\n{}", paragraphs.join("\n")));
+        }
+        let noted = checks
+            .iter()
+            .filter(|check| {
+                check.kind != Kind::Run && check.verdict == Verdict::Pass && !check.notes.is_empty()
+            })
+            .count();
+        if noted > 0 && !self.verbose && !self.quiet {
+            self.line(&status(
+                STRONG,
+                "Note",
+                &format!(
+                    "{} passed with something left unjudged, which -v shows",
+                    count(noted, "check")
+                ),
+            ));
+        }
+        let outcome = match checks {
+            [run] if run.kind == Kind::Run && is_clean => run.reason.clone(),
+            _ => Summary::of(checks).to_string(),
+        };
+        self.line(&status(
+            if is_clean { GOOD } else { BAD },
+            "Summary",
+            &format!("{outcome} in {:.2}s", elapsed.as_secs_f64()),
+        ));
+    }
+}

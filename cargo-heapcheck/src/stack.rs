@@ -1,0 +1,144 @@
+//! Symbolised stacks, and which of their frames a reader wants to see.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Frame {
+    pub function: Option<Arc<str>>,
+    /// Relative to the workspace's root, where it lies below that.
+    pub file: Option<Arc<str>>,
+    pub line: Option<u32>,
+    pub module: Option<Arc<str>>,
+    /// The call's address in the module's own terms, given where there is no name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<u64>,
+    pub origin: Origin,
+}
+
+/// Whose code a frame is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    /// Source that the user can edit.
+    User,
+    /// A dependency, or code with no debug info to tell.
+    Library,
+    /// Rust's and C++'s standard libraries, libtest, and the C runtime.
+    Runtime,
+}
+
+impl Frame {
+    pub fn name(&self) -> &str {
+        self.function.as_deref().unwrap_or_default()
+    }
+
+    /// `file:line`, as far as they are known.
+    pub fn place(&self) -> Option<String> {
+        let file = self.file.as_deref()?;
+        Some(self.line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}")))
+    }
+
+    /// A global allocator's own frames may be in the user's files, yet they keep nothing.
+    fn is_allocator(&self) -> bool {
+        let name = self.name();
+        let entry = name.rsplit("::").next().unwrap_or(name);
+        entry.starts_with("__rust_alloc")
+            || entry == "__rust_realloc"
+            || name.contains("GlobalAlloc>::")
+            || name.contains("GlobalAlloc for ")
+    }
+}
+
+impl fmt::Display for Frame {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match (&self.function, &self.module) {
+            (Some(function), _) => out.write_str(function),
+            (None, Some(module)) => write!(out, "{module}+{:#x}", self.address.unwrap_or_default()),
+            (None, None) => out.write_str("generated code"),
+        }
+    }
+}
+
+/// Innermost frame first, with inlined frames.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stack(pub Vec<Frame>);
+
+impl Stack {
+    /// The frames outside the allocator.
+    pub fn callers(&self) -> &[Frame] {
+        &self.0[self.0.iter().rposition(Frame::is_allocator).map_or(0, |last| last + 1)..]
+    }
+
+    /// The frames without the allocator, the runtime and the harness; all, if that leaves none.
+    pub fn essence(&self) -> Vec<&Frame> {
+        let callers = self.callers();
+        // libtest wraps each test in a closure that has the place of the `#[test]` function.
+        let is_wrapper = |index: usize| {
+            index > 0
+                && callers[index]
+                    .name()
+                    .strip_prefix(callers[index - 1].name())
+                    .is_some_and(is_closure_suffix)
+                && callers
+                    .get(index + 1)
+                    .is_some_and(|caller| caller.name().ends_with("::call_once"))
+        };
+        let wanted = (0..callers.len())
+            .filter(|&index| callers[index].origin != Origin::Runtime && !is_wrapper(index));
+        let frames: Vec<&Frame> = wanted.map(|index| &callers[index]).collect();
+        if frames.is_empty() { self.0.iter().collect() } else { frames }
+    }
+
+    /// The frame to lead with: the innermost of the user's own, else the innermost that matters.
+    pub fn lead(&self) -> Option<&Frame> {
+        let frames = self.essence();
+        frames.iter().find(|frame| frame.origin == Origin::User).or(frames.first()).copied()
+    }
+}
+
+fn is_closure_suffix(suffix: &str) -> bool {
+    suffix == "::{{closure}}"
+        || (suffix.starts_with("::{closure#") && suffix.matches("::").count() == 1)
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    /// Frames written as `function@file:line`. The file tells the origin.
+    pub fn stack(frames: &[&str]) -> Stack {
+        let frame = |text: &&str| {
+            let (function, place) = text.split_once('@').unwrap();
+            let (file, line) = place.split_once(':').unwrap();
+            let origin = match file.split('/').next().unwrap() {
+                "std" => Origin::Runtime,
+                "dependency" => Origin::Library,
+                _ => Origin::User,
+            };
+            let (function, file, module) =
+                (Some(function.into()), Some(file.into()), Some("app".into()));
+            Frame { function, file, line: line.parse().ok(), module, address: None, origin }
+        };
+        Stack(frames.iter().map(frame).collect())
+    }
+
+    #[test]
+    fn leads_with_the_users_line_outside_their_own_allocator() {
+        let stack = stack(&[
+            "<app::Counting as core::alloc::global::GlobalAlloc>::alloc@src/counting.rs:9",
+            "__rustc::__rust_alloc@src/counting.rs:20",
+            "alloc::vec::Vec<T>::push@std/vec.rs:1",
+            "lru::put@dependency/lib.rs:5",
+            "app::login@src/lib.rs:17",
+            "app::login::{{closure}}@src/lib.rs:16",
+            "core::ops::function::FnOnce::call_once@std/function.rs:250",
+            "test::run_test@std/test.rs:1",
+        ]);
+        let names: Vec<&str> = stack.essence().iter().map(|frame| frame.name()).collect();
+        assert_eq!(names, ["lru::put", "app::login"]);
+        assert_eq!(stack.lead().unwrap().place().unwrap(), "src/lib.rs:17");
+    }
+}

@@ -1,0 +1,102 @@
+//! Asks `/proc` about processes that the command started, and signals them.
+
+#![forbid(unsafe_code)]
+
+use std::fs;
+
+use rustix::process::{Pid, Signal};
+
+/// A process, told apart from a later one with the same id by the time at which it started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub pid: u32,
+    started: u64,
+}
+
+struct Stat {
+    state: char,
+    threads: usize,
+    started: u64,
+}
+
+fn stat(path: &str) -> Option<Stat> {
+    let bytes = fs::read(path).ok()?;
+    // The name comes first, and may hold spaces, parentheses and any bytes.
+    let after_name = &bytes[bytes.iter().rposition(|&byte| byte == b')')? + 1..];
+    let fields: Vec<&str> =
+        std::str::from_utf8(after_name).ok()?.split_whitespace().take(20).collect();
+    Some(Stat {
+        state: fields.first()?.chars().next()?,
+        threads: fields.get(17)?.parse().ok()?,
+        started: fields.get(19)?.parse().ok()?,
+    })
+}
+
+fn live_stat(pid: u32) -> Option<Stat> {
+    // A main thread that has ended is a zombie while the other threads run on.
+    stat(&format!("/proc/{pid}/stat"))
+        .filter(|stat| !matches!(stat.state, 'Z' | 'X') || stat.threads > 1)
+}
+
+impl Identity {
+    /// `None` if the process has ended.
+    pub fn of(pid: u32) -> Option<Self> {
+        Some(Self { pid, started: live_stat(pid)?.started })
+    }
+
+    pub fn is_running(self) -> bool {
+        Self::of(self.pid) == Some(self)
+    }
+
+    pub fn signal(self, signal: Signal) {
+        if let Some(pid) = Pid::from_raw(self.pid as i32).filter(|_| self.is_running()) {
+            // It may end by itself at any moment.
+            let _ = rustix::process::kill_process(pid, signal);
+        }
+    }
+
+    /// This process and all below it.
+    pub fn with_descendants(self) -> Vec<Self> {
+        let mut found = Vec::from_iter(self.is_running().then_some(self));
+        let mut next = 0;
+        while let Some(&Self { pid, .. }) = found.get(next) {
+            let lists = threads(pid).filter_map(|thread| {
+                fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).ok()
+            });
+            for list in lists {
+                found.extend(
+                    list.split_whitespace().filter_map(|child| Self::of(child.parse().ok()?)),
+                );
+            }
+            next += 1;
+        }
+        found
+    }
+}
+
+fn threads(pid: u32) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+pub fn thread_count(pid: u32) -> usize {
+    live_stat(pid).map_or(0, |stat| stat.threads)
+}
+
+/// Whether a thread other than the main one is running, or ready to.
+pub fn has_busy_thread(pid: u32) -> bool {
+    let is_busy = |thread| {
+        stat(&format!("/proc/{pid}/task/{thread}/stat"))
+            .is_some_and(|stat| matches!(stat.state, 'R' | 'D'))
+    };
+    threads(pid).filter(|&thread| thread != pid).any(is_busy)
+}
+
+/// Whether the command itself was started with `signal` ignored.
+pub fn ignores(signal: i32) -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}

@@ -1,0 +1,79 @@
+//! The start of a ledger: its extent, its health, and the handshake between iterations.
+
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::Text;
+
+#[repr(C)]
+pub struct Header {
+    pub magic: AtomicU64,
+    /// Pages handed out so far. The newest may not have a kind yet.
+    pub pages: AtomicU32,
+    /// Site ids handed out so far.
+    pub site_ids: AtomicU32,
+    /// The first [`Shortfall`], or 0 while the accounts are complete.
+    pub shortfall: AtomicU32,
+    /// The exit status plus one, or 0 if the process has not called `exit` or `_exit`.
+    pub exit: AtomicU32,
+    /// Whether the process began by `fork`.
+    pub is_fork: AtomicU32,
+    /// Forked children that could not open a ledger.
+    pub untraced_forks: AtomicU32,
+    /// Whether the executable defines `malloc` itself, ahead of the tracer's.
+    pub own_malloc: AtomicU32,
+    pub handshake: Handshake,
+    /// Events claimed by the process.
+    pub events_written: AtomicU64,
+    /// The executable's path.
+    pub program: Text<3072>,
+    /// Events taken by the command. It lies a long way from the cursor that the process writes.
+    pub events_read: AtomicU64,
+}
+
+/// "Iteration ended: go on or stop?", asked through futexes so that it needs no descriptor.
+#[repr(C)]
+pub struct Handshake {
+    /// The futex that the command sleeps on. The process adds one whenever it needs attention.
+    pub bell: AtomicU32,
+    /// Iterations that have ended.
+    pub ended: AtomicU32,
+    /// What `main` returned in the last one.
+    pub status: AtomicU32,
+    /// The allocations that the harness made before it started the first test, plus one.
+    /// 0 if it started no thread for the test.
+    pub harness_allocations: AtomicU32,
+    /// The futex that the process sleeps on: the last iteration that has a reply.
+    pub answered: AtomicU32,
+    /// That [`Reply`].
+    pub reply: AtomicU32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Reply {
+    Stop = 0,
+    GoOn = 1,
+    /// Go on, and write every allocation and release of the next iteration to the ring.
+    GoOnWithEvents = 2,
+}
+
+/// Why the tracer stopped keeping complete accounts. The program goes on regardless.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Shortfall {
+    /// The kernel refused memory or address space.
+    Memory = 1,
+    /// The ledger's file is full.
+    Pages = 2,
+    Sites = 3,
+    Modules = 4,
+    /// A block lies above the 47 bits of address that the block table covers.
+    Address = 5,
+    /// The kernel cannot keep the tracer's memory out of forked children.
+    Kernel = 6,
+}
+
+impl Shortfall {
+    pub const ALL: [Self; 6] =
+        [Self::Memory, Self::Pages, Self::Sites, Self::Modules, Self::Address, Self::Kernel];
+}

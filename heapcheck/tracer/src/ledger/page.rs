@@ -1,0 +1,152 @@
+//! Pages, and the records that they hold.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+
+const BODY_WORDS: usize = 518;
+
+/// 65 cache lines: a header, 1,024 block slots, and room for the last slot's overflow.
+#[repr(C, align(64))]
+pub struct Page {
+    /// A [`PageKind`], or 0 while the page is being set up.
+    pub kind: AtomicU32,
+    /// The number of finished records. For blocks, the base-2 logarithm of the bytes per slot.
+    pub count: AtomicU32,
+    /// For blocks, the first address covered. For sites, the first id.
+    pub base: AtomicU64,
+    pub body: [AtomicU64; BODY_WORDS],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum PageKind {
+    /// [`super::slot`]s.
+    Blocks = 1,
+    Nodes = 2,
+    Sites = 3,
+    Module = 4,
+    Launches = 5,
+}
+
+/// Something that pages hold an array of.
+///
+/// # Safety
+/// The type consists of atomic integers alone, and is aligned to at most 8 bytes.
+pub unsafe trait Record: Sized {
+    const KIND: PageKind;
+    const PER_PAGE: usize = BODY_WORDS * 8 / size_of::<Self>();
+}
+
+impl Page {
+    /// The body as records, finished or not.
+    pub fn records<R: Record>(&self) -> &[R] {
+        // SAFETY: the records fit the body, and any bits are valid for them (`Record`'s contract).
+        unsafe { core::slice::from_raw_parts(self.body.as_ptr().cast(), R::PER_PAGE) }
+    }
+
+    /// The finished records, or none if the page holds something else.
+    pub fn finished<R: Record>(&self) -> &[R] {
+        if self.kind.load(Acquire) != R::KIND as u32 {
+            return &[];
+        }
+        &self.records()[..R::PER_PAGE.min(self.count.load(Acquire) as usize)]
+    }
+}
+
+// SAFETY: a block slot is one atomic integer.
+unsafe impl Record for AtomicU32 {
+    const KIND: PageKind = PageKind::Blocks;
+}
+
+/// A frame in the trie of stacks. Its id is `page * PER_PAGE + index + 1`.
+#[repr(C)]
+pub struct Node {
+    /// The calling frame's id, or 0.
+    pub caller: AtomicU32,
+    /// The number of the module that held the code when the stack was captured, or 0.
+    pub module: AtomicU32,
+    pub return_address: AtomicU64,
+}
+
+// SAFETY: only atomic integers.
+unsafe impl Record for Node {
+    const KIND: PageKind = PageKind::Nodes;
+}
+
+/// A stack that allocates, on one thread, which alone writes its counters.
+#[repr(C)]
+pub struct Site {
+    /// The page's base plus the record's index. Block slots and events refer to it.
+    pub id: AtomicU32,
+    /// The innermost frame.
+    pub node: AtomicU32,
+    pub allocations: AtomicU64,
+    pub allocated: AtomicU64,
+    /// A [`SiteKind`].
+    pub kind: AtomicU32,
+}
+
+// SAFETY: only atomic integers.
+unsafe impl Record for Site {
+    const KIND: PageKind = PageKind::Sites;
+}
+
+/// What a site hands out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum SiteKind {
+    Heap = 0,
+}
+
+/// An executable or a shared library, at one load address.
+#[repr(C)]
+pub struct Module {
+    pub number: AtomicU32,
+    /// An address in memory, less this, is an address in the file's own terms.
+    pub bias: AtomicU64,
+    pub build_id: Text<64>,
+    /// Absolute, where the module is a file.
+    pub path: Text<4000>,
+}
+
+// SAFETY: only atomic integers.
+unsafe impl Record for Module {
+    const KIND: PageKind = PageKind::Module;
+}
+
+/// A program that was executed. If no ledger follows it, the program was not traced.
+#[repr(C)]
+pub struct Launch {
+    /// The process that runs it, or 0 if the `exec` failed.
+    pub pid: AtomicU32,
+    pub program: Text<248>,
+}
+
+// SAFETY: only atomic integers.
+unsafe impl Record for Launch {
+    const KIND: PageKind = PageKind::Launches;
+}
+
+/// Up to `N` bytes.
+#[repr(C)]
+pub struct Text<const N: usize> {
+    length: AtomicU32,
+    bytes: [AtomicU8; N],
+}
+
+impl<const N: usize> Text<N> {
+    /// Stores as much of `text` as fits.
+    pub fn set(&self, text: &[u8]) {
+        for (cell, &byte) in self.bytes.iter().zip(text) {
+            cell.store(byte, Relaxed);
+        }
+        self.length.store(text.len().min(N) as u32, Release);
+    }
+
+    pub fn bytes(&self) -> impl Iterator<Item = u8> {
+        let length = self.length.load(Acquire) as usize;
+        self.bytes.iter().take(length).map(|cell| cell.load(Relaxed))
+    }
+}
+
+const _: () = assert!(size_of::<Page>() == 4160 && Module::PER_PAGE == 1);

@@ -1,0 +1,87 @@
+//! Finds a block's slot in the ledger from its address: two array look-ups, no hash and no lock.
+
+use core::ptr;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use core::sync::atomic::{AtomicPtr, AtomicU32};
+
+use super::process::PROCESS;
+use super::{arch, kernel};
+use crate::ledger::Shortfall;
+use crate::ledger::slot::{self, Block, Slots};
+
+const REGION_BITS: usize = 32;
+const PAGE_BITS: u32 = slot::PER_PAGE.ilog2();
+
+/// The first slot of a ledger page, or null.
+type PageEntry = AtomicPtr<AtomicU32>;
+
+#[repr(C)]
+pub struct BlockTable {
+    /// The base-2 logarithm of the least distance between two blocks.
+    granule: AtomicU32,
+    /// For each 4 GiB of address space in which there has been a block, an array of pages.
+    regions: [AtomicPtr<PageEntry>; 1 << (arch::ADDRESS_BITS - REGION_BITS)],
+}
+
+impl BlockTable {
+    /// glibc's blocks are at least 32 bytes apart. Other allocators' can be 8.
+    pub fn set_granule(&self, is_glibc: bool) {
+        self.granule.store(if is_glibc { 5 } else { 3 }, Relaxed);
+    }
+
+    /// The slots of the block at `address`, if there has ever been a block near it.
+    #[inline(always)]
+    pub fn find(&self, address: usize) -> Option<&'static Slots> {
+        let region = self.regions.get(address >> REGION_BITS)?.load(Acquire);
+        if region.is_null() {
+            return None;
+        }
+        let index = (address as u32 >> self.granule.load(Relaxed)) as usize;
+        // SAFETY: a region has an entry for each of its pages, and a page has two spare slots.
+        unsafe {
+            let page = (*region.add(index >> PAGE_BITS)).load(Acquire);
+            (!page.is_null()).then(|| &*page.add(index % slot::PER_PAGE).cast())
+        }
+    }
+
+    #[inline(always)]
+    pub fn insert(&self, address: usize, site: u32, size: usize) {
+        if let Some(slots) = self.find(address).or_else(|| self.add_page(address)) {
+            let upper_half = (address << 1 >> self.granule.load(Relaxed)) & 1 == 1;
+            Block { site, upper_half, size: size as u64 }.store(slots);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add_page(&self, address: usize) -> Option<&'static Slots> {
+        let granule = self.granule.load(Relaxed);
+        let shift = granule + PAGE_BITS;
+        let region =
+            self.region(address, size_of::<PageEntry>() << (REGION_BITS as u32 - shift))?;
+        let base = (address >> shift << shift) as u64;
+        let (_, page) = PROCESS.pages.take::<AtomicU32>(base, granule)?;
+        let slots = page.records::<AtomicU32>().as_ptr().cast_mut();
+        // SAFETY: a region has an entry for each of its pages.
+        let entry = unsafe { &*region.add((address as u32 >> shift) as usize) };
+        // If another thread was first, our page stays empty.
+        let _ = entry.compare_exchange(ptr::null_mut(), slots, AcqRel, Acquire);
+        self.find(address)
+    }
+
+    fn region(&self, address: usize, bytes: usize) -> Option<*mut PageEntry> {
+        let Some(cell) = self.regions.get(address >> REGION_BITS) else {
+            return PROCESS.fall_short(Shortfall::Address);
+        };
+        if cell.load(Acquire).is_null() {
+            let Some(ours) = kernel::map_private(bytes) else {
+                return PROCESS.fall_short(Shortfall::Memory);
+            };
+            if cell.compare_exchange(ptr::null_mut(), ours.as_ptr(), AcqRel, Acquire).is_err() {
+                // SAFETY: nobody else has seen our mapping.
+                unsafe { kernel::unmap(ours.as_ptr(), bytes) };
+            }
+        }
+        Some(cell.load(Acquire))
+    }
+}

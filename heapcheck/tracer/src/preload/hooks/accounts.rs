@@ -1,0 +1,89 @@
+//! Enters allocations and releases in the ledger.
+//!
+//! A release is entered before the real call and an allocation after it, so a slot is written
+//! only by the thread that owns its address.
+
+use core::ffi::c_void;
+use core::sync::atomic::Ordering::{Relaxed, Release};
+
+use crate::ledger::EventKind;
+use crate::ledger::slot::Block;
+use crate::preload::arch::Caller;
+use crate::preload::process::{EVENTS, FILL, PROCESS};
+use crate::preload::{events, thread};
+
+/// As a pointer it is no address, and as a number it is an unlikely one.
+const PATTERN: u8 = 0xa5;
+const MOST_FILLED: usize = 256 << 10;
+
+/// Enters a block, or nothing if it is null, and returns it. Its first `written` bytes have values.
+#[inline(never)]
+pub extern "C" fn allocated(
+    block: *mut c_void,
+    size: usize,
+    written: usize,
+    caller: Caller,
+) -> *mut c_void {
+    thread::enter(|state| {
+        if block.is_null() {
+            return;
+        }
+        let hash = state.stack.capture(caller);
+        if let Some(site) = state.sites.count(&state.stack, hash, size) {
+            PROCESS.blocks.insert(block as usize, site, size);
+            if PROCESS.extras.load(Relaxed) != 0 {
+                extras(block, size, written, site);
+            }
+        }
+    });
+    block
+}
+
+#[cold]
+#[inline(never)]
+fn extras(block: *mut c_void, size: usize, written: usize, site: u32) {
+    let extras = PROCESS.extras.load(Relaxed);
+    if extras & FILL != 0 && written < size {
+        // SAFETY: the range is within the new block, and the program has not been promised its contents.
+        unsafe {
+            block.cast::<u8>().add(written).write_bytes(PATTERN, MOST_FILLED.min(size - written))
+        };
+    }
+    if extras & EVENTS != 0 {
+        events::write(EventKind::Acquired, block as usize, site, size as u64);
+    }
+}
+
+/// Removes a block. One that is not in the ledger, such as an inherited one, changes nothing.
+#[inline(always)]
+pub fn releasing(block: *mut c_void) {
+    if PROCESS.extras.load(Relaxed) & EVENTS != 0 {
+        take(block);
+    } else if let Some(slots) = PROCESS.blocks.find(block as usize) {
+        slots[0].store(0, Release);
+    }
+}
+
+/// Removes a block, and gives its entry.
+#[inline(never)]
+pub fn take(block: *mut c_void) -> Option<Block> {
+    let slots = PROCESS.blocks.find(block as usize)?;
+    let entry = Block::load(slots)?;
+    slots[0].store(0, Release);
+    write_event(EventKind::Released, block, entry);
+    Some(entry)
+}
+
+/// Undoes [`take`].
+#[cold]
+pub fn put_back(block: *mut c_void, entry: Block) {
+    PROCESS.blocks.insert(block as usize, entry.site, entry.size as usize);
+    write_event(EventKind::Acquired, block, entry);
+}
+
+#[inline(always)]
+fn write_event(kind: EventKind, block: *mut c_void, entry: Block) {
+    if PROCESS.extras.load(Relaxed) & EVENTS != 0 {
+        events::write(kind, block as usize, entry.site, entry.size);
+    }
+}

@@ -1,0 +1,12 @@
+//! The functions that the tracer exports in place of glibc's and the C++ runtime's.
+
+mod accounts;
+mod cxx;
+mod environment;
+mod exec;
+mod exit_guard;
+mod lifetime;
+mod malloc;
+mod repeat;
+
+pub use environment::Environment;

@@ -1,0 +1,133 @@
+//! Calls a test binary's `main` again and again, for as long as the command says so.
+
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use super::environment::{self, List};
+use super::exit_guard::ExitGuard;
+use crate::ledger::{Header, Reply};
+use crate::preload::next::next_functions;
+use crate::preload::process::{EVENTS, FILL, PROCESS};
+use crate::preload::{events, kernel, thread};
+use crate::protocol::{REPEAT_ON_ONE_THREAD, REPEAT_VARIABLE};
+
+type Main = unsafe extern "C" fn(c_int, List, List) -> c_int;
+type Opaque = *mut c_void;
+
+next_functions! {
+    START_MAIN = c"__libc_start_main": fn(Main, c_int, List, Opaque, Opaque, Opaque, Opaque) -> c_int;
+    PTHREAD_CREATE = c"pthread_create": fn(Opaque, Opaque, Opaque, Opaque) -> c_int;
+}
+
+/// Lazily made containers appear in the first iterations; filling later blocks would only cost.
+const FILLED_ITERATIONS: u32 = 2;
+
+static MAIN: AtomicUsize = AtomicUsize::new(0);
+static ON_ONE_THREAD: AtomicBool = AtomicBool::new(false);
+/// The repeating thread's id, from the start of an iteration until libtest starts the test.
+static BEFORE_TEST: AtomicU64 = AtomicU64::new(0);
+static ALLOCATIONS_BEFORE_MAIN: AtomicU64 = AtomicU64::new(0);
+
+#[cfg_attr(preload, unsafe(no_mangle))]
+unsafe extern "C" fn __libc_start_main(
+    mut main: Main,
+    count: c_int,
+    arguments: List,
+    init: Opaque,
+    fini: Opaque,
+    loader_fini: Opaque,
+    stack_end: Opaque,
+) -> c_int {
+    // SAFETY: the program has not started. The rest is its own call, passed on.
+    unsafe {
+        environment::remove_if(REPEAT_VARIABLE.to_bytes(), |rest| {
+            let Some(mode) = rest.strip_prefix(b"=") else { return false };
+            ON_ONE_THREAD.store(mode == REPEAT_ON_ONE_THREAD.to_bytes(), Relaxed);
+            MAIN.store(main as usize, Relaxed);
+            main = heapcheck_repeat;
+            true
+        });
+        START_MAIN.get()(main, count, arguments, init, fini, loader_fini, stack_end)
+    }
+}
+
+unsafe extern "C" fn heapcheck_repeat(count: c_int, arguments: List, _: List) -> c_int {
+    // SAFETY: `MAIN` holds the program's `main`, and these are its arguments.
+    let call_main = || unsafe {
+        core::mem::transmute::<usize, Main>(MAIN.load(Relaxed))(
+            count,
+            arguments,
+            environment::current(),
+        )
+    };
+    let Some(header) = PROCESS.header() else { return call_main() };
+    let die_with_command = [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize];
+    // SAFETY: the request takes no pointer.
+    let _ = unsafe { kernel::call(libc::SYS_prctl, die_with_command) };
+    ALLOCATIONS_BEFORE_MAIN.store(allocations(), Relaxed);
+    let (process, mut guard, mut events) = (kernel::process_id(), None, false);
+    for iteration in 1.. {
+        let fill = iteration <= FILLED_ITERATIONS && ON_ONE_THREAD.load(Relaxed);
+        PROCESS
+            .extras
+            .store(if fill { FILL } else { 0 } | if events { EVENTS } else { 0 }, Relaxed);
+        BEFORE_TEST.store(kernel::thread_id().into(), Relaxed);
+        let status = call_main();
+        PROCESS.extras.store(0, Relaxed);
+        // A child that the test forked can return from `main` as well.
+        if kernel::process_id() != process {
+            return status;
+        }
+        let reply = ask(header, iteration, status);
+        if reply == Reply::Stop as u32 {
+            return status;
+        }
+        events = reply == Reply::GoOnWithEvents as u32;
+        guard.get_or_insert_with(ExitGuard::find).clear();
+    }
+    0
+}
+
+fn ask(header: &Header, iteration: u32, status: c_int) -> u32 {
+    let handshake = &header.handshake;
+    handshake.status.store(status as u32, Relaxed);
+    handshake.ended.store(iteration, Release);
+    events::ring_bell(header);
+    loop {
+        match handshake.answered.load(Acquire) {
+            answered if answered == iteration => return handshake.reply.load(Relaxed),
+            answered => kernel::wait(&handshake.answered, answered),
+        }
+    }
+}
+
+fn allocations() -> u64 {
+    thread::enter(|state| state.sites.allocations()).unwrap_or(0)
+}
+
+/// An iteration's first new thread is the test's. When the system has no thread to give, libtest
+/// runs the test on the calling thread, where thread-locals outlast the iteration.
+#[cfg_attr(preload, unsafe(no_mangle))]
+unsafe extern "C" fn pthread_create(
+    thread: Opaque,
+    attributes: Opaque,
+    start: Opaque,
+    argument: Opaque,
+) -> c_int {
+    let waiting = BEFORE_TEST.load(Relaxed);
+    if waiting != 0 && waiting == u64::from(kernel::thread_id()) {
+        BEFORE_TEST.store(0, Relaxed);
+        if let Some(header) =
+            PROCESS.header().filter(|header| header.handshake.ended.load(Relaxed) == 0)
+        {
+            let made = allocations() - ALLOCATIONS_BEFORE_MAIN.load(Relaxed);
+            header.handshake.harness_allocations.store(made.min(1 << 30) as u32 + 1, Release);
+        }
+        if ON_ONE_THREAD.load(Relaxed) {
+            return libc::EAGAIN;
+        }
+    }
+    // SAFETY: the program's own call, passed on.
+    unsafe { PTHREAD_CREATE.get()(thread, attributes, start, argument) }
+}

@@ -1,0 +1,125 @@
+//! System calls made directly, so that `errno` stays and no cancellation point is reached.
+
+use core::ffi::{CStr, c_int};
+use core::ptr::NonNull;
+use core::sync::atomic::AtomicU32;
+
+use super::arch;
+
+pub type Errno = c_int;
+
+/// # Safety
+/// The arguments must be valid for the system call.
+pub unsafe fn call<const N: usize>(number: i64, given: [usize; N]) -> Result<usize, Errno> {
+    let mut arguments = [0; 6];
+    arguments[..N].copy_from_slice(&given);
+    loop {
+        // SAFETY: passed on to the caller.
+        match unsafe { arch::system_call(number, arguments) } {
+            result if result == -(libc::EINTR as isize) && number != libc::SYS_close => {}
+            result @ -4095..0 => return Err(-result as Errno),
+            result => return Ok(result as usize),
+        }
+    }
+}
+
+/// A descriptor that lives for one operation.
+pub struct Descriptor(pub usize);
+
+impl Descriptor {
+    pub fn open(path: &CStr) -> Option<Self> {
+        let flags = (libc::O_RDONLY | libc::O_CLOEXEC) as usize;
+        let arguments = [libc::AT_FDCWD as usize, path.as_ptr() as usize, flags];
+        // SAFETY: the path is a C string.
+        unsafe { call(libc::SYS_openat, arguments) }.ok().map(Self)
+    }
+
+    /// The number of bytes read, or 0 at the end and on failure.
+    pub fn read(&self, buffer: &mut [u8]) -> usize {
+        let arguments = [self.0, buffer.as_mut_ptr() as usize, buffer.len()];
+        // SAFETY: the kernel writes within the buffer.
+        unsafe { call(libc::SYS_read, arguments) }.unwrap_or(0)
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is ours.
+        let _ = unsafe { call(libc::SYS_close, [self.0]) };
+    }
+}
+
+/// Zeroed memory of the tracer's own, which a forked child finds zeroed again.
+pub fn map_private<T>(bytes: usize) -> Option<NonNull<T>> {
+    let protection = (libc::PROT_READ | libc::PROT_WRITE) as usize;
+    let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE) as usize;
+    // SAFETY: a new mapping, at an address that the kernel chooses.
+    let start = unsafe { call(libc::SYS_mmap, [0, bytes, protection, flags, usize::MAX]) }.ok()?;
+    // SAFETY: the range is that mapping. Opening the ledger has shown that wiping is supported.
+    unsafe {
+        let _ = advise(start, bytes, libc::MADV_WIPEONFORK);
+        // These mappings are sparse: a huge page would make them cost their whole size.
+        let _ = advise(start, bytes, libc::MADV_NOHUGEPAGE);
+    }
+    NonNull::new(start as *mut T)
+}
+
+/// # Safety
+/// The range must be the tracer's, and no longer in use.
+pub unsafe fn unmap<T>(start: *mut T, bytes: usize) {
+    // SAFETY: passed on to the caller.
+    let _ = unsafe { call(libc::SYS_munmap, [start as usize, bytes]) };
+}
+
+/// # Safety
+/// The range must be the tracer's.
+pub unsafe fn advise(start: usize, bytes: usize, advice: c_int) -> Result<usize, Errno> {
+    // SAFETY: passed on to the caller.
+    unsafe { call(libc::SYS_madvise, [start, bytes, advice as usize]) }
+}
+
+/// Whether the page that holds `address` can be read, found out without risking a fault.
+pub fn is_readable(address: usize) -> bool {
+    let page = address & !(arch::PAGE - 1);
+    // SAFETY: the kernel copies the signal set first, then rejects the operation and does nothing.
+    let result = unsafe { call(libc::SYS_rt_sigprocmask, [usize::MAX, page, 0, 8]) };
+    page != 0 && result != Err(libc::EFAULT)
+}
+
+fn identity(number: i64) -> u32 {
+    // SAFETY: the calls for ids take no arguments.
+    unsafe { call(number, []) }.unwrap_or(0) as u32
+}
+
+pub fn process_id() -> u32 {
+    identity(libc::SYS_getpid)
+}
+
+pub fn thread_id() -> u32 {
+    identity(libc::SYS_gettid)
+}
+
+pub fn thread_has_ended(process: u32, thread: u32) -> bool {
+    // SAFETY: signal 0 is not delivered.
+    unsafe { call(libc::SYS_tgkill, [process as usize, thread as usize, 0]) == Err(libc::ESRCH) }
+}
+
+pub fn yield_now() {
+    // SAFETY: no arguments.
+    let _ = unsafe { call(libc::SYS_sched_yield, []) };
+}
+
+/// Sleeps while `word` is `value`. It may return early.
+pub fn wait(word: &AtomicU32, value: u32) {
+    futex(word, libc::FUTEX_WAIT, value);
+}
+
+pub fn wake(word: &AtomicU32) {
+    futex(word, libc::FUTEX_WAKE, i32::MAX as u32);
+}
+
+fn futex(word: &AtomicU32, operation: c_int, value: u32) {
+    let arguments = [word.as_ptr() as usize, operation as usize, value as usize];
+    // SAFETY: the word is live, and there is no time-out to read.
+    let _ = unsafe { call(libc::SYS_futex, arguments) };
+}

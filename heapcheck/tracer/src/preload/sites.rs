@@ -1,0 +1,97 @@
+//! Turns a thread's stacks into sites in the ledger, and counts what each allocates.
+//!
+//! A stack is known by a 64-bit hash of its frames, so a site that has been seen costs one look-up.
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::pages::Cursor;
+use super::process::PROCESS;
+use super::table::Table;
+use super::unwind::Stack;
+use crate::ledger::{Node, Record, Shortfall, Site, SiteKind, slot};
+
+#[repr(C)]
+pub struct Sites {
+    by_stack: Table<&'static Site>,
+    /// The id of the node for each stack, and for each of its outer parts.
+    nodes_by_stack: Table<u32>,
+    site_page: Cursor<Site>,
+    node_page: Cursor<Node>,
+    prepared: bool,
+}
+
+impl Sites {
+    pub fn prepare(&mut self) -> Option<()> {
+        if !self.prepared {
+            self.by_stack.clear()?;
+            self.nodes_by_stack.clear()?;
+            self.prepared = true;
+        }
+        Some(())
+    }
+
+    /// How many allocations this state has counted.
+    pub fn allocations(&self) -> u64 {
+        self.by_stack.values().map(|site| site.allocations.load(Relaxed)).sum()
+    }
+
+    /// Counts an allocation at the stack just captured, and gives its site's id.
+    #[inline(always)]
+    pub fn count(&mut self, stack: &Stack, hash: u64, size: usize) -> Option<u32> {
+        // SAFETY: a thread gets its state only once it is prepared.
+        let site = unsafe { self.by_stack.get(hash) }.or_else(|| self.add(stack, hash))?;
+        let add = |counter: &AtomicU64, amount| {
+            counter.store(counter.load(Relaxed).wrapping_add(amount), Relaxed);
+        };
+        add(&site.allocations, 1);
+        add(&site.allocated, size as u64);
+        Some(site.id.load(Relaxed))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add(&mut self, stack: &Stack, hash: u64) -> Option<&'static Site> {
+        let node = self.add_nodes(stack)?;
+        let site = self.site_page.append(first_id_of_new_page, |site, place| {
+            site.id.store(place.page_base as u32 + place.position, Relaxed);
+            site.node.store(node, Relaxed);
+            site.kind.store(SiteKind::Heap as u32, Relaxed);
+        })?;
+        self.by_stack.insert(hash, site).or_else(|| PROCESS.fall_short(Shortfall::Memory))?;
+        Some(site)
+    }
+
+    /// Adds the frames that the trie lacks, and gives the innermost one's id.
+    fn add_nodes(&mut self, stack: &Stack) -> Option<u32> {
+        let frames = stack.frames();
+        let known = frames.iter().enumerate().rev().find_map(|(index, frame)| {
+            // SAFETY: a thread gets its state only once it is prepared.
+            Some((index + 1, unsafe { self.nodes_by_stack.get(frame.hash) }?))
+        });
+        let (first_new, mut id) = known.unwrap_or((0, 0));
+        for frame in &frames[first_new..] {
+            self.node_page.append(
+                || Some(0),
+                |node, place| {
+                    node.caller.store(id, Relaxed);
+                    node.module.store(frame.rule.module.into(), Relaxed);
+                    node.return_address.store(frame.at.return_address as u64, Relaxed);
+                    id = place.page_index * Node::PER_PAGE as u32 + place.position + 1;
+                },
+            )?;
+            let inserted = self.nodes_by_stack.insert(frame.hash, id);
+            inserted.or_else(|| PROCESS.fall_short(Shortfall::Memory))?;
+        }
+        Some(id)
+    }
+}
+
+fn first_id_of_new_page() -> Option<u64> {
+    let next =
+        |used: u32| used.checked_add(Site::PER_PAGE as u32).filter(|&last| last <= slot::MAX_SITE);
+    match PROCESS.header()?.site_ids.fetch_update(Relaxed, Relaxed, next) {
+        Ok(used) => Some(u64::from(used) + 1),
+        Err(_) => PROCESS.fall_short(Shortfall::Sites),
+    }
+}

@@ -1,0 +1,146 @@
+//! Everything in the tracer that depends on the processor.
+
+use core::arch::{asm, global_asm};
+
+pub const STACK_POINTER: gimli::Register = gimli::X86_64::RSP;
+pub const FRAME_POINTER: gimli::Register = gimli::X86_64::RBP;
+pub const RETURN_ADDRESS: gimli::Register = gimli::X86_64::RA;
+
+pub const PAGE: usize = 4096;
+pub const ADDRESS_BITS: usize = 47;
+
+/// Where the interrupted registers lie, from the stack pointer of a signal's trampoline.
+pub const SIGNAL_STACK_POINTER: usize = saved_by_signal(libc::REG_RSP);
+pub const SIGNAL_FRAME_POINTER: usize = saved_by_signal(libc::REG_RBP);
+pub const SIGNAL_INSTRUCTION: usize = saved_by_signal(libc::REG_RIP);
+
+const fn saved_by_signal(register: i32) -> usize {
+    core::mem::offset_of!(libc::ucontext_t, uc_mcontext) + register as usize * 8
+}
+
+/// The registers with which a hook was entered.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Caller {
+    /// Points at the return address.
+    entry_stack_pointer: usize,
+    pub frame_pointer: usize,
+}
+
+impl Caller {
+    #[inline(always)]
+    pub fn return_address(self) -> usize {
+        // SAFETY: only `entry_point!` makes a `Caller`, and the hook that received it is running.
+        unsafe { *(self.entry_stack_pointer as *const usize) }
+    }
+
+    /// The caller's stack pointer once the hook has returned.
+    #[inline(always)]
+    pub fn stack_pointer(self) -> usize {
+        self.entry_stack_pointer + 8
+    }
+}
+
+/// Exports `$symbol`, which has `$count` arguments, as a jump to `$hook` with a [`Caller`] added.
+macro_rules! entry_point {
+    ($symbol:ident, 1, $hook:path) => { entry_point!(@ $symbol, "rsi", "rdx", $hook); };
+    ($symbol:ident, 2, $hook:path) => { entry_point!(@ $symbol, "rdx", "rcx", $hook); };
+    ($symbol:ident, 3, $hook:path) => { entry_point!(@ $symbol, "rcx", "r8", $hook); };
+    (@ $symbol:ident, $first:literal, $second:literal, $hook:path) => {
+        #[cfg_attr(preload, unsafe(no_mangle))]
+        #[unsafe(naked)]
+        #[allow(non_snake_case)]
+        unsafe extern "C" fn $symbol() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                concat!("mov ", $first, ", rsp"),
+                concat!("mov ", $second, ", rbp"),
+                "jmp {hook}",
+                ".cfi_endproc",
+                hook = sym $hook,
+            )
+        }
+    };
+}
+
+/// Exports `$symbol(path, ...)` as a call of `$hook(path, list)`, with the rest as an array.
+macro_rules! variadic_entry_point {
+    ($symbol:ident, $hook:path) => {
+        #[cfg_attr(preload, unsafe(no_mangle))]
+        #[unsafe(naked)]
+        unsafe extern "C" fn $symbol() {
+            // The return address makes way, so that the five arguments in registers join those on
+            // the stack.
+            core::arch::naked_asm!(
+                "pop rax",
+                "push r9", "push r8", "push rcx", "push rdx", "push rsi",
+                "mov rsi, rsp",
+                "push rax",
+                "call {hook}",
+                "pop rcx",
+                "add rsp, 40",
+                "push rcx",
+                "ret",
+                hook = sym $hook,
+            )
+        }
+    };
+}
+
+// One initial-exec word: reading it calls nothing, and works until the thread's last instruction.
+global_asm!(
+    ".pushsection .tbss,\"awT\",@nobits",
+    ".balign 8",
+    ".globl heapcheck_thread_word",
+    ".hidden heapcheck_thread_word",
+    "heapcheck_thread_word: .zero 8",
+    ".popsection",
+);
+
+#[inline(always)]
+pub fn thread_word() -> usize {
+    let word;
+    // SAFETY: reads this thread's copy of the word defined above.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr [rip + heapcheck_thread_word@GOTTPOFF]",
+            "mov {0}, qword ptr fs:[{0}]",
+            out(reg) word,
+            options(nostack, readonly, preserves_flags),
+        );
+    }
+    word
+}
+
+pub fn set_thread_word(word: usize) {
+    // SAFETY: writes this thread's copy of the word defined above.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr [rip + heapcheck_thread_word@GOTTPOFF]",
+            "mov qword ptr fs:[{0}], {1}",
+            out(reg) _,
+            in(reg) word,
+            options(nostack, preserves_flags),
+        );
+    }
+}
+
+/// The kernel's own result: a negative `errno` on failure.
+///
+/// # Safety
+/// The arguments must be valid for the system call.
+pub unsafe fn system_call(number: i64, arguments: [usize; 6]) -> isize {
+    let result;
+    // SAFETY: the caller vouches for the call, and the clobbers are those of the kernel's ABI.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number as isize => result,
+            in("rdi") arguments[0], in("rsi") arguments[1], in("rdx") arguments[2],
+            in("r10") arguments[3], in("r8") arguments[4], in("r9") arguments[5],
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
