@@ -74,7 +74,9 @@ impl Stack {
 
     /// The frames without the allocator, the runtime and the harness; all, if that leaves none.
     pub fn essence(&self) -> Vec<&Frame> {
-        let callers = self.callers();
+        let is_harness =
+            |frame: &Frame| frame.name().starts_with("test::__rust_begin_short_backtrace");
+        let callers = self.callers().split(is_harness).next().unwrap_or_default();
         // libtest wraps each test in a closure that has the place of the `#[test]` function.
         let is_wrapper = |index: usize| {
             index > 0
@@ -135,7 +137,8 @@ pub mod tests {
             "app::login@src/lib.rs:17",
             "app::login::{{closure}}@src/lib.rs:16",
             "core::ops::function::FnOnce::call_once@std/function.rs:250",
-            "test::run_test@std/test.rs:1",
+            "test::__rust_begin_short_backtrace@std/test.rs:1",
+            "app::main@src/lib.rs:1",
         ]);
         let names: Vec<&str> = stack.essence().iter().map(|frame| frame.name()).collect();
         assert_eq!(names, ["lru::put", "app::login"]);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use rustix::process::Signal;
 use super::inbox::Inbox;
 use crate::observe::ledger::Ledger;
 use crate::system::child::Child;
+use crate::system::orphans::Orphans;
 use crate::system::process::Identity;
 
 /// Asking which processes have ended costs a system call for each, so it is done this seldom.
@@ -31,6 +32,7 @@ pub struct Image {
 pub struct Family {
     pub first: Child,
     inbox: Inbox,
+    orphans: Option<Orphans>,
     running: BTreeMap<u32, Image>,
     ended: Vec<Image>,
     arrivals: usize,
@@ -44,10 +46,15 @@ pub struct Family {
 
 impl Family {
     /// `command` must already preload the inbox's tracer.
-    pub fn start(command: &mut Command, inbox: Inbox) -> std::io::Result<Self> {
+    pub fn start(
+        command: &mut Command,
+        inbox: Inbox,
+        orphans: Option<Orphans>,
+    ) -> std::io::Result<Self> {
         Ok(Self {
             first: Child::spawn(command)?,
             inbox,
+            orphans,
             running: BTreeMap::new(),
             ended: Vec::new(),
             arrivals: 0,
@@ -129,6 +136,7 @@ impl Family {
                 self.ended.push(image);
             }
         }
+        self.orphans();
         self.swept = Instant::now();
         Ok(())
     }
@@ -159,31 +167,48 @@ impl Family {
             .collect()
     }
 
-    /// Whether a program has been executed that may not have reached the tracer's start yet.
-    pub fn expects_a_ledger(&self) -> bool {
-        self.untraced_launches().iter().any(|&(pid, _)| Identity::of(pid).is_some())
+    fn orphans(&mut self) -> Vec<u32> {
+        self.orphans.as_mut().map(|orphans| orphans.running(self.first.pid())).unwrap_or_default()
     }
 
-    pub fn running(&self) -> impl Iterator<Item = &Image> {
-        self.running.values()
+    /// How a process ended, if it was the command's own child by then.
+    pub fn status_of(&mut self, pid: u32) -> Option<ExitStatus> {
+        if pid == self.first.pid() {
+            self.first.status()
+        } else {
+            self.orphans.as_ref()?.statuses.get(&pid).copied()
+        }
     }
 
-    /// Signals every process that is still there, traced or below a traced one.
-    pub fn signal(&mut self, signal: Signal) {
-        let first = self.first.status().is_none().then(|| Identity::of(self.first.pid())).flatten();
-        let roots =
-            first.into_iter().chain(self.running.values().filter_map(|image| image.identity));
-        let processes: BTreeMap<u32, Identity> = roots
+    /// Whether every process is gone, and has had its ledger taken in.
+    pub fn has_ended(&mut self) -> Result<bool> {
+        let is_gone = self.first.status().is_some() && self.orphans().is_empty();
+        if is_gone {
+            self.sweep()?;
+        }
+        Ok(is_gone && self.running.is_empty())
+    }
+
+    /// Every process that is still there: traced, adopted, or below one of those.
+    pub fn processes(&mut self) -> Vec<Identity> {
+        let first = self.first.status().is_none().then(|| self.first.pid());
+        let own = first.into_iter().chain(self.orphans()).filter_map(Identity::of);
+        let roots = own.chain(self.running.values().filter_map(|image| image.identity));
+        let by_pid: BTreeMap<u32, Identity> = roots
             .flat_map(Identity::with_descendants)
             .map(|process| (process.pid, process))
             .collect();
-        processes.values().for_each(|process| process.signal(signal));
+        by_pid.into_values().collect()
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        self.processes().into_iter().for_each(|process| process.signal(signal));
     }
 
     /// Kills every process, also those that are forked meanwhile.
     pub fn kill(&mut self) {
         for _ in 0..1000 {
-            if self.sweep().is_ok() && self.running.is_empty() && self.first.status().is_some() {
+            if self.has_ended().unwrap_or(false) {
                 break;
             }
             self.signal(Signal::KILL);

@@ -18,6 +18,7 @@ use crate::plan::launch::Launch;
 use crate::quantity::{Amount, count};
 use crate::system::child::{describe_end, exit_code};
 use crate::system::interrupt;
+use crate::system::orphans::Orphans;
 
 /// A terminal sends Ctrl-C to the program too. If it is still there after this, it gets ours.
 const BEFORE_FORWARDING: Duration = Duration::from_millis(500);
@@ -50,7 +51,7 @@ pub fn check(
     let inbox = Inbox::open(scratch)?;
     let mut command = run.launch.command();
     command.args(run.arguments).env("LD_PRELOAD", inbox.preload(run.launch.variable("LD_PRELOAD")));
-    let family = match Family::start(&mut command, inbox) {
+    let family = match Family::start(&mut command, inbox, Some(Orphans::adopt()?)) {
         Ok(family) => family,
         Err(error) => {
             let obstacle = Obstacle::new(
@@ -68,7 +69,7 @@ pub fn check(
         obstacles: Vec::new(),
         notes: Vec::new(),
     };
-    watch.until(|family| family.first.status().is_some() || interrupt::check().is_err())?;
+    watch.until(|family| Ok(family.first.status().is_some() || interrupt::check().is_err()))?;
     watch.await_stragglers(run.time, waiting)?;
     watch.stop()?;
     Ok(Check {
@@ -88,58 +89,41 @@ struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    fn until(&mut self, mut is_done: impl FnMut(&mut Family) -> bool) -> Result<()> {
-        loop {
-            if self.family.first.status().is_some() {
-                self.family.sweep()?
-            } else {
-                self.family.tend()?
-            }
-            if is_done(&mut self.family) {
-                return Ok(());
-            }
+    fn until(&mut self, mut is_done: impl FnMut(&mut Family) -> Result<bool>) -> Result<()> {
+        while !is_done(&mut self.family)? {
+            self.family.tend()?;
             self.measure_ended();
             self.family.pause();
         }
+        Ok(())
     }
 
     fn until_all_end(&mut self, limit: Duration, heeds_interrupt: bool) -> Result<bool> {
         let start = Instant::now();
-        let have_ended = |family: &mut Family| {
-            family.first.status().is_some()
-                && family.running().next().is_none()
-                && !family.expects_a_ledger()
-        };
-        self.family.sweep()?;
-        self.until(|family| {
-            have_ended(family)
-                || start.elapsed() >= limit
-                || (heeds_interrupt && interrupt::check().is_err())
-        })?;
-        Ok(have_ended(&mut self.family))
+        let gives_up =
+            || start.elapsed() >= limit || (heeds_interrupt && interrupt::check().is_err());
+        self.until(|family| Ok(family.has_ended()? || gives_up()))?;
+        self.family.has_ended()
     }
 
-    fn stragglers(&self) -> String {
+    fn stragglers(&mut self) -> String {
         let names = self
             .family
-            .running()
-            .map(|image| format!("{} (pid {})", module_name(&image.ledger.program()), image.pid));
+            .processes()
+            .into_iter()
+            .map(|process| format!("{} (pid {})", process.name(), process.pid));
         Vec::from_iter(names.take(5)).join(", ")
     }
 
     fn await_stragglers(&mut self, time: Duration, waiting: impl Fn(&str)) -> Result<()> {
-        if self.until_all_end(time.min(NOTICEABLE), true)?
-            || interrupt::check().is_err()
-            || self.family.running().next().is_none()
-        {
+        if self.until_all_end(time.min(NOTICEABLE), true)? || interrupt::check().is_err() {
             return Ok(());
         }
         waiting(&format!("up to {} for {}", humantime::format_duration(time), self.stragglers()));
         if !self.until_all_end(time.saturating_sub(NOTICEABLE), true)? {
-            self.notes.push(format!(
-                "these outlived the first process and were stopped: {}",
-                self.stragglers()
-            ));
+            let stragglers = self.stragglers();
+            self.notes
+                .push(format!("these outlived the first process and were stopped: {stragglers}"));
         }
         Ok(())
     }
@@ -231,7 +215,9 @@ impl Watch<'_> {
             );
             self.obstacles.push(executable::untraced(program));
         }
-        processes[0].exit = status.map(exit_code);
+        for process in &mut processes {
+            process.exit = self.family.status_of(process.pid).map(exit_code).or(process.exit);
+        }
         if let Some(status) =
             status.filter(|status| !status.success() && interrupt::check().is_ok())
         {

@@ -81,7 +81,7 @@ impl TestProcess {
             .stdout(output.stdio()?)
             .stderr(output.stdio()?)
             .process_group(0);
-        let family = Family::start(&mut command, inbox)
+        let family = Family::start(&mut command, inbox, None)
             .with_context(|| format!("cannot start {}", launch.path().display()))?;
         Ok(Self { family, heap: None, output, iterations: 0, children: BTreeSet::new() })
     }

@@ -3,11 +3,12 @@
 #![forbid(unsafe_code)]
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Acquire;
 
+use object::{Object, ObjectSymbol};
 use rustc_hash::FxHashMap;
 
-use super::elf::{self, Functions};
+use super::elf;
 use super::heap::Heap;
 use super::sites::Call;
 use super::symbols::{Symbols, module_name};
@@ -38,53 +39,61 @@ pub fn inspect_test(heap: &Heap) -> Result<(), Obstacle> {
     }
 }
 
-/// Checks processes after their end. It remembers what each program's file says.
-#[derive(Default)]
-pub struct Inspector {
-    may_have_own_allocator: FxHashMap<PathBuf, bool>,
+/// What a program's file says about its allocator.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Suspicion {
+    None,
+    /// It exports `malloc`, which comes before the tracer's.
+    OwnMalloc,
+    /// It is a Rust program that may have a `#[global_allocator]`.
+    GlobalAllocator,
 }
+
+/// Checks processes after their end.
+#[derive(Default)]
+pub struct Inspector(FxHashMap<PathBuf, Suspicion>);
 
 impl Inspector {
     pub fn inspect(&mut self, heap: &mut Heap, symbols: &Symbols) -> Result<(), Obstacle> {
         let program = heap.ledger.program();
-        let has_own_malloc = heap.ledger.header().own_malloc.load(Relaxed) != 0;
-        let known = self.may_have_own_allocator.entry(program.clone());
-        if !has_own_malloc && !*known.or_insert_with(|| may_have_own_allocator(&program)) {
+        let suspicion = *self.0.entry(program.clone()).or_insert_with(|| suspicion(&program));
+        // A forked child need not have allocated at all.
+        if suspicion == Suspicion::None || heap.ledger.is_fork() {
             return Ok(());
         }
-        // A `malloc` of its own that passes calls on is a wrapper.
+        // An allocator that only wraps the system's shows as the caller of `malloc`.
         let mut unnamed = 0;
         for site in heap.allocated()?.into_keys() {
             let calls = heap.calls(site);
-            if calls[0].module.as_ref().is_some_and(|module| module.path == program) {
-                unnamed += usize::from(symbols.function(&calls[0]).is_none());
-                if has_own_malloc
-                    || unnamed > MOST_BOOKKEEPING_SITES
-                    || is_from_global_allocator(&calls, symbols)
-                {
-                    return Ok(());
-                }
+            let is_in_program =
+                calls[0].module.as_ref().is_some_and(|module| module.path == program);
+            unnamed += usize::from(is_in_program && symbols.function(&calls[0]).is_none());
+            if suspicion == Suspicion::OwnMalloc
+                || unnamed > MOST_BOOKKEEPING_SITES
+                || (is_in_program && is_from_global_allocator(&calls, symbols))
+            {
+                return Ok(());
             }
         }
-        // A forked child need not have allocated at all.
-        if heap.ledger.is_fork() { Ok(()) } else { Err(bypass(&program)) }
+        Err(bypass(&program))
     }
 }
 
-/// Whether it is a Rust program with a `#[global_allocator]`, as far as its file tells.
-fn may_have_own_allocator(program: &Path) -> bool {
-    let Some(elf) = elf::open(program) else { return false };
-    let contains = |text: &str| memchr::memmem::find(elf.data(), text.as_bytes()).is_some();
-    let functions = Functions::of([&elf]);
-    let defines = |name: &str| functions.names().any(|symbol| symbol.contains(name));
-    if defines("lang_start") {
-        // Optimised code may keep the name of neither the default allocator nor another.
-        !defines("__rdl_") && !contains("libstd-")
-    } else {
-        object::Object::section_by_name(&elf, ".symtab").is_none()
-            && contains("/rustc/")
-            && known_allocator(elf.data()).is_some()
+fn suspicion(program: &Path) -> Suspicion {
+    let Some(elf) = elf::open(program) else { return Suspicion::None };
+    if elf.dynamic_symbols().any(|symbol| symbol.name() == Ok("malloc") && !symbol.is_undefined()) {
+        return Suspicion::OwnMalloc;
     }
+    let contains = |text: &str| memchr::memmem::find(elf.data(), text.as_bytes()).is_some();
+    let defines = |name: &str| {
+        elf.symbols().any(|symbol| symbol.name().is_ok_and(|symbol| symbol.contains(name)))
+    };
+    let is_suspect = match elf.symbol_table() {
+        // Optimised code may keep the name of neither the default allocator nor another.
+        Some(_) => defines("lang_start") && !defines("__rdl_dealloc") && !contains("libstd-"),
+        None => contains("/rustc/") && known_allocator(elf.data()).is_some(),
+    };
+    if is_suspect { Suspicion::GlobalAllocator } else { Suspicion::None }
 }
 
 /// Whether Rust code called `malloc`, other than std for its own records.

@@ -74,10 +74,6 @@ impl Functions {
             &self.0[self.0.partition_point(|(range, _)| range.start <= address).checked_sub(1)?];
         range.contains(&address).then_some(name)
     }
-
-    pub fn names(&self) -> impl Iterator<Item = &'static str> {
-        self.0.iter().map(|&(_, name)| name)
-    }
 }
 
 /// A Rust name without its hash, a C++ name with its arguments, or a C name without its version.

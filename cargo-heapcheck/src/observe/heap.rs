@@ -66,7 +66,7 @@ impl Heap {
             }
         }
         // A running process may have added the sites of those blocks meanwhile.
-        Ok(self.ledger.catch_up()?)
+        self.ledger.catch_up()
     }
 
     /// What is live at each site that has a block.

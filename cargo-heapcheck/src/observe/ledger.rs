@@ -18,6 +18,9 @@ use rustix::mm::{MapFlags, MremapFlags, ProtFlags};
 
 use crate::check::Obstacle;
 
+/// A thread leaves at most one page blank, for the moment between taking and labelling it.
+const MOST_BLANK_PAGES: usize = 8192;
+
 pub struct Ledger {
     start: *mut c_void,
     mapped: usize,
@@ -52,7 +55,7 @@ impl Ledger {
     }
 
     /// Extends [`Ledger::pages`] to those that the process has taken by now.
-    pub fn catch_up(&mut self) -> Result<()> {
+    pub fn catch_up(&mut self) -> Result<(), Obstacle> {
         let fitting = self.file_size.saturating_sub(PAGES_OFFSET) / size_of::<Page>();
         let pages = (self.header().pages.load(Acquire) as usize).clamp(self.pages, fitting);
         let needed = PAGES_OFFSET + pages * size_of::<Page>();
@@ -64,7 +67,13 @@ impl Ledger {
             };
             (self.start, self.mapped) = (moved.context("cannot map more of a ledger")?, wanted);
         }
-        self.pages = pages;
+        let known = std::mem::replace(&mut self.pages, pages);
+        // Reading a page gives it memory, so a wild count must not be followed to its end.
+        let mut blank = self.pages()[known..].iter().filter(|page| page.kind.load(Relaxed) == 0);
+        if blank.nth(MOST_BLANK_PAGES).is_some() {
+            self.pages = known;
+            return self.vouch().and(Err(damaged()));
+        }
         Ok(())
     }
 

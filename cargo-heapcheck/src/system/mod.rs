@@ -3,5 +3,6 @@
 pub mod capture;
 pub mod child;
 pub mod interrupt;
+pub mod orphans;
 pub mod parallel;
 pub mod process;

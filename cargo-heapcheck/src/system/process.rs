@@ -48,6 +48,13 @@ impl Identity {
         Self::of(self.pid) == Some(self)
     }
 
+    pub fn name(self) -> String {
+        fs::read_to_string(format!("/proc/{}/comm", self.pid))
+            .unwrap_or_default()
+            .trim_end()
+            .to_owned()
+    }
+
     pub fn signal(self, signal: Signal) {
         if let Some(pid) = Pid::from_raw(self.pid as i32).filter(|_| self.is_running()) {
             // It may end by itself at any moment.
@@ -60,14 +67,7 @@ impl Identity {
         let mut found = Vec::from_iter(self.is_running().then_some(self));
         let mut next = 0;
         while let Some(&Self { pid, .. }) = found.get(next) {
-            let lists = threads(pid).filter_map(|thread| {
-                fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).ok()
-            });
-            for list in lists {
-                found.extend(
-                    list.split_whitespace().filter_map(|child| Self::of(child.parse().ok()?)),
-                );
-            }
+            found.extend(children(pid).into_iter().filter_map(Self::of));
             next += 1;
         }
         found
@@ -77,6 +77,13 @@ impl Identity {
 fn threads(pid: u32) -> impl Iterator<Item = u32> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// Those that have ended and await reaping are included.
+pub fn children(pid: u32) -> Vec<u32> {
+    let list = |thread| fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).ok();
+    let lists: String = threads(pid).filter_map(list).collect();
+    lists.split_whitespace().filter_map(|child| child.parse().ok()).collect()
 }
 
 pub fn thread_count(pid: u32) -> usize {

@@ -19,8 +19,6 @@ pub struct Header {
     pub is_fork: AtomicU32,
     /// Forked children that could not open a ledger.
     pub untraced_forks: AtomicU32,
-    /// Whether the executable defines `malloc` itself, ahead of the tracer's.
-    pub own_malloc: AtomicU32,
     pub handshake: Handshake,
     /// Events claimed by the process.
     pub events_written: AtomicU64,

@@ -1,8 +1,8 @@
 //! Finds the functions that the hooks stand in front of.
 
 use core::ffi::{CStr, c_void};
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::modules::Object;
 
@@ -88,37 +88,18 @@ static LOADER_START: AtomicUsize = AtomicUsize::new(0);
 static LOADER_LENGTH: AtomicUsize = AtomicUsize::new(0);
 
 /// What start-up found out, kept so that a forked child need not ask the loader again.
-static FACTS: AtomicUsize = AtomicUsize::new(0);
-const KNOWN: usize = 1;
-const GLIBC_ALLOCATOR: usize = 2;
-const OWN_MALLOC: usize = 4;
+static IS_GLIBC_ALLOCATOR: AtomicBool = AtomicBool::new(false);
 
-fn facts() -> usize {
-    if FACTS.load(Relaxed) == 0 {
-        let module = |scope, name| Object::at(symbol(scope, name)).map(|object| object.range());
-        let loader = module(libc::RTLD_NEXT, c"__tls_get_addr").unwrap_or(0..0);
+/// Finds the loader and the next allocator, and tells whether that is glibc's.
+pub fn survey() -> bool {
+    if LOADER_START.load(Relaxed) == 0 {
+        let module = |name| Object::at(symbol(libc::RTLD_NEXT, name)).map(|object| object.range());
+        IS_GLIBC_ALLOCATOR.store(module(c"malloc") == module(c"gnu_get_libc_version"), Relaxed);
+        let loader = module(c"__tls_get_addr").unwrap_or(0..0);
         LOADER_START.store(loader.start, Relaxed);
         LOADER_LENGTH.store(loader.len(), Relaxed);
-        let glibc = module(libc::RTLD_NEXT, c"gnu_get_libc_version");
-        let is_glibc = module(libc::RTLD_NEXT, c"malloc") == glibc;
-        let first = symbol(libc::RTLD_DEFAULT, c"malloc");
-        let tracer = Object::at(facts as *const () as usize);
-        let is_own = !tracer.is_some_and(|tracer| tracer.range().contains(&first));
-        FACTS.store(
-            KNOWN | (usize::from(is_glibc) * GLIBC_ALLOCATOR) | (usize::from(is_own) * OWN_MALLOC),
-            Relaxed,
-        );
     }
-    FACTS.load(Relaxed)
-}
-
-pub fn is_glibc_allocator() -> bool {
-    facts() & GLIBC_ALLOCATOR != 0
-}
-
-/// Whether something ahead of the tracer, most likely the executable, exports `malloc`.
-pub fn program_has_own_malloc() -> bool {
-    facts() & OWN_MALLOC != 0
+    IS_GLIBC_ALLOCATOR.load(Relaxed)
 }
 
 #[inline(always)]

@@ -92,7 +92,7 @@ impl Process {
         }
         INHERITED.store(header, Release);
         self.id.store(kernel::process_id(), Relaxed);
-        self.blocks.set_granule(next::is_glibc_allocator());
+        self.blocks.set_granule(next::survey());
         Some(())
     }
 
@@ -101,7 +101,6 @@ impl Process {
         let header = self.pages.map_start(&file, size)?;
         memory_map::with_program_path(|path| header.program.set(path));
         header.is_fork.store(is_fork.into(), Relaxed);
-        header.own_malloc.store(next::program_has_own_malloc().into(), Relaxed);
         header.magic.store(MAGIC, Release);
         announce::send(&file)?;
         Some((&raw const *header).cast_mut())

@@ -62,6 +62,11 @@ pub fn enter<T>(work: impl FnOnce(&mut State) -> T) -> Option<T> {
     Some(result)
 }
 
+/// Runs a call of the tracer's own into libc, whose allocations are not the program's doing.
+pub fn unrecorded<T>(call: impl Fn() -> T) -> T {
+    enter(|_| call()).unwrap_or_else(call)
+}
+
 /// Leaves the first allocation inside `allocate` unrecorded. An exception may leave `allocate`:
 /// making it allocates, so nothing is left to undo.
 #[inline(always)]

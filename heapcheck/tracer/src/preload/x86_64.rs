@@ -144,3 +144,19 @@ pub unsafe fn system_call(number: i64, arguments: [usize; 6]) -> isize {
     }
     result
 }
+
+/// Whether the program is linked to a C++ runtime. Unlike a `dlsym` that fails, this allocates
+/// nothing.
+pub fn has_cxx_runtime() -> bool {
+    let address: usize;
+    // SAFETY: reads the loader's entry for a weak symbol.
+    unsafe {
+        asm!(
+            ".weak __gxx_personality_v0",
+            "mov {0}, qword ptr [rip + __gxx_personality_v0@GOTPCREL]",
+            out(reg) address,
+            options(nostack, readonly, preserves_flags),
+        );
+    }
+    address != 0
+}

@@ -7,7 +7,7 @@ use core::ffi::{CStr, c_void};
 
 use super::accounts::{self, allocated};
 use super::malloc::{FREE, MALLOC, MEMALIGN};
-use crate::preload::arch::Caller;
+use crate::preload::arch::{self, Caller};
 use crate::preload::next::{self, Next};
 use crate::preload::thread;
 
@@ -53,7 +53,8 @@ unsafe fn new_without_runtime(
     for runtime in [c"libstdc++.so.6", c"libc++.so.1"] {
         // SAFETY: this loads nothing. The symbol is the operator that the program called.
         unsafe {
-            let library = libc::dlopen(runtime.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+            let open = || libc::dlopen(runtime.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+            let library = thread::unrecorded(open);
             if !library.is_null()
                 && let Some(operator) =
                     core::mem::transmute::<usize, Option<New>>(next::symbol(library, name))
@@ -128,7 +129,7 @@ macro_rules! operators {
         )*
 
         pub fn look_up_all() {
-            if _Znwm::NEXT.look_up() {
+            if arch::has_cxx_runtime() && _Znwm::NEXT.look_up() {
                 $($new::NEXT.look_up();)*
                 $($delete::NEXT.look_up();)*
             }

@@ -31,10 +31,8 @@ extern "C" fn start() {
     exec::look_up_all();
     repeat::look_up_all();
     look_up_all();
-    // A failed look-up allocates its message, which is not the program's doing.
-    if thread::enter(|_| cxx::look_up_all()).is_none() {
-        cxx::look_up_all();
-    }
+    // This also opens the ledger of a program that never allocates.
+    thread::unrecorded(cxx::look_up_all);
     // SAFETY: the program has not started, and the handlers last as long as the process.
     unsafe {
         environment::hide_added_preload();
