@@ -187,7 +187,7 @@ impl<'a> Repetition<'a> {
     fn judge(&mut self, moment: Moment) -> Result<Option<Conclusion>, Obstacle> {
         if let (Some(contents), Some(heap)) = (&mut self.contents, &mut self.process.heap) {
             let mut written = contents.first_writes(heap)?;
-            written.retain(|&site, _| !self.is_left_out(site));
+            written.retain(|&(site, _), _| !self.is_left_out(site));
             self.history.record_first_writes(written);
         }
         let mut judgement = self.judgement(moment);

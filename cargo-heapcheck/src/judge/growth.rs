@@ -122,9 +122,8 @@ pub fn judge(history: &History, budget: Bytes, schedule: Schedule, moment: Momen
         climbers.push(Climber { trend: rest_trend, sites });
     }
 
-    let filling = history.filling();
     let mut seen = sites_of(&climbers);
-    for (&site, &bytes) in &filling {
+    for (site, bytes) in history.filling() {
         seen.entry(site).or_insert(Rate { bytes, blocks: 0.0 });
     }
     let awaits_proof = last >= if moment == Moment::Midway { schedule.second_proof } else { 8 }
@@ -144,10 +143,8 @@ pub fn judge(history: &History, budget: Bytes, schedule: Schedule, moment: Momen
 
     climbers.retain(|climber| moment == Moment::Exhausted || climber.trend.is_steady());
     let leak = Growth { sites: sites_of(&climbers), awaits_proof: false };
-    let evidence = climbers
-        .iter()
-        .filter_map(|climber| evidence(climber, &filling, last, schedule, moment))
-        .max();
+    let evidence =
+        climbers.iter().filter_map(|climber| evidence(climber, history, schedule, moment)).max();
     match (evidence, moment) {
         (Some(evidence), _) if !fits(&leak) => Judgement::Leak(leak, evidence),
         (_, Moment::Midway) => Judgement::Open(seen),
@@ -180,12 +177,11 @@ fn is_quiet(
 
 fn evidence(
     climber: &Climber,
-    filling: &BTreeMap<SiteId, f64>,
-    last: Iteration,
+    history: &History,
     schedule: Schedule,
     moment: Moment,
 ) -> Option<Evidence> {
-    let trend = &climber.trend;
+    let (trend, last) = (&climber.trend, history.iterations);
     let leaps = trend.leaps();
     // A full hash table can double once more as its entries are replaced.
     let late_leaps = leaps.iter().filter(|&&at| at as usize > CACHE_ENTRIES).count();
@@ -195,7 +191,7 @@ fn evidence(
         return Some(Evidence::Conclusive);
     }
     let goes_on =
-        !trend.is_leaping() || climber.sites.keys().any(|site| filling.contains_key(site));
+        !trend.is_leaping() || climber.sites.keys().any(|&site| history.was_just_written(site));
     let is_enough = match moment {
         Moment::Midway => false,
         Moment::Last => last >= schedule.last_resort && goes_on,

@@ -1,6 +1,6 @@
 //! All that the growth verdict looks at: a series per site and in total, and spare room being used.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::series::Series;
 use crate::quantity::{Amount, Iteration, SiteId};
@@ -8,14 +8,19 @@ use crate::quantity::{Amount, Iteration, SiteId};
 /// Filling is judged on the last two stretches of this many looks at the contents.
 const LOOKS: usize = 2;
 
+/// Less than a byte in 16 iterations is a pointer or a counter that reaches a new digit.
+const SLOWEST_FILLING: f64 = 1.0 / 16.0;
+
+/// Bytes, by a block's site and a number that tells it from the site's other blocks.
+pub type FirstWrites = BTreeMap<(SiteId, u64), u64>;
+
 #[derive(Clone, Debug, Default)]
 pub struct History {
     pub iterations: Iteration,
     pub total: Series,
     pub sites: BTreeMap<SiteId, Series>,
-    /// For each look at the contents, the bytes of each site's blocks that had changed for the
-    /// first time.
-    looks: Vec<(Iteration, BTreeMap<SiteId, u64>)>,
+    /// For each look at the contents, the bytes of each block that had changed for the first time.
+    looks: Vec<(Iteration, FirstWrites)>,
 }
 
 impl History {
@@ -29,7 +34,7 @@ impl History {
     }
 
     /// Adds a look at the contents, taken after the latest iteration.
-    pub fn record_first_writes(&mut self, bytes: BTreeMap<SiteId, u64>) {
+    pub fn record_first_writes(&mut self, bytes: FirstWrites) {
         self.looks.push((self.iterations, bytes));
     }
 
@@ -39,25 +44,37 @@ impl History {
         }
     }
 
-    /// The sites whose blocks keep being written in new places, with the bytes per iteration.
+    /// Whether a block of the site has been written in a new place of late.
+    pub fn was_just_written(&self, site: SiteId) -> bool {
+        self.looks
+            .iter()
+            .rev()
+            .take(LOOKS)
+            .any(|(_, blocks)| blocks.keys().any(|&(of, _)| of == site))
+    }
+
+    /// The sites with a block that keeps being written in new places, and the bytes per iteration.
     ///
     /// A counter or a ring that has wrapped writes where it wrote before. A vector with spare
     /// capacity does not, and will reallocate when it is full.
     pub fn filling(&self) -> BTreeMap<SiteId, f64> {
         let length = LOOKS.min(self.looks.len().saturating_sub(1) / 2);
-        if length == 0 {
-            return BTreeMap::new();
-        }
         let middle = self.looks.len() - length;
-        let rate = |site: SiteId, first: usize| {
+        let rate = |block, first: usize| {
             let stretch = &self.looks[first..first + length];
-            let bytes: u64 = stretch.iter().filter_map(|(_, sites)| sites.get(&site)).sum();
+            let bytes: u64 = stretch.iter().filter_map(|(_, blocks)| blocks.get(block)).sum();
             bytes as f64 / f64::from((stretch[length - 1].0 - self.looks[first - 1].0).max(1))
         };
-        let written = self.looks[middle..].iter().flat_map(|(_, sites)| sites.keys());
-        let rates = written.map(|&site| (site, rate(site, middle - length), rate(site, middle)));
-        // A hash table whose entries come and go finds ever fewer untouched places.
-        let undiminished = rates.filter(|&(_, before, now)| before > 0.0 && now * 3.0 >= before);
-        undiminished.map(|(site, _, now)| (site, now)).collect()
+        let mut sites = BTreeMap::new();
+        for block in
+            BTreeSet::from_iter(self.looks[middle..].iter().flat_map(|(_, blocks)| blocks.keys()))
+        {
+            let (before, now) = (rate(block, middle - length), rate(block, middle));
+            // A hash table whose entries come and go finds ever fewer untouched places.
+            if before > 0.0 && now >= SLOWEST_FILLING.max(before / 2.0) {
+                *sites.entry(block.0).or_default() += now;
+            }
+        }
+        sites
     }
 }

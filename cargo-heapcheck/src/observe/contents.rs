@@ -22,6 +22,8 @@ const MOST_BYTES_EACH: u64 = 16 << 20;
 const MOST_BYTES: u64 = 64 << 20;
 
 struct Watched {
+    /// Another block may come to have the same address, size and site.
+    number: u64,
     /// The contents at the first look.
     original: Vec<u8>,
     /// Which bytes have been seen to differ. Empty until one does.
@@ -31,18 +33,26 @@ struct Watched {
 pub struct Contents {
     memory: File,
     watched: FxHashMap<Block, Watched>,
+    numbered: u64,
 }
 
 impl Contents {
     /// Fails where the system does not let a process read its child's memory.
     pub fn open(pid: u32) -> io::Result<Self> {
-        Ok(Self { memory: File::open(format!("/proc/{pid}/mem"))?, watched: FxHashMap::default() })
+        Ok(Self {
+            memory: File::open(format!("/proc/{pid}/mem"))?,
+            watched: FxHashMap::default(),
+            numbered: 0,
+        })
     }
 
-    /// The bytes of each site's blocks that have changed for the first time since the last look.
-    pub fn first_writes(&mut self, heap: &mut Heap) -> Result<BTreeMap<SiteId, u64>, Obstacle> {
+    /// The bytes that have changed for the first time since the last look, by site and block.
+    pub fn first_writes(
+        &mut self,
+        heap: &mut Heap,
+    ) -> Result<BTreeMap<(SiteId, u64), u64>, Obstacle> {
         let mut before = std::mem::take(&mut self.watched);
-        let mut sites = BTreeMap::new();
+        let mut writes = BTreeMap::new();
         let mut room = MOST_BYTES;
         for block in largest_blocks(heap)? {
             let length = block.size.min(MOST_BYTES_EACH);
@@ -54,17 +64,20 @@ impl Contents {
                 continue;
             }
             let watched = match before.remove(&block) {
-                None => Watched { original: now, written: Vec::new() },
+                None => {
+                    self.numbered += 1;
+                    Watched { number: self.numbered, original: now, written: Vec::new() }
+                }
                 Some(mut watched) => {
                     if let count @ 1.. = watched.mark_written(&now) {
-                        *sites.entry(heap.site_of(block)?).or_default() += count;
+                        writes.insert((heap.site_of(block)?, watched.number), count);
                     }
                     watched
                 }
             };
             self.watched.insert(block, watched);
         }
-        Ok(sites)
+        Ok(writes)
     }
 }
 

@@ -46,7 +46,7 @@ impl Case {
             }
             let written = (self.written)(now) - (self.written)(looked_at);
             history.record_first_writes(
-                (written > 0).then_some((SiteId(0), written as u64)).into_iter().collect(),
+                (written > 0).then_some(((SiteId(0), 0), written as u64)).into_iter().collect(),
             );
             looked_at = now;
             let rates = |growth: Growth| {
