@@ -10,6 +10,7 @@ mod check;
 mod drive;
 mod jobs;
 mod judge;
+mod names;
 mod observe;
 mod plan;
 mod quantity;

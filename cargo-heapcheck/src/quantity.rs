@@ -35,6 +35,43 @@ impl fmt::Display for Bytes {
     }
 }
 
+/// What a budget or a baseline can limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Figure {
+    Live,
+    Peak,
+    Allocated,
+    Allocations,
+    Growth,
+}
+
+impl Figure {
+    pub const ALL: [Self; 5] =
+        [Self::Live, Self::Peak, Self::Allocated, Self::Allocations, Self::Growth];
+
+    /// A value in this figure's unit.
+    pub fn show(self, value: f64) -> String {
+        if self == Self::Allocations { count(value as usize, "block") } else { size(value) }
+    }
+
+    /// Two values, exactly if they would otherwise look the same.
+    pub fn show_apart(self, values: [f64; 2]) -> [String; 2] {
+        match values.map(|value| self.show(value)) {
+            [first, second] if first == second => {
+                values.map(|value| format!("{} B", decimal(value)))
+            }
+            shown => shown,
+        }
+    }
+}
+
+impl fmt::Display for Figure {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(["live", "peak", "allocated", "allocations", "growth"][*self as usize])
+    }
+}
+
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
     // The cap keeps a deadline within what the clock can hold.

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::names;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Frame {
     pub function: Option<Arc<str>>,
@@ -16,6 +18,21 @@ pub struct Frame {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<u64>,
     pub origin: Origin,
+    #[serde(skip)]
+    pub detail: Option<Arc<Detail>>,
+}
+
+/// What types and other tools' suppressions need to know of a frame. Reports leave it out.
+#[derive(Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Detail {
+    /// The function's name, mangled.
+    pub symbol: String,
+    /// Its name in the debug info, which has the type arguments: `push<app::Token, Global>`.
+    pub instance: String,
+    /// The module's whole path.
+    pub object: String,
+    pub is_inlined: bool,
+    pub is_optimised: bool,
 }
 
 /// Whose code a frame is.
@@ -33,6 +50,34 @@ pub enum Origin {
 impl Frame {
     pub fn name(&self) -> &str {
         self.function.as_deref().unwrap_or_default()
+    }
+
+    /// The name without type arguments and closures, and without an address.
+    pub fn plain_name(&self) -> String {
+        match &self.function {
+            Some(function) => names::plain_function(function),
+            None => self.module.as_deref().unwrap_or("generated code").to_owned(),
+        }
+    }
+
+    /// The place or, without one, the name. It is the same whichever binary the line is in.
+    pub fn spot(&self) -> String {
+        self.place().filter(|_| self.line.is_some()).unwrap_or_else(|| format!("`{self}`"))
+    }
+
+    pub fn is_runtime(&self) -> bool {
+        self.origin == Origin::Runtime
+    }
+
+    pub fn is_inlined(&self) -> bool {
+        self.detail.as_ref().is_some_and(|detail| detail.is_inlined)
+    }
+
+    /// Line tables alone give an inlined Rust function its last name only.
+    pub fn lacks_path(&self) -> bool {
+        self.is_inlined()
+            && self.file.as_ref().is_some_and(|file| file.ends_with(".rs"))
+            && !names::arguments(self.name()).0.contains("::")
     }
 
     /// `file:line`, as far as they are known.
@@ -122,7 +167,8 @@ pub mod tests {
             };
             let (function, file, module) =
                 (Some(function.into()), Some(file.into()), Some("app".into()));
-            Frame { function, file, line: line.parse().ok(), module, address: None, origin }
+            let line = line.parse().ok();
+            Frame { function, file, line, module, address: None, origin, detail: None }
         };
         Stack(frames.iter().map(frame).collect())
     }

@@ -10,7 +10,9 @@ use anyhow::Result;
 use rustix::process::Signal;
 
 use super::inbox::Inbox;
+use crate::observe::heap::Heap;
 use crate::observe::ledger::Ledger;
+use crate::observe::sites::Stacks;
 use crate::system::child::Child;
 use crate::system::orphans::Orphans;
 use crate::system::process::Identity;
@@ -23,10 +25,12 @@ pub struct Image {
     pub pid: u32,
     /// Its place in the order in which the processes started.
     pub order: usize,
-    pub ledger: Ledger,
+    pub heap: Heap,
+    /// Whether it ended by executing another program.
+    pub was_replaced: bool,
     identity: Option<Identity>,
     /// Its place in the order in which the ledgers arrived.
-    arrival: usize,
+    pub arrival: usize,
 }
 
 pub struct Family {
@@ -105,16 +109,16 @@ impl Family {
             order: self.arrivals,
             identity: Identity::of(pid),
             arrival: self.arrivals,
-            ledger,
+            heap: Heap::new(ledger, &Stacks::default()),
+            was_replaced: false,
         };
         if let Some(mut before) = self.running.remove(&pid) {
             self.note_launches(&mut before);
             // A fork is a new process with an old id. An `exec` ends every block of the old image.
-            if image.ledger.is_fork() {
-                self.ended.push(before)
-            } else {
-                image.order = before.order
+            if !image.heap.ledger.is_fork() {
+                (image.order, before.was_replaced) = (before.order, true);
             }
+            self.ended.push(before);
         }
         self.latest_arrival.insert(pid, image.arrival);
         self.running.insert(pid, image);
@@ -143,14 +147,23 @@ impl Family {
 
     fn note_launches(&mut self, image: &mut Image) {
         // If this fails, so does reading the blocks, which reports it.
-        let _ = image.ledger.catch_up();
+        let _ = image.heap.ledger.catch_up();
         self.launches.extend(
-            image.ledger.launches().into_iter().map(|(pid, program)| (pid, image.arrival, program)),
+            image
+                .heap
+                .ledger
+                .launches()
+                .into_iter()
+                .map(|(pid, program)| (pid, image.arrival, program)),
         );
-        self.untraced_forks += image.ledger.header().untraced_forks.load(Relaxed) as usize;
+        self.untraced_forks += image.heap.ledger.header().untraced_forks.load(Relaxed) as usize;
     }
 
-    /// The images of the processes that have ended. Dropping one frees its ledger.
+    pub fn running(&mut self) -> impl Iterator<Item = &mut Image> {
+        self.running.values_mut()
+    }
+
+    /// The images that have ended. Dropping one frees its ledger.
     pub fn take_ended(&mut self) -> Vec<Image> {
         std::mem::take(&mut self.ended)
     }

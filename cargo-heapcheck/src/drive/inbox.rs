@@ -26,8 +26,9 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub fn open(scratch: &Scratch) -> Result<Self> {
-        let tracer = scratch.new_tracer_path()?;
+    /// `with_events` is for every process, from its start.
+    pub fn open(scratch: &Scratch, with_events: bool) -> Result<Self> {
+        let tracer = scratch.new_tracer_path(with_events)?;
         let socket = PathBuf::from(format!("{}{SOCKET_SUFFIX}", tracer.display()));
         let listener = UnixListener::bind(&socket)
             .with_context(|| format!("cannot listen at {}", socket.display()))?;

@@ -1,25 +1,24 @@
 //! Repeats a test in one process, measuring after each iteration, until the judge has an answer.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
-
+use super::bench::Bench;
 use super::failure::Failure;
+use super::gauge::Gauge;
 use super::proofs::Signature;
 use super::settle::Settler;
-use super::test::Bench;
 use super::test_process::{Ending, TestProcess};
 use crate::check::Obstacle;
 use crate::judge::growth::{self, Evidence, Growth, Judgement, Moment, Schedule};
-use crate::judge::history::History;
+use crate::judge::parts::Ruling;
+use crate::judge::sample::Sample;
 use crate::observe::contents::Contents;
+use crate::observe::harness::Owner;
 use crate::observe::heap::Heap;
-use crate::observe::{allocator, executable, harness};
+use crate::observe::{allocator, executable};
 use crate::plan::tests::Test;
-use crate::quantity::{Amount, Iteration, SiteId};
-use crate::stack::Stack;
+use crate::quantity::{self, Iteration, SiteId};
 use crate::system::interrupt::{self, TICK};
 
 /// What a clean test may take for the sake of a surer pass.
@@ -32,76 +31,117 @@ pub const MOST_GAINED: i64 = 1 << 30;
 const GRACE: Duration = Duration::from_secs(1);
 const GRACE_FOR_NEW_THREADS: Duration = Duration::from_secs(5);
 
+/// After the first, an iteration hangs once it has outlasted `time`, this, and so many of the slowest.
+const SHORTEST_HANG: Duration = Duration::from_secs(10);
+const HANG_FACTOR: u32 = 20;
+
+/// Warm iterations whose figures are taken: of a slow test if they agree, and otherwise.
+const FEWEST_SAMPLES: usize = 3;
+const MOST_SAMPLES: usize = 16;
+
 pub enum Conclusion {
-    Judged(Judgement, Moment),
+    Judged(Ruling, Moment),
     /// It grows only at sites that this other check has shown to leak.
-    Witnessed(Growth, String),
+    Witnessed(Ruling, String),
     RanOnce,
-    /// With the judgement on the iterations before, if there were any.
-    Failed(Failure, Option<Judgement>),
+    /// With the ruling on the iterations before, if there were any.
+    Failed(Failure, Option<Ruling>),
 }
 
 pub struct Repetition<'a> {
     test: &'a Test<'a>,
     bench: &'a Bench<'a>,
     pub process: TestProcess,
-    pub history: History,
+    pub gauge: Gauge<'a>,
+    /// The iterations that the conclusion rests on. Those that were sampled follow them.
+    pub judged: Iteration,
+    /// Those of warm iterations or, failing that, of the first. None if nothing needs them.
+    pub samples: Vec<Sample>,
+    pub is_warm: bool,
     pub last_ending: Ending,
     pub notes: Vec<String>,
     settler: Settler,
     threads_at_first: usize,
     contents: Option<Contents>,
-    is_left_out: FxHashMap<SiteId, bool>,
     /// Measured by the fastest iteration, so that a busy machine changes the schedule little.
     fastest: Duration,
     slowest: Duration,
 }
 
 impl<'a> Repetition<'a> {
-    pub fn new(test: &'a Test, bench: &'a Bench, process: TestProcess) -> Self {
+    pub fn new(test: &'a Test, bench: &'a Bench, process: TestProcess, gauge: Gauge<'a>) -> Self {
         Self {
             test,
             bench,
             settler: Settler::new(process.pid()),
             process,
-            history: History::default(),
+            gauge,
+            judged: 0,
+            samples: Vec::new(),
+            is_warm: false,
             last_ending: Ending::TimedOut(Duration::ZERO),
             notes: Vec::new(),
             threads_at_first: 1,
             contents: None,
-            is_left_out: FxHashMap::default(),
             fastest: Duration::MAX,
             slowest: Duration::ZERO,
         }
     }
 
     pub fn conclude(&mut self) -> Result<Conclusion, Obstacle> {
-        if let Some(failure) = self.iterate(self.test.settings.timeout)? {
+        let conclusion = self.repeat()?;
+        self.judged = self.gauge.history.iterations;
+        match &conclusion {
+            Conclusion::Judged(_, Moment::Exhausted) => self.samples.clear(),
+            Conclusion::Judged(ruling, _)
+                if matches!(ruling.overall(), Judgement::Undecided(..)) =>
+            {
+                self.sample_warm(&ruling.accepted())?
+            }
+            Conclusion::Judged(ruling, _) | Conclusion::Witnessed(ruling, _) => {
+                self.sample_warm(&ruling.growing())?
+            }
+            Conclusion::RanOnce | Conclusion::Failed(..) => {}
+        }
+        if let Some(heap) = self.process.heap.as_mut().filter(|_| self.bench.tries_every_rule) {
+            self.gauge.try_unused_types(heap)?;
+        }
+        Ok(conclusion)
+    }
+
+    fn repeat(&mut self) -> Result<Conclusion, Obstacle> {
+        let failure = self.iterate(self.test.settings.timeout, true)?;
+        if failure.as_ref().is_none_or(Failure::is_clean_exit) {
+            self.inspect_first_iteration()?;
+            self.sample_first(failure.is_some())?;
+        }
+        if let Some(failure) = failure {
             return Ok(Conclusion::Failed(failure, None));
         }
-        self.inspect_first_iteration()?;
         if !self.test.settings.repeat {
             return Ok(Conclusion::RanOnce);
         }
         let start = Instant::now();
         loop {
             let moment = self.moment(start.elapsed());
-            if (moment != Moment::Midway || growth::is_checkpoint(self.history.iterations))
+            if (moment != Moment::Midway || growth::is_checkpoint(self.gauge.history.iterations))
                 && let Some(conclusion) = self.judge(moment)?
             {
                 return Ok(conclusion);
             }
-            // A test that waits for ever on its second run should not cost the whole `timeout`.
-            let settings = &self.test.settings;
-            let limit = settings
-                .timeout
-                .min(settings.time.max(Duration::from_secs(5 + 20 * self.slowest.as_secs() + 5)));
-            if let Some(failure) = self.iterate(limit)? {
+            if let Some(failure) = self.iterate(self.hang_limit(), false)? {
                 let moment =
                     if failure.exhausted().is_some() { Moment::Exhausted } else { Moment::Last };
-                return Ok(Conclusion::Failed(failure, Some(self.judgement(moment))));
+                return Ok(Conclusion::Failed(failure, Some(self.ruling(moment))));
             }
         }
+    }
+
+    /// A test that waits for ever on its second run should not cost the whole `timeout`.
+    fn hang_limit(&self) -> Duration {
+        let settings = &self.test.settings;
+        let slow = Duration::from_secs(self.slowest.saturating_mul(HANG_FACTOR).as_secs());
+        settings.timeout.min(settings.time.max(SHORTEST_HANG).max(slow))
     }
 
     fn heap(&mut self) -> Result<&mut Heap, Obstacle> {
@@ -111,39 +151,76 @@ impl<'a> Repetition<'a> {
             .ok_or_else(|| executable::untraced(&self.test.binary.target.name))
     }
 
-    fn iterate(&mut self, limit: Duration) -> Result<Option<Failure>, Obstacle> {
-        let start = Instant::now();
-        self.last_ending = self.process.iterate(limit)?;
+    fn iterate(&mut self, limit: Duration, is_sampled: bool) -> Result<Option<Failure>, Obstacle> {
+        let (start, has_events) = (Instant::now(), is_sampled && self.gauge.terms.need_events());
+        self.last_ending = self.process.iterate(limit, has_events.then_some(&mut self.gauge))?;
         (self.fastest, self.slowest) =
             (self.fastest.min(start.elapsed()), self.slowest.max(start.elapsed()));
         self.heap()?.ledger.vouch()?;
-        if let Some(failure) = Failure::of(
-            self.last_ending,
-            self.history.iterations + 1,
-            self.process.output.tail().map_err(anyhow::Error::from)?,
-        ) {
+        let iteration = self.gauge.history.iterations + 1;
+        if let Some(failure) = Failure::of(self.last_ending, iteration, self.process.output.tail()?)
+        {
             return Ok(Some(failure));
         }
         self.settler.settle();
-        let changes = self.changes()?;
-        self.history.record(changes);
+        let changes = self.heap()?.changes()?;
+        self.gauge.record(changes);
         Ok(None)
     }
 
-    fn changes(&mut self) -> Result<BTreeMap<SiteId, Amount>, Obstacle> {
-        let mut changes = self.heap()?.changes()?;
-        changes.retain(|&site, _| !self.is_left_out(site));
-        Ok(changes)
+    fn sample(&mut self, growing: &Growth) -> Result<Sample, Obstacle> {
+        let allocated = self.heap()?.new_allocations()?;
+        Ok(self.gauge.sample(&allocated, growing))
     }
 
-    fn is_left_out(&mut self, site: SiteId) -> bool {
-        let is_harness = || {
-            self.process
-                .heap
-                .as_ref()
-                .is_some_and(|heap| harness::is_harness(&heap.calls(site), self.bench.symbols))
-        };
-        *self.is_left_out.entry(site).or_insert_with(is_harness)
+    fn sample_first(&mut self, has_exited: bool) -> Result<(), Obstacle> {
+        if !self.gauge.terms.need_samples() {
+            return Ok(());
+        }
+        if has_exited {
+            let changes = self.heap()?.changes()?;
+            self.gauge.record(changes);
+        }
+        self.samples = vec![self.sample(&Growth::default())?];
+        if self.gauge.has_met(Owner::Libtest) {
+            return Ok(());
+        }
+        Err(Obstacle::new(
+            "its binary has no symbols, so its figures cannot be told from libtest's",
+            "budgets and baselines need them; take `strip` out of the Cargo profile",
+        ))
+    }
+
+    fn sample_warm(&mut self, growing: &Growth) -> Result<(), Obstacle> {
+        if !self.gauge.terms.need_samples() {
+            return Ok(());
+        }
+        self.heap()?.new_allocations()?;
+        let (start, settings) = (Instant::now(), &self.test.settings);
+        let mut samples: Vec<Sample> = Vec::new();
+        while samples.len() < MOST_SAMPLES
+            && self.gauge.history.iterations < settings.max_iterations
+        {
+            if let Some(failure) = self.iterate(self.hang_limit(), true)? {
+                self.notes.push(format!(
+                    "it {} after {}",
+                    failure.what_happened(),
+                    quantity::iterations(failure.iteration - 1)
+                ));
+                break;
+            }
+            samples.push(self.sample(growing)?);
+            let agree = samples.iter().all(|sample| sample.has_same_totals(&samples[0]));
+            if start.elapsed()
+                >= if agree && samples.len() >= FEWEST_SAMPLES { AFFORDABLE } else { settings.time }
+            {
+                break;
+            }
+        }
+        if !samples.is_empty() {
+            (self.samples, self.is_warm) = (samples, true);
+        }
+        Ok(())
     }
 
     fn inspect_first_iteration(&mut self) -> Result<(), Obstacle> {
@@ -157,19 +234,23 @@ impl<'a> Repetition<'a> {
         self.threads_at_first = self.settler.threads;
         match Contents::open(self.process.pid()) {
             Ok(contents) => self.contents = Some(contents),
+            Err(_) if matches!(self.last_ending, Ending::Exited(_)) => {}
             Err(error) => self.notes.push(format!("the system does not let its memory be read ({error}), so growth into spare capacity would not be seen")),
         }
         Ok(())
     }
 
     fn moment(&self, spent: Duration) -> Moment {
-        let (settings, last, total) =
-            (&self.test.settings, self.history.iterations, &self.history.total);
+        let (settings, history) = (&self.test.settings, &self.gauge.history);
+        let (last, total) = (history.iterations, &history.total);
+        let kept_for_sample = Iteration::from(self.gauge.terms.need_samples());
         // Only a check that is growing is held to `time`. One that stands still is about to pass.
         let has_never_grown = total.steps().iter().all(|step| step.from == 1) && last <= 4;
         if last >= 4 && (total.last() - total.at(1)).bytes > MOST_GAINED {
             Moment::Exhausted
-        } else if last >= settings.max_iterations || (spent >= settings.time && !has_never_grown) {
+        } else if last + kept_for_sample >= settings.max_iterations
+            || (spent >= settings.time && !has_never_grown)
+        {
             Moment::Last
         } else {
             Moment::Midway
@@ -177,30 +258,34 @@ impl<'a> Repetition<'a> {
     }
 
     fn schedule(&self) -> Schedule {
+        // A baseline of something that changes must not depend on the machine's speed.
+        if self.gauge.terms.has_baseline && !self.gauge.history.restless().is_empty() {
+            return Schedule::for_test(Iteration::MAX);
+        }
         Schedule::for_test(AFFORDABLE.div_duration_f64(self.fastest) as Iteration)
     }
 
-    fn judgement(&self, moment: Moment) -> Judgement {
-        growth::judge(&self.history, self.test.settings.growth, self.schedule(), moment)
+    fn ruling(&mut self, moment: Moment) -> Ruling {
+        self.gauge.ruling(self.schedule(), moment)
     }
 
     fn judge(&mut self, moment: Moment) -> Result<Option<Conclusion>, Obstacle> {
         if let (Some(contents), Some(heap)) = (&mut self.contents, &mut self.process.heap) {
             let mut written = contents.first_writes(heap)?;
-            written.retain(|&(site, _), _| !self.is_left_out(site));
-            self.history.record_first_writes(written);
+            written.retain(|&(site, _), _| self.gauge.bears_on_growth(site));
+            self.gauge.history.record_first_writes(written);
         }
-        let mut judgement = self.judgement(moment);
-        if let Judgement::Leak(growth, _) = &judgement
-            && self.forget_what_comes_back(growth)?
+        let mut ruling = self.ruling(moment);
+        if let Judgement::Leak(growth, _) = ruling.overall()
+            && self.forget_what_comes_back(&growth)?
         {
-            judgement = self.judgement(moment);
+            ruling = self.ruling(moment);
         }
-        Ok(match judgement {
+        Ok(match ruling.overall() {
             Judgement::Open(growth) => {
-                self.witness(&growth).map(|witness| Conclusion::Witnessed(growth, witness))
+                self.witness(&growth).map(|witness| Conclusion::Witnessed(ruling, witness))
             }
-            judgement => Some(Conclusion::Judged(judgement, moment)),
+            _ => Some(Conclusion::Judged(ruling, moment)),
         })
     }
 
@@ -218,15 +303,11 @@ impl<'a> Repetition<'a> {
     }
 
     pub fn signatures(&self, growth: &Growth) -> Vec<Signature> {
-        growth.sites.keys().map(|&site| Signature::of(&self.stack(site), &self.test.name)).collect()
-    }
-
-    pub fn stack(&self, site: SiteId) -> Stack {
-        self.process
-            .heap
-            .as_ref()
-            .map(|heap| self.bench.symbols.stack(&heap.calls(site)))
-            .unwrap_or_default()
+        growth
+            .sites
+            .keys()
+            .map(|&site| Signature::of(&self.gauge.stack(site), &self.test.name))
+            .collect()
     }
 
     /// Thousands of iterations can fit between two rounds of a thread that cleans up by the clock.
@@ -240,19 +321,18 @@ impl<'a> Repetition<'a> {
         } else {
             GRACE
         };
-        let (start, early) = (Instant::now(), (self.history.iterations / 16).clamp(1, 16));
+        let (start, early) = (Instant::now(), (self.gauge.history.iterations / 16).clamp(1, 16));
         let mut kept: Vec<SiteId> = growth.sites.keys().copied().collect();
         while !kept.is_empty() && start.elapsed() < grace {
-            interrupt::check().map_err(anyhow::Error::from)?;
+            interrupt::check()?;
             std::thread::sleep(TICK * 5);
             let live = self.heap()?.live()?;
             let is_back = |site: &mut SiteId| {
                 live.get(site).map_or(0, |live| live.weight())
-                    <= self.history.sites[site].at(early).weight()
+                    <= self.gauge.history.sites[site].at(early).weight()
             };
             for site in kept.extract_if(.., is_back).collect::<Vec<_>>() {
-                self.history.forget(site);
-                self.is_left_out.insert(site, true);
+                self.gauge.forget(site);
             }
         }
         let has_forgotten = kept.len() < growth.sites.len();

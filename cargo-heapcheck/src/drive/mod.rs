@@ -2,8 +2,12 @@
 
 #![forbid(unsafe_code)]
 
+mod account;
+pub mod baseline;
+pub mod bench;
 mod failure;
 mod family;
+mod gauge;
 mod inbox;
 mod iterations;
 pub mod proofs;
@@ -12,3 +16,4 @@ pub mod scratch;
 mod settle;
 pub mod test;
 mod test_process;
+mod wording;

@@ -25,7 +25,7 @@ impl Signature {
             frames
                 .into_iter()
                 .take(inside)
-                .map(|frame| Frame { module: None, ..frame.clone() })
+                .map(|frame| Frame { module: None, detail: None, ..frame.clone() })
                 .collect(),
         )
     }

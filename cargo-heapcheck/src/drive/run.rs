@@ -1,5 +1,6 @@
 //! Runs any program once, and measures what is live when each of its processes ends.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -7,11 +8,15 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use rustix::process::Signal;
 
+use super::account::Account;
 use super::family::{Family, Image};
+use super::gauge::{Gauge, Terms};
 use super::inbox::Inbox;
 use super::scratch::Scratch;
-use crate::check::{Check, Kind, Obstacle, Process, Site, Verdict};
-use crate::observe::heap::Heap;
+use crate::check::{Check, Finding, Kind, Obstacle, Process, Verdict};
+use crate::judge::budget::Budgets;
+use crate::judge::growth::Growth;
+use crate::judge::rules::Rules;
 use crate::observe::symbols::{Symbols, module_name};
 use crate::observe::{allocator, executable};
 use crate::plan::launch::Launch;
@@ -24,6 +29,9 @@ use crate::system::orphans::Orphans;
 const BEFORE_FORWARDING: Duration = Duration::from_millis(500);
 const BEFORE_KILLING: Duration = Duration::from_secs(3);
 
+/// Short enough that a busy process seldom finds its ring of events full.
+const BETWEEN_EVENTS: Duration = Duration::from_micros(200);
+
 /// A wait for stragglers that takes longer than this is announced.
 const NOTICEABLE: Duration = Duration::from_secs(1);
 
@@ -33,6 +41,9 @@ pub struct Run<'a> {
     pub arguments: &'a [OsString],
     /// How long to wait for processes that outlive the first.
     pub time: Duration,
+    /// For each process.
+    pub budgets: Budgets,
+    pub rules: &'a Rules,
 }
 
 /// Runs it. `waiting` is told the processes that keep the run from ending.
@@ -48,7 +59,14 @@ pub fn check(
     {
         return Ok(Check::error(&run.name, Kind::Run, obstacle));
     }
-    let inbox = Inbox::open(scratch)?;
+    let terms = Terms {
+        symbols,
+        rules: run.rules,
+        budgets: &run.budgets,
+        has_baseline: false,
+        has_harness: false,
+    };
+    let inbox = Inbox::open(scratch, terms.need_events())?;
     let mut command = run.launch.command();
     command.args(run.arguments).env("LD_PRELOAD", inbox.preload(run.launch.variable("LD_PRELOAD")));
     let family = match Family::start(&mut command, inbox, Some(Orphans::adopt()?)) {
@@ -63,7 +81,8 @@ pub fn check(
     };
     let mut watch = Watch {
         family,
-        symbols,
+        terms,
+        gauges: BTreeMap::new(),
         allocators: allocator::Inspector::default(),
         processes: Vec::new(),
         obstacles: Vec::new(),
@@ -80,12 +99,21 @@ pub fn check(
 
 struct Watch<'a> {
     family: Family,
-    symbols: &'a Symbols,
+    terms: Terms<'a>,
+    /// Those of the images whose events are being followed, by their arrival.
+    gauges: BTreeMap<usize, Gauge<'a>>,
     allocators: allocator::Inspector,
-    /// Each with its place in the order of starting.
-    processes: Vec<(usize, Process)>,
+    processes: Vec<Ended>,
     obstacles: Vec<Obstacle>,
     notes: Vec<String>,
+}
+
+struct Ended {
+    /// Its place in the order of starting.
+    order: usize,
+    was_replaced: bool,
+    process: Process,
+    findings: Vec<Finding>,
 }
 
 impl Watch<'_> {
@@ -93,9 +121,31 @@ impl Watch<'_> {
         while !is_done(&mut self.family)? {
             self.family.tend()?;
             self.measure_ended();
-            self.family.pause();
+            if self.follow() { std::thread::sleep(BETWEEN_EVENTS) } else { self.family.pause() }
         }
         Ok(())
+    }
+
+    /// Tells whether any process had events.
+    fn follow(&mut self) -> bool {
+        let mut has_events = false;
+        for Image { heap, arrival, .. } in
+            self.family.running().filter(|_| self.terms.need_events())
+        {
+            let gauge = self
+                .gauges
+                .entry(*arrival)
+                .or_insert_with(|| Gauge::new(self.terms, heap.stacks()));
+            match gauge.follow(heap, false) {
+                Ok(were_taken) => has_events |= were_taken,
+                Err(obstacle) => {
+                    heap.ledger.decline_events();
+                    self.obstacles.truncate(1);
+                    self.obstacles.push(obstacle);
+                }
+            }
+        }
+        has_events
     }
 
     fn until_all_end(&mut self, limit: Duration, heeds_interrupt: bool) -> Result<bool> {
@@ -142,44 +192,54 @@ impl Watch<'_> {
     }
 
     fn measure_ended(&mut self) {
-        for Image { pid, order, ledger, .. } in self.family.take_ended() {
-            let mut process = Process {
+        for mut image in self.family.take_ended() {
+            let ledger = &image.heap.ledger;
+            let process = Process {
                 name: module_name(&ledger.program()),
-                pid,
+                pid: image.pid,
                 exit: ledger.exit(),
-                growth: None,
-                live: None,
-                sites: Vec::new(),
+                ..Process::default()
             };
-            match self.sites(&mut Heap::new(ledger)) {
-                Ok(sites) => {
-                    (process.live, process.sites) =
-                        (Some(sites.iter().map(|site| site.live).sum()), sites)
-                }
-                Err(obstacle) => self.obstacles.push(obstacle),
+            let (order, was_replaced) = (image.order, image.was_replaced);
+            let mut ended = Ended { order, was_replaced, process, findings: Vec::new() };
+            if (!was_replaced || self.terms.need_samples())
+                && let Err(obstacle) = self.measure(&mut image, &mut ended)
+            {
+                self.obstacles.push(obstacle);
             }
-            self.processes.push((order, process));
+            // A program that has executed another matters only for what it did before.
+            self.processes.extend((!was_replaced || !ended.findings.is_empty()).then_some(ended));
         }
     }
 
-    fn sites(&mut self, heap: &mut Heap) -> Result<Vec<Site>, Obstacle> {
-        let live = heap.live()?;
-        self.allocators.inspect(heap, self.symbols)?;
-        let site = |(site, live)| Site {
-            growth: None,
-            live,
-            series: Vec::new(),
-            stack: self.symbols.stack(&heap.calls(site)),
-        };
-        let mut sites: Vec<Site> = live.into_iter().map(site).collect();
-        sites.sort_by(|a, b| b.live.cmp(&a.live).then_with(|| a.stack.cmp(&b.stack)));
-        Ok(sites)
+    fn measure(
+        &mut self,
+        Image { heap, arrival, .. }: &mut Image,
+        ended: &mut Ended,
+    ) -> Result<(), Obstacle> {
+        let mut gauge =
+            self.gauges.remove(arrival).unwrap_or_else(|| Gauge::new(self.terms, heap.stacks()));
+        gauge.record(if ended.was_replaced { BTreeMap::new() } else { heap.live()? });
+        if !ended.was_replaced {
+            self.allocators.inspect(heap, self.terms.symbols)?;
+        }
+        let mut samples = Vec::new();
+        if self.terms.need_samples() {
+            gauge.follow(heap, true)?;
+            samples.push(gauge.sample(&heap.new_allocations()?, &Growth::default()));
+        }
+        let mut account = Account::new(&mut gauge, ended.process.clone(), 0);
+        let allowed = account.list_live();
+        samples.iter_mut().for_each(|sample| sample.leave_out_of_live(&allowed));
+        ended.findings = account.hold_to_budgets(&samples);
+        ended.process = account.process;
+        Ok(())
     }
 
     fn account_for_untraced(&mut self) {
         for (pid, program) in self.family.untraced_launches() {
             // What the process held before it executed that program is gone.
-            self.processes.retain(|(_, process)| process.pid != pid);
+            self.processes.retain(|ended| ended.process.pid != pid || ended.was_replaced);
             let name = module_name(&program);
             match executable::locate(program.as_os_str()).map(|path| executable::inspect(&path)) {
                 Some(Ok(())) => self.notes.push(format!("`{name}` (pid {pid}) was not measured: it ended before it was traced, or another tracer took it over")),
@@ -198,21 +258,12 @@ impl Watch<'_> {
     fn conclude(mut self, name: &str, program: &str) -> Check {
         self.account_for_untraced();
         let (pid, status) = (self.family.first.pid(), self.family.first.status());
-        self.processes.sort_by_key(|(order, process)| (process.pid != pid, *order));
-        let mut processes: Vec<Process> =
-            self.processes.into_iter().map(|(_, process)| process).collect();
+        self.processes.sort_by_key(|it| (it.process.pid != pid, it.order, it.was_replaced));
+        let (mut processes, mut findings): (Vec<Process>, Vec<_>) =
+            self.processes.into_iter().map(|ended| (ended.process, ended.findings)).unzip();
         if processes.first().is_none_or(|first| first.pid != pid) {
-            processes.insert(
-                0,
-                Process {
-                    name: program.to_owned(),
-                    pid,
-                    exit: None,
-                    growth: None,
-                    live: None,
-                    sites: Vec::new(),
-                },
-            );
+            processes.insert(0, Process { name: program.to_owned(), pid, ..Process::default() });
+            findings.insert(0, Vec::new());
             self.obstacles.push(executable::untraced(program));
         }
         for process in &mut processes {
@@ -233,15 +284,26 @@ impl Watch<'_> {
             ));
         }
         let live: Amount = processes.iter().filter_map(|process| process.live).sum();
-        let check = match self.obstacles.into_iter().next() {
+        let mut check = match self.obstacles.into_iter().next() {
             Some(obstacle) => Check::error(name, Kind::Run, obstacle),
             None => Check::new(
                 name,
                 Kind::Run,
                 Verdict::Pass,
-                format!("{live} live at the end of {}", count(processes.len(), "process")),
+                format!("{} left {live} live", count(processes.len(), "process")),
             ),
         };
+        for (index, findings) in findings.into_iter().enumerate() {
+            for mut finding in findings {
+                let Process { name, pid, .. } = &processes[index];
+                if processes.len() > 1 {
+                    finding.message = format!("in `{name}` (pid {pid}), {}", finding.message);
+                }
+                finding.sites.iter_mut().for_each(|share| share.process = index);
+                self.notes.extend((check.verdict == Verdict::Error).then(|| check.reason.clone()));
+                check.fail(finding);
+            }
+        }
         Check { iterations: Some(1), processes, notes: self.notes, ..check }
     }
 }

@@ -1,46 +1,46 @@
-//! Checks one test, and puts the conclusion into words.
+//! Checks one test: its growth, its budgets and its baseline.
 
 use std::time::Instant;
 
 use anyhow::Result;
 
-use super::failure::Failure;
-use super::iterations::{Conclusion, MOST_GAINED, Repetition};
-use super::proofs::{Proofs, Signature};
-use super::scratch::Scratch;
+use super::account::{Account, Measured};
+use super::baseline::Keeper;
+use super::bench::Bench;
+use super::gauge::{Gauge, Terms};
+use super::iterations::{Conclusion, Repetition};
+use super::proofs::Signature;
 use super::test_process::{TestProcess, Threading};
-use crate::check::{Cause, Check, Finding, FindingKind, Kind, Obstacle, Process, Site, Verdict};
-use crate::judge::growth::{Evidence, Growth, Judgement, Moment};
-use crate::observe::symbols::Symbols;
+use super::wording::{self, Wording};
+use crate::check::{Cause, Check, Finding, FindingKind, Kind, Obstacle, Process, Verdict};
+use crate::judge::growth::{Evidence, Judgement};
+use crate::observe::sites::Stacks;
 use crate::plan::tests::Test;
-use crate::quantity::{self, Bytes, Iteration, size};
 use crate::system::interrupt;
 
-const PLOT_POINTS: Iteration = 32;
-
-/// What the tests of one command share.
-pub struct Bench<'a> {
-    pub scratch: &'a Scratch,
-    pub symbols: &'a Symbols,
-    pub proofs: Proofs,
-}
-
 pub struct Checked {
-    pub check: Check,
+    check: Check,
     /// Its growing sites, if it ran out of time and another check's proof of them would settle it.
     pub awaiting: Vec<Signature>,
+    /// What such a proof would fail it with.
+    if_proved: Vec<Finding>,
+    measured: Option<Measured>,
 }
 
 impl Checked {
+    fn error(test: &Test, obstacle: Obstacle) -> Self {
+        let check = Check::error(&test.full_name, Kind::Test, obstacle);
+        Self { check, awaiting: Vec::new(), if_proved: Vec::new(), measured: None }
+    }
+
     /// The final word, once every other test has been checked.
     pub fn finish(mut self, test: &Test, bench: &Bench) -> Check {
         if let Some(witness) = bench.proofs.witness(&self.awaiting, Evidence::UntilTheEnd) {
-            let growth = self.check.processes[0].growth.unwrap_or_default();
-            (self.check.cause, self.check.help) = (None, None);
-            fail(&mut self.check, growth.bytes, test.settings.growth);
-            self.check.notes.push(witnessed(&witness));
+            wording::witnessed(&mut self.check, self.if_proved, &witness);
         }
-        if let Some(cause) = self.check.cause.filter(|cause| test.settings.deny.contains(cause)) {
+        if let Some(cause) = self.check.cause.filter(|cause| test.settings.deny.contains(cause))
+            && self.check.verdict == Verdict::Inconclusive
+        {
             self.check.verdict = Verdict::Fail;
             self.check.reason += &format!(", and `{cause}` is denied");
         }
@@ -50,47 +50,66 @@ impl Checked {
 
 pub fn check(test: &Test, bench: &Bench) -> Result<Checked> {
     let start = Instant::now();
-    // A test that must not run twice gets no second try, so its only one is as `cargo test` has it.
-    let first = if test.settings.repeat { Threading::OneThread } else { Threading::NewThreads };
-    let (mut checked, may_mind_the_thread) = attempt(test, bench, first)?;
-    if may_mind_the_thread && first == Threading::OneThread {
-        (checked, _) = attempt(test, bench, Threading::NewThreads)?;
-        if checked.check.verdict == Verdict::Pass {
-            checked.check.notes.push("it works only on a new thread each time, so a thread-local that grows would not be seen".to_owned());
-        }
+    let (mut checked, threading) = measure(test, bench)?;
+    if let (Some(file), Some(measured)) = (&test.baseline, checked.measured.take()) {
+        let accept = format!("cargo heapcheck accept {}", test.selection);
+        let keeper =
+            Keeper { file, mode: bench.baselines, tolerance: test.settings.tolerance, accept };
+        keeper.settle(&mut checked.check, measured, || {
+            let may_run_again = test.settings.repeat && start.elapsed() < test.settings.time;
+            let again = may_run_again.then(|| attempt(test, bench, threading)).transpose()?;
+            Ok(again.and_then(|(checked, _)| Some(checked.measured?.profile)))
+        })?;
     }
-    checked.check.rerun = Some(test.rerun.clone());
+    checked.check.rerun = Some(format!("cargo heapcheck test {}", test.selection));
     checked.check.seconds = start.elapsed().as_secs_f64();
     Ok(checked)
 }
 
+fn measure(test: &Test, bench: &Bench) -> Result<(Checked, Threading)> {
+    // A test that must not run twice gets no second try, so its only one is as `cargo test` has it.
+    let first = if test.settings.repeat { Threading::OneThread } else { Threading::NewThreads };
+    let (checked, may_mind_the_thread) = attempt(test, bench, first)?;
+    if !may_mind_the_thread || first == Threading::NewThreads {
+        return Ok((checked, first));
+    }
+    let (mut checked, _) = attempt(test, bench, Threading::NewThreads)?;
+    if checked.check.verdict == Verdict::Pass {
+        checked.check.notes.push("it works only on a new thread each time, so a thread-local that grows would not be seen".to_owned());
+    }
+    Ok((checked, Threading::NewThreads))
+}
+
 /// Also tells whether the test failed in a way that running it as libtest does might mend.
 fn attempt(test: &Test, bench: &Bench, threading: Threading) -> Result<(Checked, bool)> {
-    let error = |obstacle: Obstacle| Checked {
-        check: Check::error(&test.full_name, Kind::Test, obstacle),
-        awaiting: Vec::new(),
+    let terms = Terms {
+        symbols: &bench.symbols,
+        rules: bench.rules,
+        budgets: &test.settings.budgets,
+        has_baseline: test.baseline.is_some(),
+        has_harness: true,
     };
-    let mut repetition = match TestProcess::start(test, threading, bench.scratch) {
-        Ok(process) => Repetition::new(test, bench, process),
-        Err(cause) => return Ok((error(cause.into()), false)),
+    let gauge = Gauge::new(terms, Stacks::default());
+    let mut repetition = match TestProcess::start(test, threading, &bench.scratch, &gauge) {
+        Ok(process) => Repetition::new(test, bench, process, gauge),
+        Err(cause) => return Ok((Checked::error(test, cause.into()), false)),
     };
     let conclusion = repetition.conclude();
     interrupt::check()?;
     let (mut checked, may_mind_the_thread) = match conclusion {
         Ok(conclusion) => {
+            let checked = describe(test, bench, &mut repetition, &conclusion);
             let is_mendable = matches!(&conclusion, Conclusion::Failed(failure, _) if !failure.is_hang() && !failure.is_clean_exit());
-            let checked = describe(test, bench, &repetition, conclusion);
-            let is_unmeasured = checked.check.verdict != Verdict::Fail;
-            (checked, is_mendable && is_unmeasured)
+            let has_grown = [FindingKind::Growth, FindingKind::Resource]
+                .iter()
+                .any(|&it| checked.check.has_finding(it));
+            (checked, is_mendable && !has_grown)
         }
         Err(obstacle) => {
-            let mut checked = error(obstacle);
-            checked.check.output = repetition
-                .process
-                .heap
-                .is_none()
-                .then(|| repetition.process.output.tail().ok())
-                .flatten();
+            let mut checked = Checked::error(test, obstacle);
+            let process = &repetition.process;
+            checked.check.output =
+                process.heap.is_none().then(|| process.output.tail().ok()).flatten();
             (checked, false)
         }
     };
@@ -109,182 +128,74 @@ fn attempt(test: &Test, bench: &Bench, threading: Threading) -> Result<(Checked,
 fn describe(
     test: &Test,
     bench: &Bench,
-    repetition: &Repetition,
-    conclusion: Conclusion,
+    repetition: &mut Repetition,
+    conclusion: &Conclusion,
 ) -> Checked {
-    let history = &repetition.history;
-    let mut wording = Wording {
-        test,
-        check: Check::new(&test.full_name, Kind::Test, Verdict::Pass, "does not grow"),
-        last: history.iterations,
+    let ruling = match conclusion {
+        Conclusion::Judged(ruling, _) | Conclusion::Witnessed(ruling, _) => Some(ruling),
+        Conclusion::Failed(_, Some(ruling)) if matches!(ruling.overall(), Judgement::Leak(..)) => {
+            Some(ruling)
+        }
+        Conclusion::Failed(..) | Conclusion::RanOnce => None,
     };
-    let mut awaiting = Vec::new();
-    let growth = match conclusion {
-        Conclusion::RanOnce => {
-            wording.inconclusive(
-                Cause::CannotRepeat,
-                "ran once, since it has `repeat = false`, so its growth is unknown".to_owned(),
-            );
-            None
-        }
-        Conclusion::Witnessed(growth, witness) => {
-            fail(&mut wording.check, growth.total().bytes, test.settings.growth);
-            wording.check.notes.push(witnessed(&witness));
-            Some(growth)
-        }
-        Conclusion::Judged(judgement, moment) => {
-            match &judgement {
-                Judgement::Leak(growth, evidence) => {
-                    bench.proofs.add(repetition.signatures(growth), *evidence, &test.full_name)
-                }
-                Judgement::Undecided(growth, _) if growth.awaits_proof => {
-                    awaiting = repetition.signatures(growth)
-                }
-                _ => {}
-            }
-            Some(wording.judgement(judgement, moment))
-        }
-        Conclusion::Failed(failure, judgement) => wording.failure(failure, judgement),
-    };
-    let sites = growth.iter().flat_map(|growth| &growth.sites).map(|(&site, &rate)| {
-        let series = history.sites.get(&site).cloned().unwrap_or_default();
-        Site {
-            growth: Some(rate),
-            live: series.last(),
-            series: series.outline(history.iterations, PLOT_POINTS),
-            stack: repetition.stack(site),
-        }
-    });
-    let mut sites: Vec<Site> = sites.collect();
-    sites.sort_by(|a, b| {
-        b.growth
-            .unwrap_or_default()
-            .bytes
-            .total_cmp(&a.growth.unwrap_or_default().bytes)
-            .then_with(|| a.stack.cmp(&b.stack))
-    });
-    let mut check = wording.check;
-    check.iterations = Some(history.iterations);
-    check.processes.push(Process {
+    let awaiting = share_proofs(test, bench, repetition, conclusion);
+    let (judged, iterations) = (repetition.judged, repetition.gauge.history.iterations);
+    let process = Process {
         name: test.binary.target.name.clone(),
         pid: repetition.process.pid(),
-        exit: None,
-        growth: growth
-            .filter(|_| history.iterations > 1 || check.verdict == Verdict::Pass)
-            .map(|growth| growth.total()),
-        live: (history.iterations > 0).then(|| history.total.last()),
-        sites,
-    });
-    Checked { check, awaiting }
-}
-
-fn fail(check: &mut Check, bytes: f64, budget: Bytes) {
-    check.verdict = Verdict::Fail;
-    check.reason = format!("grows by {} per iteration", size(bytes));
-    if budget > Bytes(0) {
-        check.reason += &format!(", over its budget of {budget}");
-    }
-    check.findings.push(Finding { kind: FindingKind::Growth, message: check.reason.clone() });
-}
-
-fn witnessed(witness: &str) -> String {
-    format!("it needed no long run, because `{witness}` has shown the same sites to leak")
-}
-
-struct Wording<'a> {
-    test: &'a Test<'a>,
-    check: Check,
-    last: Iteration,
-}
-
-impl Wording<'_> {
-    fn inconclusive(&mut self, cause: Cause, reason: String) {
-        (self.check.verdict, self.check.cause, self.check.reason) =
-            (Verdict::Inconclusive, Some(cause), reason);
-    }
-
-    fn judgement(&mut self, judgement: Judgement, moment: Moment) -> Growth {
-        let (settings, iterations) = (&self.test.settings, quantity::iterations(self.last));
-        let (limit, raise) = if self.last >= settings.max_iterations {
-            (
-                format!("at the limit of {iterations}"),
-                "raise `max-iterations` in heapcheck.toml, or --max-iterations",
-            )
-        } else {
-            let time = humantime::format_duration(settings.time);
-            (
-                format!("when its {time} ran out, after {iterations}"),
-                "raise `time` in heapcheck.toml, or --time",
-            )
-        };
-        match judgement {
-            Judgement::Clean(growth) | Judgement::Open(growth) => {
-                if !growth.sites.is_empty() {
-                    self.check.reason = format!(
-                        "grows by {} per iteration, within its budget of {}",
-                        size(growth.total().bytes),
-                        settings.growth
-                    );
-                }
-                growth
-            }
-            Judgement::Leak(growth, evidence) => {
-                fail(&mut self.check, growth.total().bytes, settings.growth);
-                if moment == Moment::Exhausted {
-                    self.check.notes.push(format!(
-                        "it was stopped after {iterations}, having gained more than {}",
-                        size(MOST_GAINED as f64)
-                    ));
-                } else if evidence == Evidence::UntilTheEnd {
-                    self.check.help = Some(format!(
-                        "it was still growing {limit}; to rule out a cache that fills later, {raise}"
-                    ));
-                }
-                growth
-            }
-            Judgement::Undecided(growth, cause) => {
-                let reason = match cause {
-                    Cause::StillGrowing => format!(
-                        "was still growing by {} per iteration {limit}",
-                        size(growth.total().bytes)
-                    ),
-                    _ => format!("had not come to rest {limit}"),
-                };
-                self.inconclusive(cause, reason);
-                self.check.help = Some(format!(
-                    "a leak and a cache that is filling up look alike this early; {raise}"
-                ));
-                growth
-            }
+        ..Process::default()
+    };
+    let mut account = Account::new(&mut repetition.gauge, process, 0);
+    ruling.inspect(|ruling| account.list_growth(ruling, iterations));
+    let findings = ruling.map(|ruling| account.growth_findings(ruling)).unwrap_or_default();
+    let check = Check::new(&test.full_name, Kind::Test, Verdict::Pass, "");
+    let mut wording = Wording { settings: &test.settings, check, judged, iterations, findings };
+    match conclusion {
+        Conclusion::RanOnce => wording.inconclusive(
+            Cause::CannotRepeat,
+            "ran once, since it has `repeat = false`, so its growth is unknown".to_owned(),
+        ),
+        Conclusion::Witnessed(_, witness) => {
+            wording::witnessed(&mut wording.check, std::mem::take(&mut wording.findings), witness)
         }
+        Conclusion::Judged(ruling, moment) => wording.ruling(ruling, *moment),
+        Conclusion::Failed(failure, _) => wording.failure(failure, ruling.is_some()),
     }
-
-    fn failure(&mut self, failure: Failure, judgement: Option<Judgement>) -> Option<Growth> {
-        let happened = format!(
-            "{} in iteration {}",
-            failure.what_happened(),
-            quantity::grouped(failure.iteration.into())
-        );
-        self.check.output = Some(failure.output.clone());
-        let obstacle = failure.toolchain_obstacle().or_else(|| {
-            (failure.iteration == 1 && !failure.is_clean_exit()).then(|| failure.obstacle())
-        });
-        if let Some(obstacle) = obstacle {
-            (self.check.verdict, self.check.reason, self.check.help) =
-                (Verdict::Error, obstacle.reason, Some(obstacle.help));
-        } else if let Some(Judgement::Leak(growth, _)) = judgement {
-            fail(&mut self.check, growth.total().bytes, self.test.settings.growth);
-            self.check.notes.push(format!("it grew steadily until it {happened}"));
-            return Some(growth);
-        } else if let Some(what) = failure.exhausted() {
-            (self.check.verdict, self.check.reason) =
-                (Verdict::Fail, format!("runs out of {what}: it {happened}"));
-            self.check
-                .findings
-                .push(Finding { kind: FindingKind::Resource, message: self.check.reason.clone() });
-        } else {
-            self.inconclusive(Cause::CannotRepeat, format!("cannot repeat: it {happened}"));
+    let (mut check, samples) = (wording.check, &repetition.samples);
+    if judged <= 1 && check.verdict != Verdict::Pass {
+        account.process.growth = None;
+    }
+    let mut measured = None;
+    if !samples.is_empty() && check.verdict != Verdict::Error {
+        // The figures of a leak are no baseline.
+        measured = (test.baseline.is_some() && check.verdict != Verdict::Fail)
+            .then(|| account.measured(samples));
+        if !repetition.is_warm {
+            let what = if test.baseline.is_some() { "budgets and baseline" } else { "budgets" };
+            check.reason += &format!("; it is held to its {what} on one run");
+            check.notes.push("the figures are those of its first run, warm-up included".to_owned());
         }
-        None
+        account.hold_to_budgets(samples).into_iter().for_each(|finding| check.fail(finding));
+    }
+    check.iterations = Some(iterations);
+    check.processes.push(account.process);
+    Checked { check, awaiting, if_proved: wording.findings, measured }
+}
+
+/// Adds what the test has proved, and gives the sites for which it awaits another's proof.
+fn share_proofs(
+    test: &Test,
+    bench: &Bench,
+    repetition: &Repetition,
+    conclusion: &Conclusion,
+) -> Vec<Signature> {
+    let Conclusion::Judged(ruling, _) = conclusion else { return Vec::new() };
+    match ruling.overall() {
+        Judgement::Leak(growth, evidence) => {
+            bench.proofs.add(repetition.signatures(&growth), evidence, &test.full_name);
+            Vec::new()
+        }
+        Judgement::Undecided(growth, _) if growth.awaits_proof => repetition.signatures(&growth),
+        _ => Vec::new(),
     }
 }

@@ -13,9 +13,12 @@ use rustix::process::{Pid, Signal};
 use rustix::thread::futex;
 
 use super::family::Family;
+use super::gauge::Gauge;
 use super::inbox::Inbox;
 use super::scratch::Scratch;
+use crate::check::Obstacle;
 use crate::observe::heap::Heap;
+use crate::observe::sites::Stacks;
 use crate::observe::symbols::module_name;
 use crate::plan::tests::Test;
 use crate::quantity::Iteration;
@@ -54,6 +57,7 @@ pub struct TestProcess {
     family: Family,
     /// `None` until the process has handed in its ledger.
     pub heap: Option<Heap>,
+    stacks: Stacks,
     pub output: Capture,
     /// Iterations that have ended.
     pub iterations: Iteration,
@@ -62,8 +66,15 @@ pub struct TestProcess {
 }
 
 impl TestProcess {
-    pub fn start(test: &Test, threading: Threading, scratch: &Scratch) -> Result<Self> {
-        let (launch, inbox, output) = (&test.binary.launch, Inbox::open(scratch)?, Capture::new()?);
+    pub fn start(
+        test: &Test,
+        threading: Threading,
+        scratch: &Scratch,
+        gauge: &Gauge,
+    ) -> Result<Self> {
+        // The first iteration may turn out to be the only one.
+        let inbox = Inbox::open(scratch, gauge.terms.need_events())?;
+        let (launch, output) = (&test.binary.launch, Capture::new()?);
         let mode = if threading == Threading::OneThread {
             REPEAT_ON_ONE_THREAD
         } else {
@@ -83,18 +94,29 @@ impl TestProcess {
             .process_group(0);
         let family = Family::start(&mut command, inbox, None)
             .with_context(|| format!("cannot start {}", launch.path().display()))?;
-        Ok(Self { family, heap: None, output, iterations: 0, children: BTreeSet::new() })
+        Ok(Self {
+            family,
+            heap: None,
+            stacks: gauge.stacks.clone(),
+            output,
+            iterations: 0,
+            children: BTreeSet::new(),
+        })
     }
 
     pub fn pid(&self) -> u32 {
         self.family.first.pid()
     }
 
-    /// Lets the next iteration run, and waits for its end.
-    pub fn iterate(&mut self, limit: Duration) -> Result<Ending> {
+    /// Lets the next iteration run, and waits for its end. A `follower` gets its events.
+    pub fn iterate(
+        &mut self,
+        limit: Duration,
+        mut follower: Option<&mut Gauge>,
+    ) -> Result<Ending, Obstacle> {
         if self.iterations > 0 {
             self.output.clear()?;
-            self.reply(Reply::GoOn);
+            self.reply(if follower.is_some() { Reply::GoOnWithEvents } else { Reply::GoOn });
         }
         let start = Instant::now();
         loop {
@@ -102,27 +124,31 @@ impl TestProcess {
             // Read first: what the process did before it ended is then sure to be seen.
             let status = self.family.first.status();
             self.tend()?;
-            match (&self.heap, status) {
-                (_, Some(status)) => return Ok(Ending::Exited(status)),
-                (None, None) => self.family.pause(),
-                (Some(heap), None) => {
+            match (&mut self.heap, status) {
+                (Some(heap), _) => {
                     let handshake = &heap.ledger.header().handshake;
                     let bell = handshake.bell.load(Acquire);
-                    let has_ended = || handshake.ended.load(Acquire) == self.iterations + 1;
-                    if !has_ended() {
-                        let _ = futex::wait(
-                            &handshake.bell,
-                            futex::Flags::empty(),
-                            bell,
-                            futex::Timespec::try_from(TICK).ok().as_ref(),
-                        );
+                    let has_returned = handshake.ended.load(Acquire) == self.iterations + 1;
+                    if let Some(gauge) = &mut follower {
+                        gauge.follow(heap, status.is_some())?;
                     }
-                    if has_ended() {
+                    let handshake = &heap.ledger.header().handshake;
+                    if let Some(status) = status {
+                        return Ok(Ending::Exited(status));
+                    } else if has_returned {
                         self.iterations += 1;
                         return Ok(Ending::Returned(handshake.status.load(Relaxed) as i32));
                     }
+                    let tick = futex::Timespec::try_from(TICK).ok();
+                    let _ =
+                        futex::wait(&handshake.bell, futex::Flags::empty(), bell, tick.as_ref());
+                    if handshake.ended.load(Acquire) == self.iterations + 1 {
+                        continue;
+                    }
                     self.output.shed()?;
                 }
+                (None, Some(status)) => return Ok(Ending::Exited(status)),
+                (None, None) => self.family.pause(),
             }
             if start.elapsed() >= limit {
                 return Ok(Ending::TimedOut(limit));
@@ -132,13 +158,13 @@ impl TestProcess {
 
     fn tend(&mut self) -> Result<()> {
         if self.heap.is_none() {
-            self.heap = self.family.receive_first()?.map(Heap::new);
+            self.heap = self.family.receive_first()?.map(|ledger| Heap::new(ledger, &self.stacks));
             return Ok(());
         }
         self.family.tend()?;
-        self.children.extend(
-            self.family.take_ended().iter().map(|image| module_name(&image.ledger.program())),
-        );
+        self.family.running().for_each(|child| child.heap.ledger.decline_events());
+        let ended = self.family.take_ended().into_iter().filter(|image| !image.was_replaced);
+        self.children.extend(ended.map(|image| module_name(&image.heap.ledger.program())));
         Ok(())
     }
 

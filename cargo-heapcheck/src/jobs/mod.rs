@@ -2,6 +2,9 @@
 
 #![forbid(unsafe_code)]
 
+mod accept;
+mod init;
+mod merge;
 mod run;
 mod test;
 
@@ -24,7 +27,7 @@ pub fn main() -> ExitCode {
         return launch::describe(program.clone()).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let job = cli::parse(words).unwrap_or_else(|error| error.exit());
-    let terminal = Terminal::new(job.output());
+    let terminal = Terminal::new(job.appearance());
     let result = perform(&job, &terminal);
     terminal.end_progress();
     if let Err(interrupted) = interrupt::check() {
@@ -47,5 +50,8 @@ fn perform(job: &Job, terminal: &Terminal) -> Result<Status> {
     match job {
         Job::Test(options) => test::perform(options, terminal),
         Job::Run(options) => run::perform(options, terminal),
+        Job::Accept(options) => accept::perform(options, terminal),
+        Job::Merge(options) => merge::perform(options, terminal),
+        Job::Init(options) => init::perform(options, terminal),
     }
 }

@@ -9,22 +9,26 @@ use anyhow::Result;
 use crate::check::{Check, Kind, Obstacle};
 use crate::drive::run::{self, Run};
 use crate::drive::scratch::Scratch;
+use crate::judge::budget::{Budget, Budgets};
 use crate::observe::executable;
 use crate::observe::symbols::Symbols;
 use crate::plan::binaries;
 use crate::plan::cargo::{self, Cargo};
-use crate::plan::cli::RunOptions;
+use crate::plan::cli::{BudgetFlags, RunOptions};
+use crate::plan::config::{self, Config};
 use crate::plan::launch::{self, Launch};
 use crate::plan::settings::DEFAULT_TIME;
 use crate::plan::workspace::Workspace;
-use crate::report::json::ReportFile;
+use crate::quantity::Figure;
+use crate::report::json::Report;
+use crate::report::outputs::Outputs;
 use crate::report::terminal::Terminal;
 use crate::status::{Status, usage};
 use crate::system::child::Errors;
 
 pub fn perform(options: &RunOptions, terminal: &Terminal) -> Result<Status> {
-    let report = ReportFile::create(options.output.report.as_deref())?;
-    let cargo = Cargo { build: &options.build, output: &options.output };
+    let outputs = Outputs::create(&options.output)?;
+    let cargo = Cargo { build: &options.build, output: &options.output.appearance };
     let target = options
         .bin
         .as_ref()
@@ -54,20 +58,39 @@ pub fn perform(options: &RunOptions, terminal: &Terminal) -> Result<Status> {
                 return Err(usage("name a program after `--`, or use --bin or --example"));
             }
         };
+    let folder = if target.is_some() { root.clone() } else { config::nearest_folder() };
+    let config = Config::find(options.config_file.as_deref(), &folder)?;
     let start = Instant::now();
     let check = match launch {
         Ok(launch) => {
-            let run = Run { name, launch, arguments, time: options.time.unwrap_or(DEFAULT_TIME) };
+            let (time, budgets) = (options.time.unwrap_or(DEFAULT_TIME), budgets(&options.budgets));
+            let run = Run { name, launch, arguments, time, budgets, rules: &config.rules };
             run::check(&run, &Scratch::new()?, &Symbols::new(&root), |subject| {
                 terminal.status("Waiting", subject)
             })?
         }
         Err(obstacle) => Check::error(&name, Kind::Run, obstacle),
     };
-    let checks = [check];
-    terminal.conclude(&checks, &root, start.elapsed());
-    report.write(&checks)?;
-    Ok(Status::of(&checks))
+    let report = Report::new(vec![check], start.elapsed());
+    let status = Status::of(&report.checks);
+    outputs.conclude(&report, &root, terminal, status)
+}
+
+fn budgets(flags: &BudgetFlags) -> Budgets {
+    let sizes = [
+        (Figure::Live, flags.live),
+        (Figure::Peak, flags.peak),
+        (Figure::Allocated, flags.allocated),
+    ];
+    let limits = sizes.map(|(figure, size)| (figure, size.map(|size| size.0)));
+    let budget = |(figure, limit): (Figure, Option<u64>)| {
+        Some((figure, Budget { limit: limit?, set_at: format!("--{figure}") }))
+    };
+    limits
+        .into_iter()
+        .chain([(Figure::Allocations, flags.allocations)])
+        .filter_map(budget)
+        .collect()
 }
 
 /// Builds a binary or an example, and gives how `cargo run` would start it.

@@ -69,6 +69,24 @@ pub enum Judgement {
     Undecided(Growth, Cause),
 }
 
+impl Judgement {
+    pub fn growth(&self) -> &Growth {
+        let (Self::Open(growth)
+        | Self::Clean(growth)
+        | Self::Leak(growth, _)
+        | Self::Undecided(growth, _)) = self;
+        growth
+    }
+
+    pub fn growth_mut(&mut self) -> &mut Growth {
+        let (Self::Open(growth)
+        | Self::Clean(growth)
+        | Self::Leak(growth, _)
+        | Self::Undecided(growth, _)) = self;
+        growth
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Evidence {
     /// Steady for as long as could be run. A large cache would look the same.
@@ -216,6 +234,20 @@ fn share_out(
         .collect();
     let sum: f64 = gains.iter().map(|&(_, gain)| gain).sum();
     gains.into_iter().map(|(site, gain)| (site, rate.times(gain / sum))).collect()
+}
+
+/// The best estimate for sites that need no verdict.
+pub fn so_far(history: &History) -> Growth {
+    let last = history.iterations;
+    let mut growth = if last < STILL { gains_so_far(history) } else { Growth::default() };
+    for (site, bytes) in history.filling() {
+        growth.sites.insert(site, Rate { bytes, blocks: 0.0 });
+    }
+    for (&site, series) in &history.sites {
+        let trend = Trend::of(series, last);
+        growth.sites.extend(trend.is_climbing().then(|| (site, trend.rate())));
+    }
+    growth
 }
 
 /// What little a short run shows: the sites that hold more than after the first iteration.

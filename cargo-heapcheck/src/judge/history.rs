@@ -44,6 +44,32 @@ impl History {
         }
     }
 
+    /// The history of some of the sites.
+    pub fn only(&self, is_wanted: impl Fn(SiteId) -> bool) -> Self {
+        let (wanted, others): (Vec<_>, Vec<_>) =
+            self.sites.iter().partition(|(site, _)| is_wanted(**site));
+        let look = |(at, writes): &(Iteration, FirstWrites)| {
+            let writes = writes.iter().filter(|((site, _), _)| is_wanted(*site));
+            (*at, writes.map(|(&block, &bytes)| (block, bytes)).collect())
+        };
+        Self {
+            iterations: self.iterations,
+            total: self.total.without(others.into_iter().map(|(_, series)| series)),
+            sites: wanted.into_iter().map(|(&site, series)| (site, series.clone())).collect(),
+            looks: self.looks.iter().map(look).collect(),
+        }
+    }
+
+    /// The sites whose amount or contents have changed since the first iteration.
+    pub fn restless(&self) -> BTreeSet<SiteId> {
+        let has_moved = |series: &Series| series.steps().last().is_some_and(|step| step.from > 1);
+        let moved =
+            self.sites.iter().filter(|(_, series)| has_moved(series)).map(|(&site, _)| site);
+        moved
+            .chain(self.looks.iter().flat_map(|(_, writes)| writes.keys().map(|block| block.0)))
+            .collect()
+    }
+
     /// Whether a block of the site has been written in a new place of late.
     pub fn was_just_written(&self, site: SiteId) -> bool {
         self.looks

@@ -69,6 +69,15 @@ impl Functions {
         Self(functions)
     }
 
+    /// Whether this is a Rust program built without optimisation, which alone keeps as a function
+    /// the trivial step from `main`'s result to the exit status.
+    pub fn is_unoptimised_rust(&self) -> bool {
+        let candidates = self.0.iter().filter(|(_, name)| name.contains("Termination"));
+        candidates
+            .map(|(_, name)| demangle(name))
+            .any(|name| name == "<() as std::process::Termination>::report")
+    }
+
     pub fn at(&self, address: u64) -> Option<&'static str> {
         let (range, name) =
             &self.0[self.0.partition_point(|(range, _)| range.start <= address).checked_sub(1)?];

@@ -12,23 +12,60 @@ use super::symbols::{Symbols, module_name};
 /// std calls `main` through one of these, and libtest calls each test through another.
 const BOUNDARY: &str = "__rust_begin_short_backtrace";
 
-pub fn is_harness(calls: &[Call], symbols: &Symbols) -> bool {
+/// Around every test there is one of these.
+const LIBTEST: [&str; 3] =
+    ["std::rt::lang_start_internal", "test::run_test", "test::console::run_tests"];
+
+/// Whose doing a site is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Libtest,
+    /// The loader's, std's or glibc's own records.
+    Runtime,
+    Test,
+    /// The test's, in starting another thread or on one.
+    Threads,
+}
+
+pub fn owner(calls: &[Call], symbols: &Symbols) -> Owner {
     let names: Vec<Option<Arc<str>>> = calls.iter().map(|call| symbols.function(call)).collect();
     // Without type arguments, which can mention the user's functions.
     let paths = || names.iter().flatten().map(|name| name.split('<').next().unwrap_or(name));
     let is_in_loader = |call: &Call| {
         call.module.as_ref().is_some_and(|module| module_name(&module.path).starts_with("ld-linux"))
     };
+    let boundaries = paths().filter(|path| path.contains(BOUNDARY)).count();
+    let is_in_test = paths().any(|path| path.starts_with("test::") && path.contains(BOUNDARY));
+    let is_named = names.iter().zip(calls).all(|(name, call)| name.is_some() || is_runtime(call));
+    let is_libtest = |path: &str| LIBTEST.iter().any(|start| path.starts_with(start));
+    if is_named && !is_in_test && boundaries <= 1 && paths().any(is_libtest) {
+        return Owner::Libtest;
+    }
 
+    let is_before_main = calls.last().is_some_and(is_in_loader);
     let is_cached_thread_stack = calls.first().is_some_and(is_in_loader)
         && paths().take(4).any(|path| path == "pthread_create");
     let is_record_of_threads =
         paths().any(|path| path.starts_with("std::sys::") && path.contains("::stack_overflow::"));
-    let is_outside_test = paths().any(|path| path.starts_with("std::rt::lang_start_internal"))
-        && names.iter().zip(calls).all(|(name, call)| name.is_some() || is_runtime(call))
-        && paths().filter(|path| path.contains(BOUNDARY)).count() <= 1
-        && !paths().any(|path| path.starts_with("test::") && path.contains(BOUNDARY));
-    is_cached_thread_stack || is_record_of_threads || is_outside_test
+    let has = |text: &str| names.iter().flatten().any(|name| name.contains(text));
+    let runs_hooks = names.iter().flatten().any(|name| {
+        name.ends_with("ChildSpawnHooks>::run") || name.ends_with("ChildSpawnHooks::run")
+    });
+    let is_setting_up_thread = is_named && (runs_hooks || boundaries == 0 && has("::thread_start"));
+    // What it takes depends on RUST_BACKTRACE.
+    let is_printing_panic = paths().any(|path| path.starts_with("std::panicking::default_hook"));
+    if is_before_main
+        || is_cached_thread_stack
+        || is_record_of_threads
+        || is_setting_up_thread
+        || is_printing_panic
+    {
+        Owner::Runtime
+    } else if !is_in_test || has("::spawn_unchecked") {
+        Owner::Threads
+    } else {
+        Owner::Test
+    }
 }
 
 fn is_runtime(call: &Call) -> bool {

@@ -12,7 +12,7 @@ use heapcheck_tracer::ledger::{Page, PageKind, Site, slot};
 use rustc_hash::FxHashMap;
 
 use super::ledger::Ledger;
-use super::sites::{Call, Sites};
+use super::sites::{Call, Sites, Stacks};
 use crate::check::Obstacle;
 use crate::quantity::{Amount, SiteId};
 
@@ -33,15 +33,41 @@ pub struct Heap {
     sites: Sites,
     /// Each block page as [`Heap::changes`] last saw it, by its index.
     seen: FxHashMap<usize, Box<Words>>,
+    /// What [`Heap::new_allocations`] has given so far.
+    counted: BTreeMap<SiteId, Amount>,
 }
 
 impl Heap {
-    pub fn new(ledger: Ledger) -> Self {
-        Self { ledger, sites: Sites::default(), seen: FxHashMap::default() }
+    pub fn new(ledger: Ledger, stacks: &Stacks) -> Self {
+        Self {
+            ledger,
+            sites: Sites::among(stacks),
+            seen: FxHashMap::default(),
+            counted: BTreeMap::new(),
+        }
+    }
+
+    pub fn stacks(&self) -> Stacks {
+        self.sites.stacks.clone()
     }
 
     pub fn calls(&self, site: SiteId) -> Vec<Call> {
-        self.sites.calls(site)
+        self.sites.stacks.calls(site)
+    }
+
+    /// Takes the events that are waiting, as each site's changes in bytes, in order.
+    pub fn take_events(&mut self, has_ended: bool) -> Result<Vec<(SiteId, i64)>, Obstacle> {
+        let events = super::events::take(&self.ledger, has_ended);
+        self.ledger.catch_up()?;
+        let mut known: FxHashMap<u32, SiteId> = FxHashMap::default();
+        let change = |(ledger_site, bytes)| match known.get(&ledger_site) {
+            Some(&site) => Ok((site, bytes)),
+            None => {
+                let site = self.sites.resolve(self.ledger.pages(), ledger_site)?;
+                Ok((*known.entry(ledger_site).or_insert(site), bytes))
+            }
+        };
+        events.into_iter().map(change).collect()
     }
 
     pub fn site_of(&mut self, block: Block) -> Result<SiteId, Obstacle> {
@@ -89,6 +115,17 @@ impl Heap {
         let sums = sites.map(|site| (site.id.load(Relaxed), amount(site))).collect();
         self.ledger.catch_up()?;
         self.by_site(sums)
+    }
+
+    /// What each site has allocated since the last call.
+    pub fn new_allocations(&mut self) -> Result<BTreeMap<SiteId, Amount>, Obstacle> {
+        let now = self.allocated()?;
+        let since = |(&site, &amount): (&SiteId, &Amount)| {
+            (site, amount - self.counted.get(&site).copied().unwrap_or_default())
+        };
+        let new = now.iter().map(since).filter(|(_, amount)| amount.blocks > 0).collect();
+        self.counted = now;
+        Ok(new)
     }
 
     /// The sites whose live amount differs from that at the last call.

@@ -11,7 +11,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use anyhow::{Context, Result, ensure};
 use heapcheck_tracer::ledger::{
-    CAPACITY, HEADER_BYTES, Header, Launch, MAGIC, PAGES_OFFSET, Page, Shortfall, Text,
+    CAPACITY, Event, HEADER_BYTES, Header, Launch, MAGIC, PAGES_OFFSET, Page, RING_EVENTS,
+    Shortfall, Text,
 };
 use rustix::fs::SealFlags;
 use rustix::mm::{MapFlags, MremapFlags, ProtFlags};
@@ -85,6 +86,20 @@ impl Ledger {
         unsafe { std::slice::from_raw_parts(self.start.byte_add(PAGES_OFFSET).cast(), self.pages) }
     }
 
+    /// Empty if the file is too short for it.
+    pub fn ring(&self) -> &[Event] {
+        if self.mapped < PAGES_OFFSET {
+            return &[];
+        }
+        // SAFETY: the mapping covers the ring, and any bits are valid for its atomics.
+        unsafe { std::slice::from_raw_parts(self.start.byte_add(HEADER_BYTES).cast(), RING_EVENTS) }
+    }
+
+    /// Tells the process to write no more events.
+    pub fn decline_events(&self) {
+        self.header().events_declined.store(1, Relaxed);
+    }
+
     pub fn program(&self) -> PathBuf {
         path(&self.header().program)
     }
@@ -135,6 +150,10 @@ impl Ledger {
             Some(Shortfall::Address) => {
                 ("a block lies above 47 bits of address", "use an allocator that stays below that")
             }
+            Some(Shortfall::Unread) => (
+                "heapcheck took none of its events for two minutes",
+                "check again, on a machine that is less busy",
+            ),
             Some(Shortfall::Kernel) => {
                 ("the kernel lacks MADV_WIPEONFORK", "use Linux 4.14 or later, without emulation")
             }

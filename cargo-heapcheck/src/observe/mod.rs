@@ -3,6 +3,7 @@
 pub mod allocator;
 pub mod contents;
 mod elf;
+mod events;
 pub mod executable;
 pub mod harness;
 pub mod heap;

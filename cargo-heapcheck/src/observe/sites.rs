@@ -2,8 +2,10 @@
 
 #![forbid(unsafe_code)]
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -30,14 +32,51 @@ pub struct Call {
     pub address: u64,
 }
 
-/// A trie of stacks. A site's id is that of its innermost node.
+/// The stacks of one process, or of several that are judged as one. A clone shares them.
+#[derive(Clone, Default)]
+pub struct Stacks(Rc<RefCell<Trie>>);
+
+/// A site's id is that of its innermost node.
 #[derive(Default)]
-pub struct Sites {
+struct Trie {
     nodes: Vec<(Option<SiteId>, Call)>,
     node_ids: FxHashMap<(Option<SiteId>, Option<usize>, u64), SiteId>,
     modules: Vec<Arc<Module>>,
+}
 
-    /// The ledger's module numbers, as an index in `modules` and a bias.
+impl Stacks {
+    /// Innermost first.
+    pub fn calls(&self, site: SiteId) -> Vec<Call> {
+        let nodes = &self.0.borrow().nodes;
+        let path = std::iter::successors(Some(&nodes[site.0 as usize]), |(caller, _)| {
+            caller.map(|id| &nodes[id.0 as usize])
+        });
+        path.map(|(_, call)| call.clone()).collect()
+    }
+
+    fn module(&self, module: Module) -> usize {
+        let modules = &mut self.0.borrow_mut().modules;
+        modules.iter().position(|known| **known == module).unwrap_or_else(|| {
+            modules.push(Arc::new(module));
+            modules.len() - 1
+        })
+    }
+
+    fn node(&self, caller: Option<SiteId>, module: Option<usize>, address: u64) -> SiteId {
+        let Trie { nodes, node_ids, modules } = &mut *self.0.borrow_mut();
+        *node_ids.entry((caller, module, address)).or_insert_with(|| {
+            let module = module.map(|index| Arc::clone(&modules[index]));
+            nodes.push((caller, Call { module, address }));
+            SiteId(nodes.len() as u32 - 1)
+        })
+    }
+}
+
+/// Where one ledger's sites are among the stacks.
+#[derive(Default)]
+pub struct Sites {
+    pub stacks: Stacks,
+    /// The ledger's module numbers, as an index among the stacks' modules and a bias.
     ledger_modules: FxHashMap<u32, (usize, u64)>,
     ledger_nodes: FxHashMap<u32, SiteId>,
     /// The page for each first id.
@@ -48,6 +87,10 @@ pub struct Sites {
 }
 
 impl Sites {
+    pub fn among(stacks: &Stacks) -> Self {
+        Self { stacks: stacks.clone(), ..Self::default() }
+    }
+
     /// The site of a block or an event.
     pub fn resolve(&mut self, pages: &[Page], ledger_site: u32) -> Result<SiteId, Obstacle> {
         self.index(pages);
@@ -58,14 +101,6 @@ impl Sites {
             .get((ledger_site - first) as usize)
             .ok_or_else(damaged)?;
         self.merge(pages, record.node.load(Relaxed)).ok_or_else(damaged)
-    }
-
-    /// Innermost first.
-    pub fn calls(&self, site: SiteId) -> Vec<Call> {
-        let nodes = std::iter::successors(Some(&self.nodes[site.0 as usize]), |(caller, _)| {
-            caller.map(|id| &self.nodes[id.0 as usize])
-        });
-        nodes.map(|(_, call)| call.clone()).collect()
     }
 
     fn index(&mut self, pages: &[Page]) {
@@ -88,10 +123,7 @@ impl Sites {
     fn add_module(&mut self, record: &ledger::Module) {
         let module =
             Module { path: path(&record.path), build_id: record.build_id.bytes().collect() };
-        let index = self.modules.iter().position(|known| **known == module).unwrap_or_else(|| {
-            self.modules.push(Arc::new(module));
-            self.modules.len() - 1
-        });
+        let index = self.stacks.module(module);
         self.ledger_modules.insert(record.number.load(Relaxed), (index, record.bias.load(Relaxed)));
     }
 
@@ -118,14 +150,7 @@ impl Sites {
                 .load(Relaxed)
                 .wrapping_sub(module.map_or(0, |(_, bias)| bias))
                 .wrapping_sub(1);
-            let module = module.map(|(index, _)| index);
-            let merged = *self.node_ids.entry((caller, module, address)).or_insert_with(|| {
-                self.nodes.push((
-                    caller,
-                    Call { module: module.map(|index| Arc::clone(&self.modules[index])), address },
-                ));
-                SiteId(self.nodes.len() as u32 - 1)
-            });
+            let merged = self.stacks.node(caller, module.map(|(index, _)| index), address);
             self.ledger_nodes.insert(id, merged);
             caller = Some(merged);
         }

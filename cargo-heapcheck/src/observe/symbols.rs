@@ -12,7 +12,7 @@ use super::elf::{self, Elf, Functions};
 use super::lines::{self, Line, Lines};
 use super::origin;
 use super::sites::{Call, Module};
-use crate::stack::{Frame, Origin, Stack};
+use crate::stack::{Detail, Frame, Origin, Stack};
 use crate::system::parallel::lock;
 
 pub use super::origin::module_name;
@@ -25,7 +25,9 @@ pub struct Symbols {
 
 struct ModuleSymbols {
     name: Arc<str>,
+    path: String,
     functions: Functions,
+    is_optimised: OnceLock<bool>,
     with_debug_info: Option<Elf>,
     lines: OnceLock<Option<Mutex<Lines>>>,
     names: Mutex<FxHashMap<u64, Option<Arc<str>>>>,
@@ -67,6 +69,7 @@ impl Symbols {
                     module: None,
                     address: Some(call.address),
                     origin: Origin::Library,
+                    detail: None,
                 }),
             }
         }
@@ -90,6 +93,8 @@ impl ModuleSymbols {
             .filter(|elf| lines::has_debug_info(elf) && !origin::is_runtime_module(&name));
         Self {
             name: name.into(),
+            path: module.path.to_string_lossy().into_owned(),
+            is_optimised: OnceLock::new(),
             functions,
             with_debug_info,
             lines: OnceLock::new(),
@@ -121,7 +126,9 @@ impl ModuleSymbols {
         {
             outermost.function = Some(symbol.to_owned());
         }
-        let frame = |line: Line| {
+        let is_optimised = *self.is_optimised.get_or_init(|| !self.functions.is_unoptimised_rust());
+        let inlined = lines.len() - 1;
+        let frame = |(index, line): (usize, Line)| {
             let function = line.function.as_deref().map(elf::demangle);
             let file = line.file.map(|file| origin::shorten(&file, root));
             Frame {
@@ -136,8 +143,15 @@ impl ModuleSymbols {
                 file: file.map(Into::into),
                 line: line.number,
                 module: Some(Arc::clone(&self.name)),
+                detail: Some(Arc::new(Detail {
+                    symbol: line.function.unwrap_or_default(),
+                    instance: line.instance.unwrap_or_default(),
+                    object: self.path.clone(),
+                    is_inlined: index < inlined,
+                    is_optimised,
+                })),
             }
         };
-        lines.into_iter().map(frame).collect()
+        lines.into_iter().enumerate().map(frame).collect()
     }
 }

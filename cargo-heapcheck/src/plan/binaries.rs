@@ -68,10 +68,9 @@ fn messages(stdout: &str) -> impl Iterator<Item = Message> {
 
 fn test_executables(stdout: &str, workspace: &Workspace) -> Vec<(Target, PathBuf)> {
     let executables = messages(stdout).filter_map(|message| match message {
-        Message::CompilerArtifact(artifact) if artifact.profile.test => Some((
-            workspace.target(&artifact.package_id, &artifact.target),
-            artifact.executable?.into(),
-        )),
+        Message::CompilerArtifact(artifact) if artifact.profile.test => {
+            Some((workspace.built(&artifact), artifact.executable?.into()))
+        }
         _ => None,
     });
     executables.collect()
@@ -87,6 +86,10 @@ pub fn executable_named(stdout: &str, name: &str) -> Option<PathBuf> {
 }
 
 impl Built {
+    pub fn has(&self, package: &str) -> bool {
+        self.binaries.iter().any(|binary| binary.target.package == package)
+    }
+
     /// Asks cargo how it would start each of `executables`, which `selection` has built.
     fn add(
         &mut self,

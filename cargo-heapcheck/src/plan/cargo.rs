@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::ColorChoice;
 
-use super::cli::{Build, Limits, OutputOptions, Packages, Targets};
+use super::cli::{Appearance, Build, Limits, Packages, Targets};
 use crate::system::child::{self, Errors, Output};
 
 #[derive(Clone, Copy)]
 pub struct Cargo<'a> {
     pub build: &'a Build,
-    pub output: &'a OutputOptions,
+    pub output: &'a Appearance,
 }
 
 impl Cargo<'_> {

@@ -8,8 +8,9 @@ use std::time::Duration;
 use clap::error::ErrorKind;
 use clap::{Args, ColorChoice, CommandFactory, Parser, Subcommand};
 
+use super::partition::Partition;
 use crate::check::Cause;
-use crate::quantity::{Iteration, parse_duration};
+use crate::quantity::{Bytes, Iteration, parse_duration};
 
 const AFTER_HELP: &str = "\
 Each test runs many times in one process, side effects included.
@@ -34,15 +35,54 @@ pub enum Job {
     Test(TestOptions),
     /// Run a program once, and show what is live when each of its processes ends
     Run(RunOptions),
+    /// Measure the checks that have `baseline = true`, and write their baselines
+    Accept(AcceptOptions),
+    /// Give one verdict from the reports of several partitions
+    Merge(MergeOptions),
+    /// Write a heapcheck.toml to start from
+    Init(InitOptions),
 }
 
 impl Job {
-    pub fn output(&self) -> &OutputOptions {
+    pub fn appearance(&self) -> &Appearance {
         match self {
-            Self::Test(options) => &options.output,
-            Self::Run(options) => &options.output,
+            Self::Test(options) => &options.output.appearance,
+            Self::Run(options) => &options.output.appearance,
+            Self::Accept(options) => &options.checks.output.appearance,
+            Self::Merge(options) => &options.output.appearance,
+            Self::Init(options) => &options.appearance,
         }
     }
+}
+
+#[derive(Args)]
+pub struct AcceptOptions {
+    /// Also remove the baselines of checks that no longer exist
+    #[arg(long)]
+    pub prune: bool,
+    #[command(flatten)]
+    pub checks: TestOptions,
+}
+
+#[derive(Args)]
+pub struct MergeOptions {
+    /// The files that --report wrote
+    #[arg(value_name = "REPORT", required = true)]
+    pub reports: Vec<PathBuf>,
+    #[command(flatten)]
+    pub output: OutputOptions,
+}
+
+#[derive(Args)]
+pub struct InitOptions {
+    /// Also write a workflow for GitHub Actions
+    #[arg(long, aliases = ["ci", "github"])]
+    pub workflow: bool,
+    /// The path of Cargo.toml
+    #[arg(long, value_name = "PATH")]
+    pub manifest_path: Option<String>,
+    #[command(flatten)]
+    pub appearance: Appearance,
 }
 
 #[derive(Args)]
@@ -52,6 +92,9 @@ pub struct TestOptions {
     /// Print the names of the selected checks, and run none
     #[arg(long)]
     pub list: bool,
+    /// Check one of N shares of the selection: hash:M/N or slice:M/N, as in nextest
+    #[arg(long, value_name = "SHARE")]
+    pub partition: Option<Partition>,
     /// How many tests to check at once [default: the number of processors]
     #[arg(long, value_name = "N", env = "RUST_TEST_THREADS", hide_env_values = true)]
     pub test_threads: Option<NonZeroUsize>,
@@ -84,10 +127,38 @@ pub struct RunOptions {
     /// How long to wait for processes that outlive the first [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub time: Option<Duration>,
+    /// Read types and allowed sites from this file, in place of the nearest heapcheck.toml
+    #[arg(long, value_name = "FILE")]
+    pub config_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub budgets: BudgetFlags,
     #[command(flatten)]
     pub output: OutputOptions,
     #[command(flatten)]
     pub build: Build,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Budgets for each process")]
+pub struct BudgetFlags {
+    /// The most bytes that may be live at its end
+    #[arg(long, value_name = "SIZE")]
+    pub live: Option<Bytes>,
+    /// The most bytes that may be live at once
+    #[arg(long, value_name = "SIZE")]
+    pub peak: Option<Bytes>,
+    /// The most bytes that it may request
+    #[arg(long, value_name = "SIZE")]
+    pub allocated: Option<Bytes>,
+    /// The most blocks that it may request
+    #[arg(long, value_name = "N")]
+    pub allocations: Option<u64>,
+    #[arg(long, hide = true, value_name = "SIZE", value_parser = no_growth)]
+    growth: Option<Bytes>,
+}
+
+fn no_growth(_: &str) -> Result<Bytes, &'static str> {
+    Err("growth is per iteration, and a run has only one; --live limits what it keeps")
 }
 
 #[derive(Args, Default)]
@@ -132,6 +203,19 @@ pub struct OutputOptions {
     /// Write the results to this file as JSON
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
+    /// Write the results to this file as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    /// Write a summary to this file as Markdown
+    #[arg(long, value_name = "FILE")]
+    pub summary: Option<PathBuf>,
+    #[command(flatten)]
+    pub appearance: Appearance,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct Appearance {
     /// When to use colours
     #[arg(
         long,

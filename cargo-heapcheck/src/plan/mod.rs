@@ -2,12 +2,14 @@
 
 #![forbid(unsafe_code)]
 
+pub mod baselines;
 pub mod binaries;
 pub mod cargo;
 pub mod cli;
 pub mod config;
 pub mod launch;
+pub mod partition;
 pub mod settings;
-mod source;
+pub mod source;
 pub mod tests;
 pub mod workspace;

@@ -3,15 +3,19 @@
 use std::time::Duration;
 
 use super::cli::Limits;
-use super::config::{Config, Entry};
+use super::config::{Config, Layer};
 use crate::check::Cause;
-use crate::quantity::{Bytes, Iteration};
+use crate::judge::budget::Budgets;
+use crate::quantity::Iteration;
 
 pub const DEFAULT_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub growth: Bytes,
+    pub budgets: Budgets,
+    pub baseline: bool,
+    /// As a fraction.
+    pub tolerance: f64,
     pub time: Duration,
     pub timeout: Duration,
     pub max_iterations: Iteration,
@@ -24,7 +28,9 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            growth: Bytes(0),
+            budgets: Budgets::new(),
+            baseline: false,
+            tolerance: 0.05,
             time: DEFAULT_TIME,
             timeout: Duration::from_secs(600),
             max_iterations: 65_536,
@@ -47,7 +53,7 @@ impl Settings {
         let mut settings = Self::default();
         settings.apply(&config.defaults);
         for test in config.tests.iter().filter(|test| test.matches(package, name, full_name)) {
-            settings.apply(&test.entry);
+            settings.apply(&test.layer);
         }
         settings.time = limits.time.unwrap_or(settings.time);
         settings.max_iterations = limits.max_iterations.unwrap_or(settings.max_iterations);
@@ -55,13 +61,15 @@ impl Settings {
         settings
     }
 
-    fn apply(&mut self, entry: &Entry) {
+    fn apply(&mut self, Layer { entry, budgets }: &Layer) {
         fn set<T>(setting: &mut T, value: Option<T>) {
             if let Some(value) = value {
                 *setting = value;
             }
         }
-        set(&mut self.growth, entry.growth);
+        self.budgets.extend(budgets.clone());
+        set(&mut self.baseline, entry.baseline);
+        set(&mut self.tolerance, entry.tolerance.map(|tolerance| tolerance.0));
         set(&mut self.time, entry.time.map(|time| time.0));
         set(&mut self.timeout, entry.timeout.map(|time| time.0));
         set(&mut self.max_iterations, entry.max_iterations.map(|most| most.get().min(1 << 30)));
@@ -76,6 +84,8 @@ impl Settings {
 mod tests {
     use super::super::config::tests::parse;
     use super::*;
+    use crate::judge::budget::Budget;
+    use crate::quantity::Figure;
 
     #[test]
     fn later_entries_and_then_flags_override() {
@@ -98,11 +108,16 @@ mod tests {
         let of = |package, name| {
             Settings::for_test(&config, &limits, package, name, &format!("{package}::api {name}"))
         };
+        let growth = |package, name| of(package, name).budgets[&Figure::Growth].clone();
         let big = of("app", "parser::big");
-        assert_eq!((big.growth, big.serial, big.skip, big.repeat), (Bytes(3), true, None, false));
+        assert_eq!((big.serial, big.skip, big.repeat), (true, None, false));
+        assert_eq!(
+            growth("app", "parser::big"),
+            Budget { limit: 3, set_at: "heapcheck.toml:5".into() }
+        );
         assert_eq!((big.time.as_secs(), big.deny), (9, vec![Cause::TooSlow, Cause::CannotRepeat]));
         assert_eq!(of("app", "parser::small").skip.as_deref(), Some("slow"));
-        assert_eq!(of("app", "lexer::big").growth, Bytes(1));
-        assert_eq!((of("other", "parser::big").growth, of("other", "x").repeat), (Bytes(4), true));
+        assert_eq!(growth("app", "lexer::big").limit, 1);
+        assert_eq!((growth("other", "parser::big").limit, of("other", "x").repeat), (4, true));
     }
 }

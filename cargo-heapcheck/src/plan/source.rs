@@ -9,29 +9,42 @@ use crate::status::usage;
 pub struct Source {
     /// As shown in messages.
     pub path: PathBuf,
-    /// Without a byte-order mark.
+    /// Without a byte-order mark, and with `\n` at the end of each line.
     pub text: String,
+    line_starts: Vec<usize>,
 }
 
 impl Source {
+    pub fn new(path: PathBuf, text: String) -> Self {
+        let line_starts =
+            [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        Self { path, text, line_starts }
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
-        let here = std::env::current_dir().unwrap_or_default();
-        let shown = path.strip_prefix(here).unwrap_or(path).to_owned();
+        Self::read_with(path, |_| None)
+    }
+
+    /// For other tools' files, whose comments may be in any encoding.
+    pub fn read_leniently(path: &Path) -> Result<Self> {
+        Self::read_with(path, |bytes| Some(String::from_utf8_lossy(bytes).into_owned()))
+    }
+
+    fn read_with(path: &Path, otherwise: fn(&[u8]) -> Option<String>) -> Result<Self> {
+        let shown = shown(path);
         let bytes = std::fs::read(path)
             .map_err(|error| usage(format!("cannot read {}: {error}", shown.display())))?;
-        let text = decode(bytes).ok_or_else(|| {
+        let text = decode(&bytes).or_else(|| otherwise(&bytes)).ok_or_else(|| {
             usage(format!("{} is not UTF-8; save it in that encoding", shown.display()))
         })?;
-        Ok(Self { path: shown, text })
+        Ok(Self::new(shown, text.replace("\r\n", "\n").replace('\r', "\n")))
     }
 
     /// The line and column of a byte offset, from 1.
-    pub fn position(&self, offset: usize) -> (usize, usize) {
-        let before = &self.text[..self.text.floor_char_boundary(offset)];
-        (
-            before.matches('\n').count() + 1,
-            before.rsplit('\n').next().unwrap_or_default().chars().count() + 1,
-        )
+    fn position(&self, offset: usize) -> (usize, usize) {
+        let offset = self.text.floor_char_boundary(offset);
+        let line = self.line_starts.partition_point(|&start| start <= offset);
+        (line, self.text[self.line_starts[line - 1]..offset].chars().count() + 1)
     }
 
     /// `file:line`.
@@ -55,15 +68,20 @@ impl Source {
     }
 }
 
+/// Relative to the working directory, where it lies below that.
+pub fn shown(path: &Path) -> PathBuf {
+    path.strip_prefix(std::env::current_dir().unwrap_or_default()).unwrap_or(path).to_owned()
+}
+
 /// UTF-8, or the UTF-16 that PowerShell's `>` writes.
-fn decode(bytes: Vec<u8>) -> Option<String> {
+fn decode(bytes: &[u8]) -> Option<String> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16(&Vec::from_iter(rest.as_chunks().0.iter().copied().map(unit))).ok()
     };
-    match bytes.as_slice() {
+    match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8(rest.to_vec()).ok(),
-        _ => String::from_utf8(bytes).ok(),
+        _ => String::from_utf8(bytes.to_vec()).ok(),
     }
 }

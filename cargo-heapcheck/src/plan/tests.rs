@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::baselines::{self, BaselineFile};
 use super::binaries::{Binary, Built};
 use super::cli::{Filter, TestOptions};
 use super::config::Config;
+use super::partition;
 use super::settings::Settings;
 use super::workspace::Workspace;
 use crate::check::{Check, Kind, Obstacle, Verdict};
@@ -25,7 +27,9 @@ pub struct Test<'a> {
     pub full_name: String,
     pub ignored: bool,
     pub settings: Settings,
-    pub rerun: String,
+    /// The arguments that select it alone, quoted for a shell.
+    pub selection: String,
+    pub baseline: Option<BaselineFile>,
 }
 
 #[derive(Default)]
@@ -34,6 +38,14 @@ pub struct Plan<'a> {
     /// Checks whose verdict is known without running them.
     pub settled: Vec<Check>,
     pub warnings: Vec<String>,
+    /// Whether every test of the workspace was listed and selected.
+    pub is_whole: bool,
+    /// The name of every test that was listed, selected or not.
+    pub known: HashSet<String>,
+    /// How many the filters select, in all partitions.
+    pub selected: usize,
+    /// The same for every partition of one selection.
+    pub fingerprint: String,
 }
 
 enum Listing {
@@ -80,20 +92,33 @@ pub fn plan<'a>(
                         &name,
                         &full_name,
                     );
-                    let rerun = rerun(binary, &name, ignored, workspace, options);
-                    (Test { binary, name, full_name, ignored, settings, rerun }, obstacle.clone())
+                    let selection = selection(binary, &name, ignored, workspace, options);
+                    let baseline = settings.baseline.then(|| {
+                        baselines::of_test(&binary.target, &name, &options.build, workspace)
+                    });
+                    let test =
+                        Test { binary, name, full_name, ignored, settings, selection, baseline };
+                    (test, obstacle.clone())
                 }))
             }
         }
     }
     if is_unfiltered(options) && plan.settled.iter().all(|check| check.verdict != Verdict::Error) {
         plan.warnings = unused_entries(config, workspace, built, &found);
+        plan.is_whole =
+            workspace.packages().all(|package| built.has(package)) && !options.filter.ignored;
     }
+    plan.known = found.iter().map(|(test, _)| test.full_name.clone()).collect();
     let selector = Selector::new(&options.filter, found.iter().map(|(test, _)| test.name.as_str()));
-    for (test, obstacle) in found
-        .into_iter()
-        .filter(|(test, _)| selector.selects(&test.name, &test.full_name, test.ignored))
-    {
+    found.retain(|(test, _)| selector.selects(&test.name, &test.full_name, test.ignored));
+    plan.selected = found.len();
+    plan.fingerprint =
+        partition::fingerprint(found.iter().map(|(test, _)| test.full_name.as_str()));
+    if let Some(share) = options.partition {
+        let mut dealt = 0..;
+        found.retain(|(test, _)| share.has(&test.name, dealt.next().unwrap_or_default()));
+    }
+    for (test, obstacle) in found {
         let is_left_out =
             test.ignored && !options.filter.ignored && !options.filter.include_ignored;
         let skip = test.settings.skip.as_deref().or(is_left_out.then_some("ignored"));
@@ -110,13 +135,14 @@ pub fn plan<'a>(
     Ok(plan)
 }
 
-fn is_unfiltered(options: &TestOptions) -> bool {
+pub fn is_unfiltered(options: &TestOptions) -> bool {
     let TestOptions { filter, packages, targets, .. } = options;
     filter.patterns.is_empty()
         && filter.skip.is_empty()
         && packages.package.is_empty()
         && packages.exclude.is_empty()
-        && targets.flags().is_empty()
+        && options.partition.is_none()
+        && (targets.all_targets || targets.flags().is_empty())
 }
 
 fn unused_entries(
@@ -126,8 +152,7 @@ fn unused_entries(
     found: &[(Test, Option<Obstacle>)],
 ) -> Vec<String> {
     // Cargo's default selection need not be the whole workspace.
-    let is_built =
-        |package: &str| built.binaries.iter().any(|binary| binary.target.package == package);
+    let is_built = |package: &str| built.has(package);
     let could_match = |package: Option<&str>| match package {
         Some(package) => is_built(package) || workspace.packages().all(|member| member != package),
         None => workspace.packages().all(is_built),
@@ -220,15 +245,14 @@ impl<'a> Selector<'a> {
     }
 }
 
-fn rerun(
+fn selection(
     binary: &Binary,
     name: &str,
     ignored: bool,
     workspace: &Workspace,
     options: &TestOptions,
 ) -> String {
-    let mut words: Vec<String> = ["cargo", "heapcheck", "test"].map(String::from).into();
-    words.extend(options.build.manifest_flags());
+    let mut words = options.build.manifest_flags();
     words.extend(options.build.compilation_flags());
     if !workspace.has_one_package() {
         words.extend(["-p".to_owned(), binary.target.package.clone()]);

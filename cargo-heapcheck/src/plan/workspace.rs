@@ -1,5 +1,6 @@
 //! The workspace's packages and targets.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -22,6 +23,8 @@ pub struct Target {
     pub kind: &'static str,
     pub name: String,
     pub manifest: PathBuf,
+    /// How its package's features differ from the default: `+name` and `-name`, sorted.
+    pub features: Vec<String>,
 }
 
 impl Workspace {
@@ -50,6 +53,31 @@ impl Workspace {
         self.metadata.packages.iter().map(|package| package.name.as_str())
     }
 
+    /// The folder of each member.
+    pub fn folders(&self) -> impl Iterator<Item = (&str, PathBuf)> {
+        let packages = self.metadata.packages.iter();
+        packages.filter_map(|it| Some((it.name.as_str(), it.manifest_path.parent()?.into())))
+    }
+
+    /// The binary id of every target, built or not.
+    pub fn target_ids(&self) -> impl Iterator<Item = String> {
+        let packages = self.metadata.packages.iter();
+        packages.flat_map(|it| it.targets.iter().map(|target| self.target(&it.id, target).id()))
+    }
+
+    /// The target of an artifact, with its features.
+    pub fn built(&self, artifact: &cargo_metadata::Artifact) -> Target {
+        let member = self.metadata.packages.iter().find(|member| member.id == artifact.package_id);
+        let default = member.map(default_features).unwrap_or_default();
+        let active: BTreeSet<&str> = artifact.features.iter().map(String::as_str).collect();
+        let sign = |name: &&str| format!("{}{name}", if active.contains(name) { '+' } else { '-' });
+        let differing = active.symmetric_difference(&default).filter(|&&name| name != "default");
+        Target {
+            features: differing.map(sign).collect(),
+            ..self.target(&artifact.package_id, &artifact.target)
+        }
+    }
+
     /// The target that one of cargo's messages speaks of.
     pub fn target(&self, package: &PackageId, target: &cargo_metadata::Target) -> Target {
         let member = self.metadata.packages.iter().find(|member| member.id == *package);
@@ -67,8 +95,22 @@ impl Workspace {
                 .map_or("lib", |(_, flag)| flag),
             name: target.name.clone(),
             manifest: member.map(|member| member.manifest_path.clone().into()).unwrap_or_default(),
+            features: Vec::new(),
         }
     }
+}
+
+fn default_features(package: &cargo_metadata::Package) -> BTreeSet<&str> {
+    let (mut found, mut open) = (BTreeSet::new(), vec!["default"]);
+    while let Some(name) = open.pop() {
+        // `dependency/feature` turns on the feature of an optional dependency's own name as well.
+        let own = name.split('/').next().unwrap_or(name);
+        if let Some(implied) = package.features.get(own).filter(|_| !found.contains(own)) {
+            found.insert(own);
+            open.extend(implied.iter().map(String::as_str));
+        }
+    }
+    found
 }
 
 /// The name in `SOURCE#NAME@VERSION`, or in `PATH/NAME#VERSION`.

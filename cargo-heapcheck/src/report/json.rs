@@ -1,66 +1,68 @@
 //! The JSON report.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use serde::Serialize;
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use super::summary::Summary;
 use crate::check::Check;
+use crate::plan::partition::Partition;
+use crate::plan::source::Source;
 use crate::status::usage;
 
-const VERSION: u32 = 1;
+const VERSION: u64 = 1;
 
-#[derive(Serialize)]
-struct Report<'a> {
-    version: u32,
-    summary: Summary,
-    checks: &'a [Check],
+#[derive(Serialize, Deserialize)]
+pub struct Report {
+    pub version: u64,
+    #[serde(skip_deserializing)]
+    pub summary: Summary,
+    #[serde(default)]
+    pub seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition: Option<Share>,
+    pub checks: Vec<Check>,
 }
 
-pub struct ReportFile(Option<(PathBuf, std::fs::File)>);
+#[derive(Serialize, Deserialize)]
+pub struct Share {
+    #[serde(flatten)]
+    pub partition: Partition,
+    /// A fingerprint of the tests that were divided.
+    pub selection: String,
+}
 
-impl ReportFile {
-    /// Opens the file before any work is done. A bad path then costs nothing, and an earlier
-    /// run's report cannot be mistaken for this one's.
-    pub fn create(path: Option<&Path>) -> Result<Self> {
-        let create = |path: &Path| {
-            path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-            Ok((path.to_owned(), std::fs::File::create(path)?))
+impl Report {
+    pub fn new(checks: Vec<Check>, elapsed: Duration) -> Self {
+        Self {
+            version: VERSION,
+            summary: Summary::of(&checks),
+            seconds: elapsed.as_secs_f64(),
+            partition: None,
+            checks,
+        }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
+
+        let source = Source::read(path)?;
+        let name = source.path.display();
+        let damaged = |error: serde_json::Error| {
+            usage(format!(
+                "{name} is not a whole heapcheck report: {error}\nhelp: pass the file that --report wrote"
+            ))
         };
-        let opened = path.map(|path| {
-            create(path).map_err(|error: std::io::Error| {
-                usage(format!("cannot write the report to {}: {error}", path.display()))
-            })
-        });
-        Ok(Self(opened.transpose()?))
-    }
-
-    pub fn write(mut self, checks: &[Check]) -> Result<()> {
-        let Some((path, file)) = self.0.take() else { return Ok(()) };
-        let mut out = std::io::BufWriter::new(file);
-        let written = serde_json::to_writer_pretty(
-            &mut out,
-            &Report { version: VERSION, summary: Summary::of(checks), checks },
-        );
-        written
-            .map_err(std::io::Error::from)
-            .and_then(|()| writeln!(out))
-            .and_then(|()| out.flush())
-            .with_context(|| format!("cannot write the report to {}", path.display()))
-    }
-}
-
-impl Drop for ReportFile {
-    /// A command that ends early leaves no empty file for a script to trip over.
-    fn drop(&mut self) {
-        if let Some((path, _)) = self
-            .0
-            .as_ref()
-            .filter(|(path, _)| path.symlink_metadata().is_ok_and(|file| file.is_file()))
-        {
-            let _ = std::fs::remove_file(path);
+        match serde_json::from_str(&source.text).map_err(damaged)? {
+            Versioned { version: VERSION } => serde_json::from_str(&source.text).map_err(damaged),
+            Versioned { version } => Err(usage(format!(
+                "{name} is a report of version {version}, and this heapcheck reads version {VERSION}\nhelp: update cargo-heapcheck"
+            ))),
         }
     }
 }

@@ -1,11 +1,14 @@
 //! Gathers sites by the user's line, so that a line is shown once however many stacks and checks
 //! pass through it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::check::{Check, Process, Site};
-use crate::quantity::{Amount, Rate};
+use super::frames;
+use crate::check::{Check, FindingKind, Site, Verdict};
+use crate::quantity::{Amount, Rate, size};
 use crate::stack::Frame;
+
+const MOST_TYPES: usize = 4;
 
 /// The sites of one process that have the same leading frame, heaviest first.
 pub struct Line<'a> {
@@ -26,21 +29,52 @@ impl Line<'_> {
         let point = |index| self.sites.iter().filter_map(|site| site.series.get(index)).sum();
         (0..self.sites[0].series.len()).map(point).collect()
     }
+
+    /// One site for each of the heaviest types.
+    pub fn types(&self) -> Vec<&Site> {
+        let mut seen = BTreeSet::new();
+        self.sites
+            .iter()
+            .copied()
+            .filter(|site| seen.insert(&site.type_name))
+            .take(MOST_TYPES)
+            .collect()
+    }
+
+    pub fn headline(&self, check: &Check) -> String {
+        let (name, series, growth) = (frames::name(self.lead), self.series(), self.growth());
+        if series.first() == series.last() {
+            format!("{name} made a block that fills by {} per iteration", size(growth.bytes))
+        } else if check.cause.is_some() {
+            format!("{name} has so far kept {growth} per iteration")
+        } else {
+            format!("{name} keeps {growth} per iteration")
+        }
+    }
+
+    /// What `heapcheck.toml` needs to accept its growth.
+    pub fn allow_entry(&self) -> Option<String> {
+        let function = serde_json::to_string(&self.lead?.plain_name()).ok()?;
+        Some(format!("[[allow]]\nstack = [{function}]\nreason = \"TODO: say why\""))
+    }
 }
 
-/// The same line, whichever binary it is compiled into.
-type Key<'a> = Option<(Option<String>, &'a str, Option<u64>)>;
+/// By a leak, or by a denied doubt of one.
+pub fn has_failed_for_growth(check: &Check) -> bool {
+    check.has_finding(FindingKind::Growth)
+        || (check.verdict == Verdict::Fail && check.findings.is_empty())
+}
 
-fn key(lead: Option<&Frame>) -> Key<'_> {
-    lead.map(|frame| {
-        (frame.place(), if frame.line.is_some() { "" } else { frame.name() }, frame.address)
-    })
+type Key = Option<String>;
+
+fn key(lead: Option<&Frame>) -> Key {
+    lead.map(Frame::spot)
 }
 
 /// Heaviest first.
-pub fn lines(process: &Process) -> Vec<Line<'_>> {
+pub fn lines<'a>(sites: impl Iterator<Item = &'a Site>) -> Vec<Line<'a>> {
     let mut lines: BTreeMap<Key, Line> = BTreeMap::new();
-    for site in &process.sites {
+    for site in sites {
         let lead = site.stack.lead();
         lines.entry(key(lead)).or_insert(Line { lead, sites: Vec::new() }).sites.push(site);
     }
@@ -59,7 +93,9 @@ pub fn leaks<'a>(checks: impl Iterator<Item = &'a Check>) -> Vec<Leak<'a>> {
     let mut positions: BTreeMap<Key, usize> = BTreeMap::new();
     let mut leaks: Vec<Leak> = Vec::new();
     for check in checks {
-        for line in check.processes.iter().flat_map(lines) {
+        let growing =
+            check.processes.iter().map(|it| it.sites.iter().filter(|site| site.grows_unaccepted()));
+        for line in growing.flat_map(lines) {
             let position = *positions.entry(key(line.lead)).or_insert_with(|| {
                 leaks.push(Vec::new());
                 leaks.len() - 1

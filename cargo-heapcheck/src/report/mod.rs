@@ -2,9 +2,17 @@
 
 #![forbid(unsafe_code)]
 
+mod breaches;
 mod details;
+mod frames;
+mod github;
 pub mod json;
+mod junit;
 mod leaks;
+mod live;
+mod markdown;
+pub mod outputs;
+mod paragraph;
 mod plot;
 pub mod style;
 pub mod summary;

@@ -6,15 +6,19 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::check::{Cause, Check, Verdict};
-use crate::quantity::{count, grouped};
+use crate::quantity::{count, grouped, size};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Summary {
     pub passed: usize,
     pub failed: usize,
     pub inconclusive: usize,
     pub errors: usize,
     pub skipped: usize,
+    /// The checks, of any verdict, that have a site which is allowed.
+    pub allowed: usize,
+    /// Bytes per iteration at those sites.
+    pub allowed_growth: f64,
     /// The inconclusive checks, by cause.
     pub causes: BTreeMap<String, usize>,
 }
@@ -24,7 +28,15 @@ impl Summary {
         let with = |verdict| checks.iter().filter(move |check| check.verdict == verdict);
         let because =
             |cause| with(Verdict::Inconclusive).filter(|check| check.cause == Some(cause)).count();
+        let allowed = checks.iter().flat_map(Check::sites).filter(|site| site.allowed.is_some());
         Self {
+            allowed: checks
+                .iter()
+                .filter(|it| it.sites().any(|site| site.allowed.is_some()))
+                .count(),
+            allowed_growth: allowed
+                .filter_map(|site| site.growth)
+                .fold(0.0, |sum, rate| sum + rate.bytes),
             passed: with(Verdict::Pass).count(),
             failed: with(Verdict::Fail).count(),
             inconclusive: with(Verdict::Inconclusive).count(),
@@ -51,6 +63,11 @@ impl fmt::Display for Summary {
             part(self.inconclusive, &format!("inconclusive ({})", causes.join(", "))),
             (self.errors > 0).then(|| count(self.errors, "error")),
             part(self.skipped, "skipped"),
+            part(
+                self.allowed,
+                &format!("with allowed growth ({} per iteration)", size(self.allowed_growth)),
+            )
+            .filter(|_| self.allowed_growth > 0.0),
         ];
         out.write_str(&Vec::from_iter(parts.into_iter().flatten()).join(", "))
     }

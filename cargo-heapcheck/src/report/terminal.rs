@@ -11,8 +11,8 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use super::details::Details;
 use super::style::{BAD, DOUBT, GOOD, STRONG, inert, paint, status};
 use super::summary::Summary;
-use crate::check::{Check, Kind, Verdict};
-use crate::plan::cli::OutputOptions;
+use crate::check::{BaselineState, Check, Kind, Verdict};
+use crate::plan::cli::Appearance;
 use crate::quantity::{count, iterations};
 use crate::status::Status;
 use crate::system::parallel::lock;
@@ -25,7 +25,7 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    pub fn new(options: &OutputOptions) -> Self {
+    pub fn new(options: &Appearance) -> Self {
         match options.color {
             ColorChoice::Auto => anstream::ColorChoice::Auto,
             ColorChoice::Always => anstream::ColorChoice::Always,
@@ -41,6 +41,13 @@ impl Terminal {
     }
 
     fn line(&self, text: &str) {
+        // GitHub Actions takes a line that begins with `::` for a command, however it is indented.
+        let defuse = |line: &str| match anstream::adapter::strip_str(line).to_string().trim_start()
+        {
+            plain if plain.starts_with("::") => format!("> {line}"),
+            _ => line.to_owned(),
+        };
+        let text = Vec::from_iter(text.split('\n').map(defuse)).join("\n");
         // With standard error closed, the exit status and the report still tell the result.
         self.progress.suspend(|| drop(writeln!(anstream::stderr(), "{text}")));
     }
@@ -123,15 +130,25 @@ impl Terminal {
             );
             self.line(&lines.join("\n"));
         }
+        match &check.baseline {
+            Some(baseline) if baseline.state == BaselineState::Written => {
+                self.status("Written", &baseline.file)
+            }
+            Some(baseline) if baseline.state == BaselineState::Loose && !self.quiet => {
+                let advice = format!("{} can be tightened: {}", baseline.file, baseline.accept);
+                self.line(&status(STRONG, "Baseline", &advice));
+            }
+            _ => {}
+        }
     }
 
     pub fn end_progress(&self) {
         self.progress.finish_and_clear();
     }
 
-    pub fn conclude(&self, checks: &[Check], root: &Path, elapsed: Duration) {
+    pub fn conclude(&self, checks: &[Check], root: &Path, elapsed: Duration, ending: Status) {
         self.end_progress();
-        let is_clean = Status::of(checks) == Status::Clean;
+        let is_clean = ending == Status::Clean;
         let paragraphs = if self.quiet && is_clean {
             Vec::new()
         } else {

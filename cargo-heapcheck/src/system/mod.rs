@@ -1,7 +1,8 @@
-//! What every stage needs from the operating system: signals, child processes and `/proc`.
+//! What every stage needs from the operating system: files, signals, child processes and `/proc`.
 
 pub mod capture;
 pub mod child;
+pub mod files;
 pub mod interrupt;
 pub mod orphans;
 pub mod parallel;

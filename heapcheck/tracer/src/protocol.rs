@@ -8,6 +8,9 @@ use core::ffi::CStr;
 /// How the path of any heapcheck tracer ends.
 pub const TRACER_SUFFIX: &str = ".heapcheck.so";
 
+/// A tracer whose path ends like this writes events from the start of every process.
+pub const EVENTS_SUFFIX: &str = ".events.heapcheck.so";
+
 /// Appended to the tracer's path, it gives the socket that receives ledgers.
 pub const SOCKET_SUFFIX: &str = "ck";
 

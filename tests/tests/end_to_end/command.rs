@@ -24,6 +24,8 @@ pub fn isolated(program: impl AsRef<OsStr>) -> Command {
     for name in [
         "CI",
         "GITHUB_ACTIONS",
+        "GITHUB_STEP_SUMMARY",
+        "GITHUB_WORKSPACE",
         "RUST_BACKTRACE",
         "RUSTFLAGS",
         "CARGO_TERM_COLOR",
@@ -165,6 +167,19 @@ pub fn live_below(check: &Value, is_wanted: impl Fn(&str) -> bool) -> (i64, i64)
         wanted.map(|site| site["live"][unit].as_i64().unwrap()).sum()
     };
     (sum("bytes"), sum("blocks"))
+}
+
+pub fn findings(check: &Value) -> Vec<&str> {
+    list(&check["findings"]).iter().map(|finding| text(&finding["kind"])).collect()
+}
+
+/// Whether this command works. If not, `what` is skipped.
+pub fn has_tool(command: &str, what: &str) -> bool {
+    let works = isolated("sh").args(["-c", command]).output().is_ok_and(|it| it.status.success());
+    if !works {
+        skip(&format!("{what}, which needs `{command}` to work"));
+    }
+    works
 }
 
 /// Says so past libtest's capturing, so that a pass does not hide it.

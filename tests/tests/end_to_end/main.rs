@@ -4,7 +4,10 @@ mod command;
 mod project;
 
 mod allocators;
+mod allowing;
 mod bad_input;
+mod baselines;
+mod budgets;
 mod configuration;
 mod growth;
 mod interruption;
@@ -12,5 +15,7 @@ mod libtest;
 mod output;
 mod programs;
 mod published;
+mod pull_requests;
 mod run;
 mod stacks;
+mod types;

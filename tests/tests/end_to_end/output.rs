@@ -27,6 +27,7 @@ fn a_failure_leads_with_the_users_line() {
 #[test]
 fn the_report_has_the_documented_fields() {
     let mut report = example("test").exits(1).report;
+    report["seconds"] = 0.into();
     for check in report["checks"].as_array_mut().unwrap() {
         (check["seconds"], check["processes"][0]["pid"]) = (0.into(), 0.into());
         if check["verdict"] == "pass" {

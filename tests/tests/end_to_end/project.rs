@@ -25,6 +25,34 @@ impl Project {
             .with("src/lib.rs", source)
     }
 
+    /// A copy of a folder of the repository.
+    pub fn copy_of(folder: &str) -> Self {
+        let (project, source) =
+            (Self::empty(), Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(folder));
+        project.run(&format!("tar -C '{}' --exclude target -c . | tar -xm", source.display()));
+        project
+    }
+
+    pub fn read(&self, path: &str) -> String {
+        std::fs::read_to_string(self.path().join(path)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn edit(&self, path: &str, from: &str, to: &str) {
+        let text = self.read(path);
+        assert!(text.contains(from), "no `{from}` in {path}");
+        self.write(path, text.replace(from, to));
+    }
+
+    /// The names in a folder, sorted.
+    pub fn files(&self, folder: &str) -> Vec<String> {
+        let entries = std::fs::read_dir(self.path().join(folder)).into_iter().flatten();
+        let mut names: Vec<String> =
+            entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
     pub fn with(self, path: &str, contents: impl AsRef<[u8]>) -> Self {
         self.write(path, contents);
         self

@@ -33,6 +33,16 @@ fn every_leak_fails_and_every_fix_passes() {
                 .any(|name| name.contains(text(&case["site_contains"]))),
             "{case}"
         );
+        if let Some(expected) = case["rust_type"].as_str() {
+            let without_paths = |name: &str| {
+                let words =
+                    name.split_inclusive(|it: char| !it.is_alphanumeric() && !"_:".contains(it));
+                words.map(|word| word.rsplit("::").next().unwrap()).collect::<String>()
+            };
+            let types: Vec<String> =
+                sites(leaks).map(|site| without_paths(text(&site["type"]))).collect();
+            assert!(types.iter().any(|name| name.contains(expected)), "{types:?}: {case}");
+        }
         let ratio = growth(leaks) / case["bytes_per_iteration"].as_f64().unwrap();
         assert!(
             if case["amortised"] == true { (0.5..=2.0).contains(&ratio) } else { ratio == 1.0 },

@@ -26,6 +26,8 @@ pub struct Header {
     pub program: Text<3072>,
     /// Events taken by the command. It lies a long way from the cursor that the process writes.
     pub events_read: AtomicU64,
+    /// Set by the command for a process whose events it does not want.
+    pub events_declined: AtomicU32,
 }
 
 /// "Iteration ended: go on or stop?", asked through futexes so that it needs no descriptor.
@@ -69,9 +71,18 @@ pub enum Shortfall {
     Address = 5,
     /// The kernel cannot keep the tracer's memory out of forked children.
     Kernel = 6,
+    /// The command stopped taking events from the ring.
+    Unread = 7,
 }
 
 impl Shortfall {
-    pub const ALL: [Self; 6] =
-        [Self::Memory, Self::Pages, Self::Sites, Self::Modules, Self::Address, Self::Kernel];
+    pub const ALL: [Self; 7] = [
+        Self::Memory,
+        Self::Pages,
+        Self::Sites,
+        Self::Modules,
+        Self::Address,
+        Self::Kernel,
+        Self::Unread,
+    ];
 }

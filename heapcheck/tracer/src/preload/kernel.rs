@@ -109,6 +109,12 @@ pub fn yield_now() {
     let _ = unsafe { call(libc::SYS_sched_yield, []) };
 }
 
+pub fn nap(nanoseconds: i64) {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: nanoseconds };
+    // SAFETY: the time is valid, and takes what is left of it when a signal interrupts.
+    let _ = unsafe { call(libc::SYS_nanosleep, [&raw mut time as usize; 2]) };
+}
+
 /// Sleeps while `word` is `value`. It may return early.
 pub fn wait(word: &AtomicU32, value: u32) {
     futex(word, libc::FUTEX_WAIT, value);

@@ -8,11 +8,12 @@ use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 use super::blocks::BlockTable;
 use super::kernel;
-use super::modules::Modules;
+use super::modules::{self, Modules};
 use super::pages::Pages;
 use super::thread::Pool;
 use super::{announce, arch, memory_map, next};
 use crate::ledger::{Header, MAGIC, Shortfall};
+use crate::protocol::EVENTS_SUFFIX;
 
 const CLOSED: u32 = 0;
 const OPENING: u32 = 1;
@@ -92,6 +93,9 @@ impl Process {
         }
         INHERITED.store(header, Release);
         self.id.store(kernel::process_id(), Relaxed);
+        if modules::tracer_path().is_some_and(|path| path.ends_with(EVENTS_SUFFIX.as_bytes())) {
+            self.extras.store(EVENTS, Relaxed);
+        }
         self.blocks.set_granule(next::survey());
         Some(())
     }

@@ -66,7 +66,8 @@ unsafe extern "C" fn heapcheck_repeat(count: c_int, arguments: List, _: List) ->
     // SAFETY: the request takes no pointer.
     let _ = unsafe { kernel::call(libc::SYS_prctl, die_with_command) };
     ALLOCATIONS_BEFORE_MAIN.store(allocations(), Relaxed);
-    let (process, mut guard, mut events) = (kernel::process_id(), None, false);
+    let (process, mut guard) = (kernel::process_id(), None);
+    let mut events = PROCESS.extras.load(Relaxed) & EVENTS != 0;
     for iteration in 1.. {
         let fill = iteration <= FILLED_ITERATIONS && ON_ONE_THREAD.load(Relaxed);
         PROCESS

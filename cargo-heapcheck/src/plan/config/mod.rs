@@ -1,25 +1,36 @@
 //! Reads `heapcheck.toml`.
 
-use std::fmt;
-use std::path::Path;
-use std::time::Duration;
+mod rules;
+mod values;
+
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Deserialize;
-use serde::de::{self, Deserializer, Visitor};
 use toml::Spanned;
 use wildmatch::WildMatch;
 
+use self::values::{Count, Percentage, Skip, Time};
 use super::source::Source;
 use crate::check::Cause;
-use crate::quantity::{Bytes, parse_duration};
+use crate::judge::budget::{Budget, Budgets};
+use crate::judge::rules::Rules;
+use crate::quantity::{Bytes, Figure};
 
 pub const FILE_NAME: &str = "heapcheck.toml";
 
 #[derive(Default)]
 pub struct Config {
-    pub defaults: Entry,
+    pub defaults: Layer,
     pub tests: Vec<TestEntry>,
+    pub rules: Rules,
+}
+
+/// Settings that override those before them.
+#[derive(Default)]
+pub struct Layer {
+    pub entry: Entry,
+    pub budgets: Budgets,
 }
 
 pub struct TestEntry {
@@ -27,7 +38,7 @@ pub struct TestEntry {
     package: Option<String>,
     /// `file:line`.
     pub place: String,
-    pub entry: Entry,
+    pub layer: Layer,
 }
 
 impl TestEntry {
@@ -44,28 +55,78 @@ impl TestEntry {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 struct File {
-    #[serde(default)]
     defaults: Entry,
-    #[serde(default)]
     test: Vec<Spanned<Entry>>,
+    r#type: Vec<Spanned<rules::Type>>,
+    allow: Vec<Spanned<rules::Allow>>,
+    import: rules::Import,
 }
 
-/// The keys of `[defaults]` and of a `[[test]]`.
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table of settings")]
-pub struct Entry {
-    r#match: Option<Spanned<String>>,
-    package: Option<Spanned<String>>,
-    pub growth: Option<Bytes>,
-    pub time: Option<Time>,
-    pub timeout: Option<Time>,
-    pub max_iterations: Option<std::num::NonZeroU32>,
-    pub deny: Option<Vec<Cause>>,
-    pub serial: Option<bool>,
-    pub repeat: Option<bool>,
-    pub skip: Option<Skip>,
+trait BudgetKeys {
+    /// Each figure's limit, and the offset at which it is written.
+    fn limits(&self) -> [(Figure, Option<(u64, usize)>); 5];
+
+    fn budgets(&self, source: &Source) -> Budgets {
+        let budget = |(figure, limit): (Figure, Option<(u64, usize)>)| {
+            limit.map(|(limit, offset)| (figure, Budget { limit, set_at: source.place(offset) }))
+        };
+        self.limits().into_iter().filter_map(budget).collect()
+    }
+}
+
+/// Adds the budget keys to a table. `#[serde(flatten)]` would lose their places, and let unknown
+/// keys pass.
+macro_rules! with_budgets {
+    ($(#[$attribute:meta])* $visibility:vis struct $name:ident { $($fields:tt)* }) => {
+        $(#[$attribute])*
+        $visibility struct $name {
+            $($fields)*
+            growth: Option<Spanned<Bytes>>,
+            live: Option<Spanned<Bytes>>,
+            peak: Option<Spanned<Bytes>>,
+            allocated: Option<Spanned<Bytes>>,
+            allocations: Option<Spanned<Count>>,
+        }
+
+        impl BudgetKeys for $name {
+            fn limits(&self) -> [($crate::quantity::Figure, Option<(u64, usize)>); 5] {
+                use $crate::quantity::Figure::{Allocated, Allocations, Growth, Live, Peak};
+                let size = |key: &Option<Spanned<Bytes>>| {
+                    key.as_ref().map(|key| (key.get_ref().0, key.span().start))
+                };
+                let count = self.allocations.as_ref().map(|key| (key.get_ref().0, key.span().start));
+                [
+                    (Growth, size(&self.growth)),
+                    (Live, size(&self.live)),
+                    (Peak, size(&self.peak)),
+                    (Allocated, size(&self.allocated)),
+                    (Allocations, count),
+                ]
+            }
+        }
+    };
+}
+use with_budgets;
+
+with_budgets! {
+    /// The keys of `[defaults]` and of a `[[test]]`.
+    #[derive(Default, Deserialize)]
+    #[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table of settings")]
+    pub struct Entry {
+        r#match: Option<Spanned<String>>,
+        package: Option<Spanned<String>>,
+        pub time: Option<Time>,
+        pub timeout: Option<Time>,
+        pub max_iterations: Option<std::num::NonZeroU32>,
+        pub deny: Option<Vec<Cause>>,
+        pub serial: Option<bool>,
+        pub repeat: Option<bool>,
+        pub skip: Option<Skip>,
+        pub baseline: Option<bool>,
+        pub tolerance: Option<Percentage>,
+    }
 }
 
 impl Config {
@@ -99,14 +160,31 @@ impl Config {
                 pattern: pattern
                     .map_or(Ok(WildMatch::new("*")), |pattern| glob(source, &pattern))?,
                 package: package.map(Spanned::into_inner),
-                entry,
+                layer: Layer::of(entry, source),
             })
         };
         Ok(Self {
-            defaults: file.defaults,
+            rules: rules::read(source, &file.r#type, &file.allow, &file.import)?,
+            defaults: Layer::of(file.defaults, source),
             tests: file.test.into_iter().map(test).collect::<Result<_>>()?,
         })
     }
+}
+
+impl Layer {
+    fn of(entry: Entry, source: &Source) -> Self {
+        Self { budgets: entry.budgets(source), entry }
+    }
+}
+
+/// Where there may be no Cargo project: the nearest folder, from this one up, that has the file.
+pub fn nearest_folder() -> PathBuf {
+    let here = std::env::current_dir().unwrap_or_default();
+    let has = |folder: &Path, name| folder.join(name).symlink_metadata().is_ok();
+    // A file above the repository is somebody else's.
+    let top = here.ancestors().position(|folder| has(folder, ".git") || has(folder, "Cargo.lock"));
+    let mut folders = here.ancestors().take(top.unwrap_or(0) + 1);
+    folders.find(|folder| has(folder, FILE_NAME)).unwrap_or(&here).to_owned()
 }
 
 /// No test's name has the characters of a richer pattern language, so those are a mistake.
@@ -142,62 +220,12 @@ fn with_suggestion(message: &str) -> String {
     }
 }
 
-impl<'de> Deserialize<'de> for Bytes {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Size;
-
-        impl Visitor<'_> for Size {
-            type Value = Bytes;
-
-            fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-                out.write_str("a size, such as 64 or \"2 MiB\"")
-            }
-
-            fn visit_i64<E: de::Error>(self, number: i64) -> Result<Bytes, E> {
-                number.try_into().map(Bytes).map_err(|_| E::custom("a size cannot be negative"))
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Bytes, E> {
-                text.parse().map_err(E::custom)
-            }
-        }
-
-        deserializer.deserialize_any(Size)
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Time(pub Duration);
-
-impl<'de> Deserialize<'de> for Time {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let value = toml::Value::deserialize(deserializer)?;
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        parse_duration(&text).map(Self).map_err(de::Error::custom)
-    }
-}
-
-/// The reason to skip, or `None` for `skip = false`, which undoes an earlier entry.
-pub struct Skip(pub Option<String>);
-
-impl<'de> Deserialize<'de> for Skip {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match toml::Value::deserialize(deserializer)? {
-            toml::Value::String(reason) if !reason.trim().is_empty() => Ok(Self(Some(reason))),
-            toml::Value::Boolean(false) => Ok(Self(None)),
-            _ => {
-                Err(de::Error::custom("`skip` takes the reason, as in `skip = \"binds port 80\"`"))
-            }
-        }
-    }
-}
-
 #[cfg(test)]
 pub mod tests {
     use super::*;
 
     pub fn parse(text: &str) -> Result<Config> {
-        Config::parse(&Source { path: FILE_NAME.into(), text: text.to_owned() })
+        Config::parse(&Source::new(FILE_NAME.into(), text.to_owned()))
     }
 
     #[test]
@@ -215,6 +243,17 @@ pub mod tests {
             "[[test]]\nmatch = \"a|b\"",
             "[[test]]\nmatch = \"a\"\nskip = true",
             "[[test]]\nmatch = \"a",
+            "[defaults]\npeek = 1",
+            "[defaults]\nallocations = \"2 MiB\"",
+            "[defaults]\ntolerance = 5",
+            "[[type]]\nname = \"Row\"",
+            "[[type]]\nname = \"Row\"\nstack = [\"a\", \"..\"]",
+            "[[type]]\nname = \"Row\"\nstack = [\"^app::.*\"]",
+            "[[type]]\nname = \"Row\"\nstack = [\"app::[a\"]",
+            "[[allow]]\nstack = [\"...\"]\nreason = \"old\"",
+            "[[allow]]\ntype = \"Row\"",
+            "[[allow]]\nreason = \"old\"",
+            "[import]\ntypes = [\"absent.dat\"]",
         ];
         let errors: Vec<String> =
             files.iter().map(|text| parse(text).err().unwrap().to_string()).collect();

@@ -1,0 +1,235 @@
+//! Holds a check to its baseline file, or writes that file.
+
+use std::path::Path;
+
+use anyhow::Result;
+use similar::{ChangeTag, TextDiff};
+
+use super::account::Measured;
+use crate::check::{
+    self, BaselineState, Breach, Check, Finding, FindingKind, Obstacle, Share, Verdict,
+};
+use crate::judge::baseline::compare::{self, Comparison, Rise};
+use crate::judge::baseline::format::{self, Baseline, Fault};
+use crate::judge::baseline::{Lines, Profile};
+use crate::plan::baselines::{self, BaselineFile};
+use crate::plan::source::{self, Source};
+use crate::quantity::count;
+use crate::system::files;
+
+/// Some figures differ only from one process to the next, so a change is measured in this many.
+const PROCESSES: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// In CI: write nothing.
+    Compare,
+    /// Write what has changed to a `.snap.new` file.
+    Propose,
+    Accept,
+}
+
+pub struct Keeper<'a> {
+    pub file: &'a BaselineFile,
+    pub mode: Mode,
+    pub tolerance: f64,
+    /// A shell command.
+    pub accept: String,
+}
+
+impl Keeper<'_> {
+    /// `again` measures the check in a new process, if it can.
+    pub fn settle(
+        &self,
+        check: &mut Check,
+        mut measured: Measured,
+        mut again: impl FnMut() -> Result<Option<Profile>>,
+    ) -> Result<()> {
+        let stored = match self.read() {
+            Ok(stored) => stored,
+            Err(obstacle) => {
+                obstruct(check, obstacle);
+                return Ok(());
+            }
+        };
+        let before = stored.clone().unwrap_or_default();
+        let is_change = |it: &Comparison| {
+            stored.is_none() || !it.rises.is_empty() || (self.mode == Mode::Accept && it.falls > 0)
+        };
+        let mut comparison = compare::compare(&before, &measured.profile, self.tolerance);
+        for _ in 1..PROCESSES {
+            let Some(profile) = is_change(&comparison).then(&mut again).transpose()?.flatten()
+            else {
+                break;
+            };
+            measured.profile.merge(profile);
+            comparison = compare::compare(&before, &measured.profile, self.tolerance);
+        }
+        let state = match (is_change(&comparison), self.mode) {
+            (true, Mode::Accept) => BaselineState::Written,
+            (true, _) if stored.is_none() => BaselineState::Missing,
+            (true, _) => BaselineState::Exceeded,
+            (false, _) if comparison.falls > 0 => BaselineState::Loose,
+            (false, _) => BaselineState::Matches,
+        };
+        self.describe(check, state, &comparison, &mut measured);
+        let mut outcome = check::Baseline {
+            file: shown(&self.file.path),
+            state,
+            diff: if state == BaselineState::Matches {
+                Vec::new()
+            } else {
+                diff(&before, &comparison.updated)
+            },
+            pending: None,
+            accept: self.accept.clone(),
+        };
+        match self.write(&check.name, state, comparison.updated) {
+            Ok(pending) => {
+                outcome.pending = pending;
+                check.baseline = Some(outcome);
+            }
+            Err(obstacle) => {
+                check.baseline = (state != BaselineState::Written).then_some(outcome);
+                obstruct(check, obstacle);
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if there is none, or none that accepting should keep.
+    fn read(&self) -> Result<Option<Lines>, Obstacle> {
+        if self.file.path.symlink_metadata().is_err() {
+            return Ok(None);
+        }
+        let name = shown(&self.file.path);
+        let source = Source::read(&self.file.path).map_err(|error| {
+            Obstacle::new(error.to_string(), "restore the file from version control")
+        })?;
+        let repair = format!("repair it by hand, or write it afresh with `{}`", self.accept);
+        match Baseline::parse(&source.text) {
+            Ok(baseline) => Ok(Some(baseline.lines)),
+            Err(Fault::Newer { version }) => Err(Obstacle::new(
+                format!(
+                    "{name} is in a newer format (version {version}) than this heapcheck reads ({})",
+                    format::VERSION
+                ),
+                "update cargo-heapcheck",
+            )),
+            Err(_) if self.mode == Mode::Accept => Ok(None),
+            Err(Fault::Conflict { line }) => {
+                Err(Obstacle::new(format!("{name}:{line} has a merge-conflict marker"), repair))
+            }
+            Err(Fault::Malformed { line, cause }) => Err(Obstacle::new(
+                format!("{name}:{line} is not a valid baseline: {cause}"),
+                repair,
+            )),
+        }
+    }
+
+    fn describe(
+        &self,
+        check: &mut Check,
+        state: BaselineState,
+        comparison: &Comparison,
+        measured: &mut Measured,
+    ) {
+        match state {
+            BaselineState::Missing => {
+                check.fail(Finding::new(FindingKind::Baseline, "its baseline is missing"))
+            }
+            BaselineState::Exceeded => {
+                for rise in &comparison.rises {
+                    let share = measured.examples.remove(&rise.line).map(|(process, site)| {
+                        let sites = &mut check.processes[process].sites;
+                        let index = sites
+                            .iter()
+                            .position(|it| it.stack == site.stack)
+                            .unwrap_or(sites.len());
+                        sites.extend((index == sites.len()).then_some(site));
+                        Share { process, site: index, value: rise.now }
+                    });
+                    check.fail(Finding { sites: Vec::from_iter(share), ..self.finding(rise) });
+                }
+            }
+            BaselineState::Loose => {
+                check.reason += &format!(
+                    "; its baseline can be tightened in {}",
+                    count(comparison.falls, "line")
+                )
+            }
+            BaselineState::Matches | BaselineState::Written => {}
+        }
+        if comparison.spikes > 0 && matches!(state, BaselineState::Matches | BaselineState::Loose) {
+            check.notes.push(format!(
+                "{} went above the baseline, but in too few iterations to tell from chance",
+                count(comparison.spikes, "line")
+            ));
+        }
+    }
+
+    fn finding(&self, rise: &Rise) -> Finding {
+        let (figure, limit) = (rise.figure, rise.was.unwrap_or(0.0));
+        let [now, was] = figure.show_apart([rise.now, limit]);
+        let subject = format!("`{}` in `{}`", rise.line.type_name, rise.line.function);
+        let message = match rise.was {
+            Some(_) => {
+                format!("{subject} is over its baseline: `{figure}` went from {was} to {now}")
+            }
+            None => format!("{subject} is not in the baseline: `{figure}` is {now}"),
+        };
+        let breach = Breach { figure, measured: rise.now, limit, set_at: shown(&self.file.path) };
+        Finding { breach: Some(breach), ..Finding::new(FindingKind::Baseline, message) }
+    }
+
+    /// Gives the pending file, if it has written one.
+    fn write(
+        &self,
+        check: &str,
+        state: BaselineState,
+        lines: Lines,
+    ) -> Result<Option<String>, Obstacle> {
+        let text =
+            Baseline { check: check.to_owned(), build: self.file.build.clone(), lines }.text();
+        let pending = baselines::pending(&self.file.path);
+        let refusal = |path: &Path, error: std::io::Error| {
+            Obstacle::new(
+                format!("cannot write {}: {error}", shown(path)),
+                "make its folder writable",
+            )
+        };
+        match (self.mode, state) {
+            (Mode::Compare, _) => return Ok(None),
+            (_, BaselineState::Missing | BaselineState::Exceeded) => {
+                files::replace(&pending, &text).map_err(|error| refusal(&pending, error))?;
+                return Ok(Some(shown(&pending)));
+            }
+            (_, BaselineState::Written) => files::replace(&self.file.path, &text)
+                .map_err(|error| refusal(&self.file.path, error))?,
+            (_, BaselineState::Matches | BaselineState::Loose) => {}
+        }
+        files::remove(&pending).map_err(|error| refusal(&pending, error))?;
+        Ok(None)
+    }
+}
+
+/// A failure stays one.
+fn obstruct(check: &mut Check, obstacle: Obstacle) {
+    if check.verdict == Verdict::Fail {
+        check.notes.push(format!("{}; {}", obstacle.reason, obstacle.help));
+    } else {
+        (check.verdict, check.cause) = (Verdict::Error, None);
+        (check.reason, check.help) = (obstacle.reason, Some(obstacle.help));
+    }
+}
+
+fn shown(path: &Path) -> String {
+    source::shown(path).display().to_string()
+}
+
+fn diff(before: &Lines, after: &Lines) -> Vec<String> {
+    let (before, after) = (format::body(before), format::body(after));
+    let diff = TextDiff::from_lines(&before, &after);
+    let changes = diff.iter_all_changes().filter(|change| change.tag() != ChangeTag::Equal);
+    changes.map(|change| format!("{}{}", change.tag(), change.value().trim_end())).collect()
+}

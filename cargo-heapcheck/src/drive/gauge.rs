@@ -1,0 +1,216 @@
+//! Keeps the measurements of one process: its history, what the rules say of its sites, and the
+//! figures of single iterations.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::check::Obstacle;
+use crate::judge::baseline::LineName;
+use crate::judge::budget::{Budget, Budgets};
+use crate::judge::growth::{Growth, Moment, Schedule};
+use crate::judge::history::History;
+use crate::judge::parts::{self, Part, Ruling};
+use crate::judge::peak::Peaks;
+use crate::judge::rules::{Label, Rules};
+use crate::judge::sample::{Group, Sample};
+use crate::observe::harness::{self, Owner};
+use crate::observe::heap::Heap;
+use crate::observe::sites::Stacks;
+use crate::observe::symbols::Symbols;
+use crate::quantity::{Amount, Bytes, Figure, SiteId};
+use crate::stack::Stack;
+
+/// Replaying reads debug info, which would stall the process, so events wait up to this number.
+const MOST_PENDING: usize = 1 << 22;
+
+/// What a process is held to.
+#[derive(Clone, Copy)]
+pub struct Terms<'a> {
+    pub symbols: &'a Symbols,
+    pub rules: &'a Rules,
+    pub budgets: &'a Budgets,
+    pub has_baseline: bool,
+    /// Whether libtest runs in it, and is to be left out.
+    pub has_harness: bool,
+}
+
+impl<'a> Terms<'a> {
+    fn limits(self, is_wanted: impl Fn(Figure) -> bool) -> bool {
+        self.has_baseline
+            || self.budgets.keys().any(|&it| is_wanted(it))
+            || self.rules.has_type_budget(is_wanted)
+    }
+
+    pub fn need_samples(self) -> bool {
+        self.limits(|figure| figure != Figure::Growth)
+    }
+
+    pub fn need_events(self) -> bool {
+        self.limits(|figure| figure == Figure::Peak)
+    }
+
+    pub fn growth_budget(self, part: Part) -> Option<&'a Budget> {
+        match part {
+            Part::Type(index) => self.rules.types[index].budgets.get(&Figure::Growth),
+            _ => self.budgets.get(&Figure::Growth),
+        }
+    }
+}
+
+pub struct Known {
+    pub label: Label,
+    line: Arc<LineName>,
+}
+
+pub struct Gauge<'a> {
+    pub terms: Terms<'a>,
+    pub stacks: Stacks,
+    pub history: History,
+    owners: FxHashMap<SiteId, Owner>,
+    known: FxHashMap<SiteId, Rc<Known>>,
+    /// Sites whose blocks other threads give back in their own time.
+    given_back: FxHashSet<SiteId>,
+    pending: Vec<(SiteId, i64)>,
+    peaks: Peaks,
+}
+
+impl<'a> Gauge<'a> {
+    pub fn new(terms: Terms<'a>, stacks: Stacks) -> Self {
+        Self {
+            terms,
+            stacks,
+            history: History::default(),
+            owners: FxHashMap::default(),
+            known: FxHashMap::default(),
+            given_back: FxHashSet::default(),
+            pending: Vec::new(),
+            peaks: Peaks::default(),
+        }
+    }
+
+    pub fn stack(&self, site: SiteId) -> Stack {
+        self.terms.symbols.stack(&self.stacks.calls(site))
+    }
+
+    fn is_counted(&mut self, site: SiteId) -> bool {
+        let owner = || harness::owner(&self.stacks.calls(site), self.terms.symbols);
+        !self.terms.has_harness
+            || matches!(self.owners.entry(site).or_insert_with(owner), Owner::Test | Owner::Threads)
+    }
+
+    /// Whether a site of this owner has been seen.
+    pub fn has_met(&self, owner: Owner) -> bool {
+        self.owners.values().any(|&met| met == owner)
+    }
+
+    pub fn bears_on_growth(&mut self, site: SiteId) -> bool {
+        self.is_counted(site) && !self.given_back.contains(&site)
+    }
+
+    pub fn forget(&mut self, site: SiteId) {
+        self.history.forget(site);
+        self.given_back.insert(site);
+    }
+
+    pub fn know(&mut self, site: SiteId) -> Rc<Known> {
+        if let Some(known) = self.known.get(&site) {
+            return Rc::clone(known);
+        }
+        let stack = self.stack(site);
+        let label = self.terms.rules.label(&stack);
+        let line = Arc::new(LineName::of(&stack, &label.type_name.name));
+        Rc::clone(self.known.entry(site).or_insert(Rc::new(Known { label, line })))
+    }
+
+    /// Adds an iteration to the history.
+    pub fn record(&mut self, mut changes: BTreeMap<SiteId, Amount>) {
+        changes.retain(|&site, _| self.bears_on_growth(site));
+        self.history.record(changes);
+    }
+
+    pub fn ruling(&mut self, schedule: Schedule, moment: Moment) -> Ruling {
+        let terms = self.terms;
+        let sites = if terms.rules.bear_on_growth() { self.history.restless() } else { [].into() };
+        let part = |site: SiteId| {
+            let Known { label, .. } = &*self.know(site);
+            let mut types = label.budgeted_as.iter().rev().map(|&index| Part::Type(index));
+            let typed = types.find(|&part| terms.growth_budget(part).is_some());
+            Some((site, label.allowed.as_ref().map(|_| Part::Allowed).or(typed)?))
+        };
+        let parts = sites.into_iter().filter_map(part).collect();
+        let budget = |part| Bytes(terms.growth_budget(part).map_or(0, |budget| budget.limit));
+        parts::judge(&self.history, &parts, budget, schedule, moment)
+    }
+
+    /// Takes in the events that are waiting, and tells whether there were any.
+    pub fn follow(&mut self, heap: &mut Heap, has_ended: bool) -> Result<bool, Obstacle> {
+        let events = heap.take_events(has_ended)?;
+        self.pending.extend(&events);
+        if self.pending.len() >= MOST_PENDING {
+            self.replay();
+        }
+        Ok(!events.is_empty())
+    }
+
+    fn replay(&mut self) {
+        let mut peaks = std::mem::take(&mut self.peaks);
+        for (site, bytes) in std::mem::take(&mut self.pending) {
+            peaks.change(site, bytes, || self.groups(site));
+        }
+        self.peaks = peaks;
+    }
+
+    /// Debug info is read only for a baseline or a type's budget.
+    fn groups(&mut self, site: SiteId) -> Vec<Group> {
+        if !self.is_counted(site) {
+            return Vec::new();
+        }
+        let mut groups = vec![Group::Whole];
+        if self.terms.has_baseline || self.terms.rules.has_type_budget(|it| it != Figure::Growth) {
+            let known = self.know(site);
+            groups.extend(known.label.budgeted_as.iter().map(|&index| Group::Type(index)));
+            groups.extend(self.terms.has_baseline.then(|| Group::Line(Arc::clone(&known.line))));
+        }
+        groups
+    }
+
+    /// The figures of the iteration that was just recorded, and followed if it had events.
+    ///
+    /// What a `growing` site holds depends on how long the check has run, so its `live` is taken
+    /// at the second iteration.
+    pub fn sample(&mut self, allocated: &BTreeMap<SiteId, Amount>, growing: &Growth) -> Sample {
+        self.replay();
+        let peaks = std::mem::take(&mut self.peaks).finish();
+        let mut sample = Sample(peaks.map(|(group, peak)| ((group, Figure::Peak), peak)).collect());
+        let live = self.history.sites.iter().map(|(site, series)| {
+            (*site, if growing.sites.contains_key(site) { series.at(2) } else { series.last() })
+        });
+        for (site, live) in Vec::from_iter(live.filter(|(_, live)| live.bytes != 0)) {
+            sample.add(&self.groups(site), Figure::Live, site, live.bytes as f64);
+        }
+        for (&site, amount) in allocated {
+            let groups = self.groups(site);
+            sample.add(&groups, Figure::Allocated, site, amount.bytes as f64);
+            sample.add(&groups, Figure::Allocations, site, amount.blocks as f64);
+        }
+        for (&site, rate) in &growing.sites {
+            sample.add(&self.groups(site), Figure::Growth, site, rate.bytes);
+        }
+        sample
+    }
+
+    /// Tries the `[[type]]` entries that have matched nothing so far on all sites of a process.
+    pub fn try_unused_types(&mut self, heap: &mut Heap) -> Result<(), Obstacle> {
+        if self.terms.rules.has_unused_types() {
+            for site in heap.allocated()?.into_keys() {
+                if self.terms.rules.has_unused_types() && self.is_counted(site) {
+                    self.know(site);
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! Puts the conclusion on a check's growth into words.
+
+use super::failure::Failure;
+use crate::check::{Cause, Check, Finding, FindingKind, Verdict};
+use crate::judge::growth::{Evidence, Judgement, Moment};
+use crate::judge::parts::Ruling;
+use crate::plan::settings::Settings;
+use crate::quantity::{self, Figure, Iteration, size};
+
+pub struct Wording<'a> {
+    pub settings: &'a Settings,
+    pub check: Check,
+    /// The iterations that the conclusion rests on.
+    pub judged: Iteration,
+    /// All that were run.
+    pub iterations: Iteration,
+    /// What to fail it with, if it leaks.
+    pub findings: Vec<Finding>,
+}
+
+/// Fails a check on the strength of another's proof.
+pub fn witnessed(check: &mut Check, findings: Vec<Finding>, witness: &str) {
+    (check.cause, check.help) = (None, None);
+    findings.into_iter().for_each(|finding| check.fail(finding));
+    check.notes.push(format!(
+        "it needed no long run, because `{witness}` has shown the same sites to leak"
+    ));
+}
+
+impl Wording<'_> {
+    pub fn inconclusive(&mut self, cause: Cause, reason: String) {
+        (self.check.verdict, self.check.cause, self.check.reason) =
+            (Verdict::Inconclusive, Some(cause), reason);
+    }
+
+    fn fail(&mut self) {
+        self.findings.drain(..).for_each(|finding| self.check.fail(finding));
+    }
+
+    /// The limit that ended it, and how to raise that.
+    fn limit(&self) -> (String, &'static str) {
+        if self.iterations >= self.settings.max_iterations {
+            let limit = format!("at the limit of {}", quantity::iterations(self.iterations));
+            return (limit, "raise `max-iterations` in heapcheck.toml, or --max-iterations");
+        }
+        let time = humantime::format_duration(self.settings.time);
+        let limit = format!("when its {time} ran out, after {}", quantity::iterations(self.judged));
+        (limit, "raise `time` in heapcheck.toml, or --time")
+    }
+
+    pub fn ruling(&mut self, ruling: &Ruling, moment: Moment) {
+        let (limit, raise) = self.limit();
+        match ruling.overall() {
+            Judgement::Clean(_) | Judgement::Open(_) => self.check.reason = self.accepted(ruling),
+            Judgement::Leak(_, evidence) => {
+                self.fail();
+                if moment == Moment::Exhausted {
+                    self.check.notes.push(format!(
+                        "it was stopped after {}, having gained more than {}",
+                        quantity::iterations(self.judged),
+                        size(super::iterations::MOST_GAINED as f64)
+                    ));
+                } else if evidence == Evidence::UntilTheEnd {
+                    self.check.help = Some(format!(
+                        "it was still growing {limit}; to rule out a cache that fills later, {raise}"
+                    ));
+                }
+            }
+            Judgement::Undecided(growth, cause) => {
+                let reason = match cause {
+                    Cause::StillGrowing => {
+                        format!(
+                            "was still growing by {} per iteration {limit}",
+                            size(growth.total().bytes)
+                        )
+                    }
+                    _ => format!("had not come to rest {limit}"),
+                };
+                self.inconclusive(cause, reason);
+                self.check.help = Some(format!(
+                    "a leak and a cache that is filling up look alike this early; {raise}"
+                ));
+            }
+        }
+    }
+
+    fn accepted(&self, ruling: &Ruling) -> String {
+        let grows = format!("grows by {} per iteration", size(ruling.accepted().total().bytes));
+        let budget = self.settings.budgets.get(&Figure::Growth).filter(|_| ruling.parts.len() == 1);
+        match (ruling.within_budget().sites.is_empty(), ruling.allowed.sites.is_empty(), budget) {
+            (true, true, _) => "does not grow".to_owned(),
+            (true, false, _) => format!("{grows}, which is allowed"),
+            (false, true, Some(budget)) => {
+                format!("{grows}, within its budget of {}", size(budget.limit as f64))
+            }
+            (false, true, None) => format!("{grows}, within its budgets"),
+            (false, false, _) => format!("{grows}, which is allowed or within its budgets"),
+        }
+    }
+
+    pub fn failure(&mut self, failure: &Failure, has_leaked: bool) {
+        let happened = format!(
+            "{} in iteration {}",
+            failure.what_happened(),
+            quantity::grouped(failure.iteration.into())
+        );
+        self.check.output = Some(failure.output.clone());
+        let obstacle = failure.toolchain_obstacle().or_else(|| {
+            (failure.iteration == 1 && !failure.is_clean_exit()).then(|| failure.obstacle())
+        });
+        if let Some(obstacle) = obstacle {
+            (self.check.verdict, self.check.reason, self.check.help) =
+                (Verdict::Error, obstacle.reason, Some(obstacle.help));
+        } else if has_leaked {
+            self.fail();
+            self.check.notes.push(format!("it grew steadily until it {happened}"));
+        } else if let Some(what) = failure.exhausted() {
+            let message = format!("runs out of {what}: it {happened}");
+            self.check.fail(Finding::new(FindingKind::Resource, message));
+        } else {
+            self.inconclusive(Cause::CannotRepeat, format!("cannot repeat: it {happened}"));
+        }
+    }
+}

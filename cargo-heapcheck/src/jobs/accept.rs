@@ -1,0 +1,85 @@
+//! `cargo heapcheck accept`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::test::{self, Suite};
+use crate::check::Verdict;
+use crate::drive::baseline::Mode;
+use crate::plan::cli::AcceptOptions;
+use crate::plan::{baselines, source, tests};
+use crate::report::outputs::Outputs;
+use crate::report::terminal::Terminal;
+use crate::status::{Status, usage};
+use crate::system::files;
+
+pub fn perform(
+    AcceptOptions { prune, checks: options }: &AcceptOptions,
+    terminal: &Terminal,
+) -> Result<Status> {
+    let is_unfiltered = tests::is_unfiltered(options);
+    if *prune && !is_unfiltered {
+        return Err(usage(
+            "--prune needs to see every check, and this run is filtered or partitioned\nhelp: run `cargo heapcheck accept --prune` without filters, or with --workspace",
+        ));
+    }
+    let outputs = if options.list { Outputs::default() } else { Outputs::create(&options.output)? };
+    let suite = Suite::build(options, terminal)?;
+    let mut plan = suite.plan()?;
+    plan.tests.retain(|test| test.baseline.is_some());
+    plan.settled.retain(|check| check.verdict == Verdict::Error);
+    plan.is_whole = false;
+    if options.list {
+        return Ok(test::list(&plan, terminal));
+    }
+    // The tests of a target that did not build are unknown, not gone.
+    let orphans = if is_unfiltered && plan.settled.is_empty() {
+        baselines::orphans(&suite.built, &options.build, &suite.workspace, &plan.known)
+    } else {
+        Vec::new()
+    };
+    if plan.tests.is_empty()
+        && plan.settled.is_empty()
+        && orphans.is_empty()
+        && options.partition.is_none()
+    {
+        return Err(usage(
+            "no selected check has a baseline\nhelp: set `baseline = true` in heapcheck.toml, under [defaults] or in a [[test]] entry",
+        ));
+    }
+    if *prune && !plan.settled.is_empty() {
+        terminal.warning("nothing is pruned, since not all tests could be listed");
+    }
+    let report = suite.check(plan, Mode::Accept)?;
+    for check in report.checks.iter().filter(|check| check.baseline.is_none()) {
+        terminal
+            .warning(&format!("no baseline was written for `{}`: {}", check.name, check.reason));
+    }
+    dispose(&orphans, *prune, terminal)?;
+    // A baseline of one run is as much accepted as any other.
+    let status = match Status::of(&report.checks) {
+        Status::Unmeasured if report.checks.iter().all(|check| check.baseline.is_some()) => {
+            Status::Clean
+        }
+        status => status,
+    };
+    outputs.conclude(&report, &suite.workspace.root, terminal, status)
+}
+
+fn dispose(orphans: &[(PathBuf, String)], prune: bool, terminal: &Terminal) -> Result<()> {
+    for (path, check) in orphans {
+        let name = source::shown(path).display().to_string();
+        if prune {
+            files::remove(path)
+                .and_then(|()| files::remove(&baselines::pending(path)))
+                .with_context(|| format!("cannot remove {name}"))?;
+            terminal.status("Removed", &name);
+        } else {
+            terminal.warning(&format!(
+                "{name} is for `{check}`, which no longer exists; --prune removes it"
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,187 @@
+//! A baseline as text, in the layout of insta's snapshots.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use yaml_rust2::{Yaml, YamlEmitter, YamlLoader};
+
+use super::{Figures, LineName, Lines, Range};
+use crate::quantity::{Bytes, Figure};
+
+pub const VERSION: i64 = 1;
+
+const FENCE: &str = "---";
+const SEPARATOR: &str = " | ";
+const CONFLICT_MARKERS: [&str; 4] = ["<<<<<<<", "=======", ">>>>>>>", "|||||||"];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Baseline {
+    /// The check's name.
+    pub check: String,
+    /// The target, the profile and the features.
+    pub build: String,
+    pub lines: Lines,
+}
+
+/// Why a file cannot be read. Lines count from 1.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Fault {
+    Conflict { line: usize },
+    Newer { version: i64 },
+    Malformed { line: usize, cause: String },
+}
+
+impl Baseline {
+    pub fn text(&self) -> String {
+        let text = |text: &str| Yaml::String(text.to_owned());
+        let info = [
+            (text("version"), Yaml::Integer(VERSION)),
+            (text("check"), text(&self.check)),
+            (text("build"), text(&self.build)),
+        ];
+        let header = [(text("info"), Yaml::Hash(info.into_iter().collect()))];
+        let mut out = String::new();
+        // Writing to a string does not fail.
+        let _ = YamlEmitter::new(&mut out).dump(&Yaml::Hash(header.into_iter().collect()));
+        // insta ends an empty body with a line break too.
+        let body = if self.lines.is_empty() { "\n".to_owned() } else { body(&self.lines) };
+        format!("{out}\n{FENCE}\n{body}")
+    }
+
+    pub fn parse(text: &str) -> Result<Self, Fault> {
+        let lines: Vec<&str> = text.lines().map(str::trim_end).collect();
+        let is_marker =
+            |line: &&str| CONFLICT_MARKERS.iter().any(|marker| line.starts_with(marker));
+        if let Some(index) = lines.iter().position(is_marker) {
+            return Err(Fault::Conflict { line: index + 1 });
+        }
+        let malformed = |index: usize, cause: &str| Fault::Malformed {
+            line: index + 1,
+            cause: cause.to_owned(),
+        };
+        let start = lines.iter().position(|line| !line.is_empty()).unwrap_or(0);
+        let end = (start + 1..lines.len()).find(|&index| lines[index] == FENCE);
+        let Some(end) = end.filter(|_| lines[start] == FENCE) else {
+            return Err(malformed(start, "it has no header between two `---` lines"));
+        };
+        let header =
+            YamlLoader::load_from_str(&lines[start + 1..end].join("\n").replace('\t', "  "))
+                .map_err(|error| malformed(start + error.marker().line(), error.info()))?;
+        let info = header.first().map_or(&Yaml::BadValue, |header| &header["info"]);
+        match info["version"].as_i64() {
+            Some(VERSION) => {}
+            Some(version) if version > VERSION => return Err(Fault::Newer { version }),
+            _ => return Err(malformed(start, "its header has no `version` under `info`")),
+        }
+        let field = |key: &str| info[key].as_str().unwrap_or_default().to_owned();
+        let mut baseline =
+            Self { check: field("check"), build: field("build"), lines: Lines::new() };
+        for (index, line) in
+            lines.iter().enumerate().skip(end + 1).filter(|(_, line)| !line.is_empty())
+        {
+            let (name, figures) = parse_line(line).map_err(|cause| malformed(index, &cause))?;
+            if baseline.lines.insert(Arc::new(name), figures).is_some() {
+                return Err(malformed(index, "an earlier line has the same function and type"));
+            }
+        }
+        Ok(baseline)
+    }
+}
+
+pub fn body(lines: &Lines) -> String {
+    let mut out = String::new();
+    for (name, figures) in lines {
+        out.extend([&name.function, SEPARATOR, &name.type_name]);
+        for (figure, Range { low, high }) in Figure::ALL.into_iter().zip(figures) {
+            let from = if low == high { String::new() } else { format!("{low}..") };
+            let unit = if figure == Figure::Allocations { "" } else { " B" };
+            let _ = write!(out, "{SEPARATOR}{figure} {from}{high}{unit}");
+        }
+        out.push('\n');
+    }
+    out
+}
+
+fn parse_line(line: &str) -> Result<(LineName, Figures<Range>), String> {
+    let fields: Vec<&str> = line.split('|').map(str::trim).collect();
+    let [function, type_name, values @ ..] = &fields[..] else {
+        return Err(
+            "a line has a function, a type and five figures, with `|` between them".to_owned()
+        );
+    };
+    if values.len() > Figure::ALL.len() {
+        return Err("this line has more than five figures".to_owned());
+    }
+    let mut figures = Figures::<Range>::default();
+    for (index, figure) in Figure::ALL.into_iter().enumerate() {
+        let value = values.get(index).and_then(|field| field.strip_prefix(&figure.to_string()));
+        let value =
+            value.ok_or_else(|| format!("field {} must begin with `{figure}`", index + 3))?;
+        let (low, high) = value.split_once("..").unwrap_or((value, value));
+        // In `1..2 MiB` the unit is for both.
+        let has_unit = low.contains(char::is_alphabetic);
+        let unit = high.trim_start_matches(|it: char| has_unit || !it.is_alphabetic());
+        figures[index] = Range { low: number(&format!("{low}{unit}"))?, high: number(high)? };
+        if figures[index].low > figures[index].high {
+            return Err(format!("the range of `{figure}` ends below its start"));
+        }
+    }
+    Ok((LineName { function: (*function).to_owned(), type_name: (*type_name).to_owned() }, figures))
+}
+
+/// Growth can be a fraction of a byte.
+fn number(text: &str) -> Result<f64, String> {
+    let plain = text.trim().trim_end_matches(['B', 'b']).trim_end().parse::<f64>();
+    match plain.ok().filter(|number| number.is_finite() && *number >= 0.0) {
+        Some(number) => Ok(number),
+        None => text.trim().parse::<Bytes>().map(|bytes| bytes.0 as f64),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VERSION_1: &str = include_str!("version-1.txt");
+
+    #[test]
+    fn version_1_is_read_whole_and_written_back_the_same() {
+        let baseline = Baseline::parse(VERSION_1).unwrap();
+        assert_eq!(baseline.check, "app::api parses");
+        let (name, figures) = baseline.lines.first_key_value().unwrap();
+        assert_eq!(
+            (&*name.function, &*name.type_name),
+            ("app::Index::add", "HashMap<String, app::Row>")
+        );
+        assert_eq!(figures.map(|range| range.high), [2_097_152.0, 4096.0, 8128.0, 7.0, 0.5]);
+        assert_eq!(baseline.text(), VERSION_1);
+    }
+
+    #[test]
+    fn spelling_and_line_ends_do_not_matter() {
+        let respelt = VERSION_1
+            .replace("2097152 B", "2mib")
+            .replace("1024..2048 B", "1..2 KiB")
+            .replace('\n', " \r\n");
+        assert_eq!(Baseline::parse(&respelt), Baseline::parse(VERSION_1));
+    }
+
+    #[test]
+    fn faults_are_told_apart() {
+        let fault = |from, to| Baseline::parse(&VERSION_1.replacen(from, to, 1)).unwrap_err();
+        assert_eq!(fault("app::parse", "<<<<<<< HEAD\napp::parse"), Fault::Conflict { line: 8 });
+        assert_eq!(fault("version: 1", "version: 2"), Fault::Newer { version: 2 });
+        for (from, to, at) in [
+            ("peak 4096", "peak lots", 7),
+            ("| growth 0 B", "", 8),
+            ("---", "", 2),
+            ("version", "v", 1),
+        ] {
+            assert!(
+                matches!(fault(from, to), Fault::Malformed { line, .. } if line == at),
+                "{from}"
+            );
+        }
+        assert!(Baseline::parse("").is_err());
+    }
+}

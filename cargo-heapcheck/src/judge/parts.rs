@@ -1,0 +1,129 @@
+//! Judges growth in parts: each type that has a budget of its own, what is allowed, and the rest.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::growth::{self, Growth, Judgement, Moment, Schedule};
+use super::history::History;
+use crate::quantity::{Bytes, SiteId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    Rest,
+    /// The index of a `[[type]]` entry.
+    Type(usize),
+    Allowed,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Ruling {
+    pub parts: Vec<(Part, Judgement)>,
+    pub allowed: Growth,
+}
+
+/// A site that is not in `parts` belongs to the rest.
+pub fn judge(
+    history: &History,
+    parts: &BTreeMap<SiteId, Part>,
+    budget: impl Fn(Part) -> Bytes,
+    schedule: Schedule,
+    moment: Moment,
+) -> Ruling {
+    let mut ruling = Ruling::default();
+    for part in BTreeSet::from_iter(parts.values().copied().chain([Part::Rest])) {
+        let is_member = |site| parts.get(&site).copied().unwrap_or(Part::Rest) == part;
+        let own = (!parts.is_empty()).then(|| history.only(is_member));
+        let own = own.as_ref().unwrap_or(history);
+        match part {
+            Part::Allowed => ruling.allowed = growth::so_far(own),
+            _ => ruling.parts.push((part, growth::judge(own, budget(part), schedule, moment))),
+        }
+    }
+    ruling
+}
+
+impl Ruling {
+    fn gravity(judgement: &Judgement) -> u8 {
+        match judgement {
+            Judgement::Clean(_) => 0,
+            Judgement::Undecided(..) => 1,
+            Judgement::Open(_) => 2,
+            Judgement::Leak(..) => 3,
+        }
+    }
+
+    /// The parts that decide the verdict.
+    pub fn gravest(&self) -> impl Iterator<Item = &(Part, Judgement)> {
+        let most = self.parts.iter().map(|(_, judgement)| Self::gravity(judgement)).max();
+        self.parts.iter().filter(move |(_, judgement)| Some(Self::gravity(judgement)) == most)
+    }
+
+    /// The gravest judgement, with the growth of all parts that have it.
+    pub fn overall(&self) -> Judgement {
+        let mut gravest = self.gravest().map(|(_, judgement)| judgement);
+        let mut overall = gravest.next().cloned().unwrap_or(Judgement::Clean(Growth::default()));
+        for other in gravest.map(Judgement::growth) {
+            let growth = overall.growth_mut();
+            growth.sites.extend(other.sites.clone());
+            growth.awaits_proof &= other.awaits_proof;
+        }
+        overall
+    }
+
+    /// All growth that is reported: what decides the verdict, and what is accepted.
+    pub fn growing(&self) -> Growth {
+        let mut growth = self.accepted();
+        growth.sites.extend(self.overall().growth().sites.clone());
+        growth
+    }
+
+    pub fn accepted(&self) -> Growth {
+        let mut growth = self.within_budget();
+        growth.sites.extend(self.allowed.sites.clone());
+        growth
+    }
+
+    /// The growth of the parts that are within their budgets.
+    pub fn within_budget(&self) -> Growth {
+        let clean =
+            self.parts.iter().filter(|(_, judgement)| matches!(judgement, Judgement::Clean(_)));
+        let sites = clean.flat_map(|(_, judgement)| judgement.growth().sites.clone()).collect();
+        Growth { sites, awaits_proof: false }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::quantity::Amount;
+
+    /// Site 0 gains 10 bytes per iteration, and site 1 gains 100.
+    fn ruling(parts: &[(u32, Part)], rest: u64, typed: u64) -> Ruling {
+        let mut history = History::default();
+        for _ in 0..2048 {
+            history.record([(SiteId(0), Amount::block(10)), (SiteId(1), Amount::block(100))]);
+        }
+        let parts = parts.iter().map(|&(site, part)| (SiteId(site), part)).collect();
+        let budget = |part| Bytes(if part == Part::Rest { rest } else { typed });
+        judge(&history, &parts, budget, Schedule::for_test(16), Moment::Midway)
+    }
+
+    fn leaked(ruling: &Ruling) -> Option<f64> {
+        matches!(ruling.overall(), Judgement::Leak(..))
+            .then(|| ruling.overall().growth().total().bytes)
+    }
+
+    #[test]
+    fn allowed_growth_is_counted_and_hides_no_other() {
+        let ruling = ruling(&[(1, Part::Allowed)], 0, 0);
+        assert_eq!((leaked(&ruling), ruling.allowed.total().bytes), (Some(10.0), 100.0));
+    }
+
+    #[test]
+    fn a_type_has_its_own_budget_and_no_share_in_the_tests() {
+        let typed = [(1, Part::Type(0))];
+        assert_eq!(ruling(&typed, 10, 100).within_budget().total().bytes, 110.0);
+        assert_eq!(leaked(&ruling(&typed, 1000, 99)), Some(100.0));
+        assert_eq!(leaked(&ruling(&typed, 0, 1000)), Some(10.0));
+        assert_eq!(leaked(&ruling(&typed, 0, 0)), Some(110.0));
+    }
+}

@@ -1,0 +1,50 @@
+//! Finds which of many globs match a name, without trying each of them.
+
+use aho_corasick::AhoCorasick;
+use rustc_hash::FxHashMap;
+use wildmatch::WildMatch;
+
+#[derive(Default)]
+pub struct Globs {
+    globs: Vec<WildMatch>,
+    /// Finds the longest literal part of each glob that has one.
+    finder: Option<AhoCorasick>,
+    by_literal: Vec<Vec<usize>>,
+    without_literal: Vec<usize>,
+}
+
+impl Globs {
+    pub fn new(patterns: &[&str]) -> Self {
+        let mut globs = Self::default();
+        let (mut literals, mut indices) = (Vec::new(), FxHashMap::default());
+        for (index, pattern) in patterns.iter().enumerate() {
+            globs.globs.push(WildMatch::new(pattern));
+            match pattern.split(['*', '?']).max_by_key(|part| part.len()) {
+                None | Some("") => globs.without_literal.push(index),
+                Some(literal) => {
+                    let slot = *indices.entry(literal).or_insert_with(|| {
+                        literals.push(literal);
+                        globs.by_literal.push(Vec::new());
+                        literals.len() - 1
+                    });
+                    globs.by_literal[slot].push(index);
+                }
+            }
+        }
+        globs.finder = AhoCorasick::new(literals).ok();
+        if globs.finder.is_none() {
+            globs.without_literal = (0..patterns.len()).collect();
+        }
+        globs
+    }
+
+    /// Their indices, perhaps repeated.
+    pub fn matching<'a>(&'a self, name: &'a str) -> impl Iterator<Item = usize> + 'a {
+        let found = self.finder.iter().flat_map(move |finder| finder.find_overlapping_iter(name));
+        let candidates = found.flat_map(|found| &self.by_literal[found.pattern().as_usize()]);
+        candidates
+            .chain(&self.without_literal)
+            .copied()
+            .filter(|&index| self.globs[index].matches(name))
+    }
+}

@@ -1,0 +1,173 @@
+//! Mozilla's `types.dat`: a trie of stacks that is walked from the innermost frame.
+
+use std::sync::{Arc, Mutex};
+
+use regex::Regex;
+use rustc_hash::FxHashMap;
+
+use super::{Mistake, is_allocation_function, lines_with_offsets};
+use crate::stack::{Frame, Stack};
+use crate::system::parallel::lock;
+
+#[derive(Default)]
+struct Node {
+    name: Option<String>,
+    /// By the frame's name without blanks, which demanglers disagree on.
+    exact: FxHashMap<String, usize>,
+    expressions: Vec<(Regex, usize)>,
+}
+
+/// A node, and a frame's name.
+type Step = (usize, Arc<str>);
+
+pub struct TypeDatabase {
+    nodes: Vec<Node>,
+    /// The child, for each step from a node that has expressions.
+    known: Mutex<FxHashMap<Step, Option<usize>>>,
+}
+
+impl Default for TypeDatabase {
+    fn default() -> Self {
+        Self { nodes: vec![Node::default()], known: Mutex::default() }
+    }
+}
+
+impl TypeDatabase {
+    /// Adds a file's records.
+    pub fn read(&mut self, text: &str) -> Result<(), Mistake> {
+        let mut record: Option<(&str, usize)> = None;
+        let mut has_records = false;
+        for (offset, line) in lines_with_offsets(text).chain([(text.len(), "")]) {
+            record = match record {
+                None => name_in(line).map(|name| (name, 0)),
+                Some((name, node)) if line.is_empty() => {
+                    self.nodes[node].name = Some(name.to_owned()).filter(|_| node != 0);
+                    has_records = true;
+                    None
+                }
+                // Stacks here begin at the allocation function's caller.
+                Some((_, 0)) if is_allocation_function(without_library(line)) => record,
+                Some((name, node)) => Some((name, self.child(node, line, offset)?)),
+            };
+        }
+        if has_records || text.trim().is_empty() {
+            return Ok(());
+        }
+        Err(Mistake::new(
+            0,
+            "this file has no type record\na record is a line `<Name>`, then one line for each frame",
+        ))
+    }
+
+    fn child(&mut self, parent: usize, line: &str, offset: usize) -> Result<usize, Mistake> {
+        let (new, parent) = (self.nodes.len(), &mut self.nodes[parent]);
+        let child = match line.strip_prefix('~') {
+            None => *parent.exact.entry(without_blanks(without_library(line))).or_insert(new),
+            Some(text) => match parent.expressions.iter().find(|(known, _)| known.as_str() == text)
+            {
+                Some(&(_, child)) => child,
+                None => {
+                    let expression = Regex::new(text).map_err(|error| {
+                        let cause = error.to_string();
+                        let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
+                        Mistake::new(offset, format!("this is not a regular expression: {cause}\nput `\\` before a bracket or a star that stands for itself"))
+                    })?;
+                    parent.expressions.push((expression, new));
+                    new
+                }
+            },
+        };
+        self.nodes.extend((child == new).then(Node::default));
+        Ok(child)
+    }
+
+    /// The name of the deepest named node that the stack reaches.
+    pub fn name(&self, stack: &Stack) -> Option<&str> {
+        let nodes = stack.0.iter().scan(0, |node, frame| {
+            *node = self.step(*node, frame)?;
+            Some(*node)
+        });
+        nodes.filter_map(|node| self.nodes[node].name.as_deref()).last()
+    }
+
+    fn step(&self, index: usize, frame: &Frame) -> Option<usize> {
+        let (node, name) = (&self.nodes[index], frame.function.as_ref()?);
+        let exact = node.exact.get(&without_blanks(name)).copied();
+        if exact.is_some() || node.expressions.is_empty() {
+            return exact;
+        }
+        let search = || node.expressions.iter().find(|(it, _)| it.is_match(name)).map(|it| it.1);
+        *lock(&self.known).entry((index, Arc::clone(name))).or_insert_with(search)
+    }
+}
+
+fn name_in(line: &str) -> Option<&str> {
+    Some(line.split_once('<')?.1.rsplit_once('>')?.0)
+}
+
+/// Cuts a trailing `[library +0xOFFSET]`.
+fn without_library(line: &str) -> &str {
+    match line.rsplit_once('[') {
+        Some((name, place)) if place.ends_with(']') && place.contains("+0x") => name.trim_end(),
+        _ => line,
+    }
+}
+
+fn without_blanks(name: &str) -> String {
+    name.replace("(void)", "()").replace(char::is_whitespace, "")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stack::tests::stack;
+
+    const FILE: &str = "\
+a comment
+
+<Buffer>
+malloc
+grow(void *, int)[libapp.so +0x1f]
+
+<Table<int>>
+grow(void *, int)
+~^table_
+
+<Index>
+grow(void *, int)
+table_index
+
+<Deep>
+grow(void *, int)
+unnamed
+deep";
+
+    fn name(frames: &[&str]) -> Option<String> {
+        let mut database = TypeDatabase::default();
+        database.read(FILE).unwrap();
+        let frames: Vec<String> = frames.iter().map(|name| format!("{name}@a.c:1")).collect();
+        database.name(&stack(&Vec::from_iter(frames.iter().map(String::as_str)))).map(str::to_owned)
+    }
+
+    #[test]
+    fn the_deepest_named_node_wins_and_exact_frames_beat_expressions() {
+        let grow = "grow(void*, int)";
+        assert_eq!(name(&[grow, "main"]).unwrap(), "Buffer");
+        assert_eq!(name(&[grow, "table_add", "main"]).unwrap(), "Table<int>");
+        assert_eq!(name(&[grow, "table_index"]).unwrap(), "Index");
+        assert_eq!(name(&[grow, "unnamed", "main"]).unwrap(), "Buffer");
+        assert_eq!(name(&[grow, "unnamed", "deep"]).unwrap(), "Deep");
+    }
+
+    #[test]
+    fn no_frame_is_skipped() {
+        assert_eq!(name(&["wrapper", "grow(void*, int)"]), None);
+        assert_eq!(name(&["grow(void*, int)", "between", "table_add"]).unwrap(), "Buffer");
+    }
+
+    #[test]
+    fn a_bad_expression_is_placed() {
+        let mistake = TypeDatabase::default().read("<A>\n~open(\n").unwrap_err();
+        assert_eq!(mistake.offset, 4);
+    }
+}

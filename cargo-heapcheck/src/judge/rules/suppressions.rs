@@ -1,0 +1,293 @@
+//! LeakSanitizer's and valgrind's suppression files.
+
+use wildmatch::{WildMatch, WildMatchPattern};
+
+use super::sequence::{self, Item};
+use super::{ALLOCATION_FUNCTIONS, Mistake, lines_with_offsets};
+use crate::names;
+use crate::stack::{Frame, Stack};
+
+/// In LeakSanitizer's patterns `?` is itself.
+type StarMatch = WildMatchPattern<'*', '\0'>;
+
+/// The sanitizers can share one file, and these entries are the others'.
+const OTHER_KINDS: [&str; 11] = [
+    "race",
+    "race_top",
+    "thread",
+    "mutex",
+    "signal",
+    "deadlock",
+    "called_from_lib",
+    "interceptor_name",
+    "interceptor_via_fun",
+    "interceptor_via_lib",
+    "odr_violation",
+];
+
+pub struct Suppression {
+    /// LeakSanitizer's line, or valgrind's name.
+    pub name: String,
+    pub offset: usize,
+    rule: Rule,
+}
+
+enum Rule {
+    AnyFrame(StarMatch),
+    Frames(Vec<Item<Location>>),
+}
+
+enum Location {
+    /// As written, and demangled if it is a whole Rust name.
+    Function(WildMatch, Option<String>),
+    Object(WildMatch),
+    Source(WildMatch, Option<u32>),
+}
+
+/// Reads a file of either kind.
+pub fn read(text: &str) -> Result<Vec<Suppression>, Mistake> {
+    let mut lines =
+        lines_with_offsets(text).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    let mut suppressions = Vec::new();
+    while let Some((offset, line)) = lines.next() {
+        match line.split_once(':') {
+            _ if line == "{" => suppressions.extend(valgrind(offset, &mut lines)?),
+            Some(("leak", pattern)) if !pattern.trim().is_empty() => {
+                let rule = Rule::AnyFrame(substring(pattern.trim()));
+                suppressions.push(Suppression { name: line.to_owned(), offset, rule });
+            }
+            Some((kind, _)) if OTHER_KINDS.contains(&kind) => {}
+            _ => {
+                return Err(Mistake::new(
+                    offset,
+                    "this is not a suppression\nwrite `leak:PATTERN` as for LeakSanitizer, or a block in `{` and `}` as for valgrind",
+                ));
+            }
+        }
+    }
+    Ok(suppressions)
+}
+
+fn substring(pattern: &str) -> StarMatch {
+    let opened = pattern.strip_prefix('^').map_or_else(|| format!("*{pattern}"), str::to_owned);
+    StarMatch::new(&opened.strip_suffix('$').map_or_else(|| format!("{opened}*"), str::to_owned))
+}
+
+/// The rest of a block, or `None` if it is not about leaks.
+fn valgrind<'a>(
+    start: usize,
+    lines: &mut impl Iterator<Item = (usize, &'a str)>,
+) -> Result<Option<Suppression>, Mistake> {
+    let mut body = Vec::new();
+    loop {
+        match lines.next() {
+            Some((_, "}")) => break,
+            None | Some((_, "{")) => {
+                return Err(Mistake::new(start, "this suppression does not end\nadd a line `}`"));
+            }
+            Some(line) => body.push(line),
+        }
+    }
+    let [(_, name), (kind_offset, kind), frames @ ..] = &body[..] else {
+        return Err(Mistake::new(
+            start,
+            "this suppression is incomplete\nit needs a name, `Memcheck:Leak`, and frames, each on a line",
+        ));
+    };
+    match kind.split_once(':') {
+        Some((tools, "Leak")) if tools.split(',').any(|tool| tool == "Memcheck") => {}
+        Some((tools, _)) if !matches!(tools, "fun" | "obj" | "src") => return Ok(None),
+        _ => {
+            return Err(Mistake::new(
+                *kind_offset,
+                "this is not a kind of suppression\nthe line after the name is `Memcheck:Leak`",
+            ));
+        }
+    }
+    let frames = frames.iter().filter(|(_, line)| !line.starts_with("match-leak-kinds:"));
+    // Beyond this frame is libtest, which under valgrind ran the test on another thread.
+    let is_libtest = |line: &str| {
+        line.contains("4test")
+            && line.contains("__rust_begin_short_backtrace")
+            && !line.contains("9backtrace")
+    };
+    let frames = frames.take_while(|(_, line)| !is_libtest(line));
+    let items: Vec<Item<Location>> =
+        frames.map(|&(offset, line)| item(offset, line)).collect::<Result<_, _>>()?;
+    if items.iter().all(|item| matches!(item, Item::AnyFrames)) {
+        return Err(Mistake::new(
+            start,
+            "this suppression names no frame\nadd a line such as `fun:NAME`",
+        ));
+    }
+    Ok(Some(Suppression { name: (*name).to_owned(), offset: start, rule: Rule::Frames(items) }))
+}
+
+fn item(offset: usize, line: &str) -> Result<Item<Location>, Mistake> {
+    Ok(Item::Frame(match line.split_once(':') {
+        _ if line == "..." => return Ok(Item::AnyFrames),
+        Some(("fun", name)) => Location::Function(WildMatch::new(name), rust_path(name)),
+        Some(("obj", path)) => Location::Object(WildMatch::new(path)),
+        Some(("src", place)) => {
+            match place.rsplit_once(':').map(|(file, line)| (file, line.parse())) {
+                Some((file, Ok(line))) => Location::Source(WildMatch::new(file), Some(line)),
+                _ => Location::Source(WildMatch::new(place), None),
+            }
+        }
+        _ => {
+            return Err(Mistake::new(
+                offset,
+                "this is not a frame\nbegin it with `fun:`, `obj:` or `src:`, or write `...`",
+            ));
+        }
+    }))
+}
+
+/// A mangled name has a hash that changes with every build, so only its path counts.
+fn rust_path(mangled: &str) -> Option<String> {
+    let whole = match mangled.strip_suffix("*E").or(mangled.strip_suffix('*')) {
+        Some(start) => format!("{}E", start.strip_suffix("17h")?),
+        None => mangled.to_owned(),
+    };
+    Some(names::plain_function(&format!("{:#}", rustc_demangle::try_demangle(&whole).ok()?)))
+}
+
+/// What the older scheme would make of a path, for patterns that were written for it.
+fn legacy_symbol(plain: &str) -> String {
+    let segments: String =
+        plain.split("::").map(|segment| format!("{}{segment}", segment.len())).collect();
+    format!("_ZN{segments}17h0000000000000000E")
+}
+
+impl Suppression {
+    pub fn matches(&self, stack: &Stack) -> bool {
+        match &self.rule {
+            Rule::AnyFrame(pattern) => stack.0.iter().any(|frame| {
+                let object = frame.detail.as_ref().map(|detail| detail.object.as_str());
+                let texts = [frame.function.as_deref(), frame.file.as_deref(), object];
+                texts.into_iter().flatten().any(|text| pattern.matches(text))
+                    || pattern.matches(&frame.plain_name())
+                    || frame.file.as_ref().is_some_and(|file| pattern.matches(&format!("/{file}")))
+            }),
+            // Valgrind's first frame is the allocation function, which stacks here leave out.
+            Rule::Frames(items) => {
+                let fits = |location: &Location, index: usize| match index.checked_sub(1) {
+                    Some(index) => location.fits(&stack.0[index]),
+                    None => location.fits_allocation_function(),
+                };
+                let is_optional = |index: usize| {
+                    let frame = index.checked_sub(1).map(|index| &stack.0[index]);
+                    frame.is_none_or(|frame| frame.is_runtime() || frame.is_inlined())
+                };
+                sequence::matches(items, stack.0.len() + 1, [0], fits, is_optional)
+            }
+        }
+    }
+}
+
+impl Location {
+    fn fits_allocation_function(&self) -> bool {
+        match self {
+            Self::Function(pattern, _) => {
+                ALLOCATION_FUNCTIONS.iter().any(|name| pattern.matches(name))
+            }
+            Self::Object(pattern) => {
+                pattern.to_string().contains("vgpreload") || pattern.matches("")
+            }
+            Self::Source(pattern, _) => pattern.matches("vg_replace_malloc.c"),
+        }
+    }
+
+    fn fits(&self, frame: &Frame) -> bool {
+        let Some(detail) = &frame.detail else { return false };
+        match self {
+            Self::Function(pattern, path) => {
+                let plain = frame.plain_name();
+                let unknown = if detail.is_inlined { "UnknownInlinedFun" } else { "???" };
+                [&detail.symbol, &detail.instance, frame.name()]
+                    .iter()
+                    .any(|name| !name.is_empty() && pattern.matches(name))
+                    || ((detail.is_inlined || frame.function.is_none()) && pattern.matches(unknown))
+                    || path.as_ref() == Some(&plain)
+                    || (detail.symbol.starts_with("_R") && pattern.matches(&legacy_symbol(&plain)))
+                    || (frame.name() == "__libc_start_call_main" && pattern.matches("(below main)"))
+            }
+            Self::Object(pattern) => pattern.matches(&detail.object),
+            Self::Source(pattern, line) => {
+                let file = frame.file.as_deref().unwrap_or_default();
+                pattern.matches(file.rsplit('/').next().unwrap_or(file))
+                    && line.is_none_or(|line| frame.line == Some(line))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::stack::Detail;
+    use crate::stack::tests::stack;
+
+    fn suppresses(file: &str) -> bool {
+        let mut stack = stack(&[
+            "alloc::alloc::alloc@std/alloc.rs:1",
+            "app::intern@src/pool.rs:7",
+            "app::main@src/main.rs:2",
+        ]);
+        for (frame, symbol) in stack.0.iter_mut().zip([
+            "",
+            "_RNvCs123_3app6intern",
+            "_ZN3app4main17h0123456789abcdefE",
+        ]) {
+            let (symbol, object) = (symbol.to_owned(), "/opt/bin/app".to_owned());
+            frame.detail = Some(Arc::new(Detail { symbol, object, ..Detail::default() }));
+        }
+        read(file).unwrap().iter().any(|suppression| suppression.matches(&stack))
+    }
+
+    fn block(frames: &str) -> String {
+        format!(
+            "{{\n  name\n  Memcheck:Leak\n  match-leak-kinds: all\n  {}\n}}",
+            frames.replace(' ', "\n")
+        )
+    }
+
+    #[test]
+    fn leak_sanitizer_patterns_are_substrings_of_any_frame() {
+        for pattern in ["intern", "^app::main$", "pool.rs", "/src/pool", "bin/app", "app*ern$"] {
+            assert!(suppresses(&format!("# why\nleak:{pattern}")), "{pattern}");
+        }
+        for pattern in ["Intern", "^intern", "app::inter$", "inter?"] {
+            assert!(!suppresses(&format!("race:intern\nleak:{pattern}")), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn valgrind_frames_match_in_either_mangling_scheme_with_any_hash() {
+        let fitting = [
+            "fun:malloc fun:_ZN3app6intern17hffffffffffffffffE fun:_RNvCs9_3app4main",
+            "fun:*alloc ... fun:_ZN3app4main17h*E",
+            "... fun:_ZN3app6inter?*",
+            "fun:calloc src:pool.rs:7 obj:*/app",
+        ];
+        for frames in fitting {
+            assert!(suppresses(&block(frames)), "{frames}");
+        }
+        for frames in ["fun:malloc fun:*main*", "... src:pool.rs:8", "... fun:*main* fun:*intern*"]
+        {
+            assert!(!suppresses(&block(frames)), "{frames}");
+        }
+        assert!(!suppresses("{\nname\nMemcheck:Param\nwrite(buf)\n...\nfun:*\n}"));
+    }
+
+    #[test]
+    fn mistakes_are_placed() {
+        let offset = |text: &str| read(text).err().unwrap().offset;
+        assert_eq!(offset("leak:a\nlaek:b"), 7);
+        assert_eq!(offset("leak:"), 0);
+        assert_eq!(offset("\n{\nname\nMemcheck:Leak\nfun:a"), 1);
+        assert_eq!(offset("{\nname\nMemcheck:Leak\n  fn:a\n}"), 23);
+    }
+}

@@ -1,0 +1,77 @@
+//! A type as the user writes it in `heapcheck.toml`.
+
+use wildmatch::WildMatch;
+
+use crate::names::{self, next_path};
+
+pub struct TypePattern {
+    text: String,
+    glob: Option<WildMatch>,
+}
+
+impl TypePattern {
+    pub fn new(text: &str) -> Self {
+        let text = without_blanks(&names::simple_type(text));
+        // The star of `void*` or `*const u8` also matches itself.
+        Self { glob: text.contains('*').then(|| WildMatch::new(&text)), text }
+    }
+
+    /// Blanks do not matter, and each path may leave out its beginning.
+    pub fn matches(&self, name: &str) -> bool {
+        let name = without_blanks(name);
+        match &self.glob {
+            Some(glob) => glob.matches(&name) || glob.matches(&without_paths(&name)),
+            None => abbreviates(&self.text, &name),
+        }
+    }
+}
+
+fn without_blanks(text: &str) -> String {
+    text.replace(char::is_whitespace, "")
+}
+
+fn abbreviates(mut short: &str, mut long: &str) -> bool {
+    while let (Some(own), Some(other)) = (next_path(short), next_path(long)) {
+        let start = other.1.strip_suffix(own.1);
+        if own.0 != other.0 || !start.is_some_and(|start| start.is_empty() || start.ends_with("::"))
+        {
+            return false;
+        }
+        (short, long) = (own.2, other.2);
+    }
+    short == long
+}
+
+fn without_paths(mut rest: &str) -> String {
+    let mut short = String::new();
+    while let Some((between, path, after)) = next_path(rest) {
+        short.extend([between, names::last_segment(path)]);
+        rest = after;
+    }
+    short + rest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_may_be_shortened_and_stars_stand_for_anything() {
+        let name = "HashMap<String, app::db::Row>";
+        let fitting = [
+            name,
+            "HashMap<String,Row>",
+            "std::collections::HashMap<String, db::Row>",
+            "HashMap<*, Row>",
+            "*app::db::*",
+        ];
+        for pattern in fitting {
+            assert!(TypePattern::new(pattern).matches(name), "{pattern}");
+        }
+        for pattern in
+            ["HashMap", "Row", "HashMap<String, ow>", "HashMap<String, other::Row>", "Vec<*>"]
+        {
+            assert!(!TypePattern::new(pattern).matches(name), "{pattern}");
+        }
+    }
+}

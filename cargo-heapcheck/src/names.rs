@@ -1,0 +1,221 @@
+//! Takes demangled names apart, and writes them in a form that no compiler version changes.
+
+/// Crates whose types every Rust programmer knows by their last name.
+const STANDARD: [&str; 4] = ["std", "core", "alloc", "hashbrown"];
+
+/// Type arguments that nobody writes.
+const DEFAULT_ARGUMENTS: [&str; 3] = ["::Global", "::RandomState", "::DefaultHashBuilder"];
+
+/// Splits at each `separator` that is outside all brackets.
+pub fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
+    let (mut parts, mut start, mut depth) = (Vec::new(), 0, 0usize);
+    for (index, character) in text.char_indices() {
+        if depth == 0 && index >= start && text[index..].starts_with(separator) {
+            parts.push(&text[start..index]);
+            start = index + separator.len();
+        }
+        match character {
+            '<' | '(' | '[' | '{' => depth += 1,
+            '>' if text[..index].ends_with('-') => {}
+            '>' | ')' | ']' | '}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    parts.push(&text[start..]);
+    parts
+}
+
+/// `HashMap<K, V>` as `HashMap` and its two arguments.
+pub fn arguments(name: &str) -> (&str, Vec<&str>) {
+    match name.strip_suffix('>').and_then(|open| open.split_once('<')) {
+        Some((base, list)) => (base, split(list, ",").into_iter().map(str::trim).collect()),
+        None => (name, Vec::new()),
+    }
+}
+
+pub fn is_standard(path: &str) -> bool {
+    path.split_once("::").is_some_and(|(first, _)| STANDARD.contains(&first))
+}
+
+pub fn last_segment(path: &str) -> &str {
+    path.rsplit("::").next().unwrap_or(path)
+}
+
+/// A function's path without type arguments, parameters or closures, and with a method under its
+/// type. Both of Rust's mangling schemes give the same.
+pub fn plain_function(name: &str) -> String {
+    let mut path: Vec<String> = Vec::new();
+    for (index, segment) in split(without_return_type(name), "::").into_iter().enumerate() {
+        let bracketed = segment.strip_prefix('<').and_then(|rest| rest.strip_suffix('>'));
+        match (bracketed, bracketed.and_then(|inside| inside.strip_prefix("impl "))) {
+            (_, Some(header)) => {
+                let parts = split(header, " for ");
+                path = vec![owner(parts[parts.len() - 1], (parts.len() > 1).then(|| parts[0]))];
+            }
+            (Some(inside), None) if index == 0 => {
+                let parts = split(inside, " as ");
+                path = vec![owner(parts[0], parts.get(1).copied())];
+            }
+            _ if segment.starts_with("operator") => {
+                let end = segment.rfind('(').unwrap_or(segment.len());
+                path.push(segment[..end].to_owned());
+            }
+            _ => {
+                let bare = segment.split(['<', '(', '{', '[']).next().unwrap_or_default();
+                // GCC's specialised copies are `name.isra.0` and the like.
+                let bare = bare.split('.').next().unwrap_or_default().trim();
+                path.extend((!bare.is_empty()).then(|| bare.to_owned()));
+            }
+        }
+    }
+    if path.is_empty() { name.to_owned() } else { path.join("::") }
+}
+
+/// A C++ template's name begins with its return type.
+fn without_return_type(name: &str) -> &str {
+    let words = split(name, " ");
+    match words.iter().position(|word| word.ends_with(')')) {
+        Some(index) if !name.contains("operator") => words[index],
+        _ => name,
+    }
+}
+
+/// What a method is filed under: its type, or for a blanket or a foreign type, the user's trait.
+fn owner(subject: &str, implemented: Option<&str>) -> String {
+    let subject = subject.trim_start_matches(['&', '*']).trim_start_matches("mut ");
+    let subject = subject.trim_start_matches("dyn ");
+    let base = |path: &str| path.split('<').next().unwrap_or(path).to_owned();
+    if subject.starts_with('[') && implemented.is_none_or(is_standard) {
+        return "slice".to_owned();
+    }
+    let is_nominal = subject.starts_with(char::is_alphabetic) && base(subject).contains("::");
+    match implemented {
+        Some(own) if (!is_nominal || is_standard(subject)) && !is_standard(own) => base(own),
+        _ => base(subject),
+    }
+}
+
+/// A type as people write it: std's without their paths, and without default arguments or the
+/// numbers that the compiler gives to closures and `impl` blocks.
+pub fn simple_type(name: &str) -> String {
+    let (mut simple, mut rest) = (String::new(), name);
+    while let Some((between, path, after)) = next_path(rest) {
+        simple += between;
+        simple += &simple_path(path);
+        rest = after;
+        if let Some(length) = rest.starts_with('<').then(|| bracketed_length(rest)).flatten() {
+            let list = split(&rest[1..length - 1], ",");
+            let is_default = |argument: &str| {
+                !argument.contains('<')
+                    && DEFAULT_ARGUMENTS.iter().any(|end| argument.ends_with(end))
+            };
+            let kept = list.iter().rposition(|argument| !is_default(argument)).unwrap_or(0);
+            if !path.ends_with('}') {
+                let list: Vec<String> =
+                    list[..=kept].iter().map(|argument| simple_type(argument.trim())).collect();
+                simple += &format!("<{}>", list.join(", "));
+            }
+            rest = &rest[length..];
+        }
+    }
+    simple + rest
+}
+
+/// The text before the next path, that path, and the text after it.
+pub fn next_path(text: &str) -> Option<(&str, &str, &str)> {
+    let is_in_path = |character: char| character.is_alphanumeric() || "_:{}#".contains(character);
+    let start = text.find(is_in_path)?;
+    let end = text[start..].find(|character| !is_in_path(character));
+    let end = end.map_or(text.len(), |length| start + length);
+    Some((&text[..start], &text[start..end], &text[end..]))
+}
+
+/// The length of the `<…>` that `text` begins with.
+fn bracketed_length(text: &str) -> Option<usize> {
+    let mut depth = 0;
+    let closing = text.char_indices().find(|&(index, character)| {
+        depth += i32::from(character == '<');
+        depth -= i32::from(character == '>' && !text[..index].ends_with('-'));
+        depth == 0
+    });
+    closing.map(|(index, _)| index + 1)
+}
+
+fn simple_path(path: &str) -> String {
+    let segments = path.split("::").filter(|segment| !segment.starts_with("{impl#"));
+    let mut segments: Vec<&str> = segments
+        .map(|segment| match segment {
+            _ if segment.starts_with("{closure") => "{closure}",
+            _ if segment.starts_with("{async") || segment.starts_with("{coroutine") => "{async}",
+            _ => segment,
+        })
+        .collect();
+    segments.dedup_by(|next, before| next.starts_with('{') && next == before);
+    let first = if is_standard(path) { segments.len().saturating_sub(1) } else { 0 };
+    segments[first..].join("::")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_mangling_schemes_give_one_plain_name() {
+        let cases: [(&str, &[&str]); 6] = [
+            ("app::parse", &["app::parse::{{closure}}", "app::parse::<u8>::{closure#1}"]),
+            ("app::Cache::put", &["app::Cache<K,V>::put", "<app::Cache<u8, fn() -> u8>>::put"]),
+            ("app::Row::new", &["app::io::<impl app::Row>::new", "<app::Row>::new::<&str>"]),
+            (
+                "app::Row::from",
+                &[
+                    "app::io::<impl core::convert::From<u8> for app::Row>::from",
+                    "<app::Row as core::convert::From<u8>>::from",
+                ],
+            ),
+            (
+                "app::Pad::pad",
+                &[
+                    "<T as app::Pad>::pad",
+                    "<alloc::string::String as app::Pad>::pad",
+                    "<[u8] as app::Pad>::pad",
+                ],
+            ),
+            (
+                "ns::Table::add",
+                &[
+                    "ns::Table::add(char const*, int) const",
+                    "std::vector<int> ns::Table::add<int>(int)",
+                ],
+            ),
+        ];
+        for (plain, names) in cases {
+            for name in names {
+                assert_eq!(plain_function(name), plain, "{name}");
+            }
+        }
+        assert_eq!(plain_function("operator new(unsigned long)"), "operator new");
+        assert_eq!(plain_function("grow.isra.0"), "grow");
+    }
+
+    #[test]
+    fn types_are_written_as_people_write_them() {
+        let cases = [
+            ("alloc::vec::Vec<app::Token, alloc::alloc::Global>", "Vec<app::Token>"),
+            (
+                "std::collections::hash::map::HashMap<alloc::string::String, (u8, app::Row), std::hash::random::RandomState>",
+                "HashMap<String, (u8, app::Row)>",
+            ),
+            ("Box<bytes::Owned<[u8; 96]>>", "Box<bytes::Owned<[u8; 96]>>"),
+            ("Box<app::{impl#3}::run::{closure_env#1}<u8>>", "Box<app::run::{closure}>"),
+            (
+                "Vec<fn(u8) -> core::option::Option<u8>, alloc::alloc::Global>",
+                "Vec<fn(u8) -> Option<u8>>",
+            ),
+            ("Vec<(dyn core::any::Any + core::marker::Send)>", "Vec<(dyn Any + Send)>"),
+            ("Broken<é", "Broken<é"),
+        ];
+        for (full, simple) in cases {
+            assert_eq!(simple_type(full), simple);
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Stacks and types, as lines of text.
+
+use anstyle::Style;
+
+use super::style::{FAINT, STRONG, inert, paint};
+use crate::check::Site;
+use crate::quantity::count;
+use crate::stack::{Frame, Origin, Stack};
+
+pub fn name(lead: Option<&Frame>) -> String {
+    lead.map_or_else(|| "unknown code".to_owned(), Frame::spot)
+}
+
+pub fn type_name(site: &Site) -> String {
+    let doubt = if site.type_is_approximate { " (approximate in optimised code)" } else { "" };
+    inert(&site.type_name) + &paint(FAINT, doubt)
+}
+
+/// Every frame, or about `most` of those that matter.
+pub fn stack_lines(stack: &Stack, is_whole: bool, most: usize) -> Vec<String> {
+    if is_whole {
+        stack.0.iter().map(frame_line).collect()
+    } else {
+        frame_lines(&stack.essence(), stack.lead(), most)
+    }
+}
+
+/// Up to about `most` frames. The leading one is always among them.
+fn frame_lines(frames: &[&Frame], lead: Option<&Frame>, most: usize) -> Vec<String> {
+    let lead_at = frames.iter().position(|&frame| Some(frame) == lead).unwrap_or(0);
+    let is_shown = |index: usize| {
+        frames.len() <= most.saturating_add(1)
+            || if lead_at < most - 2 {
+                index < most
+            } else {
+                index < most / 2 || (lead_at - 2..lead_at + most / 2 - 2).contains(&index)
+            }
+    };
+    let indices: Vec<usize> = (0..frames.len()).collect();
+    let runs = indices.chunk_by(|&a, &b| !is_shown(a) && !is_shown(b));
+    runs.map(|run| {
+        if is_shown(run[0]) {
+            frame_line(frames[run[0]])
+        } else {
+            paint(FAINT, &format!("({})", count(run.len(), "more frame")))
+        }
+    })
+    .collect()
+}
+
+pub fn frame_line(frame: &Frame) -> String {
+    // Of a dependency's path, the part from the crate's own folder on says enough.
+    let shorten = |place: String| match place
+        .split_once("/registry/src/")
+        .and_then(|(_, rest)| rest.split_once('/'))
+    {
+        Some((_, within_registry)) => within_registry.to_owned(),
+        None => place,
+    };
+    let module = frame
+        .module
+        .as_ref()
+        .filter(|_| frame.function.is_some())
+        .map(|module| format!(" in {module}"));
+    let place =
+        frame.place().map(|place| format!(" at {}", shorten(place))).or(module).unwrap_or_default();
+    paint(if frame.origin == Origin::User { STRONG } else { Style::new() }, &frame.to_string())
+        + &paint(FAINT, &place)
+}
