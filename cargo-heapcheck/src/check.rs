@@ -88,6 +88,7 @@ impl Check {
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Test,
+    Loop,
     Run,
 }
 
@@ -209,6 +210,9 @@ pub struct Process {
     pub allocated: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allocations: Option<u64>,
+    /// For a loop, live bytes at evenly spaced iterations.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub series: Vec<i64>,
     pub sites: Vec<Site>,
 }
 

@@ -22,7 +22,15 @@ impl FromStr for Bytes {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let size = text.trim().parse::<bytesize::ByteSize>();
+        // Reports write "2,400 B". With a larger unit, a comma could be a decimal one.
+        let is_grouped = text
+            .trim()
+            .strip_suffix(" B")
+            .is_some_and(|it| it.split(',').skip(1).all(|group| group.len() == 3));
+        let size = text
+            .trim()
+            .replace(',', if is_grouped { "" } else { "," })
+            .parse::<bytesize::ByteSize>();
         size.map(|size| Self(size.0)).map_err(|_| {
             format!("`{text}` is not a size; write a number and a unit, such as \"64 B\", \"2 MiB\" or \"1.5MB\"")
         })
@@ -221,7 +229,7 @@ mod tests {
 
     #[test]
     fn sizes_are_read_in_any_letter_case_and_spacing() {
-        for text in ["2 MiB", "2mib", "2MIB", " 2048 KiB ", "2097152"] {
+        for text in ["2 MiB", "2mib", "2MIB", " 2048 KiB ", "2097152", "2,097,152 B"] {
             assert_eq!(text.parse(), Ok(Bytes(2 << 20)), "{text}");
         }
         assert_eq!("1.5MB".parse(), Ok(Bytes(1_500_000)));

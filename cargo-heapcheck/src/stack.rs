@@ -95,6 +95,17 @@ impl Frame {
             || name.contains("GlobalAlloc>::")
             || name.contains("GlobalAlloc for ")
     }
+
+    /// C programs call `malloc` through `xmalloc`, `zcalloc`, `g_malloc0` and the like.
+    fn wraps_malloc(&self) -> bool {
+        let name = self.name().to_ascii_lowercase();
+        let name =
+            ["_usable", "_n", "0"].iter().fold(&*name, |name, end| name.trim_end_matches(end));
+        let prefixes = ["malloc", "calloc", "realloc", "_alloc", "strdup"]
+            .iter()
+            .filter_map(|end| name.strip_suffix(end));
+        prefixes.into_iter().any(|prefix| prefix.len() <= 4 && !prefix.contains(':'))
+    }
 }
 
 impl fmt::Display for Frame {
@@ -114,7 +125,9 @@ pub struct Stack(pub Vec<Frame>);
 impl Stack {
     /// The frames outside the allocator.
     pub fn callers(&self) -> &[Frame] {
-        &self.0[self.0.iter().rposition(Frame::is_allocator).map_or(0, |last| last + 1)..]
+        let outside =
+            &self.0[self.0.iter().rposition(Frame::is_allocator).map_or(0, |last| last + 1)..];
+        &outside[outside.iter().position(|frame| !frame.wraps_malloc()).unwrap_or(0)..]
     }
 
     /// The frames without the allocator, the runtime and the harness; all, if that leaves none.
@@ -171,6 +184,16 @@ pub mod tests {
             Frame { function, file, line, module, address: None, origin, detail: None }
         };
         Stack(frames.iter().map(frame).collect())
+    }
+
+    #[test]
+    fn leads_with_the_caller_of_a_c_programs_own_malloc() {
+        let lead = |names: &[&str]| stack(names).lead().unwrap().name().to_owned();
+        assert_eq!(
+            lead(&["ztrymalloc_usable@a.c:1", "zmalloc@a.c:2", "dict_add@a.c:3"]),
+            "dict_add"
+        );
+        assert_eq!(lead(&["table_realloc@a.c:1", "xmalloc@a.c:2"]), "table_realloc");
     }
 
     #[test]

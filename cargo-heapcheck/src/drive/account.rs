@@ -10,7 +10,7 @@ use crate::judge::budget;
 use crate::judge::growth::Growth;
 use crate::judge::parts::{Part, Ruling};
 use crate::judge::sample::{Group, Sample, Weight};
-use crate::observe::harness::Owner;
+use crate::observe::harness::{self, Owner};
 use crate::quantity::{Figure, Iteration, Rate, SiteId, size};
 use crate::stack::Frame;
 
@@ -18,10 +18,18 @@ const PLOT_POINTS: Iteration = 32;
 const MOST_SHARES: usize = 10;
 
 /// What a baseline is compared with.
+#[derive(Default)]
 pub struct Measured {
     pub profile: Profile,
     /// For each line, its process's index and its heaviest site.
     pub examples: BTreeMap<Arc<LineName>, (usize, Site)>,
+}
+
+impl Measured {
+    pub fn join(&mut self, other: Self) {
+        self.profile.join(other.profile);
+        self.examples.extend(other.examples);
+    }
 }
 
 pub struct Account<'g, 'a> {
@@ -94,14 +102,21 @@ impl<'g, 'a> Account<'g, 'a> {
         known.label.allowed.clone()
     }
 
-    /// Lists every site that has a live block, heaviest first, and gives those that are allowed.
+    /// Lists every site that has a live block, heaviest first, and gives those that no `live`
+    /// budget counts: the allowed ones, and std's record of threads.
     pub fn list_live(&mut self) -> Vec<SiteId> {
         let ids: Vec<SiteId> = self.gauge.history.sites.keys().copied().collect();
         let site = |id| (id, Site { allowed: self.allowance(id), ..self.site(id) });
         let mut sites: Vec<(SiteId, Site)> = ids.into_iter().map(site).collect();
         sites.sort_by(|(_, a), (_, b)| b.live.cmp(&a.live).then_with(|| a.stack.cmp(&b.stack)));
-        let allowed =
-            sites.iter().filter(|(_, site)| site.allowed.is_some()).map(|it| it.0).collect();
+        let is_record = |site: &Site| {
+            site.stack.0.iter().any(|frame| harness::is_record_of_threads(frame.name()))
+        };
+        let allowed = sites
+            .iter()
+            .filter(|(_, site)| site.allowed.is_some() || is_record(site))
+            .map(|it| it.0)
+            .collect();
         self.list(sites);
         allowed
     }
@@ -132,6 +147,11 @@ impl<'g, 'a> Account<'g, 'a> {
         });
         self.list(sites);
         self.process.growth = Some(growing.total());
+    }
+
+    pub fn plot(&mut self) {
+        let history = &self.gauge.history;
+        self.process.series = history.total.outline(history.iterations, PLOT_POINTS);
     }
 
     /// What it would mean if the parts that decide the ruling were leaks.
@@ -209,7 +229,9 @@ impl<'g, 'a> Account<'g, 'a> {
                 *most = if share.1 > most.1 { share } else { *most };
             }
         }
-        let profile = Profile::of(samples, self.gauge.has_met(Owner::Threads));
+        // A server and its clients are scheduled as threads are.
+        let has_threads = self.gauge.role.is_some() || self.gauge.has_met(Owner::Threads);
+        let profile = Profile::of(samples, has_threads);
         let example = |(name, (id, _))| (Arc::clone(name), (self.index, self.site(id)));
         Measured { profile, examples: heaviest.into_iter().map(example).collect() }
     }

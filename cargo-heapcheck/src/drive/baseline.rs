@@ -160,10 +160,11 @@ impl Keeper<'_> {
             }
             BaselineState::Matches | BaselineState::Written => {}
         }
-        if comparison.spikes > 0 && matches!(state, BaselineState::Matches | BaselineState::Loose) {
+        let has_passed = matches!(state, BaselineState::Matches | BaselineState::Loose);
+        if let Some(spike) = comparison.spikes.first().filter(|_| has_passed) {
             check.notes.push(format!(
-                "{} went above the baseline, but in too few iterations to tell from chance",
-                count(comparison.spikes, "line")
+                "in fewer than half of the iterations, {}; a budget holds in all",
+                self.finding(spike).message
             ));
         }
     }

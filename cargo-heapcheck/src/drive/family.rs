@@ -39,7 +39,8 @@ pub struct Family {
     orphans: Option<Orphans>,
     running: BTreeMap<u32, Image>,
     ended: Vec<Image>,
-    arrivals: usize,
+    pub stacks: Stacks,
+    pub arrivals: usize,
     /// For each pid, when its latest ledger arrived.
     latest_arrival: BTreeMap<u32, usize>,
     /// What the images that are gone have executed: the pid, the image's arrival, the program.
@@ -61,6 +62,7 @@ impl Family {
             orphans,
             running: BTreeMap::new(),
             ended: Vec::new(),
+            stacks: Stacks::default(),
             arrivals: 0,
             latest_arrival: BTreeMap::new(),
             launches: Vec::new(),
@@ -109,7 +111,7 @@ impl Family {
             order: self.arrivals,
             identity: Identity::of(pid),
             arrival: self.arrivals,
-            heap: Heap::new(ledger, &Stacks::default()),
+            heap: Heap::new(ledger, &self.stacks),
             was_replaced: false,
         };
         if let Some(mut before) = self.running.remove(&pid) {
@@ -166,6 +168,11 @@ impl Family {
     /// The images that have ended. Dropping one frees its ledger.
     pub fn take_ended(&mut self) -> Vec<Image> {
         std::mem::take(&mut self.ended)
+    }
+
+    /// A loop runs for long, and tells untraced programs by looking at them.
+    pub fn forget_launches(&mut self) {
+        self.launches.clear();
     }
 
     /// Programs that were executed and have handed in no ledger, with their pids.

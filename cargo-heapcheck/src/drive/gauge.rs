@@ -69,6 +69,8 @@ pub struct Gauge<'a> {
     pub terms: Terms<'a>,
     pub stacks: Stacks,
     pub history: History,
+    /// In a loop, the name that its lines in a baseline begin with.
+    pub role: Option<String>,
     owners: FxHashMap<SiteId, Owner>,
     known: FxHashMap<SiteId, Rc<Known>>,
     /// Sites whose blocks other threads give back in their own time.
@@ -83,6 +85,7 @@ impl<'a> Gauge<'a> {
             terms,
             stacks,
             history: History::default(),
+            role: None,
             owners: FxHashMap::default(),
             known: FxHashMap::default(),
             given_back: FxHashSet::default(),
@@ -121,7 +124,7 @@ impl<'a> Gauge<'a> {
         }
         let stack = self.stack(site);
         let label = self.terms.rules.label(&stack);
-        let line = Arc::new(LineName::of(&stack, &label.type_name.name));
+        let line = Arc::new(LineName::of(self.role.as_deref(), &stack, &label.type_name.name));
         Rc::clone(self.known.entry(site).or_insert(Rc::new(Known { label, line })))
     }
 
@@ -178,28 +181,56 @@ impl<'a> Gauge<'a> {
     }
 
     /// The figures of the iteration that was just recorded, and followed if it had events.
-    ///
-    /// What a `growing` site holds depends on how long the check has run, so its `live` is taken
-    /// at the second iteration.
-    pub fn sample(&mut self, allocated: &BTreeMap<SiteId, Amount>, growing: &Growth) -> Sample {
+    pub fn sample(&mut self, allocated: &BTreeMap<SiteId, Amount>) -> Sample {
         self.replay();
         let peaks = std::mem::take(&mut self.peaks).finish();
         let mut sample = Sample(peaks.map(|(group, peak)| ((group, Figure::Peak), peak)).collect());
-        let live = self.history.sites.iter().map(|(site, series)| {
-            (*site, if growing.sites.contains_key(site) { series.at(2) } else { series.last() })
-        });
-        for (site, live) in Vec::from_iter(live.filter(|(_, live)| live.bytes != 0)) {
-            sample.add(&self.groups(site), Figure::Live, site, live.bytes as f64);
+        let live = self.history.sites.iter().map(|(&site, series)| (site, series.last().bytes));
+        for (site, bytes) in Vec::from_iter(live.filter(|&(_, bytes)| bytes != 0)) {
+            sample.add(&self.groups(site), Figure::Live, site, bytes as f64);
         }
         for (&site, amount) in allocated {
             let groups = self.groups(site);
             sample.add(&groups, Figure::Allocated, site, amount.bytes as f64);
             sample.add(&groups, Figure::Allocations, site, amount.blocks as f64);
         }
-        for (&site, rate) in &growing.sites {
-            sample.add(&self.groups(site), Figure::Growth, site, rate.bytes);
-        }
         sample
+    }
+
+    /// Adds the rates of the sites that grow. What those hold depends on how long the check has
+    /// run, so their `live` becomes that after the second iteration.
+    pub fn allow_for_growth(&mut self, sample: &mut Sample, growing: &Growth) {
+        let mut sites = Vec::from_iter(growing.sites.keys().copied());
+        let lines = Vec::from_iter(sites.iter().map(|&site| Arc::clone(&self.know(site).line)));
+        // A container's first block comes from another call than those that replace it.
+        let emptied = self.history.sites.iter().filter(|(site, series)| {
+            !lines.is_empty()
+                && !sites.contains(site)
+                && series.last().blocks == 0
+                && series.at(2).blocks > 0
+        });
+        let emptied = Vec::from_iter(emptied.map(|(&site, _)| site));
+        sites.extend(emptied.into_iter().filter(|&site| lines.contains(&self.know(site).line)));
+        sample.leave_out_of_live(&sites);
+        for site in sites {
+            let (groups, early) =
+                (self.groups(site), self.history.sites.get(&site).map(|it| it.at(2)));
+            sample.add(&groups, Figure::Live, site, early.unwrap_or_default().bytes as f64);
+            sample.add(
+                &groups,
+                Figure::Growth,
+                site,
+                growing.sites.get(&site).map_or(0.0, |it| it.bytes),
+            );
+        }
+    }
+
+    /// Enters, for the peak, that a process has ended with these blocks.
+    pub fn release(&mut self, live: &BTreeMap<SiteId, Amount>) {
+        if self.terms.need_events() {
+            self.pending
+                .extend(live.iter().map(|(&site, amount)| (site, amount.bytes.wrapping_neg())));
+        }
     }
 
     /// Tries the `[[type]]` entries that have matched nothing so far on all sites of a process.

@@ -37,7 +37,7 @@ const HANG_FACTOR: u32 = 20;
 
 /// Warm iterations whose figures are taken: of a slow test if they agree, and otherwise.
 const FEWEST_SAMPLES: usize = 3;
-const MOST_SAMPLES: usize = 16;
+pub const MOST_SAMPLES: usize = 16;
 
 pub enum Conclusion {
     Judged(Ruling, Moment),
@@ -170,7 +170,9 @@ impl<'a> Repetition<'a> {
 
     fn sample(&mut self, growing: &Growth) -> Result<Sample, Obstacle> {
         let allocated = self.heap()?.new_allocations()?;
-        Ok(self.gauge.sample(&allocated, growing))
+        let mut sample = self.gauge.sample(&allocated);
+        self.gauge.allow_for_growth(&mut sample, growing);
+        Ok(sample)
     }
 
     fn sample_first(&mut self, has_exited: bool) -> Result<(), Obstacle> {
@@ -271,8 +273,7 @@ impl<'a> Repetition<'a> {
 
     fn judge(&mut self, moment: Moment) -> Result<Option<Conclusion>, Obstacle> {
         if let (Some(contents), Some(heap)) = (&mut self.contents, &mut self.process.heap) {
-            let mut written = contents.first_writes(heap)?;
-            written.retain(|&(site, _), _| self.gauge.bears_on_growth(site));
+            let written = contents.first_writes(heap, |site| self.gauge.bears_on_growth(site))?;
             self.gauge.history.record_first_writes(written);
         }
         let mut ruling = self.ruling(moment);

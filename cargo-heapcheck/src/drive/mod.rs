@@ -10,6 +10,7 @@ mod family;
 mod gauge;
 mod inbox;
 mod iterations;
+pub mod loops;
 pub mod proofs;
 pub mod run;
 pub mod scratch;

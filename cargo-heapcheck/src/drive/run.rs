@@ -15,7 +15,6 @@ use super::inbox::Inbox;
 use super::scratch::Scratch;
 use crate::check::{Check, Finding, Kind, Obstacle, Process, Verdict};
 use crate::judge::budget::Budgets;
-use crate::judge::growth::Growth;
 use crate::judge::rules::Rules;
 use crate::observe::symbols::{Symbols, module_name};
 use crate::observe::{allocator, executable};
@@ -44,6 +43,7 @@ pub struct Run<'a> {
     /// For each process.
     pub budgets: Budgets,
     pub rules: &'a Rules,
+    pub tries_every_rule: bool,
 }
 
 /// Runs it. `waiting` is told the processes that keep the run from ending.
@@ -82,6 +82,7 @@ pub fn check(
     let mut watch = Watch {
         family,
         terms,
+        tries_every_rule: run.tries_every_rule,
         gauges: BTreeMap::new(),
         allocators: allocator::Inspector::default(),
         processes: Vec::new(),
@@ -100,6 +101,7 @@ pub fn check(
 struct Watch<'a> {
     family: Family,
     terms: Terms<'a>,
+    tries_every_rule: bool,
     /// Those of the images whose events are being followed, by their arrival.
     gauges: BTreeMap<usize, Gauge<'a>>,
     allocators: allocator::Inspector,
@@ -226,7 +228,10 @@ impl Watch<'_> {
         let mut samples = Vec::new();
         if self.terms.need_samples() {
             gauge.follow(heap, true)?;
-            samples.push(gauge.sample(&heap.new_allocations()?, &Growth::default()));
+            samples.push(gauge.sample(&heap.new_allocations()?));
+        }
+        if self.tries_every_rule {
+            gauge.try_unused_types(heap)?;
         }
         let mut account = Account::new(&mut gauge, ended.process.clone(), 0);
         let allowed = account.list_live();

@@ -59,6 +59,17 @@ impl Scratch {
         Ok(folder)
     }
 
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// A fresh folder, which a worker that has dropped its privileges can read.
+    pub fn new_folder(&self) -> Result<TempDir> {
+        let folder = tempfile::Builder::new().prefix("tmp").tempdir_in(self.path())?;
+        fs::set_permissions(folder.path(), Permissions::from_mode(0o755))?;
+        Ok(folder)
+    }
+
     /// A path of the tracer that no other check has.
     pub fn new_tracer_path(&self, with_events: bool) -> Result<PathBuf> {
         let suffix = if with_events { EVENTS_SUFFIX } else { TRACER_SUFFIX };

@@ -38,12 +38,7 @@ impl Checked {
         if let Some(witness) = bench.proofs.witness(&self.awaiting, Evidence::UntilTheEnd) {
             wording::witnessed(&mut self.check, self.if_proved, &witness);
         }
-        if let Some(cause) = self.check.cause.filter(|cause| test.settings.deny.contains(cause))
-            && self.check.verdict == Verdict::Inconclusive
-        {
-            self.check.verdict = Verdict::Fail;
-            self.check.reason += &format!(", and `{cause}` is denied");
-        }
+        wording::deny(&mut self.check, &test.settings.deny);
         self.check
     }
 }
@@ -60,6 +55,9 @@ pub fn check(test: &Test, bench: &Bench) -> Result<Checked> {
             let again = may_run_again.then(|| attempt(test, bench, threading)).transpose()?;
             Ok(again.and_then(|(checked, _)| Some(checked.measured?.profile)))
         })?;
+    }
+    if checked.check.baseline.is_some() && !test.binary.target.has_debug_info {
+        checked.check.notes.push("without debug info its baseline has no types, and no functions that were inlined; set `debug` in the Cargo profile".to_owned());
     }
     checked.check.rerun = Some(format!("cargo heapcheck test {}", test.selection));
     checked.check.seconds = start.elapsed().as_secs_f64();
@@ -149,7 +147,14 @@ fn describe(
     ruling.inspect(|ruling| account.list_growth(ruling, iterations));
     let findings = ruling.map(|ruling| account.growth_findings(ruling)).unwrap_or_default();
     let check = Check::new(&test.full_name, Kind::Test, Verdict::Pass, "");
-    let mut wording = Wording { settings: &test.settings, check, judged, iterations, findings };
+    let mut wording = Wording {
+        settings: &test.settings,
+        budgets: &test.settings.budgets,
+        check,
+        judged,
+        iterations,
+        findings,
+    };
     match conclusion {
         Conclusion::RanOnce => wording.inconclusive(
             Cause::CannotRepeat,

@@ -2,6 +2,7 @@
 
 use super::failure::Failure;
 use crate::check::{Cause, Check, Finding, FindingKind, Verdict};
+use crate::judge::budget::Budgets;
 use crate::judge::growth::{Evidence, Judgement, Moment};
 use crate::judge::parts::Ruling;
 use crate::plan::settings::Settings;
@@ -9,6 +10,7 @@ use crate::quantity::{self, Figure, Iteration, size};
 
 pub struct Wording<'a> {
     pub settings: &'a Settings,
+    pub budgets: &'a Budgets,
     pub check: Check,
     /// The iterations that the conclusion rests on.
     pub judged: Iteration,
@@ -25,6 +27,16 @@ pub fn witnessed(check: &mut Check, findings: Vec<Finding>, witness: &str) {
     check.notes.push(format!(
         "it needed no long run, because `{witness}` has shown the same sites to leak"
     ));
+}
+
+/// Fails an inconclusive check whose cause is among the `denied`.
+pub fn deny(check: &mut Check, denied: &[Cause]) {
+    if let Some(cause) = check.cause.filter(|cause| denied.contains(cause))
+        && check.verdict == Verdict::Inconclusive
+    {
+        check.verdict = Verdict::Fail;
+        check.reason += &format!(", and `{cause}` is denied");
+    }
 }
 
 impl Wording<'_> {
@@ -51,7 +63,12 @@ impl Wording<'_> {
     pub fn ruling(&mut self, ruling: &Ruling, moment: Moment) {
         let (limit, raise) = self.limit();
         match ruling.overall() {
-            Judgement::Clean(_) | Judgement::Open(_) => self.check.reason = self.accepted(ruling),
+            Judgement::Clean(_) | Judgement::Open(_) => {
+                self.check.reason = self.accepted(ruling);
+                if self.budgets.contains_key(&Figure::Live) && !ruling.accepted().sites.is_empty() {
+                    self.check.notes.push("`live` counts the sites that grow as they were after two iterations, so it does not limit a cache that is still filling".to_owned());
+                }
+            }
             Judgement::Leak(_, evidence) => {
                 self.fail();
                 if moment == Moment::Exhausted {
@@ -86,7 +103,7 @@ impl Wording<'_> {
 
     fn accepted(&self, ruling: &Ruling) -> String {
         let grows = format!("grows by {} per iteration", size(ruling.accepted().total().bytes));
-        let budget = self.settings.budgets.get(&Figure::Growth).filter(|_| ruling.parts.len() == 1);
+        let budget = self.budgets.get(&Figure::Growth).filter(|_| ruling.parts.len() == 1);
         match (ruling.within_budget().sites.is_empty(), ruling.allowed.sites.is_empty(), budget) {
             (true, true, _) => "does not grow".to_owned(),
             (true, false, _) => format!("{grows}, which is allowed"),

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::test::{self, Suite};
+use super::suite;
+use super::test::{Project, Scope};
 use crate::check::Verdict;
 use crate::drive::baseline::Mode;
 use crate::plan::cli::AcceptOptions;
@@ -24,25 +25,34 @@ pub fn perform(
             "--prune needs to see every check, and this run is filtered or partitioned\nhelp: run `cargo heapcheck accept --prune` without filters, or with --workspace",
         ));
     }
-    let outputs = if options.list { Outputs::default() } else { Outputs::create(&options.output)? };
-    let suite = Suite::build(options, terminal)?;
-    let mut plan = suite.plan()?;
+    let outputs =
+        if options.schedule.list { Outputs::default() } else { Outputs::create(&options.output)? };
+    let project = Project::build(options, Scope::TestsAndLoops, terminal)?;
+    let (suite, mut plan) = (&project.suite, project.plan(terminal)?);
+    plan.loops.retain(|plan| plan.baseline.is_some());
     plan.tests.retain(|test| test.baseline.is_some());
     plan.settled.retain(|check| check.verdict == Verdict::Error);
     plan.is_whole = false;
-    if options.list {
-        return Ok(test::list(&plan, terminal));
+    if options.schedule.list {
+        return Ok(suite::list(&plan, terminal));
     }
     // The tests of a target that did not build are unknown, not gone.
-    let orphans = if is_unfiltered && plan.settled.is_empty() {
-        baselines::orphans(&suite.built, &options.build, &suite.workspace, &plan.known)
-    } else {
-        Vec::new()
-    };
-    if plan.tests.is_empty()
+    let mut orphans = Vec::new();
+    if is_unfiltered && plan.settled.is_empty() {
+        let of_tests =
+            |workspace| baselines::orphans(&project.built, &options.build, workspace, &plan.known);
+        orphans.extend(
+            suite
+                .workspace
+                .iter()
+                .flat_map(of_tests)
+                .chain(baselines::orphans_of_loops(&suite.config)),
+        );
+    }
+    if plan.is_empty()
         && plan.settled.is_empty()
         && orphans.is_empty()
-        && options.partition.is_none()
+        && options.schedule.partition.is_none()
     {
         return Err(usage(
             "no selected check has a baseline\nhelp: set `baseline = true` in heapcheck.toml, under [defaults] or in a [[test]] entry",
@@ -64,7 +74,7 @@ pub fn perform(
         }
         status => status,
     };
-    outputs.conclude(&report, &suite.workspace.root, terminal, status)
+    outputs.conclude(&report, suite.root(), terminal, status)
 }
 
 fn dispose(orphans: &[(PathBuf, String)], prune: bool, terminal: &Terminal) -> Result<()> {

@@ -4,11 +4,14 @@
 
 mod accept;
 mod init;
+mod loops;
 mod merge;
 mod run;
+mod suite;
 mod test;
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -17,7 +20,7 @@ use crate::plan::cli::{self, Job};
 use crate::plan::launch;
 use crate::report::terminal::Terminal;
 use crate::status::{Status, UsageError};
-use crate::system::interrupt;
+use crate::system::{interrupt, keeper};
 
 pub fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();
@@ -25,6 +28,10 @@ pub fn main() -> ExitCode {
         && first == launch::DESCRIBE
     {
         return launch::describe(program.clone()).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    if words.get(1).is_some_and(|first| first == keeper::KEEP) {
+        return keeper::serve(words.get(2).map(Path::new))
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let job = cli::parse(words).unwrap_or_else(|error| error.exit());
     let terminal = Terminal::new(job.appearance());
@@ -48,7 +55,9 @@ pub fn main() -> ExitCode {
 fn perform(job: &Job, terminal: &Terminal) -> Result<Status> {
     interrupt::install()?;
     match job {
-        Job::Test(options) => test::perform(options, terminal),
+        Job::All(options) => test::perform(options, test::Scope::TestsAndLoops, terminal),
+        Job::Test(options) => test::perform(options, test::Scope::Tests, terminal),
+        Job::Loop(options) => loops::perform(options, terminal),
         Job::Run(options) => run::perform(options, terminal),
         Job::Accept(options) => accept::perform(options, terminal),
         Job::Merge(options) => merge::perform(options, terminal),

@@ -22,6 +22,8 @@ const STILL: Iteration = 4;
 pub struct Schedule {
     /// To pass by standing still.
     pub still: Iteration,
+    /// To pass by standing still, when no more iterations can be had.
+    pub still_at_last: Iteration,
     /// To pass while going up and down, or while growing within the budget.
     pub noisy: Iteration,
     /// To fail, having gained more often than a cache has entries.
@@ -40,11 +42,25 @@ impl Schedule {
         let still = affordable.clamp(2, 16);
         Self {
             still,
+            still_at_last: STILL,
             noisy: still * 8,
             proof: 2048,
             long_proof: 16_384,
             last_resort: 256,
             second_proof: 32,
+        }
+    }
+
+    /// For a loop after `last` iterations. It has few, and a leak in a server can pause for dozens,
+    /// so standing still counts as a share of the whole run.
+    pub fn for_loop(last: Iteration) -> Self {
+        Self {
+            still: (last / 4).max(2),
+            still_at_last: (last / 2).max(STILL),
+            noisy: 2 * STILL,
+            proof: 1280,
+            last_resort: 192,
+            ..Self::for_test(0)
         }
     }
 }
@@ -189,7 +205,8 @@ fn is_quiet(
         return stands_still || (last >= schedule.noisy && trend.is_noise());
     }
     kept_nothing
-        || (trend.still_for() >= STILL && !trend.is_climbing())
+        || stands_still
+        || (trend.still_for() >= schedule.still_at_last && !trend.is_climbing())
         || (last >= 2 * STILL && trend.is_noise())
 }
 
@@ -260,5 +277,7 @@ fn gains_so_far(history: &History) -> Growth {
     }
 }
 
+#[cfg(test)]
+mod servers;
 #[cfg(test)]
 mod tests;

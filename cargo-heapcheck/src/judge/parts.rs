@@ -34,7 +34,16 @@ pub fn judge(
         let own = (!parts.is_empty()).then(|| history.only(is_member));
         let own = own.as_ref().unwrap_or(history);
         match part {
-            Part::Allowed => ruling.allowed = growth::so_far(own),
+            Part::Allowed => {
+                ruling.allowed = growth::so_far(own);
+                // The rate of a container that doubles takes a few of its leaps to measure.
+                if moment == Moment::Midway
+                    && own.iterations < schedule.noisy
+                    && !ruling.allowed.sites.is_empty()
+                {
+                    ruling.parts.push((part, Judgement::Open(Growth::default())));
+                }
+            }
             _ => ruling.parts.push((part, growth::judge(own, budget(part), schedule, moment))),
         }
     }

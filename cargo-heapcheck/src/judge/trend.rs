@@ -87,7 +87,11 @@ impl<'a> Trend<'a> {
     /// It gains as much per iteration as it ever did.
     pub fn is_steady(&self) -> bool {
         let [first, second, third] = self.gains();
-        first > 0.0 && second >= first * LEAST_RATIO && third >= second * LEAST_RATIO
+        // A table that is resized, or a late collection, can make the middle span look too steep.
+        let keeps_first_pace = third >= second && third >= first * 2.0 * LEAST_RATIO;
+        first > 0.0
+            && second >= first * LEAST_RATIO
+            && (third >= second * LEAST_RATIO || keeps_first_pace)
     }
 
     pub fn is_accelerating(&self) -> bool {

@@ -50,13 +50,16 @@ impl Contents {
     pub fn first_writes(
         &mut self,
         heap: &mut Heap,
+        mut is_watched: impl FnMut(SiteId) -> bool,
     ) -> Result<BTreeMap<(SiteId, u64), u64>, Obstacle> {
         let mut before = std::mem::take(&mut self.watched);
         let mut writes = BTreeMap::new();
         let mut room = MOST_BYTES;
         for block in largest_blocks(heap)? {
-            let length = block.size.min(MOST_BYTES_EACH);
-            let Some(left) = room.checked_sub(length) else { continue };
+            let (site, length) = (heap.site_of(block)?, block.size.min(MOST_BYTES_EACH));
+            let Some(left) = room.checked_sub(length).filter(|_| is_watched(site)) else {
+                continue;
+            };
             room = left;
             let mut now = vec![0; length as usize];
             // Another thread may have freed it.
@@ -70,7 +73,7 @@ impl Contents {
                 }
                 Some(mut watched) => {
                     if let count @ 1.. = watched.mark_written(&now) {
-                        writes.insert((heap.site_of(block)?, watched.number), count);
+                        writes.insert((site, watched.number), count);
                     }
                     watched
                 }

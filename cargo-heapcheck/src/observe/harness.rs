@@ -45,8 +45,7 @@ pub fn owner(calls: &[Call], symbols: &Symbols) -> Owner {
     let is_before_main = calls.last().is_some_and(is_in_loader);
     let is_cached_thread_stack = calls.first().is_some_and(is_in_loader)
         && paths().take(4).any(|path| path == "pthread_create");
-    let is_record_of_threads =
-        paths().any(|path| path.starts_with("std::sys::") && path.contains("::stack_overflow::"));
+    let is_record_of_threads = paths().any(is_record_of_threads);
     let has = |text: &str| names.iter().flatten().any(|name| name.contains(text));
     let runs_hooks = names.iter().flatten().any(|name| {
         name.ends_with("ChildSpawnHooks>::run") || name.ends_with("ChildSpawnHooks::run")
@@ -66,6 +65,10 @@ pub fn owner(calls: &[Call], symbols: &Symbols) -> Owner {
     } else {
         Owner::Test
     }
+}
+
+pub fn is_record_of_threads(function: &str) -> bool {
+    function.starts_with("std::sys::") && function.contains("::stack_overflow::")
 }
 
 fn is_runtime(call: &Call) -> bool {

@@ -70,6 +70,18 @@ impl Heap {
         events.into_iter().map(change).collect()
     }
 
+    /// Discards the events that are waiting, and tells whether there were any.
+    pub fn skip_events(&self) -> bool {
+        !super::events::take(&self.ledger, false).is_empty()
+    }
+
+    /// Since the process began.
+    pub fn allocation_count(&mut self) -> Result<u64, Obstacle> {
+        self.ledger.catch_up()?;
+        let sites = self.ledger.pages().iter().flat_map(Page::finished::<Site>);
+        Ok(sites.fold(0, |sum, site| sum.wrapping_add(site.allocations.load(Relaxed))))
+    }
+
     pub fn site_of(&mut self, block: Block) -> Result<SiteId, Obstacle> {
         self.sites.resolve(self.ledger.pages(), block.ledger_site)
     }

@@ -10,5 +10,6 @@ pub mod heap;
 pub mod ledger;
 mod lines;
 mod origin;
+pub mod runtime;
 pub mod sites;
 pub mod symbols;

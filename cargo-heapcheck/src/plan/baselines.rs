@@ -7,12 +7,16 @@ use xxhash_rust::xxh64::xxh64;
 
 use super::binaries::Built;
 use super::cli::Build;
+use super::config::Config;
 use super::source::Source;
 use super::workspace::{Target, Workspace};
 use crate::judge::baseline::format::Baseline;
 use crate::observe::executable::PLATFORM;
 
 const FOLDER: &str = "heapcheck-baselines";
+
+/// No package can have this name, which is a keyword.
+const LOOP: &str = "loop";
 
 /// File systems allow 255 bytes, and `.snap.new` and a hash must fit too.
 const LONGEST_STEM: usize = 200;
@@ -30,8 +34,7 @@ pub fn pending(baseline: &Path) -> PathBuf {
 
 /// What sets a build apart from a plain `cargo test`.
 fn variant(target: &Target, build: &Build, workspace: &Workspace) -> (String, Vec<String>) {
-    let profile =
-        build.profile.as_deref().unwrap_or(if build.release { "release" } else { "test" });
+    let profile = build.profile_name();
     // A member's features show in its own list. A dependency's show only in the flags.
     let is_foreign = |feature: &&str| {
         feature.split_once('/').is_some_and(|(owner, _)| workspace.packages().all(|it| it != owner))
@@ -43,7 +46,24 @@ fn variant(target: &Target, build: &Build, workspace: &Workspace) -> (String, Ve
 
 pub fn of_test(target: &Target, name: &str, build: &Build, workspace: &Workspace) -> BaselineFile {
     let (profile, features) = variant(target, build, workspace);
-    let mut stem = format!("{}--{}", file_name(&target.id()), file_name(name));
+    let stem = format!("{}--{}", file_name(&target.id()), file_name(name));
+    file(&target.manifest.with_file_name(FOLDER), stem, profile, features)
+}
+
+/// `build` is given if the loop starts a program of the workspace.
+pub fn of_loop(folder: &Path, name: &str, build: Option<&Build>) -> BaselineFile {
+    let (profile, features) =
+        build.map_or(("test", Vec::new()), |it| (it.profile_name(), it.feature_flags()));
+    let file = file(
+        &folder.join(FOLDER),
+        format!("{LOOP}--{}", file_name(name)),
+        profile.to_owned(),
+        features,
+    );
+    BaselineFile { build: format!("{LOOP} {}", file.build), ..file }
+}
+
+fn file(folder: &Path, mut stem: String, profile: String, features: Vec<String>) -> BaselineFile {
     if profile != "test" || !features.is_empty() {
         stem += &format!("@{}", file_name(&profile));
         // A feature's name can have dashes, so `~` stands for "without".
@@ -58,7 +78,6 @@ pub fn of_test(target: &Target, name: &str, build: &Build, workspace: &Workspace
         let hash = xxh64(stem.as_bytes(), 0) as u32;
         stem = format!("{}-{hash:08x}", &stem[..stem.floor_char_boundary(LONGEST_STEM)]);
     }
-    let folder = target.manifest.with_file_name(FOLDER);
     let build = [vec![PLATFORM.to_owned(), profile], features].concat().join(" ");
     BaselineFile { path: folder.join(format!("{stem}.snap")), build }
 }
@@ -89,23 +108,34 @@ pub fn orphans(
             continue;
         };
         let this_build = of_test(&binary.target, "", build, workspace).build;
-        let files = std::fs::read_dir(folder.join(FOLDER)).into_iter().flatten().flatten();
-        for path in files
-            .map(|file| file.path())
-            .filter(|path| path.extension().is_some_and(|it| it == "snap"))
-        {
-            if let Some(baseline) =
-                Source::read(&path).ok().and_then(|it| Baseline::parse(&it.text).ok())
-                && baseline.build == this_build
-                && !known.contains(&baseline.check)
-                && !is_of_unbuilt_target(&baseline.check, built, workspace)
-            {
-                orphans.push((path, baseline.check));
-            }
-        }
+        orphans.extend(stored(&folder, |it| {
+            it.build == this_build
+                && !known.contains(&it.check)
+                && !is_of_unbuilt_target(&it.check, built, workspace)
+        }));
     }
-    orphans.sort();
     orphans
+}
+
+/// The same for loops, which are declared whatever the build.
+pub fn orphans_of_loops(config: &Config) -> Vec<(PathBuf, String)> {
+    stored(&config.folder, |it| {
+        it.build.starts_with(LOOP) && config.loops.iter().all(|entry| entry.name != it.check)
+    })
+}
+
+fn stored(folder: &Path, is_wanted: impl Fn(&Baseline) -> bool) -> Vec<(PathBuf, String)> {
+    let files = std::fs::read_dir(folder.join(FOLDER)).into_iter().flatten().flatten();
+    let paths = BTreeSet::from_iter(files.map(|file| file.path()));
+    let wanted = |path: PathBuf| {
+        let baseline = Baseline::parse(&Source::read(&path).ok()?.text).ok()?;
+        is_wanted(&baseline).then_some((path, baseline.check))
+    };
+    paths
+        .into_iter()
+        .filter(|path| path.extension().is_some_and(|it| it == "snap"))
+        .filter_map(wanted)
+        .collect()
 }
 
 /// `cargo test` leaves out examples and benches, which may have been checked with a flag.

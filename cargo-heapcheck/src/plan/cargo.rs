@@ -74,6 +74,26 @@ impl Build {
         flags.0
     }
 
+    pub fn profile_name(&self) -> &str {
+        self.profile.as_deref().unwrap_or(if self.release { "release" } else { "test" })
+    }
+
+    /// The features that flags add and take away, as `+name` and `-name`.
+    pub fn feature_flags(&self) -> Vec<String> {
+        let named = self
+            .features
+            .iter()
+            .flat_map(|list| list.split([',', ' ']))
+            .filter(|it| !it.is_empty());
+        let mut flags = Vec::from_iter(
+            named.chain(self.all_features.then_some("all")).map(|it| format!("+{it}")),
+        );
+        flags.extend(self.no_default_features.then(|| "-default".to_owned()));
+        flags.sort();
+        flags.dedup();
+        flags
+    }
+
     pub fn compilation_flags(&self) -> Vec<String> {
         let flags = Flags::default()
             .values("--features", &self.features)

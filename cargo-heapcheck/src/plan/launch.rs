@@ -37,6 +37,19 @@ impl Launch {
         PathBuf::from_iter([&self.folder, &self.program])
     }
 
+    /// What to execute from any folder: a whole path, or a name to look up.
+    pub fn executable(&self) -> OsString {
+        if self.program.as_encoded_bytes().contains(&b'/') {
+            self.path().into()
+        } else {
+            self.program.clone()
+        }
+    }
+
+    pub fn environment(&self) -> &[(OsString, OsString)] {
+        &self.environment
+    }
+
     pub fn variable(&self, name: &str) -> Option<&OsString> {
         self.environment.iter().find(|(key, _)| key == name).map(|(_, value)| value)
     }

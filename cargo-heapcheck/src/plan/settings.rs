@@ -1,4 +1,4 @@
-//! What applies to one test: the defaults, then each matching entry, then the command line.
+//! What applies to one check: the defaults, then each matching entry, then the command line.
 
 use std::time::Duration;
 
@@ -50,11 +50,21 @@ impl Settings {
         name: &str,
         full_name: &str,
     ) -> Self {
+        let entries = config.tests.iter().filter(|test| test.matches(package, name, full_name));
+        Self::of(config, entries.map(|test| &test.layer), limits)
+    }
+
+    pub fn for_loop(config: &Config, limits: &Limits, own: &Layer) -> Self {
+        Self::of(config, [own].into_iter(), limits)
+    }
+
+    fn of<'a>(
+        config: &'a Config,
+        layers: impl Iterator<Item = &'a Layer>,
+        limits: &Limits,
+    ) -> Self {
         let mut settings = Self::default();
-        settings.apply(&config.defaults);
-        for test in config.tests.iter().filter(|test| test.matches(package, name, full_name)) {
-            settings.apply(&test.layer);
-        }
+        [&config.defaults].into_iter().chain(layers).for_each(|layer| settings.apply(layer));
         settings.time = limits.time.unwrap_or(settings.time);
         settings.max_iterations = limits.max_iterations.unwrap_or(settings.max_iterations);
         settings.deny.extend(&limits.deny);

@@ -9,6 +9,7 @@ use super::baselines::{self, BaselineFile};
 use super::binaries::{Binary, Built};
 use super::cli::{Filter, TestOptions};
 use super::config::Config;
+use super::loops::Loop;
 use super::partition;
 use super::settings::Settings;
 use super::workspace::Workspace;
@@ -35,6 +36,7 @@ pub struct Test<'a> {
 #[derive(Default)]
 pub struct Plan<'a> {
     pub tests: Vec<Test<'a>>,
+    pub loops: Vec<Loop>,
     /// Checks whose verdict is known without running them.
     pub settled: Vec<Check>,
     pub warnings: Vec<String>,
@@ -46,6 +48,12 @@ pub struct Plan<'a> {
     pub selected: usize,
     /// The same for every partition of one selection.
     pub fingerprint: String,
+}
+
+impl Plan<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.tests.is_empty() && self.loops.is_empty()
+    }
 }
 
 enum Listing {
@@ -83,6 +91,7 @@ pub fn plan<'a>(
             }
             Listing::OwnHarness => {}
             Listing::Tests(tests, obstacle) => {
+                let obstacle = obstacle.or_else(|| unknown_types(binary, config));
                 found.extend(tests.into_iter().map(|(name, ignored)| {
                     let full_name = format!("{id} {name}");
                     let settings = Settings::for_test(
@@ -112,9 +121,10 @@ pub fn plan<'a>(
     let selector = Selector::new(&options.filter, found.iter().map(|(test, _)| test.name.as_str()));
     found.retain(|(test, _)| selector.selects(&test.name, &test.full_name, test.ignored));
     plan.selected = found.len();
-    plan.fingerprint =
-        partition::fingerprint(found.iter().map(|(test, _)| test.full_name.as_str()));
-    if let Some(share) = options.partition {
+    let build = [options.build.profile_name().to_owned(), options.build.feature_flags().concat()];
+    let names = build.iter().chain(found.iter().map(|(test, _)| &test.full_name));
+    plan.fingerprint = partition::fingerprint(names.map(String::as_str));
+    if let Some(share) = options.schedule.partition {
         let mut dealt = 0..;
         found.retain(|(test, _)| share.has(&test.name, dealt.next().unwrap_or_default()));
     }
@@ -141,7 +151,7 @@ pub fn is_unfiltered(options: &TestOptions) -> bool {
         && filter.skip.is_empty()
         && packages.package.is_empty()
         && packages.exclude.is_empty()
-        && options.partition.is_none()
+        && options.schedule.partition.is_none()
         && (targets.all_targets || targets.flags().is_empty())
 }
 
@@ -211,6 +221,25 @@ fn list(binary: &Binary) -> Result<Listing> {
     })
 }
 
+impl Filter {
+    pub fn fits(&self, pattern: &str, name: &str) -> bool {
+        if self.exact { name == pattern } else { name.contains(pattern) }
+    }
+}
+
+/// Every site would be a `void*`, and such a budget would hold whatever the test does.
+fn unknown_types(binary: &Binary, config: &Config) -> Option<Obstacle> {
+    let entry =
+        config.rules.budget_for_inferred_type().filter(|_| !binary.target.has_debug_info)?;
+    Some(Obstacle::new(
+        format!(
+            "it has no debug info to tell types by, which the budget for `{}` ({}) needs",
+            entry.name, entry.place
+        ),
+        "set `debug = \"limited\"` or more in the Cargo profile",
+    ))
+}
+
 /// A filter is tried on tests' own names, as in `cargo test`. One that matches none of those is
 /// tried on the checks' names, which begin with the binary's id.
 struct Selector<'a> {
@@ -222,19 +251,14 @@ impl<'a> Selector<'a> {
     fn new<'n>(filter: &'a Filter, names: impl Iterator<Item = &'n str> + Clone) -> Self {
         let patterns = filter.patterns.iter().chain(&filter.skip).map(String::as_str);
         let on_full_names = patterns
-            .filter(|pattern| !names.clone().any(|name| Self::fits(filter, pattern, name)))
+            .filter(|pattern| !names.clone().any(|name| filter.fits(pattern, name)))
             .collect();
         Self { filter, on_full_names }
     }
 
-    fn fits(filter: &Filter, pattern: &str, name: &str) -> bool {
-        if filter.exact { name == pattern } else { name.contains(pattern) }
-    }
-
     fn selects(&self, name: &str, full_name: &str, ignored: bool) -> bool {
         let fits = |pattern: &String| {
-            Self::fits(
-                self.filter,
+            self.filter.fits(
                 pattern,
                 if self.on_full_names.contains(pattern.as_str()) { full_name } else { name },
             )

@@ -1,12 +1,14 @@
 //! The workspace's packages and targets.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use cargo_metadata::{Metadata, PackageId, TargetKind};
 
 use super::cargo::{self, Cargo};
+use super::cli::Build;
+use super::config;
 use crate::status::usage;
 use crate::system::child::Errors;
 
@@ -25,9 +27,20 @@ pub struct Target {
     pub manifest: PathBuf,
     /// How its package's features differ from the default: `+name` and `-name`, sorted.
     pub features: Vec<String>,
+    pub has_debug_info: bool,
 }
 
 impl Workspace {
+    /// Whether there is a Cargo project to find.
+    pub fn is_at_hand(build: &Build) -> bool {
+        let here = std::env::current_dir().unwrap_or_default();
+        let has = |folder: &Path, name| folder.join(name).exists();
+        // A folder with a file of its own below a project is a world of its own.
+        let nearest =
+            here.ancestors().find(|it| has(it, "Cargo.toml") || has(it, config::FILE_NAME));
+        build.manifest_path.is_some() || nearest.is_some_and(|folder| has(folder, "Cargo.toml"))
+    }
+
     pub fn find(cargo: Cargo) -> Result<Self> {
         let output = cargo::run(
             cargo.command("metadata").args(["--no-deps", "--format-version=1", "--color=never"]),
@@ -74,6 +87,7 @@ impl Workspace {
         let differing = active.symmetric_difference(&default).filter(|&&name| name != "default");
         Target {
             features: differing.map(sign).collect(),
+            has_debug_info: artifact.profile.debuginfo != cargo_metadata::ArtifactDebuginfo::None,
             ..self.target(&artifact.package_id, &artifact.target)
         }
     }
@@ -96,6 +110,7 @@ impl Workspace {
             name: target.name.clone(),
             manifest: member.map(|member| member.manifest_path.clone().into()).unwrap_or_default(),
             features: Vec::new(),
+            has_debug_info: false,
         }
     }
 }

@@ -9,7 +9,7 @@ use super::leaks::{self, Leak, Line};
 use super::paragraph::{Paragraph, note};
 use super::style::{BAD, DOUBT, FAINT, inert, paint};
 use super::{breaches, frames, live, plot};
-use crate::check::{Cause, Check, FindingKind, Kind, Site, Verdict};
+use crate::check::{Cause, Check, FindingKind, Kind, Process, Site, Verdict};
 use crate::quantity::{self, count, size};
 
 const MOST_FRAMES: usize = 12;
@@ -133,6 +133,10 @@ impl Details<'_> {
             let file = self.root.join(frame.file.as_deref().unwrap_or_default());
             paragraph.source(style, &place, &file, frame.line.unwrap_or_default());
         }
+        let has_line =
+            |process: &&Process| process.sites.iter().any(|site| std::ptr::eq(site, line.sites[0]));
+        let process = check.processes.iter().find(has_line).filter(|_| check.kind == Kind::Loop);
+        paragraph.text_field("process", process.map(|process| &process.name));
         paragraph.field("type", line.types().into_iter().map(frames::type_name));
         if let (Some(&first), Some(&last), Some(iterations)) =
             (series.first(), series.last(), check.iterations)
@@ -182,8 +186,8 @@ impl Details<'_> {
             ));
         }
         paragraph.field("stack", lines);
-        if line.lead.is_some_and(|lead| lead.file.is_none() && !lead.is_runtime()) {
-            paragraph.field("note", ["there is no debug info to give the line; in a Cargo profile, set `debug = \"line-tables-only\"` and no `strip`".to_owned()]);
+        if line.lead.is_some_and(|lead| lead.file.is_none()) {
+            paragraph.field("note", ["there is no debug info to give the line; install it or build with it (in a Cargo profile: `debug = true` and no `strip`)".to_owned()]);
         }
     }
 }

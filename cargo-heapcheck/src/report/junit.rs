@@ -15,6 +15,7 @@ pub fn of(report: &Report, details: Details) -> quick_junit::Report {
     for check in &report.checks {
         let (suite, name) = match check.kind {
             Kind::Test => check.name.split_once(' ').unwrap_or((&check.name, &check.name)),
+            Kind::Loop => ("loop", check.name.as_str()),
             Kind::Run => ("run", check.name.as_str()),
         };
         let mut case = TestCase::new(text(name), status(check, details));

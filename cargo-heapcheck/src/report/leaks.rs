@@ -52,9 +52,19 @@ impl Line<'_> {
         }
     }
 
-    /// What `heapcheck.toml` needs to accept its growth.
+    /// What `heapcheck.toml` needs to accept its growth. A function of the runtime would accept any.
     pub fn allow_entry(&self) -> Option<String> {
-        let function = serde_json::to_string(&self.lead?.plain_name()).ok()?;
+        let lead = self.lead.filter(|lead| !lead.is_runtime())?;
+        // Code without a name would be the whole module, so the nearest function that has one stands for it.
+        let is_named = |frame: &&Frame| frame.function.is_some() && !frame.is_runtime();
+        let named = self.sites[0]
+            .stack
+            .essence()
+            .into_iter()
+            .find(is_named)
+            .filter(|_| lead.function.is_none());
+        let name = serde_json::to_string(&named.unwrap_or(lead).plain_name()).ok()?;
+        let function = if named.is_some() { format!("\"...\", {name}") } else { name };
         Some(format!("[[allow]]\nstack = [{function}]\nreason = \"TODO: say why\""))
     }
 }

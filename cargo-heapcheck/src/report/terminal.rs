@@ -9,6 +9,7 @@ use clap::ColorChoice;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::details::Details;
+use super::plot;
 use super::style::{BAD, DOUBT, GOOD, STRONG, inert, paint, status};
 use super::summary::Summary;
 use crate::check::{BaselineState, Check, Kind, Verdict};
@@ -68,19 +69,20 @@ impl Terminal {
     }
 
     /// Shows a progress bar, if standard error is a terminal.
-    pub fn begin(&self, checks: usize) {
+    pub fn begin(&self, length: u64) {
         let has_colour =
             anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
         let verb = if has_colour { "{prefix:>12.cyan.bold}" } else { "{prefix:>12}" };
         if let (false, Ok(style)) = (
-            self.quiet,
+            self.quiet || length == 0,
             ProgressStyle::with_template(&format!(
                 "{verb} [{{bar:25}}] {{pos}}/{{len}}: {{wide_msg}}"
             )),
         ) {
             self.progress.set_style(style.progress_chars("=> "));
             self.progress.set_prefix("Checking");
-            self.progress.set_length(checks as u64);
+            self.progress.set_length(length);
+            self.progress.set_position(0);
             self.progress.set_draw_target(ProgressDrawTarget::stderr());
             self.progress.enable_steady_tick(Duration::from_millis(100));
         }
@@ -96,13 +98,20 @@ impl Terminal {
         change(&|running| running.push(name.to_owned()));
         let result = work();
         change(&|running| running.retain(|other| other != name));
-        self.progress.inc(1);
         result
     }
 
+    /// Counts a test or a step, which may be one beyond those that were planned.
+    pub fn advance(&self, is_extra: bool) {
+        self.progress.inc_length(is_extra.into());
+        self.progress.inc(1);
+    }
+
     pub fn verdict(&self, check: &Check) {
+        // There are few loops, and their plots are worth a look even when they pass.
+        let is_loop = check.kind == Kind::Loop && !self.quiet;
         let (style, verb, is_shown) = match check.verdict {
-            Verdict::Pass => (GOOD, "Passed", self.verbose),
+            Verdict::Pass => (GOOD, "Passed", self.verbose || is_loop),
             Verdict::Skipped => {
                 (DOUBT, "Skipped", self.verbose || (!self.quiet && check.reason != "ignored"))
             }
@@ -113,7 +122,7 @@ impl Terminal {
         if is_shown {
             let effort = check
                 .iterations
-                .filter(|_| self.verbose)
+                .filter(|_| self.verbose || is_loop)
                 .map(|done| format!(" ({}, {:.2}s)", iterations(done), check.seconds));
             let reason = check.reason.lines().next().unwrap_or_default();
             let mut lines = vec![status(
@@ -122,10 +131,19 @@ impl Terminal {
                 &format!("{}: {reason}{}", check.name, effort.unwrap_or_default()),
             )];
             lines.extend(
+                plot::processes(check)
+                    .into_iter()
+                    .filter(|_| is_loop)
+                    .map(|it| status(STRONG, "", &it)),
+            );
+            lines.extend(
                 check
                     .notes
                     .iter()
-                    .filter(|_| check.verdict == Verdict::Pass)
+                    .filter(|_| {
+                        check.verdict == Verdict::Pass
+                            || (is_loop && check.verdict == Verdict::Inconclusive)
+                    })
                     .map(|note| status(STRONG, "", &format!("note: {note}"))),
             );
             self.line(&lines.join("\n"));
@@ -160,7 +178,9 @@ impl Terminal {
         let noted = checks
             .iter()
             .filter(|check| {
-                check.kind != Kind::Run && check.verdict == Verdict::Pass && !check.notes.is_empty()
+                check.kind == Kind::Test
+                    && check.verdict == Verdict::Pass
+                    && !check.notes.is_empty()
             })
             .count();
         if noted > 0 && !self.verbose && !self.quiet {

@@ -4,6 +4,8 @@ pub mod capture;
 pub mod child;
 pub mod files;
 pub mod interrupt;
+pub mod keeper;
 pub mod orphans;
 pub mod parallel;
+pub mod port;
 pub mod process;

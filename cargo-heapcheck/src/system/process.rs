@@ -55,6 +55,11 @@ impl Identity {
             .to_owned()
     }
 
+    /// Its executable or, where the system does not tell, its name.
+    pub fn program(self) -> std::path::PathBuf {
+        fs::read_link(format!("/proc/{}/exe", self.pid)).unwrap_or_else(|_| self.name().into())
+    }
+
     pub fn signal(self, signal: Signal) {
         if let Some(pid) = Pid::from_raw(self.pid as i32).filter(|_| self.is_running()) {
             // It may end by itself at any moment.
@@ -92,11 +97,17 @@ pub fn thread_count(pid: u32) -> usize {
 
 /// Whether a thread other than the main one is running, or ready to.
 pub fn has_busy_thread(pid: u32) -> bool {
-    let is_busy = |thread| {
-        stat(&format!("/proc/{pid}/task/{thread}/stat"))
-            .is_some_and(|stat| matches!(stat.state, 'R' | 'D'))
-    };
-    threads(pid).filter(|&thread| thread != pid).any(is_busy)
+    threads(pid).any(|thread| thread != pid && is_thread_busy(pid, thread))
+}
+
+/// Whether any thread is.
+pub fn is_busy(pid: u32) -> bool {
+    threads(pid).any(|thread| is_thread_busy(pid, thread))
+}
+
+fn is_thread_busy(pid: u32, thread: u32) -> bool {
+    stat(&format!("/proc/{pid}/task/{thread}/stat"))
+        .is_some_and(|stat| matches!(stat.state, 'R' | 'D'))
 }
 
 /// Whether the command itself was started with `signal` ignored.

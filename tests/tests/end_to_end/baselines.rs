@@ -211,3 +211,19 @@ fn a_leak_is_not_accepted() {
     let outcome = project.heapcheck("accept").exits(1);
     assert!(project.files(FOLDER).is_empty() && list(&outcome.checks()[0]["findings"]).len() == 1);
 }
+
+#[test]
+fn an_allowed_leak_is_held_to_its_rate() {
+    let source = "static ALL: std::sync::Mutex<Vec<[u8; 100]>> = std::sync::Mutex::new(Vec::new());
+        #[test]\nfn pushes() { for _ in 0..1 { ALL.lock().unwrap().push([0; 100]) } }";
+    let config = "defaults.baseline = true\n[[allow]]\nstack = ['app::pushes']\nreason = 'old'";
+    let project = Project::library(source).with("heapcheck.toml", config);
+    project.heapcheck("accept").exits(0);
+    let baseline = project.read("heapcheck-baselines/app--pushes.snap");
+    assert!(
+        baseline.contains("| live 400 B |") && baseline.ends_with("| growth 100 B\n"),
+        "{baseline}"
+    );
+    project.edit(SOURCE, "0..1", "0..2");
+    project.heapcheck("test").exits(1).says("`growth` went from 100 B to 200 B");
+}

@@ -135,3 +135,23 @@ fn a_peak_before_exec_or_a_kill_counts() {
     project.heapcheck("run --peak 1MB -- ./app true").exits(1).says("`peak` is 4.8 MiB");
     project.heapcheck("run --peak 1MB -- ./app").exits(1).says("`peak` is 4.8 MiB").says("SIGKILL");
 }
+
+#[test]
+fn without_debug_info_a_types_budget_is_an_error_and_no_blanket_entry_is_offered() {
+    let project = Project::library(crate::project::LEAKING_TEST);
+    let stderr = project.heapcheck("test --release").exits(1).says("no debug info").stderr.clone();
+    assert!(!stderr.contains("[[allow]]"), "{stderr}");
+    project.write("heapcheck.toml", "[[type]]\nname = 'Vec<Token>'\npeak = 1");
+    project.heapcheck("test --release").exits(3).says("no debug info to tell types by");
+}
+
+#[test]
+fn an_empty_rust_program_keeps_nothing_and_a_run_warns_of_idle_entries() {
+    let project = Project::library("")
+        .with("src/main.rs", "fn main() {}")
+        .with("other.toml", "[[type]]\nname = 'A'\nstack = ['b']");
+    project
+        .heapcheck("run --bin app --live 0 --config-file other.toml")
+        .exits(0)
+        .says("other.toml:2 matches no site");
+}

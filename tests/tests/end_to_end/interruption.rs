@@ -29,6 +29,11 @@ fn interrupt(heapcheck: Heapcheck, signal: i32) {
     assert_eq!(scratch.path().read_dir().unwrap().count(), 1);
     isolated("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status().unwrap();
     assert_eq!(child.wait().unwrap().signal(), Some(signal));
+    // After a kill, others have to clean up, and the scratch folder is the last to go.
+    for _ in (0..6000).take_while(|_| signal == 9 && scratch.path().read_dir().unwrap().count() > 0)
+    {
+        std::thread::sleep(Duration::from_millis(10));
+    }
     assert_eq!(pids.split_whitespace().filter(|pid| is_running(pid)).collect::<Vec<_>>(), [""; 0]);
     assert_eq!(scratch.path().read_dir().unwrap().count(), 0);
 }
@@ -45,4 +50,25 @@ fn of_a_program_that_ignores_it() {
     let project = Project::empty();
     let script = "trap '' INT TERM; setsid sleep 600 & echo $$ $! > \"$PID_FILE\"; wait";
     interrupt(project.heapcheck("run -- sh -c").arg(script), 2);
+}
+
+#[test]
+fn of_a_loop_stops_its_processes_in_reverse_order_even_when_the_command_is_killed() {
+    let process = |name: &str, rest: &str| {
+        let script = format!(
+            "trap 'sleep 0.2; echo {name} >> order; exit' TERM; {rest} echo $$ $! >> pids; echo up; while :; do sleep 1; done"
+        );
+        format!("[[loop.a.process]]\nname = '{name}'\nrun = \"{script}\"\nready.output = 'up'\n")
+    };
+    let stubborn = "(trap '' TERM; exec setsid sleep 600) &";
+    let step =
+        "[loop.a]\nstep = 'setsid sleep 600 & echo $$ $! $(cat pids) > \"$PID_FILE\"; wait'\n";
+    for (signal, rest) in [(2, ""), (9, stubborn)] {
+        let project = Project::empty().with(
+            "heapcheck.toml",
+            [step, &process("first", ""), &process("second", rest)].concat(),
+        );
+        interrupt(project.heapcheck("loop"), signal);
+        assert_eq!(project.read("order"), "second\nfirst\n");
+    }
 }

@@ -144,7 +144,7 @@ fn init_writes_files_that_work_and_overwrites_none() {
     };
     assert_eq!(init(&[]), 0);
     assert!(!project.heapcheck("test").exits(1).stderr.contains("warning"));
-    let is_setting = |line: &&str| line.starts_with("[[") || line.split(' ').nth(1) == Some("=");
+    let is_setting = |line: &&str| line.starts_with('[') || line.split(' ').nth(1) == Some("=");
     let starter = project.read("heapcheck.toml");
     let uncommented = Vec::from_iter(
         starter.lines().map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line)),

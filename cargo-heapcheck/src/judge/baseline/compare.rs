@@ -24,12 +24,12 @@ pub struct Rise {
 
 #[derive(Debug, Default)]
 pub struct Comparison {
-    /// One for each line that has risen.
+    /// One for each line that has risen, the steepest first.
     pub rises: Vec<Rise>,
     /// Lines that have fallen or are gone.
     pub falls: usize,
     /// Lines that were too high in fewer than half of the iterations.
-    pub spikes: usize,
+    pub spikes: Vec<Rise>,
     /// The baseline with the changes made. A line within tolerance stays as it was.
     pub updated: Lines,
 }
@@ -63,14 +63,15 @@ impl Margins {
 
     fn ceiling_of_new(&self, figure: Figure, baseline: &Lines) -> f64 {
         let total: f64 = baseline.values().map(|line| line[figure as usize].high).sum();
-        (total * self.tolerance).min(in_unit(figure, WEIGHTY)).max(self.slack(figure))
+        let share = if figure == Figure::Allocations { f64::MAX } else { total * self.tolerance };
+        share.min(in_unit(figure, WEIGHTY)).max(self.slack(figure))
     }
 }
 
 pub fn compare(baseline: &Lines, profile: &Profile, tolerance: f64) -> Comparison {
     let margins = Margins { tolerance, has_threads: profile.has_threads };
     let measured = profile.summary();
-    let renamed = renamed(baseline, &measured, &margins);
+    let Renaming { new: renamed, old: replaced } = renaming(baseline, &measured, &margins);
     let new_ceilings = Figure::ALL.map(|figure| margins.ceiling_of_new(figure, baseline));
     let mut comparison = Comparison::default();
     for name in BTreeSet::from_iter(baseline.keys().chain(measured.keys().copied())) {
@@ -88,15 +89,19 @@ pub fn compare(baseline: &Lines, profile: &Profile, tolerance: f64) -> Compariso
                 range.high < margins.floor(figure, was[figure as usize])
             })
         });
-        if let Some((figure, (_, now))) = risen {
-            let was = was.map(|was| was[figure as usize].high);
-            comparison.rises.push(Rise { line: Arc::clone(name), figure, was, now });
+        let spike = figures().find(|&(figure, (range, _))| range.high > ceiling(figure));
+        let rise = |figure: Figure, now| Rise {
+            line: Arc::clone(name),
+            figure,
+            was: was.map(|it| it[figure as usize].high),
+            now,
+        };
+        if let Some((figure, (_, median))) = risen {
+            comparison.rises.push(rise(figure, median));
         } else if has_fallen {
-            comparison.falls += 1;
-        } else if !renamed.contains(name)
-            && figures().any(|(figure, (range, _))| range.high > ceiling(figure))
-        {
-            comparison.spikes += 1;
+            comparison.falls += usize::from(!replaced.contains(name));
+        } else if let Some((figure, (range, _))) = spike.filter(|_| !renamed.contains(name)) {
+            comparison.spikes.push(rise(figure, range.high));
         }
         let line = match was {
             Some(was) if risen.is_none() && !has_fallen => *was,
@@ -106,16 +111,28 @@ pub fn compare(baseline: &Lines, profile: &Profile, tolerance: f64) -> Compariso
             comparison.updated.insert(Arc::clone(name), line);
         }
     }
+    let steepness = |rise: &Rise| rise.now - rise.was.unwrap_or(0.0);
+    for rises in [&mut comparison.rises, &mut comparison.spikes] {
+        rises.sort_by(|a, b| steepness(b).total_cmp(&steepness(a)));
+    }
     comparison
 }
 
-/// The new lines that take the place of vanished ones, and weigh no more. Compilers differ in the
-/// names of std's private types, and in whether they file a default method under its trait.
-fn renamed<'a>(
-    baseline: &Lines,
+#[derive(Default)]
+struct Renaming<'a> {
+    /// New lines that take the place of vanished ones, and weigh no more.
+    new: BTreeSet<&'a Arc<LineName>>,
+    /// Vanished lines whose replacements weigh no less.
+    old: BTreeSet<&'a Arc<LineName>>,
+}
+
+/// Compilers differ in the names of std's private types, and in whether they file a default method
+/// under its trait.
+fn renaming<'a>(
+    baseline: &'a Lines,
     measured: &BTreeMap<&'a Arc<LineName>, Figures<(Range, f64)>>,
     margins: &Margins,
-) -> BTreeSet<&'a Arc<LineName>> {
+) -> Renaming<'a> {
     type Key = fn(&LineName) -> (&str, &str);
     let keys: [Key; 2] = [
         |name| (&name.function, ""),
@@ -125,25 +142,34 @@ fn renamed<'a>(
         baseline.iter().filter(|(name, _)| !measured.contains_key(name)).collect();
     let mut new: Vec<_> =
         measured.iter().filter(|(name, _)| !baseline.contains_key(**name)).collect();
-    let mut renamed = BTreeSet::new();
+    let mut renaming = Renaming::default();
     for key in keys {
-        for shared in BTreeSet::from_iter(gone.iter().map(|(name, _)| key(name))) {
-            let fits = Figure::ALL.into_iter().all(|figure| {
-                let before = gone.iter().filter(|(name, _)| key(name) == shared);
-                let after = new.iter().filter(|(name, _)| key(name) == shared);
-                let room: f64 =
-                    before.map(|(_, was)| margins.ceiling(figure, was[figure as usize])).sum();
-                after.map(|(_, now)| now[figure as usize].1).sum::<f64>() <= room
-            });
-            if fits && new.iter().any(|(name, _)| key(name) == shared) {
-                renamed.extend(
+        for shared in BTreeSet::from_iter(new.iter().map(|(name, _)| key(name))) {
+            let before = |bound: fn(&Margins, Figure, Range) -> f64, figure: Figure| -> f64 {
+                let lines = gone.iter().filter(|(name, _)| key(name) == shared);
+                lines.map(|(_, was)| bound(margins, figure, was[figure as usize])).sum()
+            };
+            let after = |figure: Figure| -> f64 {
+                new.iter()
+                    .filter(|(name, _)| key(name) == shared)
+                    .map(|(_, now)| now[figure as usize].1)
+                    .sum()
+            };
+            let fits = Figure::ALL.into_iter().all(|it| after(it) <= before(Margins::ceiling, it));
+            let is_level =
+                Figure::ALL.into_iter().all(|it| after(it) >= before(Margins::floor, it));
+            if fits && gone.iter().any(|(name, _)| key(name) == shared) {
+                renaming.new.extend(
                     new.extract_if(.., |(name, _)| key(name) == shared).map(|(&name, _)| name),
                 );
-                gone.retain(|(name, _)| key(name) != shared);
+                let replaced = Vec::from_iter(gone.extract_if(.., |(name, _)| key(name) == shared));
+                renaming
+                    .old
+                    .extend(replaced.into_iter().filter(|_| is_level).map(|(name, _)| name));
             }
         }
     }
-    renamed
+    renaming
 }
 
 #[cfg(test)]
@@ -210,7 +236,7 @@ mod tests {
     fn a_varying_figure_fails_only_when_it_is_mostly_beyond_its_range() {
         let before: &[(&str, &[u32])] = &[("a T", &[100, 200, 150])];
         assert_eq!(change(before, &[("a T", &[90, 290, 9000])]), (vec![], 0));
-        assert_eq!(against(before, &profile(&[("a T", &[90, 290, 9000])])).spikes, 1);
+        assert_eq!(against(before, &profile(&[("a T", &[90, 290, 9000])])).spikes[0].now, 9000.0);
         assert_eq!(change(before, &[("a T", &[90, 400])]), (vec!["a".into()], 0));
     }
 
@@ -229,7 +255,8 @@ mod tests {
         let before: &[(&str, &[u32])] = &[("spawn Arc<Inner>", &[900]), ("Trait::run T", &[900])];
         let now: &[(&str, &[u32])] =
             &[("spawn Arc<State>", &[900]), ("A::run T", &[400]), ("B::run T", &[500])];
-        assert_eq!(change(before, now), (vec![], 2));
+        assert_eq!(change(before, now), (vec![], 0));
+        assert_eq!(change(&before[..1], &[("spawn Arc<State>", &[400])]), (vec![], 1));
         assert_eq!(change(&before[..1], &[("spawn Arc<State>", &[1800])]).0, ["spawn"]);
     }
 }

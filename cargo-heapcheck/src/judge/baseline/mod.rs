@@ -19,7 +19,7 @@ pub struct LineName {
 }
 
 impl LineName {
-    pub fn of(stack: &Stack, type_name: &str) -> Self {
+    pub fn of(process: Option<&str>, stack: &Stack, type_name: &str) -> Self {
         // The cost of a derived `clone` is its caller's doing.
         let frames = stack.essence().into_iter().filter(|frame| !frame.is_runtime());
         let frames: Vec<_> =
@@ -36,6 +36,7 @@ impl LineName {
             Some(frame) => format!("({})", frame.module.as_deref().unwrap_or("generated code")),
             None => "(runtime)".to_owned(),
         };
+        let function = process.map(|name| format!("{name}: ")).unwrap_or_default() + &function;
         let one_field =
             |text: &str| text.replace(char::is_control, " ").replace('|', "¦").trim().to_owned();
         Self { function: one_field(&function), type_name: one_field(type_name) }
@@ -77,6 +78,15 @@ impl Profile {
         Self { iterations: samples.iter().map(lines).collect(), has_threads }
     }
 
+    /// Adds the lines of another process in the same iterations.
+    pub fn join(&mut self, other: Self) {
+        self.iterations
+            .resize_with(self.iterations.len().max(other.iterations.len()), BTreeMap::new);
+        self.iterations.iter_mut().zip(other.iterations).for_each(|(own, more)| own.extend(more));
+        self.has_threads |= other.has_threads;
+    }
+
+    /// Adds the iterations of another run.
     pub fn merge(&mut self, other: Self) {
         self.iterations.extend(other.iterations);
         self.has_threads |= other.has_threads;

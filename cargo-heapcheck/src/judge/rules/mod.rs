@@ -180,6 +180,19 @@ impl Rules {
             .any(|&(index, _)| self.types[index].budgets.keys().any(|&it| is_wanted(it)))
     }
 
+    /// An entry whose budget is for a type that no rule names.
+    pub fn budget_for_inferred_type(&self) -> Option<&TypeEntry> {
+        let named = || self.types.iter().filter(|entry| !entry.stack.is_empty());
+        let is_inferred = |pattern: &TypePattern| {
+            !named().any(|entry| pattern.matches(&entry.name))
+                && !self.imports.types.names().any(|it| pattern.matches(it))
+        };
+        self.budgeted
+            .iter()
+            .find(|(_, pattern)| is_inferred(pattern))
+            .map(|&(index, _)| &self.types[index])
+    }
+
     /// Whether any site's growth may be judged apart from the rest.
     pub fn bear_on_growth(&self) -> bool {
         !self.allows.is_empty()

@@ -81,6 +81,10 @@ impl TypeDatabase {
         Ok(child)
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.nodes.iter().filter_map(|node| node.name.as_deref())
+    }
+
     /// The name of the deepest named node that the stack reaches.
     pub fn name(&self, stack: &Stack) -> Option<&str> {
         let nodes = stack.0.iter().scan(0, |node, frame| {

@@ -1,8 +1,10 @@
 //! Reads `heapcheck.toml`.
 
+mod loops;
 mod rules;
 mod values;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -10,6 +12,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use wildmatch::WildMatch;
 
+pub use self::loops::LoopEntry;
 use self::values::{Count, Percentage, Skip, Time};
 use super::source::Source;
 use crate::check::Cause;
@@ -23,7 +26,10 @@ pub const FILE_NAME: &str = "heapcheck.toml";
 pub struct Config {
     pub defaults: Layer,
     pub tests: Vec<TestEntry>,
+    pub loops: Vec<LoopEntry>,
     pub rules: Rules,
+    /// Where the file is, or would be.
+    pub folder: PathBuf,
 }
 
 /// Settings that override those before them.
@@ -62,6 +68,7 @@ struct File {
     r#type: Vec<Spanned<rules::Type>>,
     allow: Vec<Spanned<rules::Allow>>,
     import: rules::Import,
+    r#loop: BTreeMap<Spanned<String>, loops::Loop>,
 }
 
 trait BudgetKeys {
@@ -133,10 +140,10 @@ impl Config {
     /// Reads the file that was asked for, or else the one in `root` if there is one.
     pub fn find(asked: Option<&Path>, root: &Path) -> Result<Self> {
         let usual = root.join(FILE_NAME);
-        match asked {
-            None if usual.symlink_metadata().is_err() => Ok(Self::default()),
-            path => Self::parse(&Source::read(path.unwrap_or(&usual))?),
-        }
+        let path = std::path::absolute(asked.unwrap_or(&usual))?;
+        let is_absent = asked.is_none() && usual.symlink_metadata().is_err();
+        let config = if is_absent { Self::default() } else { Self::parse(&Source::read(&path)?)? };
+        Ok(Self { folder: path.parent().unwrap_or(root).to_owned(), ..config })
     }
 
     fn parse(source: &Source) -> Result<Self> {
@@ -165,6 +172,12 @@ impl Config {
         };
         Ok(Self {
             rules: rules::read(source, &file.r#type, &file.allow, &file.import)?,
+            loops: file
+                .r#loop
+                .into_iter()
+                .map(|(name, keys)| loops::read(source, name, keys))
+                .collect::<Result<_>>()?,
+            folder: PathBuf::new(),
             defaults: Layer::of(file.defaults, source),
             tests: file.test.into_iter().map(test).collect::<Result<_>>()?,
         })
@@ -200,6 +213,11 @@ fn glob(source: &Source, pattern: &Spanned<String>) -> Result<WildMatch> {
 
 /// Turns serde's "unknown field `x`, expected one of `a`, `b`" into a message and a suggestion.
 fn with_suggestion(message: &str) -> String {
+    match message.trim().strip_suffix(", expected a sequence") {
+        Some("invalid type: map") => return "there can be several of these\nwrite the header with two brackets, as in [[test]]".to_owned(),
+        Some(_) => return "this must be a list\nput it in brackets, as in [\"a\", \"b\"]".to_owned(),
+        None => {}
+    }
     let Some((unknown, expected)) =
         message.split_once(", expected ").filter(|_| message.starts_with("unknown "))
     else {
@@ -254,6 +272,15 @@ pub mod tests {
             "[[allow]]\ntype = \"Row\"",
             "[[allow]]\nreason = \"old\"",
             "[import]\ntypes = [\"absent.dat\"]",
+            "[import]\ntypes = \"types.dat\"",
+            "[test]\nmatch = \"a\"",
+            "[loop.a]\nwarmup = 1",
+            "[loop.a]\nstep = \"true\"",
+            "[loop.a]\nstep = \"true\"\n[[loop.a.process]]\nrun = \"a\"\nbin = \"b\"",
+            "[loop.a]\nstep = \"true\"\nprocess = [{ run = \"a\" }, { run = \"a\" }]",
+            "[loop.a]\nstep = \"true\"\nprocess = [{ run = \"a\", ready.output = \"(\" }]",
+            "[loop.a]\nstep = \"true\"\nprocess = [{ run = \"a\", ready.port = 70000 }]",
+            "[loop.a]\nsettle = { queit = \"1s\" }",
         ];
         let errors: Vec<String> =
             files.iter().map(|text| parse(text).err().unwrap().to_string()).collect();
