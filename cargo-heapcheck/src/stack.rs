@@ -7,6 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::names;
 
+/// libtest, our scenario harness and libtest-mimic each call a test through one of these.
+pub const TEST_BOUNDARIES: [&str; 3] = [
+    "test::__rust_begin_short_backtrace",
+    "heapcheck::scenario::perform",
+    "libtest_mimic::run_single",
+];
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Frame {
     pub function: Option<Arc<str>>,
@@ -92,6 +99,7 @@ impl Frame {
         let entry = name.rsplit("::").next().unwrap_or(name);
         entry.starts_with("__rust_alloc")
             || entry == "__rust_realloc"
+            || name.trim_start_matches('<').starts_with("heapcheck::traced::")
             || name.contains("GlobalAlloc>::")
             || name.contains("GlobalAlloc for ")
     }
@@ -133,7 +141,7 @@ impl Stack {
     /// The frames without the allocator, the runtime and the harness; all, if that leaves none.
     pub fn essence(&self) -> Vec<&Frame> {
         let is_harness =
-            |frame: &Frame| frame.name().starts_with("test::__rust_begin_short_backtrace");
+            |frame: &Frame| TEST_BOUNDARIES.iter().any(|name| frame.name().starts_with(name));
         let callers = self.callers().split(is_harness).next().unwrap_or_default();
         // libtest wraps each test in a closure that has the place of the `#[test]` function.
         let is_wrapper = |index: usize| {

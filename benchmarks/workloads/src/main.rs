@@ -14,6 +14,14 @@ use serde_json::{Value, json};
 #[global_allocator]
 static ALLOCATOR: dhat::Alloc = dhat::Alloc;
 
+#[cfg(feature = "system")]
+#[global_allocator]
+static ALLOCATOR: std::alloc::System = std::alloc::System;
+
+#[cfg(feature = "traced")]
+#[global_allocator]
+static ALLOCATOR: heapcheck::Traced = heapcheck::Traced::new(std::alloc::System);
+
 /// Shallow stacks, short-lived blocks: parse and print a document.
 fn json(percent: usize) -> usize {
     let rows: Vec<Value> = (0..2000)

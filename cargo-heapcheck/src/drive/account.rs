@@ -230,7 +230,7 @@ impl<'g, 'a> Account<'g, 'a> {
             }
         }
         // A server and its clients are scheduled as threads are.
-        let has_threads = self.gauge.role.is_some() || self.gauge.has_met(Owner::Threads);
+        let has_threads = self.gauge.terms.harness.is_none() || self.gauge.has_met(Owner::Threads);
         let profile = Profile::of(samples, has_threads);
         let example = |(name, (id, _))| (Arc::clone(name), (self.index, self.site(id)));
         Measured { profile, examples: heaviest.into_iter().map(example).collect() }

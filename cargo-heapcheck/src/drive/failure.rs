@@ -2,6 +2,7 @@
 
 use super::test_process::Ending;
 use crate::check::Obstacle;
+use crate::observe::harness::Harness;
 use crate::quantity::Iteration;
 use crate::system::child::describe_end;
 
@@ -16,13 +17,24 @@ pub struct Failure {
 
 impl Failure {
     /// `None` if the test ran and passed. An ignored test, or a wrong name, would look clean.
-    pub fn of(ending: Ending, iteration: Iteration, output: String) -> Option<Self> {
-        let has_passed = matches!(ending, Ending::Returned(0)) && output.contains(PASSED);
+    /// Other harnesses print what they like, but have listed the name themselves.
+    pub fn of(
+        ending: Ending,
+        harness: Harness,
+        iteration: Iteration,
+        output: String,
+    ) -> Option<Self> {
+        let has_passed = match ending {
+            Ending::Returned(0) => harness == Harness::Other || output.contains(PASSED),
+            Ending::SectionIterated => true,
+            _ => false,
+        };
         (!has_passed).then_some(Self { ending, iteration, output })
     }
 
-    pub fn is_hang(&self) -> bool {
-        matches!(self.ending, Ending::TimedOut(_))
+    /// Whether it might go away if the test ran as libtest would run it.
+    pub fn may_be_mended(&self) -> bool {
+        !matches!(self.ending, Ending::TimedOut(_)) && !self.is_clean_exit()
     }
 
     /// `process::exit(0)` passes under `cargo test`, and leaves nothing to repeat.
@@ -69,6 +81,8 @@ impl Failure {
             Ending::Returned(0) => "was not reported by libtest as having run".to_owned(),
             Ending::Returned(status) => format!("exited with status {status}"),
             Ending::Exited(status) => describe_end(status),
+            Ending::SectionBegins | Ending::SectionIterated => "began to call `iterate`".to_owned(),
+            Ending::SectionAbandoned => "was left unfinished".to_owned(),
         }
     }
 

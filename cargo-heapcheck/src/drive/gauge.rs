@@ -16,7 +16,7 @@ use crate::judge::parts::{self, Part, Ruling};
 use crate::judge::peak::Peaks;
 use crate::judge::rules::{Label, Rules};
 use crate::judge::sample::{Group, Sample};
-use crate::observe::harness::{self, Owner};
+use crate::observe::harness::{self, Harness, Owner};
 use crate::observe::heap::Heap;
 use crate::observe::sites::Stacks;
 use crate::observe::symbols::Symbols;
@@ -33,8 +33,8 @@ pub struct Terms<'a> {
     pub rules: &'a Rules,
     pub budgets: &'a Budgets,
     pub has_baseline: bool,
-    /// Whether libtest runs in it, and is to be left out.
-    pub has_harness: bool,
+    /// What runs its tests, and is to be left out.
+    pub harness: Option<Harness>,
 }
 
 impl<'a> Terms<'a> {
@@ -69,7 +69,7 @@ pub struct Gauge<'a> {
     pub terms: Terms<'a>,
     pub stacks: Stacks,
     pub history: History,
-    /// In a loop, the name that its lines in a baseline begin with.
+    /// In a loop, or a test with sections, the name that its lines in a baseline begin with.
     pub role: Option<String>,
     owners: FxHashMap<SiteId, Owner>,
     known: FxHashMap<SiteId, Rc<Known>>,
@@ -99,9 +99,9 @@ impl<'a> Gauge<'a> {
     }
 
     fn is_counted(&mut self, site: SiteId) -> bool {
-        let owner = || harness::owner(&self.stacks.calls(site), self.terms.symbols);
-        !self.terms.has_harness
-            || matches!(self.owners.entry(site).or_insert_with(owner), Owner::Test | Owner::Threads)
+        let Some(harness) = self.terms.harness else { return true };
+        let owner = || harness::owner(harness, &self.stacks.calls(site), self.terms.symbols);
+        matches!(self.owners.entry(site).or_insert_with(owner), Owner::Test | Owner::Threads)
     }
 
     /// Whether a site of this owner has been seen.

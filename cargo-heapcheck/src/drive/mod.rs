@@ -14,6 +14,7 @@ pub mod loops;
 pub mod proofs;
 pub mod run;
 pub mod scratch;
+mod sections;
 mod settle;
 pub mod test;
 mod test_process;

@@ -10,27 +10,39 @@ use super::bench::Bench;
 use super::gauge::{Gauge, Terms};
 use super::iterations::{Conclusion, Repetition};
 use super::proofs::Signature;
+use super::sections;
 use super::test_process::{TestProcess, Threading};
 use super::wording::{self, Wording};
 use crate::check::{Cause, Check, Finding, FindingKind, Kind, Obstacle, Process, Verdict};
 use crate::judge::growth::{Evidence, Judgement};
+use crate::observe::harness::Harness;
 use crate::observe::sites::Stacks;
 use crate::plan::tests::Test;
 use crate::system::interrupt;
 
 pub struct Checked {
-    check: Check,
+    pub(super) check: Check,
     /// Its growing sites, if it ran out of time and another check's proof of them would settle it.
     pub awaiting: Vec<Signature>,
     /// What such a proof would fail it with.
     if_proved: Vec<Finding>,
-    measured: Option<Measured>,
+    pub(super) has_sections: bool,
+    pub(super) measured: Option<Measured>,
 }
 
 impl Checked {
+    pub(super) fn new(check: Check) -> Self {
+        Self {
+            check,
+            awaiting: Vec::new(),
+            if_proved: Vec::new(),
+            has_sections: false,
+            measured: None,
+        }
+    }
+
     fn error(test: &Test, obstacle: Obstacle) -> Self {
-        let check = Check::error(&test.full_name, Kind::Test, obstacle);
-        Self { check, awaiting: Vec::new(), if_proved: Vec::new(), measured: None }
+        Self::new(Check::error(&test.full_name, Kind::Test, obstacle))
     }
 
     /// The final word, once every other test has been checked.
@@ -68,11 +80,11 @@ fn measure(test: &Test, bench: &Bench) -> Result<(Checked, Threading)> {
     // A test that must not run twice gets no second try, so its only one is as `cargo test` has it.
     let first = if test.settings.repeat { Threading::OneThread } else { Threading::NewThreads };
     let (checked, may_mind_the_thread) = attempt(test, bench, first)?;
-    if !may_mind_the_thread || first == Threading::NewThreads {
+    if !may_mind_the_thread || first == Threading::NewThreads || test.harness != Harness::Libtest {
         return Ok((checked, first));
     }
     let (mut checked, _) = attempt(test, bench, Threading::NewThreads)?;
-    if checked.check.verdict == Verdict::Pass {
+    if checked.check.verdict == Verdict::Pass && !checked.has_sections {
         checked.check.notes.push("it works only on a new thread each time, so a thread-local that grows would not be seen".to_owned());
     }
     Ok((checked, Threading::NewThreads))
@@ -85,34 +97,35 @@ fn attempt(test: &Test, bench: &Bench, threading: Threading) -> Result<(Checked,
         rules: bench.rules,
         budgets: &test.settings.budgets,
         has_baseline: test.baseline.is_some(),
-        has_harness: true,
+        harness: Some(test.harness),
     };
     let gauge = Gauge::new(terms, Stacks::default());
-    let mut repetition = match TestProcess::start(test, threading, &bench.scratch, &gauge) {
-        Ok(process) => Repetition::new(test, bench, process, gauge),
+    let mut process = match TestProcess::start(test, threading, &bench.scratch, &gauge) {
+        Ok(process) => process,
         Err(cause) => return Ok((Checked::error(test, cause.into()), false)),
     };
-    let conclusion = repetition.conclude();
+    let mut repetition = Repetition::new(test, bench, &mut process, gauge);
+    let outcome = repetition.conclude().and_then(|conclusion| match conclusion {
+        Conclusion::HasSections => sections::check(test, bench, repetition.process, terms),
+        conclusion => {
+            let checked = describe(test, bench, &mut repetition, &conclusion, 0);
+            Ok((
+                checked,
+                matches!(conclusion, Conclusion::Failed(failure, _) if failure.may_be_mended()),
+            ))
+        }
+    });
     interrupt::check()?;
-    let (mut checked, may_mind_the_thread) = match conclusion {
-        Ok(conclusion) => {
-            let checked = describe(test, bench, &mut repetition, &conclusion);
-            let is_mendable = matches!(&conclusion, Conclusion::Failed(failure, _) if !failure.is_hang() && !failure.is_clean_exit());
-            let has_grown = [FindingKind::Growth, FindingKind::Resource]
-                .iter()
-                .any(|&it| checked.check.has_finding(it));
-            (checked, is_mendable && !has_grown)
-        }
-        Err(obstacle) => {
-            let mut checked = Checked::error(test, obstacle);
-            let process = &repetition.process;
-            checked.check.output =
-                process.heap.is_none().then(|| process.output.tail().ok()).flatten();
-            (checked, false)
-        }
-    };
-    checked.check.notes.append(&mut repetition.notes);
-    let (exit, children) = repetition.process.stop(repetition.last_ending)?;
+    let (mut checked, is_mendable) = outcome.unwrap_or_else(|obstacle| {
+        let mut checked = Checked::error(test, obstacle);
+        checked.check.output = process.heap.is_none().then(|| process.output.tail().ok()).flatten();
+        (checked, false)
+    });
+    let has_grown = [FindingKind::Growth, FindingKind::Resource]
+        .iter()
+        .any(|&kind| checked.check.has_finding(kind));
+    let may_mind_the_thread = is_mendable && !has_grown;
+    let (exit, children) = process.stop()?;
     checked.check.processes.iter_mut().for_each(|process| process.exit = exit);
     if !children.is_empty() {
         checked.check.notes.push(format!(
@@ -123,18 +136,20 @@ fn attempt(test: &Test, bench: &Bench, threading: Threading) -> Result<(Checked,
     Ok((checked, may_mind_the_thread))
 }
 
-fn describe(
+/// `index` is the place that its process will have in the check.
+pub(super) fn describe(
     test: &Test,
     bench: &Bench,
     repetition: &mut Repetition,
     conclusion: &Conclusion,
+    index: usize,
 ) -> Checked {
     let ruling = match conclusion {
         Conclusion::Judged(ruling, _) | Conclusion::Witnessed(ruling, _) => Some(ruling),
         Conclusion::Failed(_, Some(ruling)) if matches!(ruling.overall(), Judgement::Leak(..)) => {
             Some(ruling)
         }
-        Conclusion::Failed(..) | Conclusion::RanOnce => None,
+        Conclusion::Failed(..) | Conclusion::RanOnce | Conclusion::HasSections => None,
     };
     let awaiting = share_proofs(test, bench, repetition, conclusion);
     let (judged, iterations) = (repetition.judged, repetition.gauge.history.iterations);
@@ -143,20 +158,15 @@ fn describe(
         pid: repetition.process.pid(),
         ..Process::default()
     };
-    let mut account = Account::new(&mut repetition.gauge, process, 0);
+    let budgets = repetition.gauge.terms.budgets;
+    let mut account = Account::new(&mut repetition.gauge, process, index);
     ruling.inspect(|ruling| account.list_growth(ruling, iterations));
     let findings = ruling.map(|ruling| account.growth_findings(ruling)).unwrap_or_default();
     let check = Check::new(&test.full_name, Kind::Test, Verdict::Pass, "");
-    let mut wording = Wording {
-        settings: &test.settings,
-        budgets: &test.settings.budgets,
-        check,
-        judged,
-        iterations,
-        findings,
-    };
+    let mut wording =
+        Wording { settings: &test.settings, budgets, check, judged, iterations, findings };
     match conclusion {
-        Conclusion::RanOnce => wording.inconclusive(
+        Conclusion::RanOnce | Conclusion::HasSections => wording.inconclusive(
             Cause::CannotRepeat,
             "ran once, since it has `repeat = false`, so its growth is unknown".to_owned(),
         ),
@@ -183,8 +193,9 @@ fn describe(
         account.hold_to_budgets(samples).into_iter().for_each(|finding| check.fail(finding));
     }
     check.iterations = Some(iterations);
+    check.notes.append(&mut repetition.notes);
     check.processes.push(account.process);
-    Checked { check, awaiting, if_proved: wording.findings, measured }
+    Checked { check, awaiting, if_proved: wording.findings, has_sections: false, measured }
 }
 
 /// Adds what the test has proved, and gives the sites for which it awaits another's proof.

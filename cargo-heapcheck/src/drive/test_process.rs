@@ -7,8 +7,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use heapcheck_tracer::ledger::Reply;
-use heapcheck_tracer::protocol::{REPEAT_ON_NEW_THREADS, REPEAT_ON_ONE_THREAD, REPEAT_VARIABLE};
+use heapcheck_tracer::ledger::{Reply, Stage};
+use heapcheck_tracer::protocol::{
+    REPEAT_ON_NEW_THREADS, REPEAT_ON_ONE_THREAD, REPEAT_OWN_HARNESS, REPEAT_PAST_EXIT,
+    REPEAT_VARIABLE,
+};
 use rustix::process::{Pid, Signal};
 use rustix::thread::futex;
 
@@ -17,6 +20,7 @@ use super::gauge::Gauge;
 use super::inbox::Inbox;
 use super::scratch::Scratch;
 use crate::check::Obstacle;
+use crate::observe::harness::Harness;
 use crate::observe::heap::Heap;
 use crate::observe::sites::Stacks;
 use crate::observe::symbols::module_name;
@@ -49,6 +53,11 @@ pub enum Threading {
 pub enum Ending {
     /// `main` returned this, and the process waits for a reply.
     Returned(i32),
+    /// The library's `iterate` has begun, has ended an iteration, or was left in the middle of one.
+    /// The process waits for a reply.
+    SectionBegins,
+    SectionIterated,
+    SectionAbandoned,
     Exited(ExitStatus),
     TimedOut(Duration),
 }
@@ -57,10 +66,11 @@ pub struct TestProcess {
     family: Family,
     /// `None` until the process has handed in its ledger.
     pub heap: Option<Heap>,
-    stacks: Stacks,
+    pub stacks: Stacks,
     pub output: Capture,
-    /// Iterations that have ended.
-    pub iterations: Iteration,
+    /// How often the process has asked whether to go on.
+    iterations: Iteration,
+    pub last_ending: Ending,
     /// The programs of the processes that the test has started.
     children: BTreeSet<String>,
 }
@@ -75,14 +85,18 @@ impl TestProcess {
         // The first iteration may turn out to be the only one.
         let inbox = Inbox::open(scratch, gauge.terms.need_events())?;
         let (launch, output) = (&test.binary.launch, Capture::new()?);
-        let mode = if threading == Threading::OneThread {
-            REPEAT_ON_ONE_THREAD
-        } else {
-            REPEAT_ON_NEW_THREADS
+        let mode = match (test.harness, threading) {
+            (Harness::Libtest, Threading::OneThread) => REPEAT_ON_ONE_THREAD,
+            (Harness::Libtest, Threading::NewThreads) => REPEAT_ON_NEW_THREADS,
+            (Harness::Mimic, _) => REPEAT_PAST_EXIT,
+            (Harness::Other, _) => REPEAT_OWN_HARNESS,
         };
         let mut command = launch.command();
         // Capturing makes libtest itself keep a little of every iteration.
-        command.args([&test.name, "--exact", "--test-threads=1", "--nocapture", "--color=never"]);
+        command.args([&test.name, "--nocapture", "--exact"]);
+        command.args(
+            ["--test-threads=1", "--color=never"].iter().filter(|_| test.harness != Harness::Other),
+        );
         command.args(test.ignored.then_some("--ignored")).envs(NO_FILES);
         command
             .env("LD_PRELOAD", inbox.preload(launch.variable("LD_PRELOAD")))
@@ -100,6 +114,7 @@ impl TestProcess {
             stacks: gauge.stacks.clone(),
             output,
             iterations: 0,
+            last_ending: Ending::TimedOut(Duration::ZERO),
             children: BTreeSet::new(),
         })
     }
@@ -112,12 +127,32 @@ impl TestProcess {
     pub fn iterate(
         &mut self,
         limit: Duration,
-        mut follower: Option<&mut Gauge>,
+        follower: Option<&mut Gauge>,
     ) -> Result<Ending, Obstacle> {
         if self.iterations > 0 {
             self.output.clear()?;
             self.reply(if follower.is_some() { Reply::GoOnWithEvents } else { Reply::GoOn });
         }
+        self.wait(limit, follower)
+    }
+
+    /// Ends a section, and waits for what the test does next.
+    pub fn leave_section(&mut self, limit: Duration) -> Result<Ending, Obstacle> {
+        self.reply(Reply::Stop);
+        self.wait(limit, None)
+    }
+
+    fn wait(&mut self, limit: Duration, follower: Option<&mut Gauge>) -> Result<Ending, Obstacle> {
+        self.last_ending = Ending::TimedOut(limit);
+        self.last_ending = self.next_ending(limit, follower)?;
+        Ok(self.last_ending)
+    }
+
+    fn next_ending(
+        &mut self,
+        limit: Duration,
+        mut follower: Option<&mut Gauge>,
+    ) -> Result<Ending, Obstacle> {
         let start = Instant::now();
         loop {
             interrupt::check()?;
@@ -137,7 +172,16 @@ impl TestProcess {
                         return Ok(Ending::Exited(status));
                     } else if has_returned {
                         self.iterations += 1;
-                        return Ok(Ending::Returned(handshake.status.load(Relaxed) as i32));
+                        return Ok(match handshake.stage.load(Relaxed) {
+                            stage if stage == Stage::SectionBegins as u32 => Ending::SectionBegins,
+                            stage if stage == Stage::SectionIterated as u32 => {
+                                Ending::SectionIterated
+                            }
+                            stage if stage == Stage::SectionAbandoned as u32 => {
+                                Ending::SectionAbandoned
+                            }
+                            _ => Ending::Returned(handshake.status.load(Relaxed) as i32),
+                        });
                     }
                     let tick = futex::Timespec::try_from(TICK).ok();
                     let _ =
@@ -179,8 +223,8 @@ impl TestProcess {
 
     /// Ends the process, letting its exit handlers run if it is between iterations. Gives its exit
     /// status, and the programs that it started.
-    pub fn stop(mut self, last: Ending) -> Result<(Option<i32>, BTreeSet<String>)> {
-        if let Ending::Returned(_) = last {
+    pub fn stop(mut self) -> Result<(Option<i32>, BTreeSet<String>)> {
+        if let Ending::Returned(_) = self.last_ending {
             self.reply(Reply::Stop);
             self.family.first.wait(EXIT_LIMIT)?;
         }

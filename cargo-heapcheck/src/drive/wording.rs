@@ -39,6 +39,30 @@ pub fn deny(check: &mut Check, denied: &[Cause]) {
     }
 }
 
+/// Makes the verdict on a process of a loop, or on a section of a test, part of the check's.
+pub fn absorb(check: &mut Check, mut part: Check, has_accepted_growth: bool) {
+    let named = |text: &str| match text.starts_with('`') {
+        true => format!("in `{}`, {text}", part.name),
+        false => format!("`{}` {text}", part.name),
+    };
+    for finding in &part.findings {
+        check.fail(Finding { message: named(&finding.message), ..finding.clone() });
+        (check.cause, check.help) = (None, part.help.clone());
+    }
+    let is_graver = match check.verdict {
+        Verdict::Pass => part.verdict != Verdict::Pass || has_accepted_growth,
+        Verdict::Inconclusive => part.verdict == Verdict::Error,
+        _ => false,
+    };
+    if is_graver {
+        (check.verdict, check.cause, check.reason) =
+            (part.verdict, part.cause, named(&part.reason));
+        (check.help, check.output) = (part.help.take(), part.output.take());
+    }
+    part.notes.retain(|note| !check.notes.contains(note));
+    check.notes.append(&mut part.notes);
+}
+
 impl Wording<'_> {
     pub fn inconclusive(&mut self, cause: Cause, reason: String) {
         (self.check.verdict, self.check.cause, self.check.reason) =

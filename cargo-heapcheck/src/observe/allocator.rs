@@ -115,12 +115,21 @@ fn known_allocator(file: &[u8]) -> Option<&'static str> {
 
 fn bypass(program: &Path) -> Obstacle {
     let allocator = std::fs::read(program).ok().and_then(|file| known_allocator(&file));
+    let name = match allocator {
+        Some("jemalloc") => "tikv_jemallocator::Jemalloc",
+        Some("mimalloc") => "mimalloc::MiMalloc",
+        Some("snmalloc") => "snmalloc_rs::SnMalloc",
+        Some("rpmalloc") => "rpmalloc::RpMalloc",
+        _ => "YourAllocator",
+    };
     Obstacle::new(
         format!(
             "`{}` has a global allocator{} that bypasses malloc, so its blocks cannot be seen",
             module_name(program),
             allocator.map(|name| format!(" ({name})")).unwrap_or_default(),
         ),
-        "use the system's allocator for this check: put `#[global_allocator]` behind a feature that is off, or `#[cfg(not(test))]`",
+        format!(
+            "wrap it, with the `heapcheck` crate as a dependency:\n#[global_allocator]\nstatic ALLOCATOR: heapcheck::Traced<{name}> = heapcheck::Traced::new({name});"
+        ),
     )
 }

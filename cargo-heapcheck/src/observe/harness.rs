@@ -4,10 +4,15 @@
 
 #![forbid(unsafe_code)]
 
+use std::path::Path;
 use std::sync::Arc;
 
+use object::{Object, ObjectSymbol};
+
+use super::elf;
 use super::sites::Call;
 use super::symbols::{Symbols, module_name};
+use crate::stack::TEST_BOUNDARIES;
 
 /// std calls `main` through one of these, and libtest calls each test through another.
 const BOUNDARY: &str = "__rust_begin_short_backtrace";
@@ -16,10 +21,34 @@ const BOUNDARY: &str = "__rust_begin_short_backtrace";
 const LIBTEST: [&str; 3] =
     ["std::rt::lang_start_internal", "test::run_test", "test::console::run_tests"];
 
+/// What calls the tests of a binary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Harness {
+    Libtest,
+    /// libtest-mimic, with a frame that tells its tests' sites from its own.
+    Mimic,
+    /// Any other that takes libtest's arguments. Its sites count as the test's.
+    Other,
+}
+
+impl Harness {
+    /// For a target that has `harness = false`.
+    pub fn own(binary: &Path) -> Self {
+        let elf = elf::open(binary);
+        let mut names =
+            elf.iter().flat_map(|elf| elf.symbols()).filter_map(|symbol| symbol.name().ok());
+        let is_boundary = |name: &str| {
+            (name.contains("run_single") || name.contains("perform"))
+                && TEST_BOUNDARIES[1..].contains(&&*elf::demangle(name))
+        };
+        if names.any(is_boundary) { Self::Mimic } else { Self::Other }
+    }
+}
+
 /// Whose doing a site is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
-    Libtest,
+    Harness,
     /// The loader's, std's or glibc's own records.
     Runtime,
     Test,
@@ -27,7 +56,7 @@ pub enum Owner {
     Threads,
 }
 
-pub fn owner(calls: &[Call], symbols: &Symbols) -> Owner {
+pub fn owner(harness: Harness, calls: &[Call], symbols: &Symbols) -> Owner {
     let names: Vec<Option<Arc<str>>> = calls.iter().map(|call| symbols.function(call)).collect();
     // Without type arguments, which can mention the user's functions.
     let paths = || names.iter().flatten().map(|name| name.split('<').next().unwrap_or(name));
@@ -35,11 +64,15 @@ pub fn owner(calls: &[Call], symbols: &Symbols) -> Owner {
         call.module.as_ref().is_some_and(|module| module_name(&module.path).starts_with("ld-linux"))
     };
     let boundaries = paths().filter(|path| path.contains(BOUNDARY)).count();
-    let is_in_test = paths().any(|path| path.starts_with("test::") && path.contains(BOUNDARY));
+    let is_test_start = |path: &str| match harness {
+        Harness::Other => path.starts_with(LIBTEST[0]),
+        _ => TEST_BOUNDARIES.iter().any(|boundary| path.starts_with(boundary)),
+    };
+    let is_in_test = paths().any(is_test_start);
     let is_named = names.iter().zip(calls).all(|(name, call)| name.is_some() || is_runtime(call));
     let is_libtest = |path: &str| LIBTEST.iter().any(|start| path.starts_with(start));
     if is_named && !is_in_test && boundaries <= 1 && paths().any(is_libtest) {
-        return Owner::Libtest;
+        return Owner::Harness;
     }
 
     let is_before_main = calls.last().is_some_and(is_in_loader);

@@ -140,6 +140,13 @@ impl Heap {
         Ok(new)
     }
 
+    /// Has the next [`Heap::changes`] give all that is live, and discards what came before.
+    pub fn start_afresh(&mut self) -> Result<(), Obstacle> {
+        self.seen.clear();
+        self.skip_events();
+        self.new_allocations().map(drop)
+    }
+
     /// The sites whose live amount differs from that at the last call.
     pub fn changes(&mut self) -> Result<BTreeMap<SiteId, Amount>, Obstacle> {
         self.ledger.catch_up()?;

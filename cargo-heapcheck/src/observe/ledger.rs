@@ -14,6 +14,7 @@ use heapcheck_tracer::ledger::{
     CAPACITY, Event, HEADER_BYTES, Header, Launch, MAGIC, PAGES_OFFSET, Page, RING_EVENTS,
     Shortfall, Text,
 };
+use heapcheck_tracer::protocol::LIBRARY_VERSION;
 use rustix::fs::SealFlags;
 use rustix::mm::{MapFlags, MremapFlags, ProtFlags};
 
@@ -128,6 +129,18 @@ impl Ledger {
         let code = self.header().shortfall.load(Acquire);
         if self.header().magic.load(Relaxed) != MAGIC {
             return Err(damaged());
+        }
+        if let Some(version) = self.header().foreign_library.load(Acquire).checked_sub(1) {
+            return Err(Obstacle::new(
+                format!(
+                    "its heapcheck library needs version {version} of the tracer's interface, and this command has version {LIBRARY_VERSION}"
+                ),
+                if version > LIBRARY_VERSION.into() {
+                    "upgrade the command: `cargo install --locked cargo-heapcheck`"
+                } else {
+                    "upgrade the `heapcheck` dependency in Cargo.toml"
+                },
+            ));
         }
         let shorter = "check a shorter run, or a smaller input";
         let (what, help) = match Shortfall::ALL.into_iter().find(|&cause| cause as u32 == code) {

@@ -25,7 +25,12 @@ pub fn is_runtime_module(name: &str) -> bool {
 pub fn origin(module: &str, function: &str, file: Option<&str>, root: &Path) -> Origin {
     let is_start_up =
         matches!(function, "_start" | "_init") || (function == "main" && file.is_none());
-    if is_runtime_module(module) || is_start_up {
+    let is_ours = function.trim_start_matches('<').starts_with("heapcheck::");
+    if is_runtime_module(module)
+        || is_start_up
+        || is_ours
+        || function.starts_with("libtest_mimic::")
+    {
         return Origin::Runtime;
     }
     let Some(file) = file else {

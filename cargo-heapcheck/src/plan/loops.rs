@@ -88,6 +88,9 @@ impl Planner<'_> {
             process.budgets =
                 settings.budgets.clone().into_iter().chain(process.budgets.clone()).collect();
         }
+        if settings.max_iterations == Settings::default().max_iterations {
+            settings.max_iterations = settings.max_iterations.max(recipe.iterations.min(1 << 30));
+        }
         settings.serial |= recipe.has_fixed_port();
         let is_declared = self.config.loops.iter().any(|declared| std::ptr::eq(declared, entry));
         let build = self.cargo.build;

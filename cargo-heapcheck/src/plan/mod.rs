@@ -8,6 +8,7 @@ pub mod cargo;
 pub mod cli;
 pub mod config;
 pub mod launch;
+mod listing;
 pub mod loops;
 pub mod partition;
 pub mod program;

@@ -1,7 +1,6 @@
-//! Lists the tests of the built binaries, and selects among them.
+//! Selects among the tests of the built binaries.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use anyhow::Result;
 
@@ -9,16 +8,14 @@ use super::baselines::{self, BaselineFile};
 use super::binaries::{Binary, Built};
 use super::cli::{Filter, TestOptions};
 use super::config::Config;
+use super::listing::{Listing, list};
 use super::loops::Loop;
 use super::partition;
 use super::settings::Settings;
 use super::workspace::Workspace;
 use crate::check::{Check, Kind, Obstacle, Verdict};
-use crate::observe::executable;
-use crate::system::child::{self, Errors};
-use crate::system::{interrupt, parallel};
-
-const LISTING_LIMIT: Duration = Duration::from_secs(120);
+use crate::observe::harness::Harness;
+use crate::system::parallel;
 
 pub struct Test<'a> {
     pub binary: &'a Binary,
@@ -27,6 +24,7 @@ pub struct Test<'a> {
     /// The check's name: the binary's id, a space, and `name`.
     pub full_name: String,
     pub ignored: bool,
+    pub harness: Harness,
     pub settings: Settings,
     /// The arguments that select it alone, quoted for a shell.
     pub selection: String,
@@ -56,13 +54,6 @@ impl Plan<'_> {
     }
 }
 
-enum Listing {
-    /// Each name, whether it is ignored, and what keeps all of them from being traced.
-    Tests(Vec<(String, bool)>, Option<Obstacle>),
-    OwnHarness,
-    Failed(Obstacle),
-}
-
 pub fn plan<'a>(
     built: &'a Built,
     workspace: &Workspace,
@@ -81,16 +72,11 @@ pub fn plan<'a>(
         let id = binary.target.id();
         match listing {
             Listing::Failed(obstacle) => plan.settled.push(Check::error(&id, Kind::Test, obstacle)),
-            Listing::OwnHarness if options.filter.patterns.is_empty() => {
-                plan.settled.push(Check::new(
-                    &id,
-                    Kind::Test,
-                    Verdict::Skipped,
-                    "it has `harness = false`, and only libtest's tests can be repeated",
-                ));
+            Listing::Unlisted(reason) if options.filter.patterns.is_empty() => {
+                plan.settled.push(Check::new(&id, Kind::Test, Verdict::Skipped, reason));
             }
-            Listing::OwnHarness => {}
-            Listing::Tests(tests, obstacle) => {
+            Listing::Unlisted(_) => {}
+            Listing::Tests(tests, harness, obstacle) => {
                 let obstacle = obstacle.or_else(|| unknown_types(binary, config));
                 found.extend(tests.into_iter().map(|(name, ignored)| {
                     let full_name = format!("{id} {name}");
@@ -105,8 +91,16 @@ pub fn plan<'a>(
                     let baseline = settings.baseline.then(|| {
                         baselines::of_test(&binary.target, &name, &options.build, workspace)
                     });
-                    let test =
-                        Test { binary, name, full_name, ignored, settings, selection, baseline };
+                    let test = Test {
+                        binary,
+                        name,
+                        full_name,
+                        ignored,
+                        harness,
+                        settings,
+                        selection,
+                        baseline,
+                    };
                     (test, obstacle.clone())
                 }))
             }
@@ -174,51 +168,6 @@ fn unused_entries(
             })
     });
     unused.map(|entry| format!("the [[test]] entry at {} matches no test", entry.place)).collect()
-}
-
-fn list(binary: &Binary) -> Result<Listing> {
-    if !binary.target.has_harness() {
-        return Ok(Listing::OwnHarness);
-    }
-    let obstacle = executable::inspect_test(&binary.launch.path()).err();
-    let names = |flags: &[&str]| -> Result<Vec<String>> {
-        let mut command = binary.launch.command();
-        let output = child::output(
-            command.args(["--list", "--format=terse"]).args(flags),
-            Errors::Captured,
-            LISTING_LIMIT,
-        )?;
-        anyhow::ensure!(
-            output.status.success(),
-            "it {}: {}",
-            child::describe_end(output.status),
-            output.stderr.trim()
-        );
-        Ok(output
-            .stdout
-            .lines()
-            .filter_map(|line| line.strip_suffix(": test"))
-            .map(str::to_owned)
-            .collect())
-    };
-    let listed = names(&[]).and_then(|all| {
-        let ignored: HashSet<String> = if all.is_empty() {
-            HashSet::new()
-        } else {
-            names(&["--ignored"])?.into_iter().collect()
-        };
-        Ok(all.into_iter().map(|name| (name.clone(), ignored.contains(&name))).collect())
-    });
-    interrupt::check()?;
-    Ok(match listed {
-        Ok(tests) => Listing::Tests(tests, obstacle),
-        Err(error) => Listing::Failed(obstacle.unwrap_or_else(|| {
-            Obstacle::new(
-                format!("cannot list its tests: {error:#}"),
-                "check that `cargo test -- --list` works",
-            )
-        })),
-    })
 }
 
 impl Filter {

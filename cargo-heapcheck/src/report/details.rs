@@ -135,8 +135,13 @@ impl Details<'_> {
         }
         let has_line =
             |process: &&Process| process.sites.iter().any(|site| std::ptr::eq(site, line.sites[0]));
-        let process = check.processes.iter().find(has_line).filter(|_| check.kind == Kind::Loop);
-        paragraph.text_field("process", process.map(|process| &process.name));
+        let process = check
+            .processes
+            .iter()
+            .find(has_line)
+            .filter(|_| check.kind == Kind::Loop || check.processes.len() > 1);
+        let label = if check.kind == Kind::Loop { "process" } else { "within" };
+        paragraph.text_field(label, process.map(|process| &process.name));
         paragraph.field("type", line.types().into_iter().map(frames::type_name));
         if let (Some(&first), Some(&last), Some(iterations)) =
             (series.first(), series.last(), check.iterations)

@@ -26,3 +26,12 @@ pub const REPEAT_ON_ONE_THREAD: &CStr = c"one-thread";
 
 /// Repeat as libtest would run the test: on a new thread, with memory as the allocator gives it.
 pub const REPEAT_ON_NEW_THREADS: &CStr = c"new-threads";
+
+/// Repeat a `main` that is not libtest's. New blocks are filled, and no thread is refused.
+pub const REPEAT_OWN_HARNESS: &CStr = c"own-harness";
+
+/// The same, and a call of `exit` on the main thread ends only the iteration.
+pub const REPEAT_PAST_EXIT: &CStr = c"past-exit";
+
+/// The version of the `heapcheck` library's interface that this tracer serves.
+pub const LIBRARY_VERSION: u32 = 1;

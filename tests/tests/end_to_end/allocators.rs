@@ -1,6 +1,6 @@
-//! A global allocator that bypasses `malloc` is an error, never a pass.
+//! A global allocator that bypasses `malloc` is an error, never a pass, unless it is in a `Traced`.
 
-use crate::command::{Heapcheck, builds, growth, in_crates, live_below};
+use crate::command::{Heapcheck, builds, growth, in_crates, live_below, sites, text};
 use crate::project::Project;
 
 /// Each feature gets a folder of its own, since the builds would replace each other's binary.
@@ -12,7 +12,8 @@ fn with(feature: &str, words: &str) -> Heapcheck {
 #[test]
 fn mimalloc_is_named() {
     for words in ["test", "run --bin allocators"] {
-        with("mimalloc", words).exits(3).says("global allocator (mimalloc) that bypasses malloc");
+        with("mimalloc", words).exits(3).says("global allocator (mimalloc) that bypasses malloc")
+            .says("static ALLOCATOR: heapcheck::Traced<mimalloc::MiMalloc> = heapcheck::Traced::new(mimalloc::MiMalloc);");
     }
 }
 
@@ -50,4 +51,31 @@ fn a_c_program_with_a_malloc_of_its_own_is_an_error() {
         .heapcheck("run -- ./own")
         .exits(3)
         .says("bypasses malloc");
+}
+
+#[test]
+fn any_allocator_in_a_traced_is_exact_and_counted_once() {
+    for allocator in ["system", "arena", "mimalloc", "jemalloc"] {
+        // These share a folder, and take turns.
+        let traced = |words: &str| {
+            in_crates(&format!("{words} -p allocators --features traced-{allocator}"))
+                .env("CARGO_TARGET_DIR", builds("traced"))
+        };
+        let outcome = traced("test --max-iterations 300").config("defaults.peak = '1 MB'").exits(1);
+        let (plain, awkward) = (outcome.check("leaks"), outcome.check("leaks_awkwardly"));
+        assert_eq!((growth(plain), growth(awkward)), (56.0, 1003.0), "{allocator}");
+        let process = &awkward["processes"][0];
+        assert_eq!(
+            [&process["peak"], &process["allocated"], &process["allocations"]],
+            [1003, 1006, 5],
+            "{allocator}"
+        );
+        assert_eq!(Vec::from_iter(sites(plain).map(|site| text(&site["type"]))), ["Box<[u8; 56]>"]);
+        outcome.says("std::mem::forget(std::hint::black_box(Box::new([1u8; 56])));");
+        let run = traced("run --bin allocators").exits(0);
+        assert_eq!(
+            live_below(&run.checks()[0], |function| function == "allocators::main"),
+            (56, 1)
+        );
+    }
 }

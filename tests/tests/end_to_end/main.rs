@@ -11,6 +11,7 @@ mod budgets;
 mod configuration;
 mod growth;
 mod interruption;
+mod library;
 mod libtest;
 mod loops;
 mod output;

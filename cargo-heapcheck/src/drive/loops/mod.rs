@@ -128,7 +128,7 @@ fn describe(
         let mut wording =
             Wording { settings: &plan.settings, budgets, check: own, judged, iterations, findings };
         wording.ruling(&ruling, conclusion.moment);
-        absorb(&mut check, wording.check, !ruling.accepted().sites.is_empty());
+        wording::absorb(&mut check, wording.check, !ruling.accepted().sites.is_empty());
         account.process.growth.take_if(|_| is_open);
         if !role.samples.is_empty() && conclusion.moment != Moment::Exhausted {
             let named = |finding: Finding| Finding {
@@ -146,25 +146,4 @@ fn describe(
     let measured = measured.filter(|_| check.verdict != Verdict::Fail);
     breaches.into_iter().for_each(|finding| check.fail(finding));
     (check, measured)
-}
-
-/// Makes the verdict on one process part of the loop's.
-fn absorb(check: &mut Check, own: Check, has_accepted_growth: bool) {
-    let named = |text: &str| format!("`{}` {text}", own.name);
-    for finding in &own.findings {
-        let message = if finding.message.starts_with('`') {
-            format!("in `{}`, {}", own.name, finding.message)
-        } else {
-            named(&finding.message)
-        };
-        check.fail(Finding { message, ..finding.clone() });
-        (check.cause, check.help) = (None, own.help.clone());
-    }
-    if check.verdict == Verdict::Pass
-        && (own.verdict == Verdict::Inconclusive || has_accepted_growth)
-    {
-        (check.verdict, check.cause, check.reason, check.help) =
-            (own.verdict, own.cause, named(&own.reason), own.help.clone());
-    }
-    check.notes.extend(own.notes.iter().cloned());
 }

@@ -61,7 +61,7 @@ impl<'a> Server<'a> {
             rules: bench.rules,
             budgets,
             has_baseline,
-            has_harness: false,
+            harness: None,
         };
         let inbox = Inbox::open(&bench.scratch, terms.need_events())?;
         let preloaded = program.environment.iter().rfind(|(name, _)| name == "LD_PRELOAD");

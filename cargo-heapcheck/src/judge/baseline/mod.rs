@@ -78,11 +78,14 @@ impl Profile {
         Self { iterations: samples.iter().map(lines).collect(), has_threads }
     }
 
-    /// Adds the lines of another process in the same iterations.
+    /// Adds the lines of another process or section. The one with fewer iterations repeats them.
     pub fn join(&mut self, other: Self) {
-        self.iterations
-            .resize_with(self.iterations.len().max(other.iterations.len()), BTreeMap::new);
-        self.iterations.iter_mut().zip(other.iterations).for_each(|(own, more)| own.extend(more));
+        let length = self.iterations.len().max(other.iterations.len());
+        let mut own = std::mem::take(&mut self.iterations).into_iter().cycle();
+        let mut more = other.iterations.into_iter().cycle();
+        self.iterations = (0..length)
+            .map(|_| own.next().into_iter().chain(more.next()).flatten().collect())
+            .collect();
         self.has_threads |= other.has_threads;
     }
 

@@ -20,6 +20,9 @@ pub struct Header {
     /// Forked children that could not open a ledger.
     pub untraced_forks: AtomicU32,
     pub handshake: Handshake,
+    pub section: Section,
+    /// One more than the version of a library's interface that the tracer does not serve, or 0.
+    pub foreign_library: AtomicU64,
     /// Events claimed by the process.
     pub events_written: AtomicU64,
     /// The executable's path.
@@ -35,9 +38,11 @@ pub struct Header {
 pub struct Handshake {
     /// The futex that the command sleeps on. The process adds one whenever it needs attention.
     pub bell: AtomicU32,
-    /// Iterations that have ended.
+    /// How often the process has asked.
     pub ended: AtomicU32,
-    /// What `main` returned in the last one.
+    /// The [`Stage`] at which it last did.
+    pub stage: AtomicU32,
+    /// What `main` returned then.
     pub status: AtomicU32,
     /// The allocations that the harness made before it started the first test, plus one.
     /// 0 if it started no thread for the test.
@@ -46,6 +51,27 @@ pub struct Handshake {
     pub answered: AtomicU32,
     /// That [`Reply`].
     pub reply: AtomicU32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Stage {
+    MainReturned = 0,
+    SectionBegins = 1,
+    SectionIterated = 2,
+    /// It has ended in mid-iteration, by a panic perhaps.
+    SectionAbandoned = 3,
+}
+
+/// The part of a test that the library repeats.
+#[repr(C)]
+pub struct Section {
+    /// Live, peak, allocated, allocations and growth, or `u64::MAX` for none.
+    pub limits: [AtomicU64; 5],
+    /// How many began while another was running.
+    pub overlaps: AtomicU32,
+    /// `file:line`.
+    pub place: Text<512>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -24,6 +24,8 @@ const UNTRACED: u32 = 3;
 pub const EVENTS: u32 = 1;
 /// In [`Process::extras`]: fill new blocks with a pattern.
 pub const FILL: u32 = 2;
+/// In [`Process::extras`]: tell the library of each block.
+pub const OBSERVED: u32 = 4;
 
 #[repr(C, align(4096))]
 pub struct Process {
@@ -35,6 +37,8 @@ pub struct Process {
     pub id: AtomicU32,
     header: AtomicPtr<Header>,
     pub blocks: BlockTable,
+    /// Those that the library reports of another allocator. They may lie within blocks from `malloc`.
+    pub wrapped_blocks: BlockTable,
     pub pages: Pages,
     pub modules: Modules,
     pub threads: Pool,
@@ -97,6 +101,7 @@ impl Process {
             self.extras.store(EVENTS, Relaxed);
         }
         self.blocks.set_granule(next::survey());
+        self.wrapped_blocks.set_granule(false);
         Some(())
     }
 

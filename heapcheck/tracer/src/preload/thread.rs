@@ -67,6 +67,18 @@ pub fn unrecorded<T>(call: impl Fn() -> T) -> T {
     enter(|_| call()).unwrap_or_else(call)
 }
 
+/// Leaves this thread's allocations unrecorded until [`resume`] gets the result.
+pub extern "C" fn pause() -> bool {
+    let is_traced = enter(|_| ()).is_some();
+    current().filter(|_| is_traced).inspect(|thread| thread.status.store(BUSY, Relaxed)).is_some()
+}
+
+pub extern "C" fn resume(was_paused: bool) {
+    if let Some(thread) = current().filter(|_| was_paused) {
+        thread.status.store(IDLE, Relaxed);
+    }
+}
+
 /// Leaves the first allocation inside `allocate` unrecorded. An exception may leave `allocate`:
 /// making it allocates, so nothing is left to undo.
 #[inline(always)]

@@ -4,12 +4,14 @@
 //! only by the thread that owns its address.
 
 use core::ffi::c_void;
-use core::sync::atomic::Ordering::{Relaxed, Release};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::ledger::EventKind;
 use crate::ledger::slot::Block;
 use crate::preload::arch::Caller;
-use crate::preload::process::{EVENTS, FILL, PROCESS};
+use crate::preload::blocks::BlockTable;
+use crate::preload::process::{EVENTS, FILL, OBSERVED, PROCESS};
 use crate::preload::{events, thread};
 
 /// As a pointer it is no address, and as a number it is an unlikely one.
@@ -24,19 +26,55 @@ pub extern "C" fn allocated(
     written: usize,
     caller: Caller,
 ) -> *mut c_void {
-    thread::enter(|state| {
+    if enter(&PROCESS.blocks, block, size, written, caller) {
+        tell_observer(size, true);
+    }
+    block
+}
+
+/// Tells whether it was entered, and there is more to do than usual.
+#[inline(always)]
+pub fn enter(
+    table: &BlockTable,
+    block: *mut c_void,
+    size: usize,
+    written: usize,
+    caller: Caller,
+) -> bool {
+    let entered = thread::enter(|state| {
         if block.is_null() {
-            return;
+            return false;
         }
         let hash = state.stack.capture(caller);
-        if let Some(site) = state.sites.count(&state.stack, hash, size) {
-            PROCESS.blocks.insert(block as usize, site, size);
-            if PROCESS.extras.load(Relaxed) != 0 {
-                extras(block, size, written, site);
-            }
+        let Some(site) = state.sites.count(&state.stack, hash, size) else { return false };
+        table.insert(block as usize, site, size);
+        let has_extras = PROCESS.extras.load(Relaxed) != 0;
+        if has_extras {
+            extras(block, size, written, site);
         }
+        has_extras
     });
-    block
+    entered == Some(true)
+}
+
+pub type Observer = extern "C" fn(size: usize, is_acquired: bool);
+
+static OBSERVER: AtomicUsize = AtomicUsize::new(0);
+
+/// For the rest of this iteration.
+pub extern "C" fn observe(observer: Observer) {
+    OBSERVER.store(observer as usize, Relaxed);
+    PROCESS.extras.fetch_or(OBSERVED, Release);
+}
+
+#[cold]
+#[inline(never)]
+fn tell_observer(size: usize, is_acquired: bool) {
+    if PROCESS.extras.load(Acquire) & OBSERVED != 0 {
+        // SAFETY: `observe` has stored such a function.
+        let observer = unsafe { core::mem::transmute::<usize, Observer>(OBSERVER.load(Relaxed)) };
+        observer(size, is_acquired);
+    }
 }
 
 #[cold]
@@ -57,7 +95,7 @@ fn extras(block: *mut c_void, size: usize, written: usize, site: u32) {
 /// Removes a block. One that is not in the ledger, such as an inherited one, changes nothing.
 #[inline(always)]
 pub fn releasing(block: *mut c_void) {
-    if PROCESS.extras.load(Relaxed) & EVENTS != 0 {
+    if PROCESS.extras.load(Relaxed) & (EVENTS | OBSERVED) != 0 {
         take(block);
     } else if let Some(slots) = PROCESS.blocks.find(block as usize) {
         slots[0].store(0, Release);
@@ -67,7 +105,16 @@ pub fn releasing(block: *mut c_void) {
 /// Removes a block, and gives its entry.
 #[inline(never)]
 pub fn take(block: *mut c_void) -> Option<Block> {
-    let slots = PROCESS.blocks.find(block as usize)?;
+    let entry = take_from(&PROCESS.blocks, block)?;
+    if PROCESS.extras.load(Relaxed) != 0 {
+        tell_observer(entry.size as usize, false);
+    }
+    Some(entry)
+}
+
+#[inline(always)]
+pub fn take_from(table: &BlockTable, block: *mut c_void) -> Option<Block> {
+    let slots = table.find(block as usize)?;
     let entry = Block::load(slots)?;
     slots[0].store(0, Release);
     write_event(EventKind::Released, block, entry);
@@ -77,7 +124,12 @@ pub fn take(block: *mut c_void) -> Option<Block> {
 /// Undoes [`take`].
 #[cold]
 pub fn put_back(block: *mut c_void, entry: Block) {
-    PROCESS.blocks.insert(block as usize, entry.site, entry.size as usize);
+    put_into(&PROCESS.blocks, block, entry);
+    tell_observer(entry.size as usize, true);
+}
+
+pub fn put_into(table: &BlockTable, block: *mut c_void, entry: Block) {
+    table.insert(block as usize, entry.site, entry.size as usize);
     write_event(EventKind::Acquired, block, entry);
 }
 

@@ -5,6 +5,7 @@ mod cxx;
 mod environment;
 mod exec;
 mod exit_guard;
+mod library;
 mod lifetime;
 mod malloc;
 mod repeat;

@@ -1,8 +1,11 @@
-//! Repeats a test in one process, measuring after each iteration, until the judge has an answer.
+//! Repeats a test or a section of it in one process, measuring after each iteration, until the judge has an answer.
+
+mod sampling;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+pub use self::sampling::MOST_SAMPLES;
 use super::bench::Bench;
 use super::failure::Failure;
 use super::gauge::Gauge;
@@ -14,11 +17,11 @@ use crate::judge::growth::{self, Evidence, Growth, Judgement, Moment, Schedule};
 use crate::judge::parts::Ruling;
 use crate::judge::sample::Sample;
 use crate::observe::contents::Contents;
-use crate::observe::harness::Owner;
+use crate::observe::harness::Harness;
 use crate::observe::heap::Heap;
 use crate::observe::{allocator, executable};
 use crate::plan::tests::Test;
-use crate::quantity::{self, Iteration, SiteId};
+use crate::quantity::{Iteration, SiteId};
 use crate::system::interrupt::{self, TICK};
 
 /// What a clean test may take for the sake of a surer pass.
@@ -35,15 +38,13 @@ const GRACE_FOR_NEW_THREADS: Duration = Duration::from_secs(5);
 const SHORTEST_HANG: Duration = Duration::from_secs(10);
 const HANG_FACTOR: u32 = 20;
 
-/// Warm iterations whose figures are taken: of a slow test if they agree, and otherwise.
-const FEWEST_SAMPLES: usize = 3;
-pub const MOST_SAMPLES: usize = 16;
-
 pub enum Conclusion {
     Judged(Ruling, Moment),
     /// It grows only at sites that this other check has shown to leak.
     Witnessed(Ruling, String),
     RanOnce,
+    /// The test has called the library's `iterate`, and waits there.
+    HasSections,
     /// With the ruling on the iterations before, if there were any.
     Failed(Failure, Option<Ruling>),
 }
@@ -51,14 +52,15 @@ pub enum Conclusion {
 pub struct Repetition<'a> {
     test: &'a Test<'a>,
     bench: &'a Bench<'a>,
-    pub process: TestProcess,
+    pub process: &'a mut TestProcess,
+    /// Whether it is a section that repeats, and not the whole test.
+    is_section: bool,
     pub gauge: Gauge<'a>,
     /// The iterations that the conclusion rests on. Those that were sampled follow them.
     pub judged: Iteration,
     /// Those of warm iterations or, failing that, of the first. None if nothing needs them.
     pub samples: Vec<Sample>,
     pub is_warm: bool,
-    pub last_ending: Ending,
     pub notes: Vec<String>,
     settler: Settler,
     threads_at_first: usize,
@@ -69,17 +71,22 @@ pub struct Repetition<'a> {
 }
 
 impl<'a> Repetition<'a> {
-    pub fn new(test: &'a Test, bench: &'a Bench, process: TestProcess, gauge: Gauge<'a>) -> Self {
+    pub fn new(
+        test: &'a Test,
+        bench: &'a Bench,
+        process: &'a mut TestProcess,
+        gauge: Gauge<'a>,
+    ) -> Self {
         Self {
             test,
             bench,
             settler: Settler::new(process.pid()),
+            is_section: matches!(process.last_ending, Ending::SectionBegins),
             process,
             gauge,
             judged: 0,
             samples: Vec::new(),
             is_warm: false,
-            last_ending: Ending::TimedOut(Duration::ZERO),
             notes: Vec::new(),
             threads_at_first: 1,
             contents: None,
@@ -101,7 +108,7 @@ impl<'a> Repetition<'a> {
             Conclusion::Judged(ruling, _) | Conclusion::Witnessed(ruling, _) => {
                 self.sample_warm(&ruling.growing())?
             }
-            Conclusion::RanOnce | Conclusion::Failed(..) => {}
+            Conclusion::RanOnce | Conclusion::HasSections | Conclusion::Failed(..) => {}
         }
         if let Some(heap) = self.process.heap.as_mut().filter(|_| self.bench.tries_every_rule) {
             self.gauge.try_unused_types(heap)?;
@@ -111,6 +118,9 @@ impl<'a> Repetition<'a> {
 
     fn repeat(&mut self) -> Result<Conclusion, Obstacle> {
         let failure = self.iterate(self.test.settings.timeout, true)?;
+        if let Ending::SectionBegins = self.process.last_ending {
+            return Ok(Conclusion::HasSections);
+        }
         if failure.as_ref().is_none_or(Failure::is_clean_exit) {
             self.inspect_first_iteration()?;
             self.sample_first(failure.is_some())?;
@@ -118,7 +128,7 @@ impl<'a> Repetition<'a> {
         if let Some(failure) = failure {
             return Ok(Conclusion::Failed(failure, None));
         }
-        if !self.test.settings.repeat {
+        if !self.test.settings.repeat && !self.is_section {
             return Ok(Conclusion::RanOnce);
         }
         let start = Instant::now();
@@ -153,12 +163,13 @@ impl<'a> Repetition<'a> {
 
     fn iterate(&mut self, limit: Duration, is_sampled: bool) -> Result<Option<Failure>, Obstacle> {
         let (start, has_events) = (Instant::now(), is_sampled && self.gauge.terms.need_events());
-        self.last_ending = self.process.iterate(limit, has_events.then_some(&mut self.gauge))?;
+        let ending = self.process.iterate(limit, has_events.then_some(&mut self.gauge))?;
         (self.fastest, self.slowest) =
             (self.fastest.min(start.elapsed()), self.slowest.max(start.elapsed()));
         self.heap()?.ledger.vouch()?;
         let iteration = self.gauge.history.iterations + 1;
-        if let Some(failure) = Failure::of(self.last_ending, iteration, self.process.output.tail()?)
+        if let Some(failure) =
+            Failure::of(ending, self.test.harness, iteration, self.process.output.tail()?)
         {
             return Ok(Some(failure));
         }
@@ -168,66 +179,16 @@ impl<'a> Repetition<'a> {
         Ok(None)
     }
 
-    fn sample(&mut self, growing: &Growth) -> Result<Sample, Obstacle> {
-        let allocated = self.heap()?.new_allocations()?;
-        let mut sample = self.gauge.sample(&allocated);
-        self.gauge.allow_for_growth(&mut sample, growing);
-        Ok(sample)
-    }
-
-    fn sample_first(&mut self, has_exited: bool) -> Result<(), Obstacle> {
-        if !self.gauge.terms.need_samples() {
-            return Ok(());
-        }
-        if has_exited {
-            let changes = self.heap()?.changes()?;
-            self.gauge.record(changes);
-        }
-        self.samples = vec![self.sample(&Growth::default())?];
-        if self.gauge.has_met(Owner::Libtest) {
-            return Ok(());
-        }
-        Err(Obstacle::new(
-            "its binary has no symbols, so its figures cannot be told from libtest's",
-            "budgets and baselines need them; take `strip` out of the Cargo profile",
-        ))
-    }
-
-    fn sample_warm(&mut self, growing: &Growth) -> Result<(), Obstacle> {
-        if !self.gauge.terms.need_samples() {
-            return Ok(());
-        }
-        self.heap()?.new_allocations()?;
-        let (start, settings) = (Instant::now(), &self.test.settings);
-        let mut samples: Vec<Sample> = Vec::new();
-        while samples.len() < MOST_SAMPLES
-            && self.gauge.history.iterations < settings.max_iterations
-        {
-            if let Some(failure) = self.iterate(self.hang_limit(), true)? {
-                self.notes.push(format!(
-                    "it {} after {}",
-                    failure.what_happened(),
-                    quantity::iterations(failure.iteration - 1)
-                ));
-                break;
-            }
-            samples.push(self.sample(growing)?);
-            let agree = samples.iter().all(|sample| sample.has_same_totals(&samples[0]));
-            if start.elapsed()
-                >= if agree && samples.len() >= FEWEST_SAMPLES { AFFORDABLE } else { settings.time }
-            {
-                break;
-            }
-        }
-        if !samples.is_empty() {
-            (self.samples, self.is_warm) = (samples, true);
-        }
-        Ok(())
-    }
-
     fn inspect_first_iteration(&mut self) -> Result<(), Obstacle> {
-        allocator::inspect_test(self.heap()?)?;
-        if self.heap()?.ledger.header().handshake.harness_allocations.load(Relaxed) == 0 {
+        let (symbols, is_libtest) = (&self.bench.symbols, self.test.harness == Harness::Libtest);
+        if is_libtest {
+            allocator::inspect_test(self.heap()?)?;
+        } else {
+            allocator::Inspector::default().inspect(self.heap()?, symbols)?;
+        }
+        if is_libtest
+            && self.heap()?.ledger.header().handshake.harness_allocations.load(Relaxed) == 0
+        {
             return Err(Obstacle::new(
                 "libtest did not start the test in the way that heapcheck knows",
                 "update cargo-heapcheck, or check with a toolchain that its README names",
@@ -236,7 +197,7 @@ impl<'a> Repetition<'a> {
         self.threads_at_first = self.settler.threads;
         match Contents::open(self.process.pid()) {
             Ok(contents) => self.contents = Some(contents),
-            Err(_) if matches!(self.last_ending, Ending::Exited(_)) => {}
+            Err(_) if matches!(self.process.last_ending, Ending::Exited(_)) => {}
             Err(error) => self.notes.push(format!("the system does not let its memory be read ({error}), so growth into spare capacity would not be seen")),
         }
         Ok(())

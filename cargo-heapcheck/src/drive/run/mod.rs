@@ -1,5 +1,7 @@
 //! Runs any program once, and measures what is live when each of its processes ends.
 
+mod outcome;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
@@ -13,14 +15,12 @@ use super::family::{Family, Image};
 use super::gauge::{Gauge, Terms};
 use super::inbox::Inbox;
 use super::scratch::Scratch;
-use crate::check::{Check, Finding, Kind, Obstacle, Process, Verdict};
+use crate::check::{Check, Finding, Kind, Obstacle, Process};
 use crate::judge::budget::Budgets;
 use crate::judge::rules::Rules;
 use crate::observe::symbols::{Symbols, module_name};
 use crate::observe::{allocator, executable};
 use crate::plan::launch::Launch;
-use crate::quantity::{Amount, count};
-use crate::system::child::{describe_end, exit_code};
 use crate::system::interrupt;
 use crate::system::orphans::Orphans;
 
@@ -64,7 +64,7 @@ pub fn check(
         rules: run.rules,
         budgets: &run.budgets,
         has_baseline: false,
-        has_harness: false,
+        harness: None,
     };
     let inbox = Inbox::open(scratch, terms.need_events())?;
     let mut command = run.launch.command();
@@ -239,76 +239,5 @@ impl Watch<'_> {
         ended.findings = account.hold_to_budgets(&samples);
         ended.process = account.process;
         Ok(())
-    }
-
-    fn account_for_untraced(&mut self) {
-        for (pid, program) in self.family.untraced_launches() {
-            // What the process held before it executed that program is gone.
-            self.processes.retain(|ended| ended.process.pid != pid || ended.was_replaced);
-            let name = module_name(&program);
-            match executable::locate(program.as_os_str()).map(|path| executable::inspect(&path)) {
-                Some(Ok(())) => self.notes.push(format!("`{name}` (pid {pid}) was not measured: it ended before it was traced, or another tracer took it over")),
-                Some(Err(obstacle)) => self.obstacles.push(obstacle),
-                None => self.obstacles.push(executable::untraced(&name)),
-            }
-        }
-        if self.family.untraced_forks > 0 {
-            self.obstacles.push(Obstacle::new(
-                format!("{} could not be traced", count(self.family.untraced_forks, "forked process")),
-                "a forked process needs two free descriptors, and must be able to reach heapcheck's scratch folder",
-            ));
-        }
-    }
-
-    fn conclude(mut self, name: &str, program: &str) -> Check {
-        self.account_for_untraced();
-        let (pid, status) = (self.family.first.pid(), self.family.first.status());
-        self.processes.sort_by_key(|it| (it.process.pid != pid, it.order, it.was_replaced));
-        let (mut processes, mut findings): (Vec<Process>, Vec<_>) =
-            self.processes.into_iter().map(|ended| (ended.process, ended.findings)).unzip();
-        if processes.first().is_none_or(|first| first.pid != pid) {
-            processes.insert(0, Process { name: program.to_owned(), pid, ..Process::default() });
-            findings.insert(0, Vec::new());
-            self.obstacles.push(executable::untraced(program));
-        }
-        for process in &mut processes {
-            process.exit = self.family.status_of(process.pid).map(exit_code).or(process.exit);
-        }
-        if let Some(status) =
-            status.filter(|status| !status.success() && interrupt::check().is_ok())
-        {
-            self.obstacles.push(Obstacle::new(
-                format!("`{program}` {}", describe_end(status)),
-                "the figures are those at that moment; make it succeed to get a pass",
-            ));
-        }
-        if interrupt::check().is_err() {
-            self.obstacles.push(Obstacle::new(
-                "the run was interrupted",
-                "the figures are those at the moment when each process ended",
-            ));
-        }
-        let live: Amount = processes.iter().filter_map(|process| process.live).sum();
-        let mut check = match self.obstacles.into_iter().next() {
-            Some(obstacle) => Check::error(name, Kind::Run, obstacle),
-            None => Check::new(
-                name,
-                Kind::Run,
-                Verdict::Pass,
-                format!("{} left {live} live", count(processes.len(), "process")),
-            ),
-        };
-        for (index, findings) in findings.into_iter().enumerate() {
-            for mut finding in findings {
-                let Process { name, pid, .. } = &processes[index];
-                if processes.len() > 1 {
-                    finding.message = format!("in `{name}` (pid {pid}), {}", finding.message);
-                }
-                finding.sites.iter_mut().for_each(|share| share.process = index);
-                self.notes.extend((check.verdict == Verdict::Error).then(|| check.reason.clone()));
-                check.fail(finding);
-            }
-        }
-        Check { iterations: Some(1), processes, notes: self.notes, ..check }
     }
 }

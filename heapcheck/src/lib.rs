@@ -1,0 +1,36 @@
+//! Tests of memory growth and allocation, for use with `cargo heapcheck`.
+//!
+//! The command needs no library: it repeats your tests as they are. This crate is for what that
+//! cannot see.
+//!
+//! | To | Use |
+//! |---|---|
+//! | find what swells while a server, cache or connection lives | [`iterate`], [`iterate_async`] |
+//! | assert in code what a piece of it allocates | [`measure`], [`assert_no_allocations`], [`assert_allocations_at_most`] |
+//! | check a program that uses jemalloc, mimalloc or any other allocator | [`Traced`] |
+//! | make such checks at run time, one for each fixture file | `Scenario`, with the feature `scenarios` |
+//!
+//! ```
+//! let mut cache = std::collections::HashMap::new();
+//! heapcheck::iterate(|| cache.insert("key", vec![0; 100]));
+//! ```
+//!
+//! It builds on every platform that has `std`. The judging is the command's, on Linux.
+
+#![warn(missing_docs)]
+
+mod assertions;
+mod iterate;
+mod measure;
+#[cfg(feature = "scenarios")]
+mod scenario;
+mod tally;
+mod traced;
+mod tracer;
+
+pub use assertions::{assert_allocations_at_most, assert_no_allocations};
+pub use iterate::{iterate, iterate_async};
+pub use measure::{NotMeasuring, Usage, measure};
+#[cfg(feature = "scenarios")]
+pub use scenario::{Scenario, run_scenarios};
+pub use traced::Traced;

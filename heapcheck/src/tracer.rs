@@ -1,0 +1,75 @@
+//! Finds the tracer that `cargo heapcheck` preloads, and declares its C interface.
+
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+/// A tracer that does not serve this version gives no interface, and has the command say which of
+/// the two to upgrade. The layout of a version never changes.
+const VERSION: u32 = 1;
+
+/// Live, peak, allocated, allocations and growth, or [`NO_LIMIT`].
+pub type Limits = [u64; 5];
+pub const NO_LIMIT: u64 = u64::MAX;
+
+/// What `begin` and `iterated` answer, other than "go on".
+pub const STOP: u32 = 0;
+pub const NOT_DRIVEN: u32 = u32::MAX;
+
+#[repr(C)]
+pub struct Interface {
+    /// Records a block, of which `written` bytes have values.
+    pub acquired: unsafe extern "C" fn(block: *mut u8, size: usize, written: usize),
+    /// Gives the block's site, for `restored`.
+    pub releasing: unsafe extern "C" fn(block: *mut u8) -> u32,
+    pub restored: unsafe extern "C" fn(block: *mut u8, size: usize, site: u32),
+    /// Until `resume` gets its result, this thread's calls of `malloc` are not recorded.
+    pub pause: extern "C" fn() -> bool,
+    pub resume: extern "C" fn(bool),
+    /// Has the tracer tell of each block from `malloc` that comes or goes.
+    pub observe: extern "C" fn(observer: extern "C" fn(size: usize, is_acquired: bool)),
+    pub begin: unsafe extern "C" fn(place: *const u8, length: usize, limits: &Limits) -> u32,
+    pub iterated: extern "C" fn() -> u32,
+    pub abandon: extern "C" fn(),
+}
+
+/// It neither allocates through the global allocator nor blocks, so that allocator may call it.
+pub fn interface() -> Option<&'static Interface> {
+    const UNKNOWN: *mut Interface = std::ptr::dangling_mut();
+    static FOUND: AtomicPtr<Interface> = AtomicPtr::new(UNKNOWN);
+    if FOUND.load(Acquire) == UNKNOWN {
+        FOUND.store(find(VERSION).cast_mut(), Release);
+    }
+    // SAFETY: it is null, or a static of the tracer, which is never unloaded.
+    unsafe { FOUND.load(Acquire).as_ref() }
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static"), not(miri)))]
+fn find(version: u32) -> *const Interface {
+    use std::ffi::{c_char, c_void};
+
+    unsafe extern "C" {
+        fn dlsym(
+            scope: *mut c_void,
+            name: *const c_char,
+        ) -> Option<extern "C" fn(u32) -> *const Interface>;
+        fn dlerror() -> *const c_char;
+    }
+
+    // SAFETY: a null scope is `RTLD_DEFAULT`, and the symbol has that type in every version.
+    let entry = unsafe { dlsym(std::ptr::null_mut(), c"heapcheck_interface".as_ptr()) };
+    if entry.is_none() {
+        // SAFETY: it has no preconditions. The program must not find our error there.
+        unsafe { dlerror() };
+    }
+    entry.map_or(std::ptr::null(), |entry| entry(version))
+}
+
+#[cfg(not(all(
+    target_os = "linux",
+    target_env = "gnu",
+    not(target_feature = "crt-static"),
+    not(miri)
+)))]
+fn find(_: u32) -> *const Interface {
+    std::ptr::null()
+}

@@ -1,0 +1,106 @@
+//! The C interface for the `heapcheck` library, which declares it for itself: the two are released
+//! apart, so the layout of a version never changes.
+
+use core::ffi::c_void;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU32};
+
+use super::{accounts, repeat};
+use crate::ledger::slot::Block;
+use crate::ledger::{Reply, Stage};
+use crate::preload::arch::Caller;
+use crate::preload::process::PROCESS;
+use crate::preload::thread;
+use crate::protocol::LIBRARY_VERSION;
+
+const NOT_DRIVEN: u32 = u32::MAX;
+
+#[repr(C)]
+struct Version1 {
+    acquired: unsafe extern "C" fn(),
+    releasing: extern "C" fn(*mut c_void) -> u32,
+    restored: extern "C" fn(*mut c_void, usize, u32),
+    pause: extern "C" fn() -> bool,
+    resume: extern "C" fn(bool),
+    observe: extern "C" fn(accounts::Observer),
+    begin: unsafe extern "C" fn(*const u8, usize, &[u64; 5]) -> u32,
+    iterated: extern "C" fn() -> u32,
+    abandon: extern "C" fn(),
+}
+
+static VERSION_1: Version1 = Version1 {
+    acquired: heapcheck_acquired,
+    releasing,
+    restored,
+    pause: thread::pause,
+    resume: thread::resume,
+    observe: accounts::observe,
+    begin,
+    iterated,
+    abandon,
+};
+
+static IS_IN_SECTION: AtomicBool = AtomicBool::new(false);
+static ITERATIONS: AtomicU32 = AtomicU32::new(0);
+
+#[cfg_attr(preload, unsafe(no_mangle))]
+extern "C" fn heapcheck_interface(version: u32) -> Option<&'static Version1> {
+    thread::enter(|_| ());
+    if version != LIBRARY_VERSION {
+        PROCESS.header()?.foreign_library.store(u64::from(version) + 1, Release);
+        return None;
+    }
+    Some(&VERSION_1)
+}
+
+entry_point!(heapcheck_acquired, 3, acquired);
+
+extern "C" fn acquired(block: *mut c_void, size: usize, written: usize, caller: Caller) {
+    accounts::enter(&PROCESS.wrapped_blocks, block, size, written, caller);
+}
+
+extern "C" fn releasing(block: *mut c_void) -> u32 {
+    accounts::take_from(&PROCESS.wrapped_blocks, block).map_or(0, |entry| entry.site)
+}
+
+extern "C" fn restored(block: *mut c_void, size: usize, site: u32) {
+    if site != 0 {
+        accounts::put_into(
+            &PROCESS.wrapped_blocks,
+            block,
+            Block { site, upper_half: false, size: size as u64 },
+        );
+    }
+}
+
+unsafe extern "C" fn begin(place: *const u8, length: usize, limits: &[u64; 5]) -> u32 {
+    let Some(header) = repeat::driven_header() else { return NOT_DRIVEN };
+    if IS_IN_SECTION.swap(true, Acquire) {
+        header.section.overlaps.fetch_add(1, Relaxed);
+        return NOT_DRIVEN;
+    }
+    // SAFETY: the library passes a string.
+    header.section.place.set(unsafe { core::slice::from_raw_parts(place, length) });
+    header.section.limits.iter().zip(limits).for_each(|(cell, &limit)| cell.store(limit, Relaxed));
+    ITERATIONS.store(0, Relaxed);
+    ask(Stage::SectionBegins)
+}
+
+extern "C" fn iterated() -> u32 {
+    ask(Stage::SectionIterated)
+}
+
+extern "C" fn abandon() {
+    ask(Stage::SectionAbandoned);
+}
+
+/// A child that the step has forked gets no say.
+fn ask(stage: Stage) -> u32 {
+    let next = ITERATIONS.fetch_add(1, Relaxed) + 1;
+    let reply = repeat::driven_header()
+        .map_or(Reply::Stop as u32, |header| repeat::ask(header, stage, 0, next));
+    if reply == Reply::Stop as u32 || stage == Stage::SectionAbandoned {
+        IS_IN_SECTION.store(false, Release);
+    }
+    reply
+}

@@ -1,0 +1,127 @@
+//! The `heapcheck` library under the command, and harnesses other than libtest.
+
+use std::path::Path;
+
+use crate::command::{
+    builds, findings, growth, has_tool, heapcheck, in_crates, isolated, list, text,
+};
+use crate::project::Project;
+
+#[test]
+fn iterate_finds_what_repeating_the_whole_test_cannot() {
+    let outcome = in_crates("test -p with-library --lib sessions tasks").exits(1);
+    let expected = [
+        "sessions_as_a_whole pass",
+        "sessions_never_pruned fail",
+        "sessions_pruned pass",
+        "tasks_as_a_whole pass",
+        "tasks_detached pass",
+        "tasks_never_reaped fail",
+        "tasks_reaped_on_a_worker pass",
+    ];
+    assert_eq!(outcome.verdicts(), expected);
+    outcome
+        .says("`iterate at with-library/src/lib.rs:31` grows by")
+        .says("with-library/src/lib.rs:17 keeps")
+        .says("tasks.spawn(async {})");
+}
+
+#[test]
+fn several_in_one_test_are_judged_apart() {
+    let outcome = in_crates("test -p with-library --lib several").exits(1);
+    let rates =
+        outcome.processes().iter().map(|section| section["growth"]["bytes"].as_f64().unwrap());
+    assert_eq!(Vec::from_iter(rates), [0.0, 8.0, 0.0]);
+    outcome.says("within: iterate at").says("began during another");
+}
+
+#[test]
+fn a_panic_inside_is_the_tests_failure_unless_it_expects_one() {
+    let outcome = in_crates("test -p with-library --lib panics_late --deny cannot-repeat").exits(3);
+    outcome.says("the test failed in iteration 4 of `iterate at").says("one too many");
+    assert_eq!(
+        in_crates("test -p with-library --lib as_expected").exits(3).verdicts(),
+        ["panics_as_expected cannot-repeat"]
+    );
+}
+
+#[test]
+fn under_the_command_measure_needs_no_allocator() {
+    let outcome = in_crates("test -p with-library --lib measures").exits(3);
+    assert_eq!(outcome.verdicts(), ["measures pass", "measures_and_is_offended error"]);
+    outcome.says("over the limit of 0").says("log_in at ");
+}
+
+#[test]
+fn budgets_in_code_hold_to_the_byte() {
+    let outcome = in_crates("test -p with-library --test scenarios").exits(1);
+    let expected = [
+        "beyond fail",
+        "grows_beyond fail",
+        "grows_within pass",
+        "ignored skipped",
+        "torn_down error",
+        "within pass",
+    ];
+    assert_eq!(outcome.verdicts(), expected);
+    assert_eq!(findings(outcome.check("beyond")), ["budget"; 4]);
+    outcome.says("--> with-library/tests/scenarios.rs:9").says("| tearing down");
+}
+
+#[test]
+fn libtest_mimic_is_repeated_past_its_exit() {
+    let outcome = in_crates("test -p with-library --test mimic").exits(1);
+    assert_eq!(outcome.verdicts(), ["broken error", "clean pass", "leaks fail"]);
+    assert_eq!(growth(outcome.says("on purpose").check("leaks")), 24.0);
+}
+
+#[test]
+fn any_harness_that_lists_its_tests_is_checked() {
+    let outcome = in_crates("test -p with-library --test by_hand").exits(1);
+    assert_eq!(outcome.verdicts(), ["clean pass", "exits cannot-repeat", "leaks fail"]);
+    assert_eq!(growth(outcome.check("leaks")), 16.0);
+}
+
+#[test]
+fn the_scenario_example_runs_under_every_runner() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/scenarios");
+    let outcome = heapcheck(&folder, "test").env("CARGO_TARGET_DIR", builds("examples")).exits(0);
+    assert_eq!(outcome.verdicts(), ["pastes::letter pass", "pastes::list pass"]);
+    let cargo = |words: &str| {
+        let output = isolated("cargo")
+            .args(words.split(' '))
+            .current_dir(&folder)
+            .env("CARGO_TARGET_DIR", builds("examples"))
+            .output();
+        let output = output.unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(output.status.success(), "{said}");
+        said
+    };
+    assert!(cargo("test --test editing").contains("2 passed"));
+    assert!(cargo("test --test editing letter").contains("1 passed"));
+    if has_tool("cargo nextest --version", "scenarios under nextest") {
+        assert!(cargo("nextest run").contains("2 passed"));
+        assert!(cargo("nextest run letter").contains("1 passed"));
+    }
+}
+
+#[test]
+fn a_library_of_another_version_is_told_which_to_upgrade() {
+    let source = "#include <dlfcn.h>\n#include <stdlib.h>
+        int main(int count, char **words) {
+            void *(*entry)(unsigned) = dlsym(0, \"heapcheck_interface\");
+            entry(atoi(words[1]));
+        }";
+    let project = Project::empty().with_program("app", source, "");
+    let help = |version: &str, status| {
+        text(
+            &list(&project.heapcheck("run -- ./app").arg(version).exits(status).report["checks"])
+                [0]["help"],
+        )
+        .to_owned()
+    };
+    assert_eq!(help("1", 0), "");
+    assert!(help("2", 3).contains("upgrade the command"));
+    assert!(help("0", 3).contains("upgrade the `heapcheck` dependency"));
+}
