@@ -1,7 +1,6 @@
 //! Assertions whose failure shows the stack that allocated.
 
 use std::ffi::c_void;
-use std::fmt::Write;
 
 use crate::measure::{self, measure};
 use crate::tally::{Addresses, TALLY};
@@ -35,10 +34,11 @@ pub fn assert_no_allocations<T>(work: impl FnOnce() -> T) -> T {
 pub fn assert_allocations_at_most<T>(limit: u64, work: impl FnOnce() -> T) -> T {
     // Finding the source allocates, and must not be what the watch sees.
     let _ = measure::source();
-    let watch = Watch::start(limit);
+    let watching = Watching::start(limit);
     let (result, usage) = measure(work);
-    let stack = TALLY.with(|tally| tally.stack.get());
-    drop(watch);
+    let stack =
+        TALLY.with(|tally| tally.watches.get(watching.0).map_or([0; _], |watch| watch.stack.get()));
+    drop(watching);
     match usage {
         Ok(usage) if usage.allocations <= limit => result,
         Ok(usage) => panic!(
@@ -51,27 +51,26 @@ pub fn assert_allocations_at_most<T>(limit: u64, work: impl FnOnce() -> T) -> T 
     }
 }
 
-/// Asks for the stack of one allocation. An outer assertion's turn comes again afterwards.
-struct Watch {
-    outer: u64,
-    outer_stack: Addresses,
-}
+/// Asks for the stack of one allocation. It has the index of its watch.
+struct Watching(usize);
 
-impl Watch {
+impl Watching {
     fn start(limit: u64) -> Self {
         TALLY.with(|tally| {
-            let wanted = tally.counts.get().allocations.saturating_add(limit).saturating_add(1);
-            Self { outer: tally.wanted.replace(wanted), outer_stack: tally.stack.get() }
+            let index = tally.depth.replace(tally.depth.get() + 1);
+            if let Some(watch) = tally.watches.get(index) {
+                watch
+                    .wanted
+                    .set(tally.counts.get().allocations.saturating_add(limit).saturating_add(1));
+            }
+            Self(index)
         })
     }
 }
 
-impl Drop for Watch {
+impl Drop for Watching {
     fn drop(&mut self) {
-        TALLY.with(|tally| {
-            tally.wanted.set(self.outer);
-            tally.stack.set(self.outer_stack);
-        });
+        TALLY.with(|tally| tally.depth.set(self.0));
     }
 }
 
@@ -112,11 +111,14 @@ fn describe(addresses: &Addresses) -> String {
             || names.iter().any(|name| path.contains(name))
     };
     let start = frames[..end].iter().rposition(is_allocator).map_or(0, |last| last + 1);
-    if start == end {
-        return "  (a stack that could not be taken, as within another assertion)".to_owned();
+    let frames = &frames[start..end];
+    let mut text =
+        String::from_iter(frames.iter().map(|(name, place)| format!("  {name}{place}\n")));
+    if addresses[0] == 0 {
+        text +=
+            "  (no stack was taken: assertions are nested too deeply, or this platform has none)";
+    } else if frames.iter().all(|(_, place)| place.is_empty() || place.contains("/rustc/")) {
+        text += "  (to see lines and inlined functions, set `debug = true` in the Cargo profile)";
     }
-    frames[start..end].iter().fold(String::new(), |mut text, (name, place)| {
-        let _ = writeln!(text, "  {name}{place}");
-        text
-    })
+    text
 }

@@ -15,8 +15,8 @@ const ORDINARY_ITERATIONS: u32 = 3;
 /// test runs once and only the closure is repeated, up to thousands of times. Under `cargo test` or
 /// nextest it runs three times.
 ///
-/// Several in one test are judged separately. One that begins while another is running is a part
-/// of that one's iteration. A panic is the test's failure. The closure's result is dropped.
+/// Several in one test are judged separately. One that begins while another is running cannot
+/// be, and makes the check inconclusive. A panic is the test's failure. The closure's result is dropped.
 ///
 /// ```
 /// let mut sessions = std::collections::HashMap::new();
@@ -92,9 +92,10 @@ struct Section {
 impl Section {
     fn begin(place: &Location, limits: &Limits) -> Self {
         let answer = tracer::interface().map_or(NOT_DRIVEN, |tracer| {
-            let place = format!("{}:{}", place.file(), place.line());
             // SAFETY: the pointer and the length are those of a string.
-            unsafe { (tracer.begin)(place.as_ptr(), place.len(), limits) }
+            unsafe {
+                (tracer.begin)(place.file().as_ptr(), place.file().len(), place.line(), limits)
+            }
         });
         Self {
             driver: tracer::interface().filter(|_| answer != NOT_DRIVEN),

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 const MOST_FRAMES: usize = 64;
+const MOST_WATCHES: usize = 4;
 
 #[derive(Clone, Copy)]
 pub struct Counts {
@@ -15,11 +16,17 @@ pub struct Counts {
 /// Instruction addresses, innermost first, and then zeroes.
 pub type Addresses = [usize; MOST_FRAMES];
 
-pub struct Tally {
-    pub counts: Cell<Counts>,
+pub struct Watch {
     /// The allocation whose stack is wanted, by its number.
     pub wanted: Cell<u64>,
     pub stack: Cell<Addresses>,
+}
+
+pub struct Tally {
+    pub counts: Cell<Counts>,
+    /// How many assertions are open, each within the one before.
+    pub depth: Cell<usize>,
+    pub watches: [Watch; MOST_WATCHES],
     /// Taking a stack can allocate.
     is_busy: Cell<bool>,
 }
@@ -29,8 +36,8 @@ thread_local! {
     pub static TALLY: Tally = const {
         Tally {
             counts: Cell::new(Counts { allocations: 0, bytes: 0, live: 0, peak: 0 }),
-            wanted: Cell::new(u64::MAX),
-            stack: Cell::new([0; MOST_FRAMES]),
+            depth: Cell::new(0),
+            watches: [const { Watch { wanted: Cell::new(0), stack: Cell::new([0; _]) } }; _],
             is_busy: Cell::new(false),
         }
     };
@@ -47,9 +54,9 @@ pub extern "C" fn count(size: usize, is_acquired: bool) {
             counts.bytes = counts.bytes.wrapping_add(size as u64);
             counts.live = counts.live.wrapping_add(size as i64);
             counts.peak = counts.peak.max(counts.live);
-            if counts.allocations == tally.wanted.get() {
-                tally.stack.set(addresses());
-            }
+            let open = tally.watches.iter().take(tally.depth.get());
+            open.filter(|watch| watch.wanted.get() == counts.allocations)
+                .for_each(|watch| watch.stack.set(addresses()));
         } else {
             counts.live = counts.live.wrapping_sub(size as i64);
         }

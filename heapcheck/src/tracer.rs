@@ -27,7 +27,8 @@ pub struct Interface {
     pub resume: extern "C" fn(bool),
     /// Has the tracer tell of each block from `malloc` that comes or goes.
     pub observe: extern "C" fn(observer: extern "C" fn(size: usize, is_acquired: bool)),
-    pub begin: unsafe extern "C" fn(place: *const u8, length: usize, limits: &Limits) -> u32,
+    pub begin:
+        unsafe extern "C" fn(file: *const u8, length: usize, line: u32, limits: &Limits) -> u32,
     pub iterated: extern "C" fn() -> u32,
     pub abandon: extern "C" fn(),
 }

@@ -78,3 +78,9 @@ fn without_the_command_a_step_runs_three_times() {
     iterate(|| count += 1);
     assert_eq!(count, 3);
 }
+
+#[test]
+fn an_outer_assertion_gets_its_stack_from_within_an_inner_one() {
+    let message = failure(|| assert_no_allocations(|| assert_allocations_at_most(9, offender)));
+    assert!(message.contains("limit of 0") && message.contains("offender at "), "{message}");
+}

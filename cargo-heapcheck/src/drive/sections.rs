@@ -37,10 +37,18 @@ pub fn check(
     let overlaps =
         process.heap.as_ref().map_or(0, |heap| heap.ledger.header().section.overlaps.load(Relaxed));
     if overlaps > 0 {
-        whole.check.notes.push(format!(
-            "{} of `iterate` began during another, and had no verdict of their own",
+        let reason = format!(
+            "{} of `iterate` began during another, and so had no verdict",
             count(overlaps as usize, "call")
-        ));
+        );
+        if whole.check.verdict == Verdict::Pass {
+            (whole.check.verdict, whole.check.cause) =
+                (Verdict::Inconclusive, Some(Cause::CannotRepeat));
+            (whole.check.reason, whole.check.help) =
+                (reason, Some("make the calls one after the other".to_owned()));
+        } else {
+            whole.check.notes.push(reason);
+        }
     }
     let failure = Failure::of(process.last_ending, test.harness, 1, process.output.tail()?);
     let Some(failure) = failure.filter(|failure| !failure.is_clean_exit()) else {
@@ -71,7 +79,7 @@ fn check_one(
         process.heap.as_mut().ok_or_else(|| executable::untraced(&test.binary.target.name))?;
     heap.start_afresh()?;
     let section = &heap.ledger.header().section;
-    let place = ledger::path(&section.place).display().to_string();
+    let place = format!("{}:{}", ledger::path(&section.file).display(), section.line.load(Relaxed));
     let limits = Figure::ALL
         .into_iter()
         .zip(&section.limits)
@@ -86,6 +94,11 @@ fn check_one(
     gauge.role = (index > 0).then(|| format!("iterate {}", index + 1));
     let mut repetition = Repetition::new(test, bench, process, gauge);
     let conclusion = repetition.conclude()?;
+    if let Ending::Returned(_) = repetition.process.last_ending {
+        let reason =
+            format!("the test ended while `iterate at {place}` was running on another thread");
+        return Err(Obstacle::new(reason, "have the test wait for that thread or task"));
+    }
     let Checked { check: mut part, measured, .. } =
         test::describe(test, bench, &mut repetition, &conclusion, index);
     part.name = format!("iterate at {place}");

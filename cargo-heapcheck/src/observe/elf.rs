@@ -73,9 +73,11 @@ impl Functions {
     /// the trivial step from `main`'s result to the exit status.
     pub fn is_unoptimised_rust(&self) -> bool {
         let candidates = self.0.iter().filter(|(_, name)| name.contains("Termination"));
-        candidates
-            .map(|(_, name)| demangle(name))
-            .any(|name| name == "<() as std::process::Termination>::report")
+        candidates.map(|(_, name)| demangle(name)).any(|name| {
+            ["()", "std::process::ExitCode"]
+                .iter()
+                .any(|it| name == format!("<{it} as std::process::Termination>::report"))
+        })
     }
 
     pub fn at(&self, address: u64) -> Option<&'static str> {

@@ -33,6 +33,10 @@ fn several_in_one_test_are_judged_apart() {
         outcome.processes().iter().map(|section| section["growth"]["bytes"].as_f64().unwrap());
     assert_eq!(Vec::from_iter(rates), [0.0, 8.0, 0.0]);
     outcome.says("within: iterate at").says("began during another");
+    assert_eq!(
+        in_crates("test -p with-library --lib overlapping").exits(3).verdicts(),
+        ["overlapping cannot-repeat"]
+    );
 }
 
 #[test]
@@ -48,7 +52,10 @@ fn a_panic_inside_is_the_tests_failure_unless_it_expects_one() {
 #[test]
 fn under_the_command_measure_needs_no_allocator() {
     let outcome = in_crates("test -p with-library --lib measures").exits(3);
-    assert_eq!(outcome.verdicts(), ["measures pass", "measures_and_is_offended error"]);
+    assert_eq!(
+        outcome.verdicts(),
+        ["measures pass", "measures_and_is_offended error", "measures_around_iterate pass"]
+    );
     outcome.says("over the limit of 0").says("log_in at ");
 }
 
@@ -64,6 +71,7 @@ fn budgets_in_code_hold_to_the_byte() {
         "within pass",
     ];
     assert_eq!(outcome.verdicts(), expected);
+    assert!(!outcome.stderr.contains("approximate"));
     assert_eq!(findings(outcome.check("beyond")), ["budget"; 4]);
     outcome.says("--> with-library/tests/scenarios.rs:9").says("| tearing down");
 }

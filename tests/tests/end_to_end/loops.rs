@@ -191,14 +191,19 @@ fn a_runtime_with_a_heap_of_its_own_gets_a_note() {
         let notes = |allocator| {
             let project = Project::empty();
             let command =
-                project.heapcheck("loop --iterations 8 --step true --ready-output up --start");
+                project.heapcheck("loop --iterations 8 --settle 200ms --warmup 0 --step true --ready-output up --start");
             let outcome = command
                 .arg("python3 -uc 'import time; print(\"up\"); time.sleep(600)'")
                 .env("PYTHONMALLOC", allocator)
                 .exits(0);
-            outcome.checks()[0]["notes"].to_string()
+            outcome.says("no process allocated in any step").checks()[0]["notes"].to_string()
         };
         assert!(notes("pymalloc").contains("set PYTHONMALLOC=malloc"));
-        assert_eq!(notes("malloc"), "[]");
+        assert!(!notes("malloc").contains("Python"));
     }
+}
+
+#[test]
+fn workers_that_gain_and_are_replaced_get_a_note() {
+    check("./server workers leak retire", "", 0).says("of `s/worker` gained memory and then ended");
 }

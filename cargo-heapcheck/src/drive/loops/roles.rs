@@ -31,6 +31,8 @@ pub struct Role<'a> {
     pub samples: Vec<Sample>,
     /// The lasting members that did not exit with status 0: the pid and the status of each.
     pub casualties: Vec<(u32, Option<i32>)>,
+    /// How many members ended cleanly while they were still gaining.
+    pub retired_gaining: usize,
     is_wrapper: bool,
     /// By their arrival.
     members: BTreeMap<usize, Member>,
@@ -44,6 +46,8 @@ pub struct Role<'a> {
 struct Member {
     held: Amounts,
     iterations: Iteration,
+    /// The iterations in which it came to hold more.
+    gains: Iteration,
     contents: Option<Contents>,
 }
 
@@ -114,6 +118,7 @@ impl<'a> Roles<'a> {
                     self.all.first().map_or(0, |first| first.samples.len())
                 ],
                 casualties: Vec::new(),
+                retired_gaining: 0,
                 is_wrapper: !is_main && server::is_wrapper(&program),
                 members: BTreeMap::new(),
                 members_at_first: 0,
@@ -148,6 +153,8 @@ impl<'a> Roles<'a> {
         );
         if member.iterations >= LASTING && exit != Some(0) && !image.was_replaced {
             role.casualties.push((image.pid, exit));
+        } else if member.gains >= LASTING {
+            role.retired_gaining += 1;
         }
         Ok(())
     }
@@ -170,6 +177,7 @@ impl<'a> Roles<'a> {
             let (role, changes) = (self.of(image), image.heap.changes()?);
             let member = role.members.entry(image.arrival).or_default();
             member.iterations += 1;
+            member.gains += Iteration::from(changes.values().copied().sum::<Amount>().weight() > 0);
             add(&mut member.held, changes.clone());
             add(&mut role.changes, changes);
             if is_sampling {

@@ -52,6 +52,7 @@ impl<'s, 'a> Rounds<'s, 'a> {
     pub fn conclude(&mut self) -> Result<Conclusion, Mishap> {
         let (recipe, most) = (&self.stage.plan.recipe, self.stage.plan.settings.max_iterations);
         self.settler.wait_for_quiet(self.stage, false)?;
+        let activity = self.stage.activity()?;
         for _ in 0..recipe.warmup {
             self.step(false)?;
         }
@@ -71,6 +72,11 @@ impl<'s, 'a> Rounds<'s, 'a> {
             self.sample(most.min(self.iterations + MOST_SAMPLES as Iteration))?;
         }
         self.vouch()?;
+        if self.stage.activity()? == activity {
+            self.notes.push(
+                "no process allocated in any step; check that the step reaches them".to_owned(),
+            );
+        }
         Ok(conclusion)
     }
 
@@ -198,6 +204,15 @@ impl<'s, 'a> Rounds<'s, 'a> {
         });
         let casualties = Vec::from_iter(casualties);
         self.notes.extend(casualties);
+        let retired = self.roles().filter(|role| role.retired_gaining > 0).map(|role| {
+            format!(
+                "{} of `{}` gained memory and then ended, so a leak of theirs would not be seen",
+                count(role.retired_gaining, "process"),
+                role.name
+            )
+        });
+        let retired = Vec::from_iter(retired);
+        self.notes.extend(retired);
         if self.settler.in_vain as u64 * 2 > self.steps {
             self.notes.push(format!("it had not settled at {} of {}, so a small leak could hide in the noise; see `settle`", self.settler.in_vain, count(self.steps as usize, "sample")));
         }

@@ -64,8 +64,7 @@ impl Settler {
         let learnt = if may_hurry { QUIET.min((self.longest_lull + POLL) * 2) } else { QUIET };
         let quiet = self.given.quiet.unwrap_or(learnt);
         let longest = self.given.max.unwrap_or(self.patience.max(quiet * 2));
-        let (start, mut since, mut activity) =
-            (Instant::now(), Instant::now(), activity_of(stage)?);
+        let (start, mut since, mut activity) = (Instant::now(), Instant::now(), stage.activity()?);
         loop {
             if since.elapsed() >= quiet && !stage.servers.iter_mut().any(|server| server.is_busy())
             {
@@ -78,15 +77,11 @@ impl Settler {
             let lull = since.elapsed();
             std::thread::sleep(POLL);
             stage.tend()?;
-            let now = activity_of(stage)?;
+            let now = stage.activity()?;
             if now != activity {
                 (self.longest_lull, since, activity) =
                     (self.longest_lull.max(lull), Instant::now(), now);
             }
         }
     }
-}
-
-fn activity_of(stage: &mut Stage) -> Result<Vec<u64>, Mishap> {
-    stage.servers.iter_mut().map(|server| server.activity()).collect()
 }

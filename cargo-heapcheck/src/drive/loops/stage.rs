@@ -138,6 +138,11 @@ impl<'a> Stage<'a> {
             .try_fold(false, |has_events, server| Ok(server.tend()? || has_events))
     }
 
+    /// Numbers that change when any process allocates or starts.
+    pub fn activity(&mut self) -> Result<Vec<u64>, Mishap> {
+        self.servers.iter_mut().map(Server::activity).collect()
+    }
+
     pub fn stop(&mut self) {
         self.commands.stop();
         self.servers.iter_mut().rev().for_each(Server::stop);

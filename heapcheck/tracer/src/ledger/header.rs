@@ -70,8 +70,8 @@ pub struct Section {
     pub limits: [AtomicU64; 5],
     /// How many began while another was running.
     pub overlaps: AtomicU32,
-    /// `file:line`.
-    pub place: Text<512>,
+    pub line: AtomicU32,
+    pub file: Text<512>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

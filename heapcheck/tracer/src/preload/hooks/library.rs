@@ -23,7 +23,7 @@ struct Version1 {
     pause: extern "C" fn() -> bool,
     resume: extern "C" fn(bool),
     observe: extern "C" fn(accounts::Observer),
-    begin: unsafe extern "C" fn(*const u8, usize, &[u64; 5]) -> u32,
+    begin: unsafe extern "C" fn(*const u8, usize, u32, &[u64; 5]) -> u32,
     iterated: extern "C" fn() -> u32,
     abandon: extern "C" fn(),
 }
@@ -73,14 +73,15 @@ extern "C" fn restored(block: *mut c_void, size: usize, site: u32) {
     }
 }
 
-unsafe extern "C" fn begin(place: *const u8, length: usize, limits: &[u64; 5]) -> u32 {
+unsafe extern "C" fn begin(file: *const u8, length: usize, line: u32, limits: &[u64; 5]) -> u32 {
     let Some(header) = repeat::driven_header() else { return NOT_DRIVEN };
     if IS_IN_SECTION.swap(true, Acquire) {
         header.section.overlaps.fetch_add(1, Relaxed);
         return NOT_DRIVEN;
     }
     // SAFETY: the library passes a string.
-    header.section.place.set(unsafe { core::slice::from_raw_parts(place, length) });
+    header.section.file.set(unsafe { core::slice::from_raw_parts(file, length) });
+    header.section.line.store(line, Relaxed);
     header.section.limits.iter().zip(limits).for_each(|(cell, &limit)| cell.store(limit, Relaxed));
     ITERATIONS.store(0, Relaxed);
     ask(Stage::SectionBegins)
