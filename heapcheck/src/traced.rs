@@ -80,14 +80,24 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Traced<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's own request, passed on.
-        unsafe { if is_unseen() { self.0.alloc(layout) } else { self.seen_alloc(layout, false) } }
+        unsafe {
+            if is_unseen() {
+                self.0.alloc(layout)
+            } else {
+                seen_alloc(layout.size(), layout.align(), false, &self.0)
+            }
+        }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's own request, passed on.
         unsafe {
-            if is_unseen() { self.0.alloc_zeroed(layout) } else { self.seen_alloc(layout, true) }
+            if is_unseen() {
+                self.0.alloc_zeroed(layout)
+            } else {
+                seen_alloc(layout.size(), layout.align(), true, &self.0)
+            }
         }
     }
 
@@ -98,7 +108,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Traced<A> {
             if is_unseen() {
                 self.0.dealloc(block, layout)
             } else {
-                self.seen_dealloc(block, layout)
+                seen_dealloc(block, layout.size(), layout.align(), &self.0)
             }
         }
     }
@@ -110,7 +120,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Traced<A> {
             if is_unseen() {
                 self.0.realloc(block, layout, size)
             } else {
-                self.seen_realloc(block, layout, size)
+                seen_realloc(block, layout.size(), layout.align(), size, &self.0)
             }
         }
     }
@@ -121,64 +131,70 @@ fn is_unseen() -> bool {
     ONLOOKERS.load(Relaxed) == 0
 }
 
-impl<A: GlobalAlloc> Traced<A> {
-    #[cold]
-    #[inline(never)]
-    unsafe fn seen_alloc(&self, layout: Layout, is_zeroed: bool) -> *mut u8 {
-        let tracer = find_tracer();
-        let Some(inner) = spaced(tracer, layout.size(), layout) else {
-            return std::ptr::null_mut();
-        };
-        // SAFETY: the layout is no smaller than the caller's, and so not empty.
-        let block = unrecorded(tracer, || unsafe {
-            if is_zeroed { self.0.alloc_zeroed(inner) } else { self.0.alloc(inner) }
-        });
-        if !block.is_null() {
-            count(layout.size(), true);
-            // SAFETY: the block is new and has that size.
-            tracer.inspect(|it| unsafe {
-                (it.acquired)(block, layout.size(), if is_zeroed { usize::MAX } else { 0 })
-            });
-        }
-        block
-    }
+// These take their arguments in the order of the compiler's own entry points, so that the usual
+// path has no registers to move.
 
-    #[cold]
-    #[inline(never)]
-    unsafe fn seen_dealloc(&self, block: *mut u8, layout: Layout) {
-        let tracer = find_tracer();
-        count(layout.size(), false);
-        // SAFETY: the block is live, and was allocated with the spaced layout.
-        unsafe {
-            tracer.inspect(|it| _ = (it.releasing)(block));
-            unrecorded(tracer, || {
-                self.0.dealloc(block, spaced(tracer, layout.size(), layout).unwrap_or(layout))
-            });
-        }
+#[cold]
+#[inline(never)]
+unsafe fn seen_alloc(
+    size: usize,
+    align: usize,
+    is_zeroed: bool,
+    inner: &impl GlobalAlloc,
+) -> *mut u8 {
+    let tracer = find_tracer();
+    let Some(layout) = spaced(tracer, size, align) else { return std::ptr::null_mut() };
+    // SAFETY: the layout is no smaller than the caller's, and so not empty.
+    let block = unrecorded(tracer, || unsafe {
+        if is_zeroed { inner.alloc_zeroed(layout) } else { inner.alloc(layout) }
+    });
+    if !block.is_null() {
+        count(size, true);
+        // SAFETY: the block is new and has that size.
+        tracer
+            .inspect(|it| unsafe { (it.acquired)(block, size, if is_zeroed { size } else { 0 }) });
     }
+    block
+}
 
-    #[cold]
-    #[inline(never)]
-    unsafe fn seen_realloc(&self, old: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        let tracer = find_tracer();
-        let Some((from, to)) =
-            spaced(tracer, layout.size(), layout).zip(spaced(tracer, size, layout))
-        else {
-            return std::ptr::null_mut();
-        };
-        // SAFETY: the old block is live, and was allocated with `from`. The new one has `size`.
-        unsafe {
-            let site = tracer.map_or(0, |it| (it.releasing)(old));
-            let new = unrecorded(tracer, || self.0.realloc(old, from, to.size()));
-            if new.is_null() {
-                tracer.inspect(|it| (it.restored)(old, layout.size(), site));
-            } else {
-                count(layout.size(), false);
-                count(size, true);
-                tracer.inspect(|it| (it.acquired)(new, size, layout.size()));
-            }
-            new
+#[cold]
+#[inline(never)]
+unsafe fn seen_dealloc(block: *mut u8, size: usize, align: usize, inner: &impl GlobalAlloc) {
+    let tracer = find_tracer();
+    let Some(layout) = spaced(tracer, size, align) else { return };
+    count(size, false);
+    // SAFETY: the block is live, and was allocated with that layout.
+    unsafe {
+        tracer.inspect(|it| _ = (it.releasing)(block));
+        unrecorded(tracer, || inner.dealloc(block, layout));
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn seen_realloc(
+    old: *mut u8,
+    old_size: usize,
+    align: usize,
+    size: usize,
+    inner: &impl GlobalAlloc,
+) -> *mut u8 {
+    let tracer = find_tracer();
+    let Some((from, to)) = spaced(tracer, old_size, align).zip(spaced(tracer, size, align)) else {
+        return std::ptr::null_mut();
+    };
+    // SAFETY: the old block is live, and was allocated with `from`. The new one has `size`.
+    unsafe {
+        let site = tracer.map_or(0, |it| (it.releasing)(old));
+        let new = unrecorded(tracer, || inner.realloc(old, from, to.size()));
+        if new.is_null() {
+            tracer.inspect(|it| (it.restored)(old, old_size, site));
+        } else {
+            count(old_size, false);
+            count(size, true);
+            tracer.inspect(|it| (it.acquired)(new, size, old_size));
         }
+        new
     }
 }
 
@@ -190,9 +206,9 @@ fn find_tracer() -> Option<&'static Interface> {
     tracer
 }
 
-fn spaced(tracer: Option<&Interface>, size: usize, layout: Layout) -> Option<Layout> {
+fn spaced(tracer: Option<&Interface>, size: usize, align: usize) -> Option<Layout> {
     let least = if tracer.is_some() { SPACING } else { 1 };
-    Layout::from_size_align(size.max(least), layout.align().max(least)).ok()
+    Layout::from_size_align(size.max(least), align.max(least)).ok()
 }
 
 fn unrecorded<T>(tracer: Option<&Interface>, work: impl FnOnce() -> T) -> T {
