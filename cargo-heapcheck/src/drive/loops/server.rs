@@ -264,7 +264,7 @@ impl<'a> Server<'a> {
     /// `said` is what the process passed to `exit`. If it was killed, the shell that reaped it tells how.
     fn status(&mut self, pid: u32, said: Option<i32>, patience: Duration) -> Option<ExitStatus> {
         let is_own = self.roles.as_ref().is_some_and(|roles| roles.main == pid);
-        self.keeper.status(pid, patience).ok()?.or_else(|| {
+        self.keeper.status(pid, patience).ok().flatten().or_else(|| {
             let shell = self
                 .keeper
                 .status(self.launcher, patience)
