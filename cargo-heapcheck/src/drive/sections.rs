@@ -123,7 +123,9 @@ fn check_one(
     match measured {
         Some(measured) if index == 0 => whole.measured = Some(measured),
         Some(measured) => {
-            whole.measured.iter_mut().zip([measured]).for_each(|(all, more)| all.join(more))
+            if let Some(all) = &mut whole.measured {
+                all.join(measured);
+            }
         }
         None => whole.measured = None,
     }

@@ -25,8 +25,7 @@ pub fn perform(
             "--prune needs to see every check, and this run is filtered or partitioned\nhelp: run `cargo heapcheck accept --prune` without filters, or with --workspace",
         ));
     }
-    let outputs =
-        if options.schedule.list { Outputs::default() } else { Outputs::create(&options.output)? };
+    let outputs = Outputs::create_unless_listing(&options.output, options.schedule.list)?;
     let project = Project::build(options, Scope::TestsAndLoops, terminal)?;
     let (suite, mut plan) = (&project.suite, project.plan(terminal)?);
     plan.loops.retain(|plan| plan.baseline.is_some());

@@ -14,8 +14,7 @@ use crate::status::{Status, usage};
 
 pub fn perform(options: &LoopOptions, terminal: &Terminal) -> Result<Status> {
     let (schedule, limits) = (&options.schedule, &options.limits);
-    let outputs =
-        if schedule.list { Outputs::default() } else { Outputs::create(&options.output)? };
+    let outputs = Outputs::create_unless_listing(&options.output, schedule.list)?;
     let cargo = Cargo { build: &options.build, output: &options.output.appearance };
     let suite = Suite::without_tests(cargo, limits, schedule, terminal)?;
     let unnamed = loops::from_flags(&options.flags);

@@ -21,8 +21,7 @@ pub enum Scope {
 }
 
 pub fn perform(options: &TestOptions, scope: Scope, terminal: &Terminal) -> Result<Status> {
-    let outputs =
-        if options.schedule.list { Outputs::default() } else { Outputs::create(&options.output)? };
+    let outputs = Outputs::create_unless_listing(&options.output, options.schedule.list)?;
     let project = Project::build(options, scope, terminal)?;
     let plan = project.plan(terminal)?;
     if options.schedule.list {

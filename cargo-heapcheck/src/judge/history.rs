@@ -60,6 +60,11 @@ impl History {
         }
     }
 
+    /// The bytes gained since the first iteration.
+    pub fn gained(&self) -> i64 {
+        (self.total.last() - self.total.at(1)).bytes
+    }
+
     /// The sites whose amount or contents have changed since the first iteration.
     pub fn restless(&self) -> BTreeSet<SiteId> {
         let has_moved = |series: &Series| series.steps().last().is_some_and(|step| step.from > 1);

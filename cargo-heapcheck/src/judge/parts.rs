@@ -85,6 +85,14 @@ impl Ruling {
         growth
     }
 
+    /// The growth that samples allow for. A gain that is undecided does not count as growth.
+    pub fn established(&self) -> Growth {
+        match self.overall() {
+            Judgement::Undecided(..) => self.accepted(),
+            _ => self.growing(),
+        }
+    }
+
     pub fn accepted(&self) -> Growth {
         let mut growth = self.within_budget();
         growth.sites.extend(self.allowed.sites.clone());

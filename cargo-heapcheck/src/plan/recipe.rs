@@ -6,6 +6,7 @@ use std::time::Duration;
 use regex::{Regex, RegexBuilder};
 
 use crate::judge::budget::Budgets;
+use crate::judge::rules::regex_complaint;
 use crate::quantity::Iteration;
 
 pub const DEFAULT_WARMUP: Iteration = 10;
@@ -113,13 +114,11 @@ impl Start {
 
 /// `^` and `$` are for lines.
 pub fn output_pattern(text: &str) -> Result<Regex, String> {
-    let pattern = RegexBuilder::new(text).multi_line(true).crlf(true).build().map_err(|error| {
-        let cause = error.to_string();
-        format!(
-            "this is not a regular expression: {}",
-            cause.lines().last().unwrap_or_default().trim_start_matches("error: ")
-        )
-    })?;
+    let pattern = RegexBuilder::new(text)
+        .multi_line(true)
+        .crlf(true)
+        .build()
+        .map_err(|error| regex_complaint(&error))?;
     pattern.capture_names().flatten().try_for_each(require_variable_name)?;
     Ok(pattern)
 }

@@ -32,6 +32,11 @@ impl Outputs {
         })
     }
 
+    /// `--list` has no results, and leaves the files of an earlier run alone.
+    pub fn create_unless_listing(options: &OutputOptions, is_listing: bool) -> Result<Self> {
+        if is_listing { Ok(Self::default()) } else { Self::create(options) }
+    }
+
     /// Gives the results to everyone who reads them, and passes `status` on.
     pub fn conclude(
         self,

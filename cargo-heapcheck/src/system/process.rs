@@ -79,6 +79,11 @@ impl Identity {
     }
 }
 
+/// All that run below a process, without itself.
+pub fn descendants(pid: u32) -> Vec<Identity> {
+    Identity::of(pid).into_iter().flat_map(Identity::with_descendants).skip(1).collect()
+}
+
 fn threads(pid: u32) -> impl Iterator<Item = u32> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())

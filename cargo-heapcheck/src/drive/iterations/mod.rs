@@ -100,14 +100,8 @@ impl<'a> Repetition<'a> {
         self.judged = self.gauge.history.iterations;
         match &conclusion {
             Conclusion::Judged(_, Moment::Exhausted) => self.samples.clear(),
-            Conclusion::Judged(ruling, _)
-                if matches!(ruling.overall(), Judgement::Undecided(..)) =>
-            {
-                self.sample_warm(&ruling.accepted())?
-            }
-            Conclusion::Judged(ruling, _) | Conclusion::Witnessed(ruling, _) => {
-                self.sample_warm(&ruling.growing())?
-            }
+            Conclusion::Judged(ruling, _) => self.sample_warm(&ruling.established())?,
+            Conclusion::Witnessed(ruling, _) => self.sample_warm(&ruling.growing())?,
             Conclusion::RanOnce | Conclusion::HasSections | Conclusion::Failed(..) => {}
         }
         if let Some(heap) = self.process.heap.as_mut().filter(|_| self.bench.tries_every_rule) {
@@ -209,7 +203,7 @@ impl<'a> Repetition<'a> {
         let kept_for_sample = Iteration::from(self.gauge.terms.need_samples());
         // Only a check that is growing is held to `time`. One that stands still is about to pass.
         let has_never_grown = total.steps().iter().all(|step| step.from == 1) && last <= 4;
-        if last >= 4 && (total.last() - total.at(1)).bytes > MOST_GAINED {
+        if last >= 4 && history.gained() > MOST_GAINED {
             Moment::Exhausted
         } else if last + kept_for_sample >= settings.max_iterations
             || (spent >= settings.time && !has_never_grown)

@@ -114,8 +114,7 @@ fn describe(
             ruling.parts.clear();
             check.notes.push(format!("`{name}` had no verdict yet"));
         }
-        let is_undecided = matches!(ruling.overall(), Judgement::Undecided(..));
-        let growing = if is_undecided { ruling.accepted() } else { ruling.growing() };
+        let growing = ruling.established();
         role.samples.iter_mut().for_each(|sample| role.gauge.allow_for_growth(sample, &growing));
 
         let process = Process { name: name.clone(), pid: role.pid, ..Process::default() };

@@ -206,9 +206,8 @@ impl<'a> Roles<'a> {
                 history.sites.get(&site).is_some_and(|it| it.last().weight() > it.at(1).weight())
             };
             let mut writes = FirstWrites::new();
-            for image in
-                running.iter_mut().filter(|_| history.restless().into_iter().any(has_gained))
-            {
+            let is_gaining = history.restless().into_iter().any(has_gained);
+            for image in running.iter_mut().filter(|_| is_gaining) {
                 let Some(member) = members.get_mut(&image.arrival) else { continue };
                 // Without them such growth is inconclusive, never a pass.
                 member.contents = member.contents.take().or_else(|| Contents::open(image.pid).ok());

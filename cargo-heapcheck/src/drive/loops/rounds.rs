@@ -129,9 +129,7 @@ impl<'s, 'a> Rounds<'s, 'a> {
     }
 
     fn has_gained_too_much(&mut self) -> bool {
-        let gain = |role: &mut Role| {
-            (role.gauge.history.total.last() - role.gauge.history.total.at(1)).bytes
-        };
+        let gain = |role: &mut Role| role.gauge.history.gained();
         self.iterations >= 4 && self.roles().map(gain).sum::<i64>() > MOST_GAINED
     }
 

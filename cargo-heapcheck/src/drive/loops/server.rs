@@ -156,11 +156,7 @@ impl<'a> Server<'a> {
     }
 
     fn descendants(&self) -> Vec<Identity> {
-        Identity::of(self.family.first.pid())
-            .into_iter()
-            .flat_map(Identity::with_descendants)
-            .skip(1)
-            .collect()
+        process::descendants(self.family.first.pid())
     }
 
     /// A number that changes when any of its processes allocates or starts.

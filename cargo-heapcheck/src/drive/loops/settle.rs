@@ -13,7 +13,7 @@ const POLL: Duration = Duration::from_millis(1);
 
 pub struct Settler {
     given: Settle,
-    /// Halved by each wait that was in vain, so that a process which never rests costs little.
+    /// Quartered by each wait that was in vain, so that a process which never rests costs little.
     patience: Duration,
     /// The longest lull after which something still happened.
     longest_lull: Duration,

@@ -64,6 +64,13 @@ impl Mistake {
     }
 }
 
+/// The regex crate's message draws the pattern over several lines; the last one has the cause.
+pub fn regex_complaint(error: &regex::Error) -> String {
+    let message = error.to_string();
+    let cause = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
+    format!("this is not a regular expression: {cause}")
+}
+
 /// Trimmed, each with the offset of its first character.
 fn lines_with_offsets(text: &str) -> impl Iterator<Item = (usize, &str)> {
     text.split_inclusive('\n').scan(0, |start, line| {

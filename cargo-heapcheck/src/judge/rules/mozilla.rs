@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use regex::Regex;
 use rustc_hash::FxHashMap;
 
-use super::{Mistake, is_allocation_function, lines_with_offsets};
+use super::{Mistake, is_allocation_function, lines_with_offsets, regex_complaint};
 use crate::stack::{Frame, Stack};
 use crate::system::parallel::lock;
 
@@ -68,9 +68,8 @@ impl TypeDatabase {
                 Some(&(_, child)) => child,
                 None => {
                     let expression = Regex::new(text).map_err(|error| {
-                        let cause = error.to_string();
-                        let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
-                        Mistake::new(offset, format!("this is not a regular expression: {cause}\nput `\\` before a bracket or a star that stands for itself"))
+                        let advice = "put `\\` before a bracket or a star that stands for itself";
+                        Mistake::new(offset, format!("{}\n{advice}", regex_complaint(&error)))
                     })?;
                     parent.expressions.push((expression, new));
                     new

@@ -15,7 +15,7 @@ use rustix::process::{Signal, WaitOptions};
 use super::{Program, Reply, Request};
 use crate::system::interrupt::{self, TICK};
 use crate::system::parallel::lock;
-use crate::system::process::{self, Identity};
+use crate::system::process;
 
 /// Between `TERM` and `KILL`.
 pub const GRACE: Duration = Duration::from_secs(5);
@@ -80,9 +80,7 @@ fn reap(replies: &Mutex<UnixStream>, woken: &mpsc::Receiver<()>) {
 
 /// Tells whether all are gone. One that has become another user may be out of reach.
 fn stop_descendants() -> bool {
-    let descendants = || {
-        Identity::of(std::process::id()).into_iter().flat_map(Identity::with_descendants).skip(1)
-    };
+    let descendants = || process::descendants(std::process::id()).into_iter();
     for signal in [Signal::TERM, Signal::CONT] {
         descendants().for_each(|process| process.signal(signal));
     }
