@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::quantity::{Amount, Figure, Iteration, Rate};
-use crate::stack::Stack;
+use crate::stack::{Frame, Stack};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Check {
@@ -71,6 +71,19 @@ impl Check {
         self.findings.iter().any(|finding| finding.kind == kind)
     }
 
+    /// Whether a finding has failed it. Lost blocks alone do not.
+    pub fn has_cause_to_fail(&self) -> bool {
+        self.findings.iter().any(|finding| finding.kind != FindingKind::Lost || finding.is_denied)
+    }
+
+    /// Fails it if it has lost blocks.
+    pub fn deny_lost(&mut self) {
+        let (mut lost, others) =
+            self.findings.drain(..).partition::<Vec<_>, _>(|it| it.kind == FindingKind::Lost);
+        self.findings = others;
+        lost.drain(..).for_each(|finding| self.fail(Finding { is_denied: true, ..finding }));
+    }
+
     pub fn sites(&self) -> impl Iterator<Item = &Site> {
         self.processes.iter().flat_map(|process| &process.sites)
     }
@@ -102,7 +115,7 @@ pub enum Verdict {
     Skipped,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {
     /// It was growing when its time ran out, too early to tell from a cache
@@ -131,6 +144,9 @@ impl fmt::Display for Cause {
 pub struct Finding {
     pub kind: FindingKind,
     pub message: String,
+    /// Whether lost blocks fail the check.
+    #[serde(rename = "denied", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_denied: bool,
     #[serde(flatten)]
     pub breach: Option<Breach>,
     /// Those that weigh most.
@@ -140,7 +156,7 @@ pub struct Finding {
 
 impl Finding {
     pub fn new(kind: FindingKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), breach: None, sites: Vec::new() }
+        Self { kind, message: message.into(), is_denied: false, breach: None, sites: Vec::new() }
     }
 }
 
@@ -148,6 +164,8 @@ impl Finding {
 #[serde(rename_all = "lowercase")]
 pub enum FindingKind {
     Growth,
+    /// In a single run. It fails the check only where that is denied.
+    Lost,
     Budget,
     Baseline,
     Resource,
@@ -204,6 +222,11 @@ pub struct Process {
     pub exit: Option<i32>,
     pub growth: Option<Rate>,
     pub live: Option<Amount>,
+    /// Of a single run that was scanned: the part of `live` that nothing points to, and the rest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost: Option<Amount>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reachable: Option<Amount>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peak: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -216,7 +239,7 @@ pub struct Process {
     pub sites: Vec<Site>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Site {
     #[serde(rename = "type")]
     pub type_name: String,
@@ -233,6 +256,30 @@ pub struct Site {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub series: Vec<i64>,
     pub stack: Stack,
+    /// `None` without a scan.
+    pub reachable: Option<bool>,
+    /// From a root to the block that points to most of its blocks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_by: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also_held_by: Vec<Vec<String>>,
+    /// The index of the site whose leak drags this one along.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<usize>,
+    /// For an owner, what is live at it and at the sites that it drags along.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retains: Option<Amount>,
+    /// For an owner, the blocks that keep each other alive.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cycle: Vec<Member>,
+}
+
+/// A block in a cycle.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    #[serde(rename = "type")]
+    pub type_name: String,
+    pub frame: Option<Frame>,
 }
 
 impl Site {

@@ -71,6 +71,25 @@ pub fn plain_function(name: &str) -> String {
     if path.is_empty() { name.to_owned() } else { path.join("::") }
 }
 
+/// A static or a thread-local by the name that its author gave it, not by that of its storage.
+pub fn variable(name: &str) -> String {
+    const STORAGE: [&str; 5] = [
+        "::__RUST_STD_INTERNAL_VAL",
+        "::__getit::__KEY",
+        "::__getit::VAL",
+        "::deref::__stability::LAZY",
+        "::deref::LAZY",
+    ];
+    let plain = plain_function(name);
+    let older = plain.strip_suffix("::VAL").filter(|_| name.contains("}::VAL"));
+    STORAGE
+        .iter()
+        .find_map(|storage| plain.strip_suffix(storage))
+        .or(older)
+        .unwrap_or(&plain)
+        .to_owned()
+}
+
 /// A C++ template's name begins with its return type.
 fn without_return_type(name: &str) -> &str {
     let words = split(name, " ");
@@ -195,6 +214,19 @@ mod tests {
         }
         assert_eq!(plain_function("operator new(unsigned long)"), "operator new");
         assert_eq!(plain_function("grow.isra.0"), "grow");
+    }
+
+    #[test]
+    fn variables_have_their_authors_names() {
+        for name in [
+            "app::NAMES.0",
+            "app::NAMES::{{constant}}::{{closure}}::__RUST_STD_INTERNAL_VAL",
+            "app::NAMES::{K#0}::{closure#0}::VAL",
+            "<app::NAMES as core::ops::deref::Deref>::deref::__stability::LAZY",
+        ] {
+            assert_eq!(variable(name), "app::NAMES", "{name}");
+        }
+        assert_eq!(variable("app::VAL"), "app::VAL");
     }
 
     #[test]

@@ -1,17 +1,20 @@
 //! Writes one process's measurements into a check: its sites, its figures, and what breaks a budget.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::gauge::Gauge;
+use super::holders;
 use crate::check::{Breach, Finding, FindingKind, Process, Share, Site};
 use crate::judge::baseline::{LineName, Profile};
 use crate::judge::budget;
 use crate::judge::growth::Growth;
 use crate::judge::parts::{Part, Ruling};
+use crate::judge::reach::{Loss, Reach};
 use crate::judge::sample::{Group, Sample, Weight};
 use crate::observe::harness::{self, Owner};
-use crate::quantity::{Figure, Iteration, Rate, SiteId, size};
+use crate::quantity::{Amount, Figure, Iteration, Rate, SiteId, size};
 use crate::stack::Frame;
 
 const PLOT_POINTS: Iteration = 32;
@@ -49,22 +52,27 @@ impl<'g, 'a> Account<'g, 'a> {
 
     fn site(&mut self, site: SiteId) -> Site {
         let type_name = self.gauge.know(site).label.type_name.clone();
+        let series = self.gauge.history.sites.get(&site);
         Site {
             type_name: type_name.name,
             type_is_approximate: type_name.is_approximate,
-            growth: None,
-            allowed: None,
-            within_budget: false,
-            live: self
-                .gauge
-                .history
-                .sites
-                .get(&site)
-                .map(|series| series.last())
-                .unwrap_or_default(),
-            series: Vec::new(),
+            live: series.map(|series| series.last()).unwrap_or_default(),
             stack: self.gauge.stack(site),
+            ..Site::default()
         }
+    }
+
+    /// With what the latest scan says of it.
+    fn scanned_site(&mut self, id: SiteId, reachable: Option<bool>) -> Site {
+        let mut site = Site { reachable, ..self.site(id) };
+        if let Some(reach) = self.gauge.reach.clone().filter(|_| reachable == Some(true)) {
+            holders::enter_paths(
+                self.gauge,
+                reach.paths.get(&id).map_or(&[], Vec::as_slice),
+                &mut site,
+            );
+        }
+        site
     }
 
     fn list(&mut self, sites: Vec<(SiteId, Site)>) {
@@ -103,22 +111,71 @@ impl<'g, 'a> Account<'g, 'a> {
     }
 
     /// Lists every site that has a live block, heaviest first, and gives those that no `live`
-    /// budget counts: the allowed ones, and std's record of threads.
+    /// budget counts: the allowed ones, and std's record of threads. A site's lost blocks are left to
+    /// [`Account::list_lost`].
     pub fn list_live(&mut self) -> Vec<SiteId> {
-        let ids: Vec<SiteId> = self.gauge.history.sites.keys().copied().collect();
-        let site = |id| (id, Site { allowed: self.allowance(id), ..self.site(id) });
-        let mut sites: Vec<(SiteId, Site)> = ids.into_iter().map(site).collect();
+        let (reach, mut sites, mut uncounted) = (self.gauge.reach.clone(), Vec::new(), Vec::new());
+        for id in Vec::from_iter(self.gauge.history.sites.keys().copied()) {
+            let mut site = self.scanned_site(id, reach.as_ref().map(|_| true));
+            site.allowed = self.allowance(id);
+            let is_record =
+                site.stack.0.iter().any(|frame| harness::is_record_of_threads(frame.name()));
+            uncounted.extend((is_record || site.allowed.is_some()).then_some(id));
+            site.live = site.live
+                - reach.as_ref().and_then(|it| it.lost.get(&id).copied()).unwrap_or_default();
+            sites.extend((site.live.blocks > 0).then_some((id, site)));
+        }
         sites.sort_by(|(_, a), (_, b)| b.live.cmp(&a.live).then_with(|| a.stack.cmp(&b.stack)));
-        let is_record = |site: &Site| {
-            site.stack.0.iter().any(|frame| harness::is_record_of_threads(frame.name()))
-        };
-        let allowed = sites
-            .iter()
-            .filter(|(_, site)| site.allowed.is_some() || is_record(site))
-            .map(|it| it.0)
-            .collect();
         self.list(sites);
-        allowed
+        uncounted
+    }
+
+    /// Lists the blocks that a single run has lost, and gives a finding for each owner.
+    pub fn list_lost(&mut self, reach: &Reach) -> Vec<Finding> {
+        let weight = |loss: &Loss| loss.sites.values().copied().sum::<Amount>();
+        let mut losses =
+            Vec::from_iter(reach.losses.iter().filter(|it| self.gauge.is_counted(it.owner)));
+        losses.sort_by_cached_key(|loss| (Reverse(weight(loss)), self.gauge.stack(loss.owner)));
+        let mut findings = Vec::new();
+        for loss in &losses {
+            let (owner, allowed) = (self.process.sites.len(), self.allowance(loss.owner));
+            let mut parts = Vec::from_iter(&loss.sites);
+            parts.sort_by_key(|&(&id, &live)| (id != loss.owner, Reverse(live)));
+            for (&id, &live) in parts {
+                let site = Site {
+                    live,
+                    reachable: Some(false),
+                    allowed: allowed.clone(),
+                    ..self.site(id)
+                };
+                let index = self.process.sites.len();
+                self.listed.entry(id).or_insert(index);
+                self.process.sites.push(site);
+                if index != owner {
+                    holders::adopt(&mut self.process.sites, owner, index);
+                }
+            }
+            self.process.sites[owner].cycle = holders::cycle(self.gauge, loss);
+            findings.extend(allowed.is_none().then(|| self.lost_finding(owner, weight(loss))));
+        }
+        let lost: Amount = losses.iter().map(|loss| weight(loss)).sum();
+        (self.process.lost, self.process.reachable) =
+            (Some(lost), self.process.live.map(|live| live - lost));
+        findings
+    }
+
+    /// For the sites from `owner` on.
+    fn lost_finding(&self, owner: usize, amount: Amount) -> Finding {
+        let sites = self.process.sites.iter().enumerate().skip(owner);
+        let share = |(site, it): (usize, &Site)| Share {
+            process: self.index,
+            site,
+            value: it.live.bytes as f64,
+        };
+        let place =
+            self.process.sites[owner].stack.lead().map(|lead| format!(" from {}", lead.spot()));
+        let message = format!("has lost {amount}{}", place.unwrap_or_default());
+        Finding { sites: sites.map(share).collect(), ..Finding::new(FindingKind::Lost, message) }
     }
 
     /// Lists every site that grew within the first `last` iterations, fastest first.
@@ -136,7 +193,7 @@ impl<'g, 'a> Account<'g, 'a> {
                     .flatten(),
                 within_budget: within_budget.sites.contains_key(&id),
                 series: series.outline(last, PLOT_POINTS),
-                ..self.site(id)
+                ..self.scanned_site(id, self.gauge.is_reachable(id))
             };
             (id, site)
         };
@@ -146,6 +203,7 @@ impl<'g, 'a> Account<'g, 'a> {
             bytes(b).total_cmp(&bytes(a)).then_with(|| a.stack.cmp(&b.stack))
         });
         self.list(sites);
+        holders::enter_owners(self.gauge, &self.listed, &mut self.process.sites);
         self.process.growth = Some(growing.total());
     }
 

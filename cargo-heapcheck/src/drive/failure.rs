@@ -82,6 +82,7 @@ impl Failure {
             Ending::Returned(status) => format!("exited with status {status}"),
             Ending::Exited(status) => describe_end(status),
             Ending::SectionBegins | Ending::SectionIterated => "began to call `iterate`".to_owned(),
+            Ending::Leaving => "called `exit`".to_owned(),
             Ending::SectionAbandoned => "was left unfinished".to_owned(),
         }
     }

@@ -14,6 +14,7 @@ use crate::observe::heap::Heap;
 use crate::observe::ledger::Ledger;
 use crate::observe::sites::Stacks;
 use crate::system::child::Child;
+use crate::system::interrupt::TICK;
 use crate::system::orphans::Orphans;
 use crate::system::process::Identity;
 
@@ -73,11 +74,13 @@ impl Family {
 
     /// Sleeps for a tick, or until the first process ends or a ledger arrives.
     pub fn pause(&mut self) {
-        let has_ended = self.first.status().is_some();
-        if has_ended {
-            std::thread::sleep(SWEEP / 50)
-        } else {
-            self.first.pause(Some(self.inbox.source()))
+        self.pause_for(TICK);
+    }
+
+    pub fn pause_for(&mut self, limit: Duration) {
+        match self.first.status() {
+            Some(_) => std::thread::sleep(limit.min(SWEEP / 50)),
+            None => self.first.pause(Some(self.inbox.source()), limit),
         }
     }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use heapcheck_tracer::protocol::Orders;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::check::Obstacle;
@@ -14,12 +15,14 @@ use crate::judge::growth::{Growth, Moment, Schedule};
 use crate::judge::history::History;
 use crate::judge::parts::{self, Part, Ruling};
 use crate::judge::peak::Peaks;
-use crate::judge::rules::{Label, Rules};
+use crate::judge::reach::Reach;
+use crate::judge::rules::{Label, Rules, Sighting};
 use crate::judge::sample::{Group, Sample};
 use crate::observe::harness::{self, Harness, Owner};
 use crate::observe::heap::Heap;
 use crate::observe::sites::Stacks;
 use crate::observe::symbols::Symbols;
+use crate::observe::{classes, scan};
 use crate::quantity::{Amount, Bytes, Figure, SiteId};
 use crate::stack::Stack;
 
@@ -52,6 +55,10 @@ impl<'a> Terms<'a> {
         self.limits(|figure| figure == Figure::Peak)
     }
 
+    pub fn orders(self) -> Orders {
+        Orders { events: self.need_events(), ..Orders::default() }
+    }
+
     pub fn growth_budget(self, part: Part) -> Option<&'a Budget> {
         match part {
             Part::Type(index) => self.rules.types[index].budgets.get(&Figure::Growth),
@@ -63,6 +70,7 @@ impl<'a> Terms<'a> {
 pub struct Known {
     pub label: Label,
     line: Arc<LineName>,
+    sighting: Sighting,
 }
 
 pub struct Gauge<'a> {
@@ -71,6 +79,11 @@ pub struct Gauge<'a> {
     pub history: History,
     /// In a loop, or a test with sections, the name that its lines in a baseline begin with.
     pub role: Option<String>,
+    /// What the latest scan has found.
+    pub reach: Option<Rc<Reach>>,
+    /// Why the latest scan could not be made.
+    pub unscanned: Option<String>,
+    classes: BTreeMap<SiteId, String>,
     owners: FxHashMap<SiteId, Owner>,
     known: FxHashMap<SiteId, Rc<Known>>,
     /// Sites whose blocks other threads give back in their own time.
@@ -86,6 +99,9 @@ impl<'a> Gauge<'a> {
             stacks,
             history: History::default(),
             role: None,
+            reach: None,
+            unscanned: None,
+            classes: BTreeMap::new(),
             owners: FxHashMap::default(),
             known: FxHashMap::default(),
             given_back: FxHashSet::default(),
@@ -98,7 +114,7 @@ impl<'a> Gauge<'a> {
         self.terms.symbols.stack(&self.stacks.calls(site))
     }
 
-    fn is_counted(&mut self, site: SiteId) -> bool {
+    pub fn is_counted(&mut self, site: SiteId) -> bool {
         let Some(harness) = self.terms.harness else { return true };
         let owner = || harness::owner(harness, &self.stacks.calls(site), self.terms.symbols);
         matches!(self.owners.entry(site).or_insert_with(owner), Owner::Test | Owner::Threads)
@@ -119,13 +135,56 @@ impl<'a> Gauge<'a> {
     }
 
     pub fn know(&mut self, site: SiteId) -> Rc<Known> {
-        if let Some(known) = self.known.get(&site) {
+        let is_reachable =
+            self.terms.rules.mention_reach().then(|| self.is_reachable(site)).flatten();
+        let sighting = Sighting { class: self.classes.get(&site).cloned(), is_reachable };
+        if let Some(known) = self.known.get(&site).filter(|known| known.sighting == sighting) {
             return Rc::clone(known);
         }
         let stack = self.stack(site);
-        let label = self.terms.rules.label(&stack);
-        let line = Arc::new(LineName::of(self.role.as_deref(), &stack, &label.type_name.name));
-        Rc::clone(self.known.entry(site).or_insert(Rc::new(Known { label, line })))
+        let label = self.terms.rules.label(&stack, &sighting);
+        let line = Arc::new(LineName::of(self.role.as_deref(), &stack, &label.stable_type));
+        let known = Rc::new(Known { label, line, sighting });
+        self.known.insert(site, Rc::clone(&known));
+        known
+    }
+
+    /// Whether what a site has gained is reachable.
+    pub fn is_reachable(&self, site: SiteId) -> Option<bool> {
+        let gained = self.history.sites.get(&site).map(|series| series.last() - series.at(1));
+        self.reach.as_ref()?.is_reachable(site, gained.unwrap_or_default())
+    }
+
+    pub fn learn_classes(&mut self, pid: u32, heap: &mut Heap) -> Result<(), Obstacle> {
+        self.classes.extend(classes::of(pid, heap, self.terms.symbols)?);
+        Ok(())
+    }
+
+    pub fn scan(&mut self, pid: u32, heap: &mut Heap) -> Result<(), Obstacle> {
+        self.scan_all([(pid, heap)])
+    }
+
+    /// Scans the processes that it measures, in place of any scan before.
+    pub fn scan_all<'h>(
+        &mut self,
+        processes: impl IntoIterator<Item = (u32, &'h mut Heap)>,
+    ) -> Result<(), Obstacle> {
+        (self.reach, self.unscanned) = (None, None);
+        let mut all: Option<Reach> = None;
+        for (pid, heap) in processes {
+            match scan::scan(pid, heap, self.terms.symbols)? {
+                Ok(scanned) => {
+                    if scanned.has_classes {
+                        self.learn_classes(pid, heap)?;
+                    }
+                    all.get_or_insert_default().join(scanned.reach);
+                }
+                Err(error) => self.unscanned = Some(scan::refusal(&error)),
+            }
+        }
+        all.as_ref().inspect(|reach| self.history.record_lost(&reach.lost));
+        self.reach = all.map(Rc::new);
+        Ok(())
     }
 
     /// Adds an iteration to the history.

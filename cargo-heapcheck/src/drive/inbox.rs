@@ -10,7 +10,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use heapcheck_tracer::protocol::{SOCKET_SUFFIX, TRACER_SUFFIX};
+use heapcheck_tracer::protocol::{Orders, SOCKET_SUFFIX, TRACER_SUFFIX};
 use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
@@ -26,9 +26,8 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    /// `with_events` is for every process, from its start.
-    pub fn open(scratch: &Scratch, with_events: bool) -> Result<Self> {
-        let tracer = scratch.new_tracer_path(with_events)?;
+    pub fn open(scratch: &Scratch, orders: Orders) -> Result<Self> {
+        let tracer = scratch.new_tracer_path(orders)?;
         let socket = PathBuf::from(format!("{}{SOCKET_SUFFIX}", tracer.display()));
         let listener = UnixListener::bind(&socket)
             .with_context(|| format!("cannot listen at {}", socket.display()))?;

@@ -5,9 +5,11 @@
 mod account;
 pub mod baseline;
 pub mod bench;
+mod exits;
 mod failure;
 mod family;
 mod gauge;
+mod holders;
 mod inbox;
 mod iterations;
 pub mod loops;

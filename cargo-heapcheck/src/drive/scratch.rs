@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
-use heapcheck_tracer::protocol::{EVENTS_SUFFIX, LONGEST_TRACER_PATH, TRACER_SUFFIX};
+use heapcheck_tracer::protocol::{LONGEST_TRACER_PATH, Orders, TRACER_SUFFIX};
 use rustix::fs::StatVfsMountFlags;
 use tempfile::TempDir;
 
@@ -14,7 +14,7 @@ const TRACER: &[u8] = include_bytes!(env!("HEAPCHECK_TRACER"));
 const TRACER_FILE: &str = "tracer.so";
 
 /// Room in a socket's path for the folder's name and a check's number.
-const OWN_LENGTH: usize = "/heapcheck-123456/1234567".len() + EVENTS_SUFFIX.len();
+const OWN_LENGTH: usize = "/heapcheck-123456/1234567-0".len() + TRACER_SUFFIX.len();
 
 pub struct Scratch {
     folder: TempDir,
@@ -71,12 +71,9 @@ impl Scratch {
     }
 
     /// A path of the tracer that no other check has.
-    pub fn new_tracer_path(&self, with_events: bool) -> Result<PathBuf> {
-        let suffix = if with_events { EVENTS_SUFFIX } else { TRACER_SUFFIX };
-        let path = self
-            .folder
-            .path()
-            .join(format!("{}{suffix}", self.checks.fetch_add(1, Ordering::Relaxed)));
+    pub fn new_tracer_path(&self, orders: Orders) -> Result<PathBuf> {
+        let number = self.checks.fetch_add(1, Ordering::Relaxed);
+        let path = self.path().join(format!("{number}-{:x}{TRACER_SUFFIX}", orders.digit()));
         std::os::unix::fs::symlink(TRACER_FILE, &path)
             .with_context(|| format!("cannot create {}", path.display()))?;
         Ok(path)

@@ -158,7 +158,8 @@ pub(super) fn describe(
         pid: repetition.process.pid(),
         ..Process::default()
     };
-    let budgets = repetition.gauge.terms.budgets;
+    let (budgets, unscanned) =
+        (repetition.gauge.terms.budgets, wording::unscanned(&repetition.gauge));
     let mut account = Account::new(&mut repetition.gauge, process, index);
     ruling.inspect(|ruling| account.list_growth(ruling, iterations));
     let findings = ruling.map(|ruling| account.growth_findings(ruling)).unwrap_or_default();
@@ -179,6 +180,13 @@ pub(super) fn describe(
     let (mut check, samples) = (wording.check, &repetition.samples);
     if judged <= 1 && check.verdict != Verdict::Pass {
         account.process.growth = None;
+    }
+    let is_single_run = check.cause == Some(Cause::CannotRepeat);
+    if let Some(reach) = repetition.first_reach.as_ref().filter(|_| is_single_run) {
+        check.findings.extend(account.list_lost(reach));
+    }
+    if is_single_run || !account.process.sites.is_empty() {
+        check.notes.extend(unscanned);
     }
     let mut measured = None;
     if !samples.is_empty() && check.verdict != Verdict::Error {
@@ -207,7 +215,7 @@ fn share_proofs(
 ) -> Vec<Signature> {
     let Conclusion::Judged(ruling, _) = conclusion else { return Vec::new() };
     match ruling.overall() {
-        Judgement::Leak(growth, evidence) => {
+        Judgement::Leak(growth, evidence) if evidence != Evidence::Lost => {
             bench.proofs.add(repetition.signatures(&growth), evidence, &test.full_name);
             Vec::new()
         }

@@ -15,6 +15,7 @@ use heapcheck_tracer::protocol::{
 use rustix::process::{Pid, Signal};
 use rustix::thread::futex;
 
+use super::exits;
 use super::family::Family;
 use super::gauge::Gauge;
 use super::inbox::Inbox;
@@ -58,6 +59,8 @@ pub enum Ending {
     SectionBegins,
     SectionIterated,
     SectionAbandoned,
+    /// The test has called `exit(0)` in its first iteration. The process waits to be seen off.
+    Leaving,
     Exited(ExitStatus),
     TimedOut(Duration),
 }
@@ -83,7 +86,7 @@ impl TestProcess {
         gauge: &Gauge,
     ) -> Result<Self> {
         // The first iteration may turn out to be the only one.
-        let inbox = Inbox::open(scratch, gauge.terms.need_events())?;
+        let inbox = Inbox::open(scratch, gauge.terms.orders())?;
         let (launch, output) = (&test.binary.launch, Capture::new()?);
         let mode = match (test.harness, threading) {
             (Harness::Libtest, Threading::OneThread) => REPEAT_ON_ONE_THREAD,
@@ -142,7 +145,11 @@ impl TestProcess {
         self.wait(limit, None)
     }
 
-    fn wait(&mut self, limit: Duration, follower: Option<&mut Gauge>) -> Result<Ending, Obstacle> {
+    pub fn wait(
+        &mut self,
+        limit: Duration,
+        follower: Option<&mut Gauge>,
+    ) -> Result<Ending, Obstacle> {
         self.last_ending = Ending::TimedOut(limit);
         self.last_ending = self.next_ending(limit, follower)?;
         Ok(self.last_ending)
@@ -170,6 +177,8 @@ impl TestProcess {
                     let handshake = &heap.ledger.header().handshake;
                     if let Some(status) = status {
                         return Ok(Ending::Exited(status));
+                    } else if exits::is_waiting(&heap.ledger) {
+                        return Ok(Ending::Leaving);
                     } else if has_returned {
                         self.iterations += 1;
                         return Ok(match handshake.stage.load(Relaxed) {
@@ -183,9 +192,7 @@ impl TestProcess {
                             _ => Ending::Returned(handshake.status.load(Relaxed) as i32),
                         });
                     }
-                    let tick = futex::Timespec::try_from(TICK).ok();
-                    let _ =
-                        futex::wait(&handshake.bell, futex::Flags::empty(), bell, tick.as_ref());
+                    exits::listen(&heap.ledger, bell, TICK);
                     if handshake.ended.load(Acquire) == self.iterations + 1 {
                         continue;
                     }

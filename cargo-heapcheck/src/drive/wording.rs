@@ -1,11 +1,12 @@
 //! Puts the conclusion on a check's growth into words.
 
 use super::failure::Failure;
+use super::gauge::Gauge;
 use crate::check::{Cause, Check, Finding, FindingKind, Verdict};
 use crate::judge::budget::Budgets;
 use crate::judge::growth::{Evidence, Judgement, Moment};
 use crate::judge::parts::Ruling;
-use crate::plan::settings::Settings;
+use crate::plan::settings::{Denial, Settings};
 use crate::quantity::{self, Figure, Iteration, size};
 
 pub struct Wording<'a> {
@@ -29,9 +30,20 @@ pub fn witnessed(check: &mut Check, findings: Vec<Finding>, witness: &str) {
     ));
 }
 
-/// Fails an inconclusive check whose cause is among the `denied`.
-pub fn deny(check: &mut Check, denied: &[Cause]) {
-    if let Some(cause) = check.cause.filter(|cause| denied.contains(cause))
+/// What a check has to do without, if it has anything that a scan would explain.
+pub fn unscanned(gauge: &Gauge) -> Option<String> {
+    let cause = gauge.unscanned.as_ref()?;
+    Some(format!(
+        "what is lost and who holds the rest are unknown, since the heap was not scanned; {cause}"
+    ))
+}
+
+/// Fails a check whose lost blocks, or whose cause for being inconclusive, are among the `denied`.
+pub fn deny(check: &mut Check, denied: &[Denial]) {
+    if denied.contains(&Denial::Lost) {
+        check.deny_lost();
+    }
+    if let Some(cause) = check.cause.filter(|&cause| denied.contains(&cause.into()))
         && check.verdict == Verdict::Inconclusive
     {
         check.verdict = Verdict::Fail;
@@ -46,7 +58,12 @@ pub fn absorb(check: &mut Check, mut part: Check, has_accepted_growth: bool) {
         false => format!("`{}` {text}", part.name),
     };
     for finding in &part.findings {
-        check.fail(Finding { message: named(&finding.message), ..finding.clone() });
+        let finding = Finding { message: named(&finding.message), ..finding.clone() };
+        if finding.kind == FindingKind::Lost {
+            check.findings.push(finding);
+            continue;
+        }
+        check.fail(finding);
         (check.cause, check.help) = (None, part.help.clone());
     }
     let is_graver = match check.verdict {

@@ -14,7 +14,7 @@ use crate::plan::config::{self, Config};
 use crate::plan::launch::Launch;
 use crate::plan::program;
 use crate::plan::recipe::CargoTarget;
-use crate::plan::settings::DEFAULT_TIME;
+use crate::plan::settings::{DEFAULT_TIME, Denial};
 use crate::plan::workspace::Workspace;
 use crate::report::json::Report;
 use crate::report::outputs::Outputs;
@@ -62,6 +62,11 @@ pub fn perform(options: &RunOptions, terminal: &Terminal) -> Result<Status> {
                 arguments,
                 time,
                 budgets,
+                denies_lost: options
+                    .deny
+                    .iter()
+                    .chain(config.defaults.entry.deny.iter().flatten())
+                    .any(|&it| it == Denial::Lost),
                 rules: &config.rules,
                 tries_every_rule,
             };

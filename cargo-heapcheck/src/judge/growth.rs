@@ -17,6 +17,9 @@ const LEAPS_PAST_A_CACHE: usize = 10;
 /// Standing still for this long is a pass when no more iterations can be had.
 const STILL: Iteration = 4;
 
+/// Scans between which lost blocks must pile up, or one fewer when no more iterations can be had.
+const LOSING_SCANS: usize = 4;
+
 /// How many iterations each conclusion needs.
 #[derive(Clone, Copy, Debug)]
 pub struct Schedule {
@@ -34,6 +37,10 @@ pub struct Schedule {
     pub last_resort: Iteration,
     /// To fail at sites that another check has shown to leak.
     pub second_proof: Iteration,
+    /// To fail, having lost blocks in each.
+    pub lost_proof: Iteration,
+    /// Whether lost blocks wait for the verdict on other sites that grow.
+    pub is_thorough: bool,
 }
 
 impl Schedule {
@@ -48,6 +55,8 @@ impl Schedule {
             long_proof: 16_384,
             last_resort: 256,
             second_proof: 32,
+            lost_proof: still.clamp(LOSING_SCANS as Iteration, 8),
+            is_thorough: still == 16,
         }
     }
 
@@ -60,6 +69,7 @@ impl Schedule {
             noisy: 2 * STILL,
             proof: 1280,
             last_resort: 192,
+            lost_proof: Iteration::MAX,
             ..Self::for_test(0)
         }
     }
@@ -105,6 +115,8 @@ impl Judgement {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Evidence {
+    /// Blocks that nothing points to pile up. That says nothing of their site in another check.
+    Lost,
     /// Steady for as long as could be run. A large cache would look the same.
     UntilTheEnd,
     /// Steady for longer than a cache can be.
@@ -181,10 +193,28 @@ pub fn judge(history: &History, budget: Bytes, schedule: Schedule, moment: Momen
         climbers.iter().filter_map(|climber| evidence(climber, history, schedule, moment)).max();
     match (evidence, moment) {
         (Some(evidence), _) if !fits(&leak) => Judgement::Leak(leak, evidence),
+        _ if let Some(lost) = piled_up(history, &seen, schedule, moment).filter(|it| !fits(it)) => {
+            Judgement::Leak(lost, Evidence::Lost)
+        }
         (_, Moment::Midway) => Judgement::Open(seen),
         _ if seen.sites.is_empty() => Judgement::Undecided(gains_so_far(history), Cause::TooSlow),
         _ => Judgement::Undecided(seen, Cause::StillGrowing),
     }
+}
+
+fn piled_up(
+    history: &History,
+    seen: &Growth,
+    schedule: Schedule,
+    moment: Moment,
+) -> Option<Growth> {
+    let sites = history.piling(LOSING_SCANS - usize::from(moment != Moment::Midway))?;
+    // What else grows may be a second leak, or a cache that holds these blocks by disguised pointers.
+    let awaits_others =
+        schedule.is_thorough && seen.sites.keys().any(|site| !sites.contains_key(site));
+    let is_due =
+        moment != Moment::Midway || (history.iterations >= schedule.lost_proof && !awaits_others);
+    is_due.then_some(Growth { sites, awaits_proof: false })
 }
 
 fn sites_of(climbers: &[Climber]) -> BTreeMap<SiteId, Rate> {

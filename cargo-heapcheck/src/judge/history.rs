@@ -1,9 +1,10 @@
-//! All that the growth verdict looks at: a series per site and in total, and spare room being used.
+//! All that the growth verdict looks at: a series per site and in total, spare room being used, and
+//! blocks being lost.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::series::Series;
-use crate::quantity::{Amount, Iteration, SiteId};
+use crate::quantity::{Amount, Iteration, Rate, SiteId};
 
 /// Filling is judged on the last two stretches of this many looks at the contents.
 const LOOKS: usize = 2;
@@ -21,6 +22,8 @@ pub struct History {
     pub sites: BTreeMap<SiteId, Series>,
     /// For each look at the contents, the bytes of each block that had changed for the first time.
     looks: Vec<(Iteration, FirstWrites)>,
+    /// For each scan, what was lost at each site.
+    scans: Vec<(Iteration, BTreeMap<SiteId, Amount>)>,
 }
 
 impl History {
@@ -38,6 +41,45 @@ impl History {
         self.looks.push((self.iterations, bytes));
     }
 
+    /// Adds a scan, taken after the latest iteration.
+    pub fn record_lost(&mut self, lost: &BTreeMap<SiteId, Amount>) {
+        let own = lost.iter().filter(|(site, _)| self.sites.contains_key(site));
+        self.scans.push((self.iterations, own.map(|(&site, &amount)| (site, amount)).collect()));
+    }
+
+    /// Whether a site has gained a block in the latest iteration.
+    pub fn is_gaining_blocks(&self) -> bool {
+        let before = self.iterations - 1;
+        self.sites.values().any(|series| series.last().blocks > series.at(before).blocks)
+    }
+
+    /// Whether more was lost at the latest scan than at the one before.
+    pub fn is_losing(&self) -> bool {
+        let mut blocks = self.scans.iter().rev().map(|(_, lost)| lost_blocks(lost));
+        blocks.next().unwrap_or(0) > blocks.next().unwrap_or(0)
+    }
+
+    /// The sites of lost blocks and their rates, if a block or more was lost per iteration between
+    /// each two of the latest `count` scans. The last must be of this iteration.
+    pub fn piling(&self, count: usize) -> Option<BTreeMap<SiteId, Rate>> {
+        let scans = &self.scans[self.scans.len().checked_sub(count)?..];
+        let piles = scans.windows(2).all(|pair| {
+            lost_blocks(&pair[1].1) - lost_blocks(&pair[0].1) >= i64::from(pair[1].0 - pair[0].0)
+        });
+        let ((from, before), (until, now)) = (scans.first()?, scans.last()?);
+        let rate = |(site, &lost): (&SiteId, &Amount)| {
+            let series = self.sites.get(site)?;
+            let lost = lost - before.get(site).copied().unwrap_or_default();
+            let gained = series.last() - series.at(*from);
+            // The ledger is exact, where a stale pointer can hide a block from one scan.
+            let kept =
+                if lost.weight().saturating_mul(2) >= gained.weight() { gained } else { lost };
+            (lost.blocks > 0 && kept.blocks > 0).then(|| (*site, kept.per(until - from)))
+        };
+        let rates: BTreeMap<SiteId, Rate> = now.iter().filter_map(rate).collect();
+        (piles && *until == self.iterations && !rates.is_empty()).then_some(rates)
+    }
+
     pub fn forget(&mut self, site: SiteId) {
         if let Some(series) = self.sites.remove(&site) {
             self.total = self.total.without([&series]);
@@ -52,7 +94,12 @@ impl History {
             let writes = writes.iter().filter(|((site, _), _)| is_wanted(*site));
             (*at, writes.map(|(&block, &bytes)| (block, bytes)).collect())
         };
+        let scan = |(at, lost): &(Iteration, BTreeMap<SiteId, Amount>)| {
+            let lost = lost.iter().filter(|(site, _)| is_wanted(**site));
+            (*at, lost.map(|(&site, &amount)| (site, amount)).collect())
+        };
         Self {
+            scans: self.scans.iter().map(scan).collect(),
             iterations: self.iterations,
             total: self.total.without(others.into_iter().map(|(_, series)| series)),
             sites: wanted.into_iter().map(|(&site, series)| (site, series.clone())).collect(),
@@ -108,4 +155,8 @@ impl History {
         }
         sites
     }
+}
+
+fn lost_blocks(lost: &BTreeMap<SiteId, Amount>) -> i64 {
+    lost.values().map(|amount| amount.blocks).sum()
 }

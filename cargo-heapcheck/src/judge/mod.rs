@@ -9,6 +9,7 @@ pub mod history;
 pub mod infer;
 pub mod parts;
 pub mod peak;
+pub mod reach;
 pub mod rules;
 pub mod sample;
 pub mod series;

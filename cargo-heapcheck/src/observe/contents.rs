@@ -4,13 +4,12 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 
 use rustc_hash::FxHashMap;
 
 use super::heap::{Block, Heap};
+use super::memory::Memory;
 use crate::check::Obstacle;
 use crate::quantity::SiteId;
 
@@ -31,7 +30,7 @@ struct Watched {
 }
 
 pub struct Contents {
-    memory: File,
+    memory: Memory,
     watched: FxHashMap<Block, Watched>,
     numbered: u64,
 }
@@ -39,11 +38,7 @@ pub struct Contents {
 impl Contents {
     /// Fails where the system does not let a process read its child's memory.
     pub fn open(pid: u32) -> io::Result<Self> {
-        Ok(Self {
-            memory: File::open(format!("/proc/{pid}/mem"))?,
-            watched: FxHashMap::default(),
-            numbered: 0,
-        })
+        Ok(Self { memory: Memory::open(pid)?, watched: FxHashMap::default(), numbered: 0 })
     }
 
     /// The bytes that have changed for the first time since the last look, by site and block.
@@ -63,7 +58,7 @@ impl Contents {
             room = left;
             let mut now = vec![0; length as usize];
             // Another thread may have freed it.
-            if self.memory.read_exact_at(&mut now, block.address).is_err() {
+            if self.memory.read(block.address, &mut now).is_err() {
                 continue;
             }
             let watched = match before.remove(&block) {

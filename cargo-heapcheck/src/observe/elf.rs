@@ -1,4 +1,4 @@
-//! Opens an ELF file, its table of functions, and its separate debug info.
+//! Opens an ELF file, its tables of symbols, and its separate debug info.
 
 #![allow(unsafe_code)]
 
@@ -46,27 +46,26 @@ pub fn debug_file(elf: &Elf, path: &Path) -> Option<Elf> {
         .find(|debug| has_build_id(debug, build_id))
 }
 
-/// Function symbols by address, with their names still mangled.
-pub struct Functions(Vec<(std::ops::Range<u64>, &'static str)>);
+/// Symbols of one kind by address, with their names still mangled.
+pub struct Table(Vec<(std::ops::Range<u64>, &'static str)>);
 
-impl Functions {
-    pub fn of<'a>(files: impl IntoIterator<Item = &'a Elf>) -> Self {
+impl Table {
+    pub fn of<'a>(files: impl IntoIterator<Item = &'a Elf>, kind: SymbolKind) -> Self {
         let symbols = files.into_iter().flat_map(|elf| elf.dynamic_symbols().chain(elf.symbols()));
-        let defined = symbols.filter(|symbol| {
-            symbol.kind() == SymbolKind::Text && symbol.size() > 0 && !symbol.is_undefined()
-        });
+        let defined = symbols
+            .filter(|symbol| symbol.kind() == kind && symbol.size() > 0 && !symbol.is_undefined());
         let range = |start: u64, size: u64| start..start.saturating_add(size);
-        let mut functions: Vec<_> = defined
+        let mut table: Vec<_> = defined
             .filter_map(|symbol| {
                 Some((range(symbol.address(), symbol.size()), symbol.name().ok()?))
             })
             .collect();
-        // Of several names for one function, `strdup` reads better than `__strdup`.
-        functions.sort_unstable_by_key(|(range, name)| {
+        // Of several names for one thing, `strdup` reads better than `__strdup`.
+        table.sort_unstable_by_key(|(range, name)| {
             (range.start, name.starts_with('_'), name.len(), *name)
         });
-        functions.dedup_by_key(|(range, _)| range.start);
-        Self(functions)
+        table.dedup_by_key(|(range, _)| range.start);
+        Self(table)
     }
 
     /// Whether this is a Rust program built without optimisation, which alone keeps as a function

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use heapcheck_tracer::ledger::{Page, PageKind, Site, slot};
@@ -25,7 +26,8 @@ const EMPTY: Words = [0; _];
 pub struct Block {
     pub address: u64,
     pub size: u64,
-    ledger_site: u32,
+    /// The ledger's own number for its site, which is one thread's.
+    pub ledger_site: u32,
 }
 
 pub struct Heap {
@@ -57,17 +59,10 @@ impl Heap {
 
     /// Takes the events that are waiting, as each site's changes in bytes, in order.
     pub fn take_events(&mut self, has_ended: bool) -> Result<Vec<(SiteId, i64)>, Obstacle> {
-        let events = super::events::take(&self.ledger, has_ended);
+        let mut events = super::events::take(&self.ledger, has_ended);
         self.ledger.catch_up()?;
-        let mut known: FxHashMap<u32, SiteId> = FxHashMap::default();
-        let change = |(ledger_site, bytes)| match known.get(&ledger_site) {
-            Some(&site) => Ok((site, bytes)),
-            None => {
-                let site = self.sites.resolve(self.ledger.pages(), ledger_site)?;
-                Ok((*known.entry(ledger_site).or_insert(site), bytes))
-            }
-        };
-        events.into_iter().map(change).collect()
+        self.merge_sites(events.iter_mut().map(|(site, _)| site))?;
+        Ok(events)
     }
 
     /// Discards the events that are waiting, and tells whether there were any.
@@ -86,17 +81,38 @@ impl Heap {
         self.sites.resolve(self.ledger.pages(), block.ledger_site)
     }
 
+    /// Replaces the ledger's own numbers by sites.
+    pub fn merge_sites<'a>(
+        &mut self,
+        sites: impl Iterator<Item = &'a mut SiteId>,
+    ) -> Result<(), Obstacle> {
+        let mut known: FxHashMap<SiteId, SiteId> = FxHashMap::default();
+        for site in sites {
+            *site = match known.entry(*site) {
+                Entry::Occupied(merged) => *merged.get(),
+                Entry::Vacant(new) => *new.insert(self.sites.resolve(self.ledger.pages(), site.0)?),
+            };
+        }
+        Ok(())
+    }
+
+    /// In the order of their addresses, but for those that `Traced` reports.
     pub fn each_block(&mut self, mut visit: impl FnMut(Block)) -> Result<(), Obstacle> {
         self.ledger.catch_up()?;
-        for (_, page) in block_pages(&self.ledger) {
-            let (base, granule) = (page.base.load(Relaxed), page.count.load(Relaxed).clamp(1, 16));
+        let mut pages = Vec::from_iter(
+            block_pages(&self.ledger).map(|(_, page)| (page.base.load(Relaxed), page)),
+        );
+        pages.sort_by_key(|&(base, _)| base);
+        for (base, page) in pages {
+            let granule = page.count.load(Relaxed).clamp(1, 16);
             let words = read(page);
             for position in differing(&EMPTY, &words) {
                 if let Some(block) = decode(&words, position) {
                     let offset =
                         (position as u64 * 2 + u64::from(block.upper_half)) << (granule - 1);
                     visit(Block {
-                        address: base.wrapping_add(offset),
+                        // Whatever the ledger says, its end can be computed.
+                        address: base.wrapping_add(offset) % (1 << 48),
                         size: block.size,
                         ledger_site: block.site,
                     });
@@ -178,9 +194,11 @@ impl Heap {
     ) -> Result<BTreeMap<SiteId, Amount>, Obstacle> {
         self.ledger.vouch()?;
         let mut sites: BTreeMap<SiteId, Amount> = BTreeMap::new();
-        for (ledger_site, amount) in
-            sums.into_iter().filter(|&(_, amount)| amount != Amount::default())
-        {
+        // In the order in which they first allocated, so that the sites' numbers tell that too.
+        let sums = BTreeMap::from_iter(
+            sums.into_iter().filter(|(_, amount)| *amount != Amount::default()),
+        );
+        for (ledger_site, amount) in sums {
             *sites.entry(self.sites.resolve(self.ledger.pages(), ledger_site)?).or_default() +=
                 amount;
         }

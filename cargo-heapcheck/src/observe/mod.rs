@@ -1,6 +1,7 @@
 //! Turns ledgers, process memory and binaries into measurements.
 
 pub mod allocator;
+pub mod classes;
 pub mod contents;
 mod elf;
 mod events;
@@ -9,7 +10,11 @@ pub mod harness;
 pub mod heap;
 pub mod ledger;
 mod lines;
+mod loaded;
+mod memory;
 mod origin;
 pub mod runtime;
+pub mod scan;
 pub mod sites;
 pub mod symbols;
+mod unwind;

@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use heapcheck_tracer::protocol::TRACER_SUFFIX;
+use object::SymbolKind;
 use rustc_hash::FxHashMap;
 
-use super::elf::{self, Elf, Functions};
+use super::elf::{self, Elf, Table};
 use super::lines::{self, Line, Lines};
+use super::loaded::Binary;
 use super::origin;
 use super::sites::{Call, Module};
 use crate::stack::{Detail, Frame, Origin, Stack};
@@ -21,12 +23,13 @@ pub struct Symbols {
     /// Paths are given relative to this.
     root: PathBuf,
     modules: Mutex<FxHashMap<Arc<Module>, Arc<OnceLock<ModuleSymbols>>>>,
+    binaries: Mutex<FxHashMap<PathBuf, Option<Arc<Binary>>>>,
 }
 
 struct ModuleSymbols {
     name: Arc<str>,
     path: String,
-    functions: Functions,
+    functions: Table,
     is_optimised: OnceLock<bool>,
     with_debug_info: Option<Elf>,
     lines: OnceLock<Option<Mutex<Lines>>>,
@@ -36,7 +39,20 @@ struct ModuleSymbols {
 
 impl Symbols {
     pub fn new(root: &Path) -> Self {
-        Self { root: root.to_owned(), modules: Mutex::default() }
+        Self { root: root.to_owned(), modules: Mutex::default(), binaries: Mutex::default() }
+    }
+
+    pub fn binary(&self, path: &Path) -> Option<Arc<Binary>> {
+        let open = || Binary::open(path).map(Arc::new);
+        lock(&self.binaries).entry(path.to_owned()).or_insert_with(open).clone()
+    }
+
+    /// Whether a call is the runtime's, from the symbol table alone.
+    pub fn is_runtime(&self, call: &Call) -> bool {
+        let module = call.module.as_ref().map(|module| module_name(&module.path));
+        let function = self.function(call).filter(|name| &**name != "main");
+        let (module, function) = (module.unwrap_or_default(), function.unwrap_or_default());
+        origin::origin(&module, &function, None, &self.root) == Origin::Runtime
     }
 
     fn with_module<T>(&self, module: &Arc<Module>, ask: impl FnOnce(&ModuleSymbols) -> T) -> T {
@@ -86,7 +102,7 @@ impl ModuleSymbols {
             .as_ref()
             .filter(|elf| !lines::has_debug_info(elf))
             .and_then(|elf| elf::debug_file(elf, &module.path));
-        let functions = Functions::of(binary.iter().chain(&separate));
+        let functions = Table::of(binary.iter().chain(&separate), SymbolKind::Text);
         // The C runtime is in every stack. Its lines take long to unpack, and are never the fix.
         let with_debug_info = separate
             .or(binary)

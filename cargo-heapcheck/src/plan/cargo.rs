@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::ColorChoice;
+use clap::ValueEnum;
 
 use super::cli::{Appearance, Build, Limits, Packages, Targets};
 use crate::system::child::{self, Errors, Output};
@@ -118,7 +119,15 @@ impl Limits {
             )
             .values("--time", &self.time.map(|time| humantime::format_duration(time).to_string()))
             .values("--max-iterations", &self.max_iterations.map(|most| most.to_string()))
-            .values("--deny", &Vec::from_iter(self.deny.iter().map(ToString::to_string)));
+            .values(
+                "--deny",
+                &Vec::from_iter(
+                    self.deny
+                        .iter()
+                        .filter_map(ValueEnum::to_possible_value)
+                        .map(|it| it.get_name().to_owned()),
+                ),
+            );
         flags.0
     }
 }

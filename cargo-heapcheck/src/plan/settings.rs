@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::Deserialize;
+
 use super::cli::Limits;
 use super::config::{Config, Layer};
 use crate::check::Cause;
@@ -9,6 +11,30 @@ use crate::judge::budget::Budgets;
 use crate::quantity::Iteration;
 
 pub const DEFAULT_TIME: Duration = Duration::from_secs(30);
+
+/// What fails a check only on request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Denial {
+    /// It was growing when its time ran out, too early to tell from a cache
+    StillGrowing,
+    /// Too few iterations fitted into its time
+    TooSlow,
+    /// It works only once in a process
+    CannotRepeat,
+    /// A single run has left blocks that nothing points to
+    Lost,
+}
+
+impl From<Cause> for Denial {
+    fn from(cause: Cause) -> Self {
+        match cause {
+            Cause::StillGrowing => Self::StillGrowing,
+            Cause::TooSlow => Self::TooSlow,
+            Cause::CannotRepeat => Self::CannotRepeat,
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -19,7 +45,7 @@ pub struct Settings {
     pub time: Duration,
     pub timeout: Duration,
     pub max_iterations: Iteration,
-    pub deny: Vec<Cause>,
+    pub deny: Vec<Denial>,
     pub serial: bool,
     pub repeat: bool,
     pub skip: Option<String>,
@@ -112,7 +138,7 @@ mod tests {
         .unwrap();
         let limits = Limits {
             time: Some(Duration::from_secs(9)),
-            deny: vec![Cause::CannotRepeat],
+            deny: vec![Denial::CannotRepeat],
             ..Limits::default()
         };
         let of = |package, name| {
@@ -125,7 +151,10 @@ mod tests {
             growth("app", "parser::big"),
             Budget { limit: 3, set_at: "heapcheck.toml:5".into() }
         );
-        assert_eq!((big.time.as_secs(), big.deny), (9, vec![Cause::TooSlow, Cause::CannotRepeat]));
+        assert_eq!(
+            (big.time.as_secs(), big.deny),
+            (9, vec![Denial::TooSlow, Denial::CannotRepeat])
+        );
         assert_eq!(of("app", "parser::small").skip.as_deref(), Some("slow"));
         assert_eq!(growth("app", "lexer::big").limit, 1);
         assert_eq!((growth("other", "parser::big").limit, of("other", "x").repeat), (4, true));

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use anstyle::AnsiColor;
 
-use super::frames;
+use super::frames::site_line;
 use super::paragraph::Paragraph;
-use super::style::{BAD, FAINT, STRONG, paint};
-use crate::check::{Baseline, BaselineState, Check, Finding, FindingKind, Site};
+use super::style::{BAD, FAINT, paint};
+use crate::check::{Baseline, BaselineState, Check, Finding, FindingKind};
 use crate::quantity::count;
 
 const MOST_SITES: usize = 5;
@@ -34,11 +34,6 @@ pub fn paragraphs(checks: &[Check], verbose: bool) -> Vec<String> {
 pub fn file_and_line(place: &str) -> Option<(&Path, u32)> {
     let (file, line) = place.rsplit_once(':')?;
     Some((Path::new(file), line.parse().ok()?))
-}
-
-fn site_line(amount: &str, site: &Site) -> String {
-    let frame = site.stack.lead().map_or_else(|| frames::name(None), frames::frame_line);
-    format!("{} of {} in {frame}", paint(STRONG, amount), frames::type_name(site))
 }
 
 fn budget(check: &Check, finding: &Finding, verbose: bool) -> String {

@@ -8,7 +8,7 @@ use anstyle::Style;
 use super::leaks::{self, Leak, Line};
 use super::paragraph::{Paragraph, note};
 use super::style::{BAD, DOUBT, FAINT, inert, paint};
-use super::{breaches, frames, live, plot};
+use super::{breaches, frames, holders, live, plot};
 use crate::check::{Cause, Check, FindingKind, Kind, Process, Site, Verdict};
 use crate::quantity::{self, count, size};
 
@@ -41,9 +41,21 @@ impl Details<'_> {
         let doubtful = checks
             .iter()
             .filter(|check| check.cause.is_some() && !leaks::has_failed_for_growth(check));
-        paragraphs.extend(self.leaks(DOUBT, "warning", doubtful.filter(is_doubtful)));
+        paragraphs.extend(self.leaks(
+            DOUBT,
+            "warning",
+            doubtful.filter(is_doubtful),
+            Site::grows_unaccepted,
+        ));
+        paragraphs.extend(self.leaks(
+            DOUBT,
+            "warning",
+            leaks::losing(checks, false),
+            leaks::is_lost,
+        ));
         let is_bare = |check: &&Check| {
-            check.has_finding(FindingKind::Resource) || (check.findings.is_empty() && !grows(check))
+            check.has_finding(FindingKind::Resource)
+                || (!check.has_cause_to_fail() && !grows(check))
         };
         let errors: Vec<&Check> =
             with(Verdict::Error).chain(with(Verdict::Fail).filter(is_bare)).collect();
@@ -57,7 +69,9 @@ impl Details<'_> {
             BAD,
             "error",
             checks.iter().filter(|it| leaks::has_failed_for_growth(it)),
+            Site::grows_unaccepted,
         ));
+        paragraphs.extend(self.leaks(BAD, "error", leaks::losing(checks, true), leaks::is_lost));
         paragraphs
     }
 
@@ -108,10 +122,11 @@ impl Details<'_> {
         style: Style,
         level: &str,
         checks: impl Iterator<Item = &'c Check>,
+        is_leaking: fn(&Site) -> bool,
     ) -> Vec<String> {
         let (mut paragraphs, mut hidden) = (Vec::new(), 0);
         let mut shown_for: HashMap<&str, usize> = HashMap::new();
-        for leak in leaks::leaks(checks) {
+        for leak in leaks::leaks(checks, is_leaking) {
             let shown = shown_for.entry(&leak[0].0.name).or_default();
             *shown += 1;
             if self.verbose || *shown <= MOST_LINES_PER_CHECK || leak.len() > 1 {
@@ -120,7 +135,7 @@ impl Details<'_> {
                 hidden += 1;
             }
         }
-        let rest = format!("-v shows {} with less growth", count(hidden, "more line"));
+        let rest = format!("-v shows {} with less", count(hidden, "more line"));
         paragraphs.extend((hidden > 0).then(|| note(&rest)));
         paragraphs
     }
@@ -140,9 +155,10 @@ impl Details<'_> {
             .iter()
             .find(has_line)
             .filter(|_| check.kind == Kind::Loop || check.processes.len() > 1);
-        let label = if check.kind == Kind::Loop { "process" } else { "within" };
+        let label = if check.kind == Kind::Test { "within" } else { "process" };
         paragraph.text_field(label, process.map(|process| &process.name));
         paragraph.field("type", line.types().into_iter().map(frames::type_name));
+        holders::describe(&mut paragraph, line, self.verbose);
         if let (Some(&first), Some(&last), Some(iterations)) =
             (series.first(), series.last(), check.iterations)
         {
@@ -172,8 +188,9 @@ impl Details<'_> {
             );
         }
         paragraph.closing(&leak.iter().map(|&(check, _)| check).collect::<Vec<_>>());
-        if let Some(entry) = line.allow_entry().filter(|_| check.verdict == Verdict::Fail) {
-            let lead_in = "if it is meant to grow, add this to heapcheck.toml".to_owned();
+        if let Some(entry) = line.allow_entries().filter(|_| check.verdict == Verdict::Fail) {
+            let aim = if line.sites[0].growth.is_some() { "grow" } else { "stay" };
+            let lead_in = format!("if it is meant to {aim}, add this to heapcheck.toml");
             paragraph.field("allow", [lead_in].into_iter().chain(entry.lines().map(inert)));
         }
         paragraph.text
@@ -181,12 +198,12 @@ impl Details<'_> {
 
     fn stack(self, paragraph: &mut Paragraph, line: &Line) {
         let mut lines = frames::stack_lines(&line.sites[0].stack, self.verbose, MOST_FRAMES);
-        if line.sites.len() > 1 {
+        if line.own_sites() > 1 {
             lines.push(paint(
                 FAINT,
                 &format!(
                     "(the heaviest of {} through this line; --report has all)",
-                    count(line.sites.len(), "stack")
+                    count(line.own_sites(), "stack")
                 ),
             ));
         }

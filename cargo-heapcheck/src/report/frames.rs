@@ -16,6 +16,11 @@ pub fn type_name(site: &Site) -> String {
     inert(&site.type_name) + &paint(FAINT, doubt)
 }
 
+pub fn site_line(amount: &str, site: &Site) -> String {
+    let frame = site.stack.lead().map_or_else(|| name(None), frame_line);
+    format!("{} of {} in {frame}", paint(STRONG, amount), type_name(site))
+}
+
 /// Every frame, or about `most` of those that matter.
 pub fn stack_lines(stack: &Stack, is_whole: bool, most: usize) -> Vec<String> {
     if is_whole {

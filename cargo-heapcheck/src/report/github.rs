@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use super::details::Details;
 use super::json::Report;
 use super::style::inert;
-use super::{breaches, leaks, markdown};
-use crate::check::{Cause, Check, Finding, FindingKind, Kind, Verdict};
+use super::{breaches, holders, leaks, markdown};
+use crate::check::{Cause, Check, Finding, FindingKind, Kind, Site, Verdict};
 use crate::stack::{Frame, Origin};
 use crate::system::files;
 
@@ -31,11 +31,19 @@ pub fn publish(report: &Report, details: Details) -> Result<()> {
         return Ok(());
     }
     let (checks, root) = (&report.checks, details.root);
-    let mut errors = growth(checks.iter().filter(|it| leaks::has_failed_for_growth(it)), root);
+    let growth = |checks: &mut dyn Iterator<Item = &Check>| {
+        annotate_leaks(checks, Site::grows_unaccepted, root)
+    };
+    let lost = |are_denied| annotate_leaks(leaks::losing(checks, are_denied), leaks::is_lost, root);
+    let mut errors = growth(&mut checks.iter().filter(|it| leaks::has_failed_for_growth(it)));
+    errors.extend(lost(true));
     for check in checks.iter().filter(|it| matches!(it.verdict, Verdict::Fail | Verdict::Error)) {
-        let findings = check.findings.iter().filter(|finding| finding.kind != FindingKind::Growth);
+        let findings = check
+            .findings
+            .iter()
+            .filter(|finding| !matches!(finding.kind, FindingKind::Growth | FindingKind::Lost));
         errors.extend(findings.map(|it| finding(check, it, root)));
-        if check.findings.is_empty() && !check.sites().any(|site| site.grows_unaccepted()) {
+        if !check.has_cause_to_fail() && !check.sites().any(|site| site.grows_unaccepted()) {
             errors.push(annotation(
                 None,
                 check,
@@ -45,7 +53,8 @@ pub fn publish(report: &Report, details: Details) -> Result<()> {
     }
     let is_doubtful =
         |it: &&Check| it.verdict == Verdict::Inconclusive && it.cause == Some(Cause::StillGrowing);
-    let warnings = growth(checks.iter().filter(is_doubtful), root);
+    let mut warnings = growth(&mut checks.iter().filter(is_doubtful));
+    warnings.extend(lost(false));
     let repository = repository(root);
     let mut commands = String::new();
     for (severity, annotations) in [("error", errors), ("warning", warnings)] {
@@ -106,18 +115,25 @@ fn annotation(
     }
 }
 
-fn growth<'a>(checks: impl Iterator<Item = &'a Check>, root: &Path) -> Vec<Annotation> {
+fn annotate_leaks<'a>(
+    checks: impl Iterator<Item = &'a Check>,
+    is_leaking: fn(&Site) -> bool,
+    root: &Path,
+) -> Vec<Annotation> {
     let annotate = |leak: leaks::Leak| {
         let (check, line) = &leak[0];
         let types = Vec::from_iter(line.types().iter().map(|site| site.type_name.as_str()));
         let lines = [line.headline(check), format!("type: {}", types.join(", "))];
+        let site = line.heaviest();
+        let path = anstream::adapter::strip_str(&holders::path(&site.held_by, site)).to_string();
+        let lines = lines.into_iter().chain((!path.is_empty()).then(|| format!("held by: {path}")));
         let others = leak[1..]
             .iter()
             .take(MOST_ANNOTATIONS)
             .map(|(other, _)| format!("also in: {}", other.name));
-        annotation(place(line.lead, root), check, lines.into_iter().chain(others))
+        annotation(place(line.lead, root), check, lines.chain(others))
     };
-    leaks::leaks(checks).into_iter().map(annotate).collect()
+    leaks::leaks(checks, is_leaking).into_iter().map(annotate).collect()
 }
 
 fn finding(check: &Check, finding: &Finding, root: &Path) -> Annotation {

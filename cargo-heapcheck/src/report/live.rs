@@ -1,12 +1,12 @@
-//! What the processes of a run left live.
+//! What the processes of a run left live. Lost blocks have paragraphs of their own.
 
 use std::fmt::Write;
 
-use super::frames;
 use super::leaks::{self, Line};
 use super::paragraph::note;
 use super::style::{MARGIN, STRONG, status};
-use crate::check::{Check, Process};
+use super::{frames, holders};
+use crate::check::{Check, Process, Site};
 use crate::quantity::{Amount, count, size};
 
 const MOST_FRAMES: usize = 6;
@@ -28,14 +28,19 @@ pub fn paragraphs(check: &Check, verbose: bool) -> Vec<String> {
 
 fn process(process: &Process, verbose: bool) -> String {
     let end = process.exit.map(|status| format!(", exit {status}")).unwrap_or_default();
+    let lost =
+        process.lost.filter(|lost| lost.blocks > 0).map(|lost| format!(", of which {lost} lost"));
     let subject = format!(
-        "{} (pid {}{end}): {} live",
+        "{} (pid {}{end}): {} live{}",
         process.name,
         process.pid,
-        process.live.unwrap_or_default()
+        process.live.unwrap_or_default(),
+        lost.unwrap_or_default()
     );
     let mut text = status(MARGIN, "Process", &subject) + "\n";
-    let lines = leaks::lines(process.sites.iter().filter(|site| site.live.blocks > 0));
+    let lines = leaks::lines(
+        process.sites.iter().filter(|site| site.live.blocks > 0 && !leaks::is_lost(site)),
+    );
     let (shown, rest) =
         lines.split_at(if verbose { lines.len() } else { lines.len().min(MOST_LINES) });
     for line in shown {
@@ -49,6 +54,11 @@ fn process(process: &Process, verbose: bool) -> String {
             blocks += " (allowed)";
         }
         let _ = writeln!(text, "{}", status(STRONG, &size(line.live().bytes as f64), &blocks));
+        if let site @ Site { held_by, .. } = line.heaviest()
+            && !held_by.is_empty()
+        {
+            let _ = writeln!(text, "{:15}held by {}", "", holders::path(held_by, site));
+        }
         for frame in frames::stack_lines(&line.sites[0].stack, verbose, MOST_FRAMES) {
             let _ = writeln!(text, "{:15}{frame}", "");
         }

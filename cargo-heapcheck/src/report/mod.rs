@@ -6,6 +6,7 @@ mod breaches;
 mod details;
 mod frames;
 mod github;
+mod holders;
 pub mod json;
 mod junit;
 mod leaks;

@@ -56,6 +56,7 @@ impl Paragraph {
     pub fn checks(&mut self, checks: &[&Check]) {
         let mut names: Vec<String> = checks.iter().map(|check| inert(&check.name)).collect();
         names.sort();
+        names.dedup();
         if checks[0].kind != Kind::Run {
             self.field(if names.len() == 1 { "check" } else { "checks" }, names);
         }

@@ -37,12 +37,12 @@ impl Child {
         self.inner.try_wait().ok().flatten()
     }
 
-    /// Sleeps for a tick, or until the child ends or `also` is readable.
-    pub fn pause(&self, also: Option<BorrowedFd>) {
+    /// Sleeps for `limit`, or until the child ends or `also` is readable.
+    pub fn pause(&self, also: Option<BorrowedFd>, limit: Duration) {
         let sources = self.ended.iter().map(AsFd::as_fd).chain(also);
         let mut sources: Vec<PollFd> =
             sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
-        let tick = if self.ended.is_some() { TICK } else { TICK / 10 };
+        let tick = if self.ended.is_some() { limit } else { limit.min(TICK / 10) };
         // An interruption only shortens the sleep.
         let _ = rustix::event::poll(&mut sources, Timespec::try_from(tick).ok().as_ref());
     }
@@ -53,7 +53,7 @@ impl Child {
         loop {
             interrupt::check()?;
             match self.status() {
-                None if start.elapsed() < limit => self.pause(None),
+                None if start.elapsed() < limit => self.pause(None, TICK),
                 status => return Ok(status),
             }
         }

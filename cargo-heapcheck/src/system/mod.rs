@@ -9,3 +9,4 @@ pub mod orphans;
 pub mod parallel;
 pub mod port;
 pub mod process;
+pub mod ptrace;

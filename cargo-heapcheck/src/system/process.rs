@@ -84,9 +84,25 @@ pub fn descendants(pid: u32) -> Vec<Identity> {
     Identity::of(pid).into_iter().flat_map(Identity::with_descendants).skip(1).collect()
 }
 
-fn threads(pid: u32) -> impl Iterator<Item = u32> {
+pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+fn thread_state(pid: u32, thread: u32) -> Option<char> {
+    Some(stat(&format!("/proc/{pid}/task/{thread}/stat"))?.state)
+}
+
+pub fn thread_is_alive(pid: u32, thread: u32) -> bool {
+    thread_state(pid, thread).is_some_and(|state| !matches!(state, 'Z' | 'X'))
+}
+
+/// Waits a little for a thread that was killed to have ended, and tells whether it has.
+pub fn awaits_end(pid: u32, thread: u32) -> bool {
+    (0..100).any(|_| {
+        std::thread::sleep(super::interrupt::TICK);
+        !thread_is_alive(pid, thread)
+    })
 }
 
 /// Those that have ended and await reaping are included.
@@ -111,8 +127,7 @@ pub fn is_busy(pid: u32) -> bool {
 }
 
 fn is_thread_busy(pid: u32, thread: u32) -> bool {
-    stat(&format!("/proc/{pid}/task/{thread}/stat"))
-        .is_some_and(|stat| matches!(stat.state, 'R' | 'D'))
+    matches!(thread_state(pid, thread), Some('R' | 'D'))
 }
 
 /// Whether the command itself was started with `signal` ignored.

@@ -1,6 +1,6 @@
 //! The names by which the command and the tracer find each other.
 //!
-//! Each check preloads the tracer under a path of its own, `N.heapcheck.so`, and listens on a
+//! Each check preloads the tracer under a path of its own, `N-ORDERS.heapcheck.so`, and listens on a
 //! socket beside it. That path is all that a process needs to hand its ledger over.
 
 use core::ffi::CStr;
@@ -8,8 +8,27 @@ use core::ffi::CStr;
 /// How the path of any heapcheck tracer ends.
 pub const TRACER_SUFFIX: &str = ".heapcheck.so";
 
-/// A tracer whose path ends like this writes events from the start of every process.
-pub const EVENTS_SUFFIX: &str = ".events.heapcheck.so";
+/// What the command wants of every process, from its start. The tracer's path has it, as the
+/// hexadecimal digit before [`TRACER_SUFFIX`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Orders {
+    /// Write every allocation and release to the ring.
+    pub events: bool,
+    /// Wait at a normal exit, for a scan of the heap.
+    pub wait_at_exit: bool,
+}
+
+impl Orders {
+    pub fn digit(self) -> u32 {
+        u32::from(self.events) | u32::from(self.wait_at_exit) << 1
+    }
+
+    pub fn of(tracer_path: &[u8]) -> Self {
+        let last = tracer_path.strip_suffix(TRACER_SUFFIX.as_bytes()).and_then(<[u8]>::last);
+        let digit = last.and_then(|&last| char::from(last).to_digit(16)).unwrap_or(0);
+        Self { events: digit & 1 != 0, wait_at_exit: digit & 2 != 0 }
+    }
+}
 
 /// Appended to the tracer's path, it gives the socket that receives ledgers.
 pub const SOCKET_SUFFIX: &str = "ck";

@@ -7,6 +7,7 @@ fn every_kind_of_leak_fails_with_its_rate() {
     let outcome = in_crates("test -p growth leaks:: --time 10min").exits(1);
     let rates = [
         ("forgotten_box", 112.0..=112.0),
+        ("growing_list", 112.0..=112.0),
         ("every_fourth_time", 100.0..=100.0),
         ("doubling_vector", 8.0..=8.0),
         ("zeroes_into_spare_capacity", 8.0..=8.0),
@@ -44,15 +45,15 @@ fn warm_up_caches_and_late_freeing_pass() {
 fn a_proved_site_needs_no_second_proof_unless_another_container_holds_it() {
     let outcome = in_crates("test -p growth shared:: --test-threads 1 --time 10min").exits(1);
     let expected = [
-        "shared::a_loses_a_token fail",
-        "shared::b_loses_one_too fail",
+        "shared::a_keeps_a_token fail",
+        "shared::b_keeps_one_too fail",
         "shared::c_keeps_the_last_hundred pass",
     ];
     assert_eq!(outcome.verdicts(), expected);
-    assert_eq!(outcome.check("shared::a_loses_a_token")["iterations"], 2048);
-    assert_eq!(outcome.check("shared::b_loses_one_too")["iterations"], 32);
+    assert_eq!(outcome.check("shared::a_keeps_a_token")["iterations"], 2048);
+    assert_eq!(outcome.check("shared::b_keeps_one_too")["iterations"], 32);
     assert_eq!(
-        outcome.stderr.matches("keeps 64 B").count(),
+        outcome.stderr.matches("keeps 72 B").count(),
         1,
         "it is printed once:\n{}",
         outcome.stderr
@@ -61,10 +62,10 @@ fn a_proved_site_needs_no_second_proof_unless_another_container_holds_it() {
 
 #[test]
 fn steady_growth_at_the_limit_fails_if_it_was_long_and_is_undecided_if_not() {
-    let long = in_crates("test -p growth forgotten_box --max-iterations 300").exits(1);
+    let long = in_crates("test -p growth growing_list --max-iterations 300").exits(1);
     long.says("to rule out a cache");
-    let short = in_crates("test -p growth forgotten_box --max-iterations 100").exits(3);
-    assert_eq!(short.verdicts(), ["leaks::forgotten_box still-growing"]);
+    let short = in_crates("test -p growth growing_list --max-iterations 100").exits(3);
+    assert_eq!(short.verdicts(), ["leaks::growing_list still-growing"]);
     assert_eq!(sites(&short.checks()[0]).count(), 1);
     short.says("has so far kept 112 B and 1 block per iteration");
 }

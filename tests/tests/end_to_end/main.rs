@@ -10,6 +10,7 @@ mod baselines;
 mod budgets;
 mod configuration;
 mod growth;
+mod holders;
 mod interruption;
 mod library;
 mod libtest;

@@ -43,6 +43,15 @@ fn every_leak_fails_and_every_fix_passes() {
                 sites(leaks).map(|site| without_paths(text(&site["type"]))).collect();
             assert!(types.iter().any(|name| name.contains(expected)), "{types:?}: {case}");
         }
+        let is_reachable = case["kind"] == "reachable";
+        assert!(sites(leaks).all(|site| site["reachable"] == is_reachable), "{leaks:#}");
+        let root = match text(&case["case"]) {
+            "fragile" => "fragile::registry::REGISTRY",
+            "tokio" => "tokio::signal::registry::globals::GLOBALS",
+            "triggered" => "case::STOP",
+            _ => "",
+        };
+        assert!(sites(leaks).all(|site| text(&site["held_by"][0]) == root), "{leaks:#}");
         let ratio = growth(leaks) / case["bytes_per_iteration"].as_f64().unwrap();
         assert!(
             if case["amortised"] == true { (0.5..=2.0).contains(&ratio) } else { ratio == 1.0 },

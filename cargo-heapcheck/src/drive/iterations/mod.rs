@@ -1,12 +1,15 @@
 //! Repeats a test or a section of it in one process, measuring after each iteration, until the judge has an answer.
 
 mod sampling;
+mod scanning;
 
+use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 pub use self::sampling::MOST_SAMPLES;
 use super::bench::Bench;
+use super::exits;
 use super::failure::Failure;
 use super::gauge::Gauge;
 use super::proofs::Signature;
@@ -15,6 +18,7 @@ use super::test_process::{Ending, TestProcess};
 use crate::check::Obstacle;
 use crate::judge::growth::{self, Evidence, Growth, Judgement, Moment, Schedule};
 use crate::judge::parts::Ruling;
+use crate::judge::reach::Reach;
 use crate::judge::sample::Sample;
 use crate::observe::contents::Contents;
 use crate::observe::harness::Harness;
@@ -62,6 +66,10 @@ pub struct Repetition<'a> {
     pub samples: Vec<Sample>,
     pub is_warm: bool,
     pub notes: Vec<String>,
+    /// What the first iteration has left, if anything.
+    pub first_reach: Option<Rc<Reach>>,
+    /// The iteration after which the heap was last scanned.
+    scanned: Iteration,
     settler: Settler,
     threads_at_first: usize,
     contents: Option<Contents>,
@@ -88,6 +96,8 @@ impl<'a> Repetition<'a> {
             samples: Vec::new(),
             is_warm: false,
             notes: Vec::new(),
+            first_reach: None,
+            scanned: 0,
             threads_at_first: 1,
             contents: None,
             fastest: Duration::MAX,
@@ -117,7 +127,13 @@ impl<'a> Repetition<'a> {
         }
         if failure.as_ref().is_none_or(Failure::is_clean_exit) {
             self.inspect_first_iteration()?;
-            self.sample_first(failure.is_some())?;
+            if failure.is_some() {
+                let changes = self.heap()?.changes()?;
+                self.gauge.record(changes);
+                self.scanned = 1;
+            }
+            self.scan_first()?;
+            self.sample_first()?;
         }
         if let Some(failure) = failure {
             return Ok(Conclusion::Failed(failure, None));
@@ -136,7 +152,13 @@ impl<'a> Repetition<'a> {
             if let Some(failure) = self.iterate(self.hang_limit(), false)? {
                 let moment =
                     if failure.exhausted().is_some() { Moment::Exhausted } else { Moment::Last };
-                return Ok(Conclusion::Failed(failure, Some(self.ruling(moment))));
+                let ruling = self.ruling(moment);
+                if matches!(ruling.overall(), Judgement::Leak(..))
+                    && matches!(failure.ending, Ending::Returned(_))
+                {
+                    self.scan()?;
+                }
+                return Ok(Conclusion::Failed(failure, Some(ruling)));
             }
         }
     }
@@ -157,7 +179,13 @@ impl<'a> Repetition<'a> {
 
     fn iterate(&mut self, limit: Duration, is_sampled: bool) -> Result<Option<Failure>, Obstacle> {
         let (start, has_events) = (Instant::now(), is_sampled && self.gauge.terms.need_events());
-        let ending = self.process.iterate(limit, has_events.then_some(&mut self.gauge))?;
+        let mut ending = self.process.iterate(limit, has_events.then_some(&mut self.gauge))?;
+        if let (Ending::Leaving, pid, Some(heap)) =
+            (ending, self.process.pid(), &mut self.process.heap)
+        {
+            exits::see_off(pid, heap, &mut self.gauge)?;
+            ending = self.process.wait(limit, has_events.then_some(&mut self.gauge))?;
+        }
         (self.fastest, self.slowest) =
             (self.fastest.min(start.elapsed()), self.slowest.max(start.elapsed()));
         self.heap()?.ledger.vouch()?;
@@ -170,6 +198,12 @@ impl<'a> Repetition<'a> {
         self.settler.settle();
         let changes = self.heap()?.changes()?;
         self.gauge.record(changes);
+        if self.gauge.terms.rules.mention_types()
+            && (is_sampled || growth::is_checkpoint(iteration))
+            && let (pid, Some(heap)) = (self.process.pid(), &mut self.process.heap)
+        {
+            self.gauge.learn_classes(pid, heap)?;
+        }
         Ok(None)
     }
 
@@ -231,16 +265,27 @@ impl<'a> Repetition<'a> {
             let written = contents.first_writes(heap, |site| self.gauge.bears_on_growth(site))?;
             self.gauge.history.record_first_writes(written);
         }
+        self.scan_for_losses()?;
         let mut ruling = self.ruling(moment);
         if let Judgement::Leak(growth, _) = ruling.overall()
             && self.forget_what_comes_back(&growth)?
         {
             ruling = self.ruling(moment);
         }
+        let mut witness = None;
+        if let Judgement::Open(growth) = ruling.overall() {
+            witness = self.witness(&growth);
+        }
+        let is_final = witness.is_some() || !matches!(ruling.overall(), Judgement::Open(_));
+        if is_final && !ruling.growing().sites.is_empty() {
+            self.scan()?;
+            // The rules may say something else of a site now.
+            ruling = self.ruling(moment);
+        }
         Ok(match ruling.overall() {
-            Judgement::Open(growth) => {
-                self.witness(&growth).map(|witness| Conclusion::Witnessed(ruling, witness))
-            }
+            Judgement::Open(growth) => witness
+                .and_then(|_| self.witness(&growth))
+                .map(|witness| Conclusion::Witnessed(ruling, witness)),
             _ => Some(Conclusion::Judged(ruling, moment)),
         })
     }

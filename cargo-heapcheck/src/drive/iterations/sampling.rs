@@ -21,13 +21,9 @@ impl Repetition<'_> {
         Ok(sample)
     }
 
-    pub(super) fn sample_first(&mut self, has_exited: bool) -> Result<(), Obstacle> {
+    pub(super) fn sample_first(&mut self) -> Result<(), Obstacle> {
         if !self.gauge.terms.need_samples() {
             return Ok(());
-        }
-        if has_exited {
-            let changes = self.heap()?.changes()?;
-            self.gauge.record(changes);
         }
         self.samples = vec![self.sample(&Growth::default())?];
         if self.test.harness == Harness::Other {

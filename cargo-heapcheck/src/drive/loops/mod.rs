@@ -119,6 +119,9 @@ fn describe(
 
         let process = Process { name: name.clone(), pid: role.pid, ..Process::default() };
         let budgets = role.gauge.terms.budgets;
+        check
+            .notes
+            .extend(wording::unscanned(&role.gauge).map(|note| format!("in `{name}`, {note}")));
         let mut account = Account::new(&mut role.gauge, process, check.processes.len());
         account.list_growth(&ruling, iterations + 1);
         account.plot();

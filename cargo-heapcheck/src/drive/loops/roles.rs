@@ -226,6 +226,30 @@ impl<'a> Roles<'a> {
         Ok(())
     }
 
+    /// Scans the members of each role that has gained.
+    pub fn scan(&mut self, mut running: Vec<&mut Image>) -> Result<(), Mishap> {
+        for Role { gauge, members, .. } in &mut self.all {
+            let history = &gauge.history;
+            if history.sites.values().any(|it| it.last().weight() > it.at(1).weight())
+                || !history.filling().is_empty()
+            {
+                let own = running.iter_mut().filter(|image| members.contains_key(&image.arrival));
+                gauge.scan_all(own.map(|image| (image.pid, &mut image.heap)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Looks into the processes as far as the rules need that.
+    pub fn inform_rules(&mut self, mut running: Vec<&mut Image>) -> Result<(), Mishap> {
+        if self.terms.rules.mention_types() {
+            for image in &mut running {
+                self.of(image).gauge.learn_classes(image.pid, &mut image.heap)?;
+            }
+        }
+        if self.terms.rules.mention_reach() { self.scan(running) } else { Ok(()) }
+    }
+
     pub fn try_unused_types(&mut self, running: Vec<&mut Image>) -> Result<(), Mishap> {
         running
             .into_iter()

@@ -72,6 +72,9 @@ impl<'s, 'a> Rounds<'s, 'a> {
             self.sample(most.min(self.iterations + MOST_SAMPLES as Iteration))?;
         }
         self.vouch()?;
+        if conclusion.rulings.values().any(|ruling| !ruling.growing().sites.is_empty()) {
+            self.each(Roles::scan)?;
+        }
         if self.stage.activity()? == activity {
             self.notes.push(
                 "no process allocated in any step; check that the step reaches them".to_owned(),
@@ -86,6 +89,7 @@ impl<'s, 'a> Rounds<'s, 'a> {
 
     fn sample(&mut self, until: Iteration) -> Result<(), Mishap> {
         if self.iterations < until && self.roles().any(|role| role.gauge.terms.need_samples()) {
+            self.each(Roles::inform_rules)?;
             self.each(Roles::begin_sampling)?;
         }
         self.run(until)?;
@@ -114,6 +118,7 @@ impl<'s, 'a> Rounds<'s, 'a> {
                 if !is_checkpoint {
                     self.each(Roles::watch_contents)?;
                 }
+                self.each(Roles::inform_rules)?;
                 let schedule = Schedule::for_loop(self.iterations + 1);
                 let ruling =
                     |role: &mut Role| (role.name.clone(), role.gauge.ruling(schedule, moment));

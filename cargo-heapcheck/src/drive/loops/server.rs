@@ -63,7 +63,7 @@ impl<'a> Server<'a> {
             has_baseline,
             harness: None,
         };
-        let inbox = Inbox::open(&bench.scratch, terms.need_events())?;
+        let inbox = Inbox::open(&bench.scratch, terms.orders())?;
         let preloaded = program.environment.iter().rfind(|(name, _)| name == "LD_PRELOAD");
         let preload = inbox.preload(preloaded.map(|(_, value)| value));
         program.environment.push(("LD_PRELOAD".into(), preload.into()));

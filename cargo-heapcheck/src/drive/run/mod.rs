@@ -5,9 +5,11 @@ mod outcome;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
+use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use heapcheck_tracer::protocol::Orders;
 use rustix::process::Signal;
 
 use super::account::Account;
@@ -15,6 +17,7 @@ use super::family::{Family, Image};
 use super::gauge::{Gauge, Terms};
 use super::inbox::Inbox;
 use super::scratch::Scratch;
+use super::{exits, wording};
 use crate::check::{Check, Finding, Kind, Obstacle, Process};
 use crate::judge::budget::Budgets;
 use crate::judge::rules::Rules;
@@ -31,6 +34,10 @@ const BEFORE_KILLING: Duration = Duration::from_secs(3);
 /// Short enough that a busy process seldom finds its ring of events full.
 const BETWEEN_EVENTS: Duration = Duration::from_micros(200);
 
+/// How long a process may wait at its exit before it is noticed.
+const AMONG_MANY: Duration = Duration::from_millis(1);
+const ALONE: Duration = Duration::from_millis(5);
+
 /// A wait for stragglers that takes longer than this is announced.
 const NOTICEABLE: Duration = Duration::from_secs(1);
 
@@ -42,6 +49,7 @@ pub struct Run<'a> {
     pub time: Duration,
     /// For each process.
     pub budgets: Budgets,
+    pub denies_lost: bool,
     pub rules: &'a Rules,
     pub tries_every_rule: bool,
 }
@@ -66,7 +74,7 @@ pub fn check(
         has_baseline: false,
         harness: None,
     };
-    let inbox = Inbox::open(scratch, terms.need_events())?;
+    let inbox = Inbox::open(scratch, Orders { wait_at_exit: true, ..terms.orders() })?;
     let mut command = run.launch.command();
     command.args(run.arguments).env("LD_PRELOAD", inbox.preload(run.launch.variable("LD_PRELOAD")));
     let family = match Family::start(&mut command, inbox, Some(Orphans::adopt()?)) {
@@ -83,6 +91,7 @@ pub fn check(
         family,
         terms,
         tries_every_rule: run.tries_every_rule,
+        denies_lost: run.denies_lost,
         gauges: BTreeMap::new(),
         allocators: allocator::Inspector::default(),
         processes: Vec::new(),
@@ -102,7 +111,8 @@ struct Watch<'a> {
     family: Family,
     terms: Terms<'a>,
     tries_every_rule: bool,
-    /// Those of the images whose events are being followed, by their arrival.
+    denies_lost: bool,
+    /// Those of the images that were followed or scanned, by their arrival.
     gauges: BTreeMap<usize, Gauge<'a>>,
     allocators: allocator::Inspector,
     processes: Vec<Ended>,
@@ -116,6 +126,8 @@ struct Ended {
     was_replaced: bool,
     process: Process,
     findings: Vec<Finding>,
+    /// What is missing for want of a scan.
+    unscanned: Option<String>,
 }
 
 impl Watch<'_> {
@@ -123,9 +135,34 @@ impl Watch<'_> {
         while !is_done(&mut self.family)? {
             self.family.tend()?;
             self.measure_ended();
-            if self.follow() { std::thread::sleep(BETWEEN_EVENTS) } else { self.family.pause() }
+            self.see_off();
+            if self.follow() { std::thread::sleep(BETWEEN_EVENTS) } else { self.pause() }
         }
         Ok(())
+    }
+
+    /// The newest process is the likeliest to exit next. Any other waits a moment longer.
+    fn pause(&mut self) {
+        let limit = if self.family.arrivals > 1 { AMONG_MANY } else { ALONE };
+        let newest = self.family.running().max_by_key(|image| image.arrival);
+        match newest.map(|image| &image.heap.ledger).filter(|ledger| ledger.exit().is_none()) {
+            Some(ledger) => {
+                exits::listen(ledger, ledger.header().handshake.bell.load(Acquire), limit)
+            }
+            None => self.family.pause_for(limit),
+        }
+    }
+
+    fn see_off(&mut self) {
+        for Image { pid, heap, arrival, .. } in
+            self.family.running().filter(|it| exits::is_waiting(&it.heap.ledger))
+        {
+            let gauge = self
+                .gauges
+                .entry(*arrival)
+                .or_insert_with(|| Gauge::new(self.terms, heap.stacks()));
+            self.obstacles.extend(exits::see_off(*pid, heap, gauge).err());
+        }
     }
 
     /// Tells whether any process had events.
@@ -203,7 +240,8 @@ impl Watch<'_> {
                 ..Process::default()
             };
             let (order, was_replaced) = (image.order, image.was_replaced);
-            let mut ended = Ended { order, was_replaced, process, findings: Vec::new() };
+            let mut ended =
+                Ended { order, was_replaced, process, findings: Vec::new(), unscanned: None };
             if (!was_replaced || self.terms.need_samples())
                 && let Err(obstacle) = self.measure(&mut image, &mut ended)
             {
@@ -233,10 +271,22 @@ impl Watch<'_> {
         if self.tries_every_rule {
             gauge.try_unused_types(heap)?;
         }
+        if gauge.reach.is_none() && !ended.was_replaced && gauge.history.total.last().blocks > 0 {
+            let cause = if heap.ledger.exit().is_some() {
+                "it did not wait at its exit"
+            } else {
+                "it did not exit normally"
+            };
+            gauge.unscanned.get_or_insert_with(|| cause.to_owned());
+            ended.unscanned = wording::unscanned(&gauge);
+        }
+        let reach = gauge.reach.clone();
         let mut account = Account::new(&mut gauge, ended.process.clone(), 0);
         let allowed = account.list_live();
+        let lost = reach.map(|reach| account.list_lost(&reach));
         samples.iter_mut().for_each(|sample| sample.leave_out_of_live(&allowed));
         ended.findings = account.hold_to_budgets(&samples);
+        ended.findings.extend(lost.into_iter().flatten());
         ended.process = account.process;
         Ok(())
     }

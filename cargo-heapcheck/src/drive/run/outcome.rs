@@ -1,7 +1,7 @@
 //! Turns what was watched of a run into its check.
 
 use super::Watch;
-use crate::check::{Check, Kind, Obstacle, Process, Verdict};
+use crate::check::{Check, FindingKind, Kind, Obstacle, Process, Verdict};
 use crate::observe::executable;
 use crate::observe::symbols::module_name;
 use crate::quantity::{Amount, count};
@@ -32,6 +32,13 @@ impl Watch<'_> {
         self.account_for_untraced();
         let (pid, status) = (self.family.first.pid(), self.family.first.status());
         self.processes.sort_by_key(|it| (it.process.pid != pid, it.order, it.was_replaced));
+        let mut unscanned =
+            self.processes.iter().filter_map(|it| Some((&it.process, it.unscanned.as_ref()?)));
+        let unscanned = unscanned.next().map(|(Process { name, pid, .. }, note)| {
+            let others = Some(unscanned.count()).filter(|&others| others > 0);
+            let others = others.map(|others| format!(" and {}", count(others, "other process")));
+            format!("in `{name}` (pid {pid}){}, {note}", others.unwrap_or_default())
+        });
         let (mut processes, mut findings): (Vec<Process>, Vec<_>) =
             self.processes.into_iter().map(|ended| (ended.process, ended.findings)).unzip();
         if processes.first().is_none_or(|first| first.pid != pid) {
@@ -56,14 +63,27 @@ impl Watch<'_> {
                 "the figures are those at the moment when each process ended",
             ));
         }
+        match unscanned {
+            Some(reason) if self.denies_lost => self.obstacles.push(Obstacle::new(
+                reason,
+                "`lost` is denied, so a pass needs a scan of every process",
+            )),
+            note => self.notes.extend(note),
+        }
         let live: Amount = processes.iter().filter_map(|process| process.live).sum();
+        let lost: Amount = processes.iter().filter_map(|process| process.lost).sum();
+        let of_which = (lost.blocks > 0).then(|| format!(", of which {lost} lost"));
         let mut check = match self.obstacles.into_iter().next() {
             Some(obstacle) => Check::error(name, Kind::Run, obstacle),
             None => Check::new(
                 name,
                 Kind::Run,
                 Verdict::Pass,
-                format!("{} left {live} live", count(processes.len(), "process")),
+                format!(
+                    "{} left {live} live{}",
+                    count(processes.len(), "process"),
+                    of_which.unwrap_or_default()
+                ),
             ),
         };
         for (index, findings) in findings.into_iter().enumerate() {
@@ -73,6 +93,11 @@ impl Watch<'_> {
                     finding.message = format!("in `{name}` (pid {pid}), {}", finding.message);
                 }
                 finding.sites.iter_mut().for_each(|share| share.process = index);
+                finding.is_denied = finding.kind == FindingKind::Lost && self.denies_lost;
+                if finding.kind == FindingKind::Lost && !self.denies_lost {
+                    check.findings.push(finding);
+                    continue;
+                }
                 self.notes.extend((check.verdict == Verdict::Error).then(|| check.reason.clone()));
                 check.fail(finding);
             }

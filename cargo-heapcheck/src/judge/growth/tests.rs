@@ -9,13 +9,22 @@ struct Case {
     sites: Vec<Box<dyn Fn(i64) -> i64>>,
     /// The bytes of site 0 that have ever been written.
     written: Bytes1,
+    /// The blocks of site 0, of 8 bytes each, that a scan finds lost.
+    lost: Bytes1,
     affordable: Iteration,
     most: Iteration,
     budget: u64,
 }
 
 fn case(site: impl Fn(i64) -> i64 + 'static) -> Case {
-    Case { sites: vec![Box::new(site)], written: |_| 0, affordable: 16, most: 65_536, budget: 0 }
+    Case {
+        sites: vec![Box::new(site)],
+        written: |_| 0,
+        lost: |_| 0,
+        affordable: 16,
+        most: 65_536,
+        budget: 0,
+    }
 }
 
 impl Case {
@@ -35,9 +44,15 @@ impl Case {
         for now in 1..=i64::from(self.most) {
             let change =
                 |site: &dyn Fn(i64) -> i64| site(now) - if now == 1 { 0 } else { site(now - 1) };
-            let changes = (0..)
-                .zip(&self.sites)
-                .map(|(id, site)| (SiteId(id), Amount { bytes: change(site), blocks: 0 }));
+            let changes = (0..).zip(&self.sites).map(|(id, site)| {
+                (
+                    SiteId(id),
+                    Amount {
+                        bytes: change(site),
+                        blocks: if (self.lost)(99) > 0 { change(site) / 8 } else { 0 },
+                    },
+                )
+            });
             history.record(changes);
             let moment =
                 if history.iterations == self.most { Moment::Last } else { Moment::Midway };
@@ -49,6 +64,8 @@ impl Case {
                 (written > 0).then_some(((SiteId(0), 0), written as u64)).into_iter().collect(),
             );
             looked_at = now;
+            let blocks = (self.lost)(now);
+            history.record_lost(&[(SiteId(0), Amount { bytes: blocks * 8, blocks })].into());
             let rates = |growth: Growth| {
                 let rates = growth
                     .sites
@@ -68,6 +85,7 @@ impl Case {
                 Judgement::Leak(growth, Evidence::UntilTheEnd) => {
                     format!("leak until the end{}", rates(growth))
                 }
+                Judgement::Leak(growth, Evidence::Lost) => format!("lost{}", rates(growth)),
                 Judgement::Undecided(growth, cause) => format!("{cause}{}", rates(growth)),
             };
             return (verdict, history.iterations);
@@ -240,4 +258,22 @@ fn growth_within_the_budget_passes() {
     Case { budget: 64, ..case(|at| 500 * at.min(1000)) }.check("clean", 1024);
     let (verdict, _) = Case { budget: 64, ..case(|at| at * at / 10) }.run();
     assert!(verdict.starts_with("leak"), "{verdict}");
+}
+
+#[test]
+fn lost_blocks_that_pile_up_need_few_iterations() {
+    let losing = || Case { lost: |at| at, ..case(|at| 8 * at) };
+    assert_eq!(losing().run(), ("lost 0:8".into(), 8));
+    assert_eq!(losing().slow(100).run(), ("lost 0:8".into(), 4));
+    assert_eq!(losing().slow(3).run(), ("lost 0:8".into(), 3));
+    Case { budget: 8, ..losing() }.check("clean 0:8", 128);
+    Case { lost: |_| 1, ..case(|at| 8 * at.min(100)) }.check("clean", 256);
+}
+
+#[test]
+fn a_quick_test_that_loses_blocks_still_gets_a_verdict_on_its_other_sites() {
+    let losing = || Case { lost: |at| at, ..case(|at| 8 * at) };
+    losing().and(|at| 16 * at).check("leak 0:8 1:16", 2048);
+    losing().and(|at| 16 * at.min(100)).check("lost 0:8", 256);
+    losing().and(|at| 16 * at).slow(100).check("lost 0:8", 4);
 }

@@ -103,9 +103,19 @@ pub struct Imports {
     pub suppressions: Vec<(Suppression, String)>,
 }
 
+/// What a look into the process has shown of a site's blocks.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sighting {
+    /// From C++'s type information.
+    pub class: Option<String>,
+    pub is_reachable: Option<bool>,
+}
+
 /// What the rules say of one site.
 pub struct Label {
     pub type_name: TypeName,
+    /// Its type by its stack alone, which does not depend on a block being live at some moment.
+    pub stable_type: String,
     /// The `[[type]]` entries whose budgets it counts towards.
     pub budgeted_as: Vec<usize>,
     /// Why its growth is accepted.
@@ -147,12 +157,16 @@ impl Rules {
         }
     }
 
-    pub fn label(&self, stack: &Stack) -> Label {
+    pub fn label(&self, stack: &Stack, sighting: &Sighting) -> Label {
         let matching = self.type_stacks.matching(stack);
         let exact = |name: &str| TypeName { name: name.to_owned(), is_approximate: false };
-        let type_name = (matching.last().map(|&index| exact(&self.types[index].name)))
-            .or_else(|| infer::infer(stack))
+        let own = (matching.last().map(|&index| exact(&self.types[index].name)))
+            .or_else(|| infer::infer(stack));
+        let stable = own
+            .clone()
             .unwrap_or_else(|| exact(self.imports.types.name(stack).unwrap_or(UNKNOWN_TYPE)));
+        let type_name =
+            own.or(sighting.class.as_deref().map(exact)).unwrap_or_else(|| stable.clone());
         let budgeted = self.budgeted.iter().filter(|(_, pattern)| pattern.matches(&type_name.name));
         let budgeted_as: Vec<usize> = budgeted.map(|&(index, _)| index).collect();
         matching
@@ -169,11 +183,14 @@ impl Rules {
         let allow_entries: Vec<usize> = (0..self.allows.len()).filter(allows).collect();
         let allowed =
             allow_entries.last().map(|&index| self.allows[index].0.reason.clone()).or_else(|| {
-                let (suppression, place) =
-                    self.imports.suppressions.iter().find(|(it, _)| it.matches(stack))?;
+                let (suppression, place) = self
+                    .imports
+                    .suppressions
+                    .iter()
+                    .find(|(it, _)| it.covers(sighting.is_reachable) && it.matches(stack))?;
                 Some(format!("suppressed by `{}` at {place}", suppression.name))
             });
-        Label { type_name, budgeted_as, allowed, allow_entries }
+        Label { type_name, stable_type: stable.name, budgeted_as, allowed, allow_entries }
     }
 
     /// Notes that the site has needed its `[[allow]]` entries.
@@ -205,6 +222,17 @@ impl Rules {
         !self.allows.is_empty()
             || !self.imports.suppressions.is_empty()
             || self.has_type_budget(|figure| figure == Figure::Growth)
+    }
+
+    /// Whether a verdict may depend on a site's type.
+    pub fn mention_types(&self) -> bool {
+        !self.budgeted.is_empty() || self.allows.iter().any(|(_, pattern)| pattern.is_some())
+    }
+
+    /// Whether a verdict may depend on a site being lost.
+    pub fn mention_reach(&self) -> bool {
+        let is_choosy = |it: &Suppression| !it.covers(Some(true)) || !it.covers(Some(false));
+        self.imports.suppressions.iter().any(|(it, _)| is_choosy(it))
     }
 
     pub fn has_unused_types(&self) -> bool {

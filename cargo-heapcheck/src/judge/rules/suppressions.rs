@@ -25,11 +25,15 @@ const OTHER_KINDS: [&str; 11] = [
     "odr_violation",
 ];
 
+const KINDS: &str = "match-leak-kinds:";
+
 pub struct Suppression {
     /// LeakSanitizer's line, or valgrind's name.
     pub name: String,
     pub offset: usize,
     rule: Rule,
+    /// Whether it is for lost blocks, and for reachable ones.
+    kinds: [bool; 2],
 }
 
 enum Rule {
@@ -54,7 +58,12 @@ pub fn read(text: &str) -> Result<Vec<Suppression>, Mistake> {
             _ if line == "{" => suppressions.extend(valgrind(offset, &mut lines)?),
             Some(("leak", pattern)) if !pattern.trim().is_empty() => {
                 let rule = Rule::AnyFrame(substring(pattern.trim()));
-                suppressions.push(Suppression { name: line.to_owned(), offset, rule });
+                suppressions.push(Suppression {
+                    name: line.to_owned(),
+                    offset,
+                    rule,
+                    kinds: [true; 2],
+                });
             }
             Some((kind, _)) if OTHER_KINDS.contains(&kind) => {}
             _ => {
@@ -104,7 +113,10 @@ fn valgrind<'a>(
             ));
         }
     }
-    let frames = frames.iter().filter(|(_, line)| !line.starts_with("match-leak-kinds:"));
+    let listed =
+        frames.iter().find_map(|&(offset, line)| Some((offset, line.strip_prefix(KINDS)?)));
+    let kinds = listed.map_or(Ok([true; 2]), |(offset, list)| kinds(offset, list))?;
+    let frames = frames.iter().filter(|(_, line)| !line.starts_with(KINDS));
     // Beyond this frame is libtest, which under valgrind ran the test on another thread.
     let is_libtest = |line: &str| {
         line.contains("4test")
@@ -120,7 +132,26 @@ fn valgrind<'a>(
             "this suppression names no frame\nadd a line such as `fun:NAME`",
         ));
     }
-    Ok(Some(Suppression { name: (*name).to_owned(), offset: start, rule: Rule::Frames(items) }))
+    Ok(Some(Suppression {
+        name: (*name).to_owned(),
+        offset: start,
+        rule: Rule::Frames(items),
+        kinds,
+    }))
+}
+
+/// What valgrind calls possibly lost has a pointer into it, and so is reachable.
+fn kinds(offset: usize, list: &str) -> Result<[bool; 2], Mistake> {
+    list.split(',').try_fold([false; 2], |[lost, reachable], kind| match kind.trim() {
+        "definite" | "indirect" => Ok([true, reachable]),
+        "possible" | "reachable" => Ok([lost, true]),
+        "all" => Ok([true; 2]),
+        "none" => Ok([lost, reachable]),
+        other => Err(Mistake::new(
+            offset,
+            format!("`{other}` is not a kind of leak\nthe kinds are definite, indirect, possible, reachable and all"),
+        )),
+    })
 }
 
 fn item(offset: usize, line: &str) -> Result<Item<Location>, Mistake> {
@@ -160,6 +191,13 @@ fn legacy_symbol(plain: &str) -> String {
 }
 
 impl Suppression {
+    /// Without a scan, the kind cannot rule a site out.
+    pub fn covers(&self, is_reachable: Option<bool>) -> bool {
+        is_reachable.map_or(self.kinds.contains(&true), |is_reachable| {
+            self.kinds[usize::from(is_reachable)]
+        })
+    }
+
     pub fn matches(&self, stack: &Stack) -> bool {
         match &self.rule {
             Rule::AnyFrame(pattern) => stack.0.iter().any(|frame| {

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, ColorChoice};
 
-use crate::check::Cause;
 use crate::judge::budget::{Budget, Budgets};
 use crate::plan::partition::Partition;
 use crate::plan::recipe;
+use crate::plan::settings::Denial;
 use crate::quantity::{Bytes, Figure, Iteration, parse_duration};
 
 #[derive(Args)]
@@ -56,9 +56,9 @@ pub struct Limits {
     /// The most iterations of one check [default: 65536]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(Iteration).range(1..=1 << 30))]
     pub max_iterations: Option<Iteration>,
-    /// Fail checks that are inconclusive for this cause
+    /// Fail checks that are inconclusive for this cause, or lose blocks in a single run
     #[arg(long, value_name = "CAUSE", value_delimiter = ',')]
-    pub deny: Vec<Cause>,
+    pub deny: Vec<Denial>,
 }
 
 #[derive(Args)]

@@ -14,6 +14,7 @@ pub use self::cargo::{Build, Packages, Targets};
 pub use self::groups::{
     Appearance, BudgetFlags, Filter, Limits, LoopFlags, OutputOptions, Schedule,
 };
+use super::settings::Denial;
 use crate::quantity::parse_duration;
 
 const AFTER_HELP: &str = "\
@@ -149,6 +150,9 @@ pub struct RunOptions {
     /// Read types and allowed sites from this file, in place of the nearest heapcheck.toml
     #[arg(long, value_name = "FILE")]
     pub config_file: Option<PathBuf>,
+    /// With `lost`, fail if a process leaves blocks that nothing points to
+    #[arg(long, value_name = "CAUSE", value_delimiter = ',')]
+    pub deny: Vec<Denial>,
     #[command(flatten)]
     pub budgets: BudgetFlags,
     #[command(flatten)]

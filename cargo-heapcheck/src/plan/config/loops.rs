@@ -10,10 +10,10 @@ use toml::Spanned;
 
 use super::values::{Count, Percentage, Skip, Time};
 use super::{BudgetKeys, Entry, Layer, with_budgets};
-use crate::check::Cause;
 use crate::plan::recipe::{
     self, CargoTarget, Declared, Ready, ReadyPort, Recipe, Settle, Start, Variables,
 };
+use crate::plan::settings::Denial;
 use crate::plan::source::Source;
 use crate::quantity::{Bytes, Iteration};
 
@@ -41,7 +41,7 @@ with_budgets! {
         time: Option<Time>,
         timeout: Option<Time>,
         max_iterations: Option<NonZeroU32>,
-        deny: Option<Vec<Cause>>,
+        deny: Option<Vec<Denial>>,
         serial: Option<bool>,
         skip: Option<Skip>,
         baseline: Option<bool>,

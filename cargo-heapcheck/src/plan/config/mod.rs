@@ -15,9 +15,9 @@ use wildmatch::WildMatch;
 pub use self::loops::LoopEntry;
 use self::values::{Count, Percentage, Skip, Time};
 use super::source::Source;
-use crate::check::Cause;
 use crate::judge::budget::{Budget, Budgets};
 use crate::judge::rules::Rules;
+use crate::plan::settings::Denial;
 use crate::quantity::{Bytes, Figure};
 
 pub const FILE_NAME: &str = "heapcheck.toml";
@@ -127,7 +127,7 @@ with_budgets! {
         pub time: Option<Time>,
         pub timeout: Option<Time>,
         pub max_iterations: Option<std::num::NonZeroU32>,
-        pub deny: Option<Vec<Cause>>,
+        pub deny: Option<Vec<Denial>>,
         pub serial: Option<bool>,
         pub repeat: Option<bool>,
         pub skip: Option<Skip>,

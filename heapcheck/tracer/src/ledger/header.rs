@@ -21,6 +21,16 @@ pub struct Header {
     pub untraced_forks: AtomicU32,
     pub handshake: Handshake,
     pub section: Section,
+    pub pause: Pause,
+    /// The [`Leaving`], on which the process sleeps.
+    pub leaving: AtomicU32,
+    /// Whether `malloc` is glibc's.
+    pub is_glibc_heap: AtomicU32,
+    /// Whether the program has asked how much of a block it may use beyond the requested size.
+    pub uses_slack: AtomicU32,
+    /// From a thread's pointer to its word that is not 0 while it moves a block. Meanwhile the
+    /// ledger has the block in neither place.
+    pub moving_offset: AtomicU64,
     /// One more than the version of a library's interface that the tracer does not serve, or 0.
     pub foreign_library: AtomicU64,
     /// Events claimed by the process.
@@ -61,6 +71,30 @@ pub enum Stage {
     SectionIterated = 2,
     /// It has ended in mid-iteration, by a panic perhaps.
     SectionAbandoned = 3,
+}
+
+/// Where a thread stands while it waits for the command, which so needs no `ptrace` for it.
+#[repr(C)]
+pub struct Pause {
+    /// Its id, or 0 while none waits.
+    pub thread: AtomicU32,
+    pub thread_pointer: AtomicU64,
+    pub instruction: AtomicU64,
+    pub stack_pointer: AtomicU64,
+    pub frame_pointer: AtomicU64,
+    /// The lowest address of its stack that the program has a use for, saved registers included.
+    pub live_from: AtomicU64,
+}
+
+/// How far a process is with its exit, where it waits for a scan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Leaving {
+    NotYet = 0,
+    Waiting = 1,
+    /// The command is at work.
+    Held = 2,
+    Dismissed = 3,
 }
 
 /// The part of a test that the library repeats.

@@ -16,7 +16,7 @@ mod page;
 pub mod slot;
 
 pub use events::{Event, EventKind, RING_EVENTS};
-pub use header::{Handshake, Header, Reply, Section, Shortfall, Stage};
+pub use header::{Handshake, Header, Leaving, Pause, Reply, Section, Shortfall, Stage};
 pub use page::{Launch, Module, Node, Page, PageKind, Record, Site, SiteKind, Text};
 
 /// "heapck" and the layout's version. The tracer is embedded in its reader, so they always agree.

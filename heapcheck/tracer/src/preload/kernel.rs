@@ -115,17 +115,19 @@ pub fn nap(nanoseconds: i64) {
     let _ = unsafe { call(libc::SYS_nanosleep, [&raw mut time as usize; 2]) };
 }
 
-/// Sleeps while `word` is `value`. It may return early.
+/// Sleeps while `word` is `value`, for a second at most. It may return early.
 pub fn wait(word: &AtomicU32, value: u32) {
-    futex(word, libc::FUTEX_WAIT, value);
+    let limit = libc::timespec { tv_sec: 1, tv_nsec: 0 };
+    futex(word, libc::FUTEX_WAIT, value, Some(&limit));
 }
 
 pub fn wake(word: &AtomicU32) {
-    futex(word, libc::FUTEX_WAKE, i32::MAX as u32);
+    futex(word, libc::FUTEX_WAKE, i32::MAX as u32, None);
 }
 
-fn futex(word: &AtomicU32, operation: c_int, value: u32) {
-    let arguments = [word.as_ptr() as usize, operation as usize, value as usize];
-    // SAFETY: the word is live, and there is no time-out to read.
-    let _ = unsafe { call(libc::SYS_futex, arguments) };
+fn futex(word: &AtomicU32, operation: c_int, value: u32, limit: Option<&libc::timespec>) {
+    let limit = limit.map_or(0, |limit| &raw const *limit as usize);
+    let arguments = [word.as_ptr() as usize, operation as usize, value as usize, limit, 0, 0];
+    // SAFETY: the word and the limit are live. A signal ends the call, or its limit would start anew.
+    unsafe { arch::system_call(libc::SYS_futex, arguments) };
 }

@@ -13,7 +13,7 @@ use super::pages::Pages;
 use super::thread::Pool;
 use super::{announce, arch, memory_map, next};
 use crate::ledger::{Header, MAGIC, Shortfall};
-use crate::protocol::EVENTS_SUFFIX;
+use crate::protocol::Orders;
 
 const CLOSED: u32 = 0;
 const OPENING: u32 = 1;
@@ -49,6 +49,10 @@ pub static PROCESS: Process = unsafe { core::mem::zeroed() };
 
 /// The ledger of this process or, in a forked child that has none yet, of its parent.
 static INHERITED: AtomicPtr<Header> = AtomicPtr::new(core::ptr::null_mut());
+
+pub fn orders() -> Orders {
+    modules::tracer_path().map(Orders::of).unwrap_or_default()
+}
 
 impl Process {
     pub fn header(&self) -> Option<&'static Header> {
@@ -97,11 +101,13 @@ impl Process {
         }
         INHERITED.store(header, Release);
         self.id.store(kernel::process_id(), Relaxed);
-        if modules::tracer_path().is_some_and(|path| path.ends_with(EVENTS_SUFFIX.as_bytes())) {
+        if orders().events {
             self.extras.store(EVENTS, Relaxed);
         }
         self.blocks.set_granule(next::survey());
         self.wrapped_blocks.set_granule(false);
+        // SAFETY: as for `header`.
+        unsafe { &*header }.is_glibc_heap.store(next::survey().into(), Relaxed);
         Some(())
     }
 
@@ -110,6 +116,7 @@ impl Process {
         let header = self.pages.map_start(&file, size)?;
         memory_map::with_program_path(|path| header.program.set(path));
         header.is_fork.store(is_fork.into(), Relaxed);
+        header.moving_offset.store(arch::moving_offset() as u64, Relaxed);
         header.magic.store(MAGIC, Release);
         announce::send(&file)?;
         Some((&raw const *header).cast_mut())

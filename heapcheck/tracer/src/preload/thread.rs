@@ -67,13 +67,16 @@ pub fn unrecorded<T>(call: impl Fn() -> T) -> T {
     enter(|_| call()).unwrap_or_else(call)
 }
 
-/// Leaves this thread's allocations unrecorded until [`resume`] gets the result.
+/// Leaves this thread's allocations unrecorded until [`resume`] gets the result. The allocator
+/// that is called meanwhile may move a block.
 pub extern "C" fn pause() -> bool {
+    arch::set_moving(true);
     let is_traced = enter(|_| ()).is_some();
     current().filter(|_| is_traced).inspect(|thread| thread.status.store(BUSY, Relaxed)).is_some()
 }
 
 pub extern "C" fn resume(was_paused: bool) {
+    arch::set_moving(false);
     if let Some(thread) = current().filter(|_| was_paused) {
         thread.status.store(IDLE, Relaxed);
     }

@@ -64,6 +64,48 @@ macro_rules! entry_point {
     };
 }
 
+/// What a callee may have put on the stack of its caller's: the return address and six registers.
+pub const MOST_SAVED: usize = size_of::<Saved>();
+
+/// A caller's registers, as `saving_entry_point!` pushes them.
+#[repr(C)]
+pub struct Saved {
+    others: [usize; 5],
+    frame_pointer: usize,
+    return_address: usize,
+}
+
+impl Saved {
+    pub fn caller(&self) -> Caller {
+        let entry_stack_pointer = &raw const self.return_address as usize;
+        Caller { entry_stack_pointer, frame_pointer: self.frame_pointer }
+    }
+}
+
+/// Defines `$symbol(argument)` as a call of `$hook(argument, &Saved)`. The stack from there up then
+/// has all that the caller holds, and nothing stale of the tracer's.
+macro_rules! saving_entry_point {
+    ($(#[$attribute:meta])* fn $symbol:ident($type:ty) $(-> $result:ty)?, $hook:path) => {
+        $(#[$attribute])*
+        #[unsafe(naked)]
+        extern "C" fn $symbol(_: $type) $(-> $result)? {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "push rbp", "push rbx", "push r12", "push r13", "push r14", "push r15",
+                "mov rsi, rsp",
+                "push 0",
+                ".cfi_adjust_cfa_offset 56",
+                "call {hook}",
+                "add rsp, 56",
+                ".cfi_adjust_cfa_offset -56",
+                "ret",
+                ".cfi_endproc",
+                hook = sym $hook,
+            )
+        }
+    };
+}
+
 /// Exports `$symbol(path, ...)` as a call of `$hook(path, list)`, with the rest as an array.
 macro_rules! variadic_entry_point {
     ($symbol:ident, $hook:path) => {
@@ -128,13 +170,14 @@ pub unsafe extern "C" fn escape(result: c_int, to: usize) -> ! {
     )
 }
 
-// One initial-exec word: reading it calls nothing, and works until the thread's last instruction.
+// Two initial-exec words: reading them calls nothing, and works until the thread's last instruction.
+// The first leads to the thread's state, and the second tells that it is moving a block.
 global_asm!(
     ".pushsection .tbss,\"awT\",@nobits",
     ".balign 8",
     ".globl heapcheck_thread_word",
     ".hidden heapcheck_thread_word",
-    "heapcheck_thread_word: .zero 8",
+    "heapcheck_thread_word: .zero 16",
     ".popsection",
 );
 
@@ -164,6 +207,41 @@ pub fn set_thread_word(word: usize) {
             options(nostack, preserves_flags),
         );
     }
+}
+
+/// From the thread pointer to the second word.
+#[inline(always)]
+pub fn moving_offset() -> isize {
+    let first: isize;
+    // SAFETY: reads the loader's entry for the words defined above.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr [rip + heapcheck_thread_word@GOTTPOFF]",
+            out(reg) first,
+            options(nostack, pure, readonly, preserves_flags),
+        );
+    }
+    first + 8
+}
+
+#[inline(always)]
+pub fn set_moving(is_moving: bool) {
+    // SAFETY: writes this thread's copy of the second word.
+    unsafe {
+        asm!(
+            "mov qword ptr fs:[{0}], {1}",
+            in(reg) moving_offset(),
+            in(reg) usize::from(is_moving),
+            options(nostack, preserves_flags),
+        );
+    }
+}
+
+pub fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: a thread's descriptor begins with its own address.
+    unsafe { asm!("mov {0}, qword ptr fs:[0]", out(reg) pointer, options(nostack, readonly)) };
+    pointer
 }
 
 /// The kernel's own result: a negative `errno` on failure.

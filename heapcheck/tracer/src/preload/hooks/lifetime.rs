@@ -3,9 +3,10 @@
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::{cxx, environment, exec, malloc, repeat};
+use super::{cxx, environment, exec, malloc, pause, repeat};
+use crate::preload::arch::{self, Saved};
 use crate::preload::next::next_functions;
-use crate::preload::process::PROCESS;
+use crate::preload::process::{self, PROCESS};
 use crate::preload::{kernel, thread};
 
 next_functions! {
@@ -13,7 +14,7 @@ next_functions! {
 }
 
 unsafe extern "C" {
-    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    fn on_exit(handler: extern "C" fn(c_int), argument: *mut c_void) -> c_int;
     fn __register_atfork(
         prepare: usize,
         parent: usize,
@@ -36,7 +37,7 @@ extern "C" fn start() {
     // SAFETY: the program has not started, and the handlers last as long as the process.
     unsafe {
         environment::hide_added_preload();
-        on_exit(note_exit, core::ptr::null_mut());
+        on_exit(after_handlers, core::ptr::null_mut());
         __register_atfork(0, 0, forked, 0);
     }
 }
@@ -47,18 +48,39 @@ extern "C" fn forked() {
     thread::enter(|_| ());
 }
 
-extern "C" fn note_exit(status: c_int, _: *mut c_void) {
-    // A `vfork` child exits in its parent's memory.
-    if let Some(header) =
-        PROCESS.header().filter(|_| PROCESS.id.load(Relaxed) == kernel::process_id())
-    {
-        header.exit.store((status & 0xff) as u32 + 1, Release);
-    }
+saving_entry_point!(fn after_handlers(c_int), exit_from_libc);
+
+/// The last of the exit handlers. libc's frame for them lies over that of `main`, whose pointers
+/// may still be there, so only the registers that it has saved count.
+extern "C" fn exit_from_libc(status: c_int, saved: &Saved) {
+    note_exit(status, saved, || {
+        thread::enter(|state| {
+            state.stack.capture(saved.caller());
+            Some(state.stack.frames().iter().nth_back(1)?.at.stack_pointer - arch::MOST_SAVED)
+        })?
+    });
 }
 
-#[cfg_attr(preload, unsafe(no_mangle))]
-unsafe extern "C" fn _exit(status: c_int) -> ! {
-    note_exit(status, core::ptr::null_mut());
+saving_entry_point!(#[cfg_attr(preload, unsafe(no_mangle))] fn _exit(c_int) -> !, exit_at_once);
+
+extern "C" fn exit_at_once(status: c_int, saved: &Saved) -> ! {
+    note_exit(status, saved, || None);
     // SAFETY: the program's own call, passed on.
     unsafe { EXIT.get()(status) }
+}
+
+fn note_exit(status: c_int, saved: &Saved, live_from: impl FnOnce() -> Option<usize>) {
+    // A `vfork` child exits in its parent's memory.
+    let Some(header) =
+        PROCESS.header().filter(|_| PROCESS.id.load(Relaxed) == kernel::process_id())
+    else {
+        return;
+    };
+    header.exit.store((status & 0xff) as u32 + 1, Release);
+    let is_only_run = status == 0
+        && repeat::driven_header().is_some()
+        && header.handshake.ended.load(Relaxed) == 0;
+    if is_only_run || process::orders().wait_at_exit {
+        pause::standing(header, saved, live_from(), || pause::await_dismissal(header));
+    }
 }

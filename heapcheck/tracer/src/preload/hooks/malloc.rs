@@ -1,9 +1,10 @@
 //! The C allocation functions.
 
 use core::ffi::{c_int, c_void};
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::accounts::{self, allocated};
-use crate::preload::arch::Caller;
+use crate::preload::arch::{self, Caller};
 use crate::preload::next::{self, next_functions};
 use crate::preload::process::PROCESS;
 
@@ -19,6 +20,7 @@ next_functions! {
     MEMALIGN = c"memalign": fn(usize, usize) -> Block;
     VALLOC = c"valloc": fn(usize) -> Block;
     PVALLOC = c"pvalloc": fn(usize) -> Block;
+    USABLE_SIZE = c"malloc_usable_size": fn(Block) -> usize;
 }
 
 /// Hooks a function that returns a new block of `$size` bytes, of which `$written` have values.
@@ -59,6 +61,7 @@ unsafe extern "C" fn traced_posix_memalign(
 entry_point!(realloc, 2, traced_realloc);
 
 unsafe extern "C" fn traced_realloc(old: Block, size: usize, caller: Caller) -> Block {
+    arch::set_moving(true);
     let entry = accounts::take(old);
     // SAFETY: the program's own call, passed on.
     let new = unsafe { REALLOC.get()(old, size) };
@@ -67,7 +70,9 @@ unsafe extern "C" fn traced_realloc(old: Block, size: usize, caller: Caller) -> 
         accounts::put_back(old, entry);
     }
     // C code may use more of a block than it asked for (`malloc_usable_size`), and that is copied.
-    allocated(new, size, if old.is_null() { 0 } else { usize::MAX }, caller)
+    allocated(new, size, if old.is_null() { 0 } else { usize::MAX }, caller);
+    arch::set_moving(false);
+    new
 }
 
 entry_point!(reallocarray, 3, traced_reallocarray);
@@ -99,3 +104,12 @@ unsafe extern "C" fn traced_free(block: Block, caller: Caller) {
 // C23's sized releases, which another allocator would serve without calling `free`.
 entry_point!(free_sized, 1, traced_free);
 entry_point!(free_aligned_sized, 1, traced_free);
+
+#[cfg_attr(preload, unsafe(no_mangle))]
+unsafe extern "C" fn malloc_usable_size(block: Block) -> usize {
+    if let Some(header) = PROCESS.header().filter(|header| header.uses_slack.load(Relaxed) == 0) {
+        header.uses_slack.store(1, Relaxed);
+    }
+    // SAFETY: the program's own call, passed on.
+    unsafe { USABLE_SIZE.get()(block) }
+}

@@ -8,6 +8,7 @@ mod exit_guard;
 mod library;
 mod lifetime;
 mod malloc;
+mod pause;
 mod repeat;
 
 pub use environment::Environment;

@@ -6,10 +6,12 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::environment::{self, List};
 use super::exit_guard::ExitGuard;
+use super::pause;
 use crate::ledger::{Header, Reply, Stage};
+use crate::preload::arch::{self, Saved};
 use crate::preload::next::next_functions;
 use crate::preload::process::{EVENTS, FILL, OBSERVED, PROCESS};
-use crate::preload::{arch, events, kernel, thread};
+use crate::preload::{events, kernel, thread};
 use crate::protocol::{
     REPEAT_ON_NEW_THREADS, REPEAT_ON_ONE_THREAD, REPEAT_PAST_EXIT, REPEAT_VARIABLE,
 };
@@ -108,14 +110,7 @@ pub fn ask(header: &Header, stage: Stage, status: c_int, next: u32) -> u32 {
     let handshake = &header.handshake;
     handshake.status.store(status as u32, Relaxed);
     handshake.stage.store(stage as u32, Relaxed);
-    let question = handshake.ended.fetch_add(1, Release) + 1;
-    events::ring_bell(header);
-    let reply = loop {
-        match handshake.answered.load(Acquire) {
-            answered if answered == question => break handshake.reply.load(Relaxed),
-            answered => kernel::wait(&handshake.answered, answered),
-        }
-    };
+    let reply = put_question(header);
     // After a section comes more of the first iteration of `main`.
     let is_early = if reply == Reply::Stop as u32 {
         stage != Stage::MainReturned
@@ -127,6 +122,22 @@ pub fn ask(header: &Header, stage: Stage, status: c_int, next: u32) -> u32 {
         .extras
         .fetch_or(fill | if reply == Reply::GoOnWithEvents as u32 { EVENTS } else { 0 }, Relaxed);
     reply
+}
+
+saving_entry_point!(fn put_question(&Header) -> u32, await_reply);
+
+extern "C" fn await_reply(header: &Header, saved: &Saved) -> u32 {
+    let handshake = &header.handshake;
+    pause::standing(header, saved, None, || {
+        let question = handshake.ended.fetch_add(1, Release) + 1;
+        events::ring_bell(header);
+        loop {
+            match handshake.answered.load(Acquire) {
+                answered if answered == question => break handshake.reply.load(Relaxed),
+                answered => kernel::wait(&handshake.answered, answered),
+            }
+        }
+    })
 }
 
 /// Harnesses other than libtest end `main` with this.

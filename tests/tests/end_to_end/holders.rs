@@ -1,0 +1,227 @@
+//! The scan of the heap: what is lost, and who holds the rest.
+
+use serde_json::{Value, json};
+
+use crate::command::{findings, in_crates, list, sites, text};
+use crate::project::Project;
+
+fn site_of<'a>(check: &'a Value, type_name: &str) -> &'a Value {
+    sites(check).find(|site| site["type"] == type_name).unwrap_or_else(|| panic!("{check:#}"))
+}
+
+#[test]
+fn a_reachable_leak_is_one_finding_with_its_path_from_a_named_root() {
+    let outcome = in_crates("test -p holders held:: --max-iterations 300").exits(1);
+    let roots = [
+        (
+            "by_a_static",
+            "holders::held::by_a_static::SESSIONS",
+            "HashMap<usize, Arc<holders::Session>>",
+        ),
+        (
+            "by_a_thread_local_through_raw_pointers",
+            "holders::held::by_a_thread_local_through_raw_pointers::RAW",
+            "Vec<*const holders::Session>",
+        ),
+        (
+            "by_another_threads_local",
+            "a local of holders::held::by_another_threads_local::collect",
+            "Vec<Arc<holders::Session>>",
+        ),
+    ];
+    for (name, root, container) in roots {
+        let check = outcome.check(&format!("held::{name}"));
+        assert_eq!(findings(check), ["growth"]);
+        assert!(sites(check).all(|site| site["reachable"] == true));
+        let string = site_of(check, "String");
+        assert_eq!(string["held_by"], json!([root, container, "Arc<holders::Session>"]));
+        let owner = &check["processes"][0]["sites"][string["owner"].as_u64().unwrap() as usize];
+        let live: i64 = sites(check).map(|site| site["live"]["bytes"].as_i64().unwrap()).sum();
+        assert_eq!((text(&owner["type"]), &owner["retains"]["bytes"]), (container, &json!(live)));
+    }
+    assert_eq!(outcome.stderr.matches("error: ").count(), 3, "{}", outcome.stderr);
+    outcome
+        .says("SESSIONS → HashMap<usize, Arc<holders::Session>> → Arc<holders::Session> → String");
+}
+
+#[test]
+fn lost_blocks_fail_within_a_few_iterations_and_a_cycle_is_shown() {
+    let outcome = in_crates("test -p holders lost::").exits(1);
+    for check in outcome.checks() {
+        assert_eq!(findings(check), ["growth"]);
+        assert!(check["iterations"].as_u64().unwrap() <= 8, "{}", outcome.stderr);
+        assert!(sites(check).all(|site| site["reachable"] == false && site["held_by"].is_null()));
+        assert_eq!(sites(check).filter(|site| site["owner"].is_null()).count(), 1);
+    }
+    assert_eq!(
+        outcome.check("lost::slowly")["processes"][0]["growth"],
+        json!({"bytes": 240.0, "blocks": 2.0})
+    );
+    let cycle =
+        |name| Vec::from_iter(sites(outcome.check(name)).flat_map(|site| list(&site["cycle"])));
+    let members = cycle("lost::in_a_cycle");
+    let lines = members.iter().map(|it| (text(&it["type"]), it["frame"]["line"].as_u64().unwrap()));
+    assert_eq!(Vec::from_iter(lines), [("Rc<holders::Node>", 32), ("Rc<holders::Node>", 33)]);
+    assert!(cycle("lost::as_a_tree_with_weak_parents").is_empty());
+    outcome.says("these keep each other alive");
+}
+
+#[test]
+fn one_lost_block_and_a_cache_of_disguised_pointers_pass() {
+    let outcome = in_crates("test -p holders clean:: --deny lost").exits(0);
+    assert_eq!(outcome.report["summary"]["passed"], 2);
+}
+
+#[test]
+fn a_single_run_shows_what_it_has_lost_and_fails_only_if_that_is_denied() {
+    let outcome = in_crates("test -p holders once::").exits(3);
+    assert!(outcome.checks().iter().all(|check| check["cause"] == "cannot-repeat"));
+    let lost = |name| {
+        let check = outcome.check(name);
+        (findings(check), check["processes"][0]["lost"]["bytes"].as_i64())
+    };
+    assert_eq!(lost("once::loses_a_cycle"), (vec!["lost"], Some(158)));
+    assert_eq!(lost("once::loses_a_session_and_exits"), (vec!["lost"], Some(240)));
+    assert_eq!(lost("once::initialises_a_static"), (vec![], Some(0)));
+    outcome.says("warning: holders/src/lib.rs:32 has lost 158 B in 4 blocks");
+
+    let denied = || in_crates("test -p holders once::loses_a_cycle once::initialises --deny lost");
+    let expected = ["once::initialises_a_static cannot-repeat", "once::loses_a_cycle fail"];
+    assert_eq!(denied().exits(1).verdicts(), expected);
+    denied().config("[[allow]]\nstack = [\"holders::make_cycle\"]\nreason = \"known\"").exits(3);
+}
+
+#[test]
+fn stds_own_leftovers_are_not_lost_on_any_compiler() {
+    let source = r#"
+        thread_local!(static NAME: String = "a name".to_owned());
+        fn main() {
+            static TABLE: std::sync::OnceLock<&[u8]> = std::sync::OnceLock::new();
+            TABLE.get_or_init(|| vec![1; 500].leak());
+            let work = || NAME.with(|name| println!("{name} {:?}", std::thread::current()));
+            std::thread::Builder::new().name("worker".into()).spawn(work).unwrap().join().unwrap();
+            std::thread::Builder::new().name("idle".into()).spawn(std::thread::park).unwrap();
+            std::panic::catch_unwind(|| panic!("{}", std::backtrace::Backtrace::force_capture())).ok();
+            std::io::stdin().read_line(&mut String::new()).unwrap();
+            work();
+        }"#;
+    let project = Project::empty().with("main.rs", source);
+    let has_nightly = crate::command::has_tool("rustc +nightly --version", "nightly's std");
+    for flags in ["-g", "-O -Cstrip=symbols", "+nightly -g"]
+        .iter()
+        .filter(|it| has_nightly || !it.contains('+'))
+    {
+        project.run(&format!("rustc {flags} main.rs"));
+        let outcome = project.heapcheck("run --deny lost -- ./main").exits(0);
+        assert_eq!(outcome.processes()[0]["lost"]["blocks"], 0);
+    }
+}
+
+#[test]
+fn a_run_finds_every_kind_of_root() {
+    let project = Project::empty()
+        .with(
+            "plugin.c",
+            "__thread void *in_plugin;\nvoid keep(void *block) { in_plugin = block; }",
+        )
+        .with_program("roots", include_str!("../../fixtures/holders/roots.c"), "-pthread");
+    project.run("gcc -shared -fPIC plugin.c -o plugin.so");
+    let outcome = project.heapcheck("run -- ./roots").exits(0);
+    let root = |process: usize, bytes: i64| {
+        let sites = list(&outcome.processes()[process]["sites"]).iter();
+        let site = sites.into_iter().find(|site| site["live"]["bytes"] == bytes).unwrap();
+        Vec::from_iter(list(&site["held_by"]).iter().map(text)).join(" → ")
+    };
+    assert_eq!(root(0, 101), "in_static");
+    assert_eq!(root(0, 102), "in_thread_local");
+    assert_eq!(root(0, 103), "in_plugin");
+    assert_eq!(root(0, 104), "an anonymous mapping");
+    assert_eq!(root(0, 105), "a local of wait_for_ever");
+    assert_eq!(root(0, 106), "in_slack → void* from main");
+    assert_eq!(root(1, 107), "inherited → a block from before the fork");
+    assert_eq!(outcome.processes()[0]["lost"], json!({"bytes": 108, "blocks": 1}));
+    assert_eq!(outcome.processes()[1]["lost"], json!({"bytes": 109, "blocks": 1}));
+    let denied = project.heapcheck("run -- ./roots").exits(0);
+    assert_eq!(findings(&denied.checks()[0]), ["lost", "lost"]);
+    project.write("heapcheck.toml", "defaults.deny = [\"lost\"]");
+    project.heapcheck("run -- ./roots").exits(1).says("has lost 108 B in 1 block");
+}
+
+#[test]
+fn threads_that_move_blocks_or_wait_in_epoll_are_not_disturbed() {
+    let project = Project::empty().with_program(
+        "busy",
+        include_str!("../../fixtures/holders/busy.c"),
+        "-pthread",
+    );
+    for _ in 0..10 {
+        project.heapcheck("run --deny lost -- ./busy").exits(0);
+    }
+}
+
+#[test]
+fn cxx_objects_are_named_by_their_class_unless_a_rule_names_them() {
+    let source = "#include <memory>\n#include <vector>
+        namespace shop { struct Item { virtual ~Item() {} }; template <class T> struct Box : Item { T value; }; }
+        struct Plain { const char *text = \"no vtable\"; };
+        struct Ring { std::shared_ptr<Ring> next; };
+        auto *items = new std::vector<shop::Item *>;
+        Plain *plain = new Plain;
+        void stock() { items->push_back(new shop::Box<int>); }
+        int main() { stock(); auto ring = std::make_shared<Ring>(); ring->next = ring; }";
+    let project = Project::empty().with("shop.cpp", source);
+    project.run("g++ -g shop.cpp -o shop");
+    let outcome = project.heapcheck("run -- ./shop").exits(0);
+    let types = Vec::from_iter(sites(&outcome.checks()[0]).map(|site| text(&site["type"])));
+    assert_eq!(
+        Vec::from_iter(types.into_iter().filter(|&it| it != "void*")),
+        ["shop::Box<int>", "std::shared_ptr<Ring>"]
+    );
+    outcome.says("these keep each other alive");
+    project.write("heapcheck.toml", "[[type]]\nname = \"shop::Box<*>\"\nlive = 1");
+    project.heapcheck("run -- ./shop").exits(1).says("`live` for `shop::Box<*>` is 16 B");
+    project.write("heapcheck.toml", "[[type]]\nname = \"Stock\"\nstack = [\"stock\"]");
+    assert!(
+        !project
+            .heapcheck("run -- ./shop")
+            .exits(0)
+            .report
+            .to_string()
+            .contains("\"type\":\"shop::Box")
+    );
+}
+
+#[test]
+fn where_the_scan_is_forbidden_the_growth_verdict_stands() {
+    let source = "#[test]\nfn leaks() {
+        static IDLE: std::sync::Once = std::sync::Once::new();
+        IDLE.call_once(|| drop(std::thread::spawn(|| loop { std::thread::park() })));
+        std::mem::forget(std::hint::black_box(Box::new([1u8; 40])));\n}";
+    let project = Project::library(source).with_program(
+        "forbid",
+        include_str!("../../fixtures/holders/forbid_ptrace.c"),
+        "",
+    );
+    let outcome = project
+        .heapcheck("test --max-iterations 300")
+        .through_shell("exec ./forbid \"$@\"")
+        .exits(1);
+    assert!(sites(outcome.check("leaks")).all(|site| site["reachable"].is_null()));
+    outcome.says("keeps 40 B").says("the heap was not scanned").says("seccomp");
+}
+
+#[test]
+fn a_denied_loss_needs_a_scan() {
+    let source = "#include <stdlib.h>\nint main() { malloc(1); abort(); }";
+    let project = Project::empty().with_program("crash", source, "-w");
+    project
+        .heapcheck("run -- sh -c")
+        .arg("./crash; true")
+        .exits(0)
+        .says("it did not exit normally");
+    project
+        .heapcheck("run --deny lost -- sh -c")
+        .arg("./crash; true")
+        .exits(3)
+        .says("a pass needs a scan");
+}
