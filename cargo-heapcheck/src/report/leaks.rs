@@ -154,7 +154,8 @@ pub fn leaks<'a>(
     checks: impl Iterator<Item = &'a Check>,
     is_leaking: fn(&Site) -> bool,
 ) -> Vec<Leak<'a>> {
-    let mut positions: BTreeMap<Key, usize> = BTreeMap::new();
+    // One line can feed two containers, each with a fix of its own.
+    let mut positions: BTreeMap<(Key, Option<&String>), usize> = BTreeMap::new();
     let mut leaks: Vec<Leak> = Vec::new();
     for check in checks {
         let leaking = check.processes.iter().map(|Process { sites, .. }| {
@@ -163,10 +164,12 @@ pub fn leaks<'a>(
             sites.iter().filter(|site| is_leaking(site)).map(with_owner)
         });
         for line in leaking.flat_map(lines_of_owners) {
-            let position = *positions.entry(key(line.lead)).or_insert_with(|| {
-                leaks.push(Vec::new());
-                leaks.len() - 1
-            });
+            let position = *positions
+                .entry((key(line.lead), line.sites[0].held_by.first()))
+                .or_insert_with(|| {
+                    leaks.push(Vec::new());
+                    leaks.len() - 1
+                });
             leaks[position].push((check, line));
         }
     }

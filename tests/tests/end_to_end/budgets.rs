@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::command::{Outcome, findings, in_crates, list};
+use crate::command::{Outcome, findings, in_crates};
 use crate::project::Project;
 
 const GENEROUS: &str = "[defaults]\npeak = '1 GiB'\n";
@@ -116,7 +116,10 @@ fn a_run_takes_budgets_as_flags_for_each_process() {
     let over = project
         .heapcheck("run --live 999 --peak 2999 --allocated 802999 --allocations 100001 -- ./app")
         .exits(1);
-    assert_eq!(list(&over.says("(--peak)").checks()[0]["findings"]).len(), 4);
+    assert_eq!(
+        findings(&over.says("(--peak)").checks()[0]),
+        ["budget", "budget", "budget", "budget", "lost"]
+    );
     let child =
         project.heapcheck("run --allocations 100001 -- sh -c").arg("env -i ./app; true").exits(1);
     child.says("in `app` (pid");

@@ -11,7 +11,7 @@ fn site_of<'a>(check: &'a Value, type_name: &str) -> &'a Value {
 
 #[test]
 fn a_reachable_leak_is_one_finding_with_its_path_from_a_named_root() {
-    let outcome = in_crates("test -p holders held:: --max-iterations 300").exits(1);
+    let outcome = in_crates("test -p holders held:: --time 10min").exits(1);
     let roots = [
         (
             "by_a_static",

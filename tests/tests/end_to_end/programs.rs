@@ -13,7 +13,7 @@ fn numbers(line: &str) -> Vec<i64> {
 }
 
 /// Why the scan and valgrind's differ on these. `docs/holders.md` has the same list.
-const UNLIKE_VALGRIND: [(&str, &str); 9] = [
+const UNLIKE_VALGRIND: [(&str, &str); 10] = [
     ("abort_self", "no normal exit"),
     ("sigkill_self", "no normal exit"),
     ("before_after_main", "a dangling pointer meets a reused address"),
@@ -22,6 +22,7 @@ const UNLIKE_VALGRIND: [(&str, &str); 9] = [
     ("jemalloc_linked", "stale pointers in the allocator's own memory"),
     ("huge_blocks", "chance numbers point into huge blocks"),
     ("cross_thread_reuse", "valgrind finds a stale pointer"),
+    ("cxx_plugin", "valgrind finds a stale pointer"),
     ("pvalloc", "valgrind refuses the call"),
 ];
 
@@ -29,7 +30,7 @@ const UNLIKE_VALGRIND: [(&str, &str); 9] = [
 /// those a little larger, so the reachable bytes differ.
 fn by_valgrind(project: &Project, name: &str) -> [i64; 3] {
     let flags = "--run-libc-freeres=no --run-cxx-freeres=no --fair-sched=yes --log-file=log";
-    project.run(&format!("valgrind {flags} ./{name}"));
+    project.run(&format!("valgrind {flags} ./{name}; test -s log"));
     let log = project.read("log").replace(',', "");
     let sum = |kinds: [&str; 2], word: usize| {
         let lines = kinds.iter().filter_map(|kind| Some(log.split_once(kind)?.1));

@@ -46,7 +46,7 @@ fn every_leak_fails_and_every_fix_passes() {
         let is_reachable = case["kind"] == "reachable";
         assert!(sites(leaks).all(|site| site["reachable"] == is_reachable), "{leaks:#}");
         let root = match text(&case["case"]) {
-            "fragile" => "fragile::registry::REGISTRY",
+            "fragile" => "fragile::registry::map_impl::REGISTRY",
             "tokio" => "tokio::signal::registry::globals::GLOBALS",
             "triggered" => "case::STOP",
             _ => "",

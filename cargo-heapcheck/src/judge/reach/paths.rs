@@ -1,5 +1,6 @@
 //! Follows the pointers from the roots, breadth first, so that each block gets its shortest path.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -9,6 +10,7 @@ use crate::quantity::{Amount, SiteId};
 
 const LONGEST: u8 = 24;
 const MOST_PER_SITE: usize = 16;
+const BATCH: usize = 256;
 
 type PathId = u32;
 
@@ -85,7 +87,7 @@ pub fn follow(graph: &Graph, reach: &mut Reach) -> Vec<bool> {
     let mut amounts: FxHashMap<(SiteId, PathId), Amount> = FxHashMap::default();
     let mut roots: Vec<&Root> = graph.roots.iter().collect();
     roots.sort_by_key(|root| root.rank);
-    let mut queue = std::collections::VecDeque::new();
+    let (mut queue, mut batch) = (VecDeque::new(), Vec::new());
     for roots in roots.chunk_by(|a, b| a.rank == b.rank) {
         let mut is_new = |block: u32| !std::mem::replace(&mut is_reached[block as usize], true);
         queue.extend(
@@ -94,14 +96,24 @@ pub fn follow(graph: &Graph, reach: &mut Reach) -> Vec<bool> {
                 .filter(|root| is_new(root.block))
                 .map(|it| (it.block, trie.root(&it.holder))),
         );
-        while let Some((block, path)) = queue.pop_front() {
-            let (node, mut onward) = (graph.nodes[block as usize], None);
-            if let Some(site) = node.site {
-                *amounts.entry((site, path)).or_default() += Amount::block(node.size);
-            }
-            for &target in graph.targets(block).iter().filter(|&&target| is_new(target)) {
-                let link = node.site.map_or(Link::Inherited, Link::Site);
-                queue.push_back((target, *onward.get_or_insert_with(|| trie.extend(path, link))));
+        while !queue.is_empty() {
+            // These loads do not wait for each other, so their cache misses overlap.
+            let load = |(block, path): (u32, PathId)| {
+                (graph.nodes[block as usize], graph.targets(block), path)
+            };
+            batch.extend(queue.drain(..queue.len().min(BATCH)).map(load));
+            std::hint::black_box(batch.iter().filter_map(|(_, targets, _)| targets.first()).max());
+            for (node, targets, path) in batch.drain(..) {
+                if let Some(site) = node.site {
+                    *amounts.entry((site, path)).or_default() += Amount::block(node.size);
+                }
+                let (link, mut onward) = (node.site.map_or(Link::Inherited, Link::Site), None);
+                for &target in targets.iter().filter(|&&target| is_new(target)) {
+                    queue.push_back((
+                        target,
+                        *onward.get_or_insert_with(|| trie.extend(path, link)),
+                    ));
+                }
             }
         }
     }
