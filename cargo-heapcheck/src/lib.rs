@@ -14,6 +14,7 @@ mod names;
 mod observe;
 mod plan;
 mod quantity;
+mod recording;
 mod report;
 mod stack;
 mod status;

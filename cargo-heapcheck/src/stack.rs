@@ -54,6 +54,14 @@ pub enum Origin {
     Runtime,
 }
 
+impl Origin {
+    pub const ALL: [Self; 3] = [Self::User, Self::Library, Self::Runtime];
+
+    pub fn name(self) -> &'static str {
+        ["user", "library", "runtime"][self as usize]
+    }
+}
+
 impl Frame {
     pub fn name(&self) -> &str {
         self.function.as_deref().unwrap_or_default()
@@ -94,7 +102,7 @@ impl Frame {
     }
 
     /// A global allocator's own frames may be in the user's files, yet they keep nothing.
-    fn is_allocator(&self) -> bool {
+    pub fn is_allocator(&self) -> bool {
         let name = self.name();
         let entry = name.rsplit("::").next().unwrap_or(name);
         entry.starts_with("__rust_alloc")

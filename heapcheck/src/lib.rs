@@ -8,6 +8,7 @@
 //! | find what swells while a server, cache or connection lives | [`iterate`], [`iterate_async`] |
 //! | assert in code what a piece of it allocates | [`measure`], [`assert_no_allocations`], [`assert_allocations_at_most`] |
 //! | check a program that uses jemalloc, mimalloc or any other allocator | [`Traced`] |
+//! | mark a moment in a recording | [`snapshot`] |
 //! | make such checks at run time, one for each fixture file | `Scenario`, with the feature `scenarios` |
 //!
 //! ```
@@ -24,6 +25,7 @@ mod iterate;
 mod measure;
 #[cfg(feature = "scenarios")]
 mod scenario;
+mod snapshot;
 mod tally;
 mod traced;
 mod tracer;
@@ -33,4 +35,5 @@ pub use iterate::{iterate, iterate_async};
 pub use measure::{NotMeasuring, Usage, measure};
 #[cfg(feature = "scenarios")]
 pub use scenario::{Scenario, run_scenarios};
+pub use snapshot::snapshot;
 pub use traced::Traced;

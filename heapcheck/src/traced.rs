@@ -165,7 +165,7 @@ unsafe fn seen_dealloc(block: *mut u8, size: usize, align: usize, inner: &impl G
     count(size, false);
     // SAFETY: the block is live, and was allocated with that layout.
     unsafe {
-        tracer.inspect(|it| _ = (it.releasing)(block));
+        tracer.inspect(|it| (it.releasing)(block));
         unrecorded(tracer, || inner.dealloc(block, layout));
     }
 }
@@ -185,7 +185,7 @@ unsafe fn seen_realloc(
     };
     // SAFETY: the old block is live, and was allocated with `from`. The new one has `size`.
     unsafe {
-        let site = tracer.map_or(0, |it| (it.releasing)(old));
+        let site = tracer.map_or(0, |it| (it.moving)(old));
         let new = unrecorded(tracer, || inner.realloc(old, from, to.size()));
         if new.is_null() {
             tracer.inspect(|it| (it.restored)(old, old_size, site));

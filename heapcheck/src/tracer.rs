@@ -19,8 +19,7 @@ pub const NOT_DRIVEN: u32 = u32::MAX;
 pub struct Interface {
     /// Records a block, of which `written` bytes have values.
     pub acquired: unsafe extern "C" fn(block: *mut u8, size: usize, written: usize),
-    /// Gives the block's site, for `restored`.
-    pub releasing: unsafe extern "C" fn(block: *mut u8) -> u32,
+    pub releasing: unsafe extern "C" fn(block: *mut u8),
     pub restored: unsafe extern "C" fn(block: *mut u8, size: usize, site: u32),
     /// Until `resume` gets its result, this thread's calls of `malloc` are not recorded.
     pub pause: extern "C" fn() -> bool,
@@ -31,6 +30,9 @@ pub struct Interface {
         unsafe extern "C" fn(file: *const u8, length: usize, line: u32, limits: &Limits) -> u32,
     pub iterated: extern "C" fn() -> u32,
     pub abandon: extern "C" fn(),
+    /// Releases a block that `acquired` or `restored` will enter again. Gives its site, for the latter.
+    pub moving: unsafe extern "C" fn(block: *mut u8) -> u32,
+    pub snapshot: unsafe extern "C" fn(name: *const u8, length: usize),
 }
 
 /// It neither allocates through the global allocator nor blocks, so that allocator may call it.

@@ -5,10 +5,12 @@ use super::proofs::Proofs;
 use super::scratch::Scratch;
 use crate::judge::rules::Rules;
 use crate::observe::symbols::Symbols;
+use crate::recording::recorder::Tap;
 
 pub struct Bench<'a> {
-    pub scratch: Scratch,
-    pub symbols: Symbols,
+    pub scratch: &'a Scratch,
+    pub symbols: &'a Symbols,
+    pub tap: Option<Tap>,
     pub rules: &'a Rules,
     pub proofs: Proofs,
     pub baselines: Mode,

@@ -16,6 +16,7 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
 use super::scratch::Scratch;
 use crate::observe::ledger::Ledger;
+use crate::recording::recorder::Feed;
 
 pub struct Inbox {
     tracer: PathBuf,
@@ -23,10 +24,13 @@ pub struct Inbox {
     listener: UnixListener,
     /// Connections whose ledger is still on its way, with the sender's pid.
     waiting: Vec<(u32, UnixStream)>,
+    /// The recorder gets each ledger too.
+    feed: Option<Feed>,
 }
 
 impl Inbox {
-    pub fn open(scratch: &Scratch, orders: Orders) -> Result<Self> {
+    pub fn open(scratch: &Scratch, orders: Orders, feed: Option<Feed>) -> Result<Self> {
+        let orders = Orders { record: feed.is_some(), ..orders };
         let tracer = scratch.new_tracer_path(orders)?;
         let socket = PathBuf::from(format!("{}{SOCKET_SUFFIX}", tracer.display()));
         let listener = UnixListener::bind(&socket)
@@ -35,7 +39,7 @@ impl Inbox {
         // Only root's children can become another user.
         let mode = if rustix::process::geteuid().is_root() { 0o666 } else { 0o600 };
         fs::set_permissions(&socket, Permissions::from_mode(mode))?;
-        Ok(Self { tracer, socket, listener, waiting: Vec::new() })
+        Ok(Self { tracer, socket, listener, waiting: Vec::new(), feed })
     }
 
     /// `LD_PRELOAD` for the first process: this tracer, in place of an outer `cargo heapcheck`'s.
@@ -73,6 +77,9 @@ impl Inbox {
                     if let Some(file) =
                         received.context("cannot receive a traced process's ledger")?
                     {
+                        if let Some(feed) = &self.feed {
+                            feed.add(pid, Ledger::open(file.try_clone()?)?);
+                        }
                         return Ok(Some((pid, Ledger::open(file)?)));
                     }
                 }

@@ -11,7 +11,7 @@ use rustix::fs::StatVfsMountFlags;
 use tempfile::TempDir;
 
 const TRACER: &[u8] = include_bytes!(env!("HEAPCHECK_TRACER"));
-const TRACER_FILE: &str = "tracer.so";
+pub const TRACER_FILE: &str = "tracer.so";
 
 /// Room in a socket's path for the folder's name and a check's number.
 const OWN_LENGTH: usize = "/heapcheck-123456/1234567-0".len() + TRACER_SUFFIX.len();

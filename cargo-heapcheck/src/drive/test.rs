@@ -93,14 +93,14 @@ fn measure(test: &Test, bench: &Bench) -> Result<(Checked, Threading)> {
 /// Also tells whether the test failed in a way that running it as libtest does might mend.
 fn attempt(test: &Test, bench: &Bench, threading: Threading) -> Result<(Checked, bool)> {
     let terms = Terms {
-        symbols: &bench.symbols,
+        symbols: bench.symbols,
         rules: bench.rules,
         budgets: &test.settings.budgets,
         has_baseline: test.baseline.is_some(),
         harness: Some(test.harness),
     };
     let gauge = Gauge::new(terms, Stacks::default());
-    let mut process = match TestProcess::start(test, threading, &bench.scratch, &gauge) {
+    let mut process = match TestProcess::start(test, threading, bench, &gauge) {
         Ok(process) => process,
         Err(cause) => return Ok((Checked::error(test, cause.into()), false)),
     };

@@ -16,10 +16,12 @@ use rustix::process::{Pid, Signal};
 use rustix::thread::futex;
 
 use super::exits;
+use heapcheck_tracer::ledger::Reader;
+
+use super::bench::Bench;
 use super::family::Family;
 use super::gauge::Gauge;
 use super::inbox::Inbox;
-use super::scratch::Scratch;
 use crate::check::Obstacle;
 use crate::observe::harness::Harness;
 use crate::observe::heap::Heap;
@@ -79,14 +81,10 @@ pub struct TestProcess {
 }
 
 impl TestProcess {
-    pub fn start(
-        test: &Test,
-        threading: Threading,
-        scratch: &Scratch,
-        gauge: &Gauge,
-    ) -> Result<Self> {
+    pub fn start(test: &Test, threading: Threading, bench: &Bench, gauge: &Gauge) -> Result<Self> {
         // The first iteration may turn out to be the only one.
-        let inbox = Inbox::open(scratch, gauge.terms.orders())?;
+        let feed = bench.tap.as_ref().map(|tap| tap.feed(&test.full_name, Some(test.harness)));
+        let inbox = Inbox::open(bench.scratch, gauge.terms.orders(), feed)?;
         let (launch, output) = (&test.binary.launch, Capture::new()?);
         let mode = match (test.harness, threading) {
             (Harness::Libtest, Threading::OneThread) => REPEAT_ON_ONE_THREAD,
@@ -213,7 +211,7 @@ impl TestProcess {
             return Ok(());
         }
         self.family.tend()?;
-        self.family.running().for_each(|child| child.heap.ledger.decline_events());
+        self.family.running().for_each(|child| child.heap.ledger.decline_events(Reader::Judge));
         let ended = self.family.take_ended().into_iter().filter(|image| !image.was_replaced);
         self.children.extend(ended.map(|image| module_name(&image.heap.ledger.program())));
         Ok(())

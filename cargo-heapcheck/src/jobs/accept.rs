@@ -25,7 +25,7 @@ pub fn perform(
             "--prune needs to see every check, and this run is filtered or partitioned\nhelp: run `cargo heapcheck accept --prune` without filters, or with --workspace",
         ));
     }
-    let outputs = Outputs::create_unless_listing(&options.output, options.schedule.list)?;
+    let mut outputs = Outputs::create_unless_listing(&options.output, options.schedule.list)?;
     let project = Project::build(options, Scope::TestsAndLoops, terminal)?;
     let (suite, mut plan) = (&project.suite, project.plan(terminal)?);
     plan.loops.retain(|plan| plan.baseline.is_some());
@@ -60,7 +60,7 @@ pub fn perform(
     if *prune && !plan.settled.is_empty() {
         terminal.warning("nothing is pruned, since not all tests could be listed");
     }
-    let report = suite.check(plan, Mode::Accept)?;
+    let report = suite.check(plan, Mode::Accept, &mut outputs)?;
     for check in report.checks.iter().filter(|check| check.baseline.is_none()) {
         terminal
             .warning(&format!("no baseline was written for `{}`: {}", check.name, check.reason));

@@ -6,6 +6,7 @@ mod accept;
 mod init;
 mod loops;
 mod merge;
+mod recordings;
 mod run;
 mod suite;
 mod test;
@@ -62,5 +63,11 @@ fn perform(job: &Job, terminal: &Terminal) -> Result<Status> {
         Job::Accept(options) => accept::perform(options, terminal),
         Job::Merge(options) => merge::perform(options, terminal),
         Job::Init(options) => init::perform(options, terminal),
+        Job::Show(options) => recordings::show(options, terminal),
+        Job::Diff(options) => recordings::diff(options, terminal),
+        Job::Serve(options) => recordings::serve(options, terminal),
+        Job::Sql(options) => recordings::sql(options, terminal),
+        Job::Export(options) => recordings::export(options, terminal),
+        Job::Snapshot(options) => recordings::snapshot(options, terminal),
     }
 }

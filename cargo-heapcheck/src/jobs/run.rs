@@ -16,6 +16,7 @@ use crate::plan::program;
 use crate::plan::recipe::CargoTarget;
 use crate::plan::settings::{DEFAULT_TIME, Denial};
 use crate::plan::workspace::Workspace;
+use crate::recording::recorder::{Draft, Recorder};
 use crate::report::json::Report;
 use crate::report::outputs::Outputs;
 use crate::report::terminal::Terminal;
@@ -27,7 +28,8 @@ pub fn perform(options: &RunOptions, terminal: &Terminal) -> Result<Status> {
             "growth is per iteration, and a run has only one\nhelp: --live limits what it keeps",
         ));
     }
-    let outputs = Outputs::create(&options.output)?;
+    let mut outputs = Outputs::create(&options.output)?;
+    let draft = Draft::create(&options.record)?;
     let cargo = Cargo { build: &options.build, output: &options.output.appearance };
     let target = target(options);
     let root = if target.is_some() {
@@ -70,9 +72,19 @@ pub fn perform(options: &RunOptions, terminal: &Terminal) -> Result<Status> {
                 rules: &config.rules,
                 tries_every_rule,
             };
-            run::check(&run, &Scratch::new()?, &Symbols::new(&root), |subject| {
-                terminal.status("Waiting", subject)
-            })?
+            let (scratch, symbols) = (Scratch::new()?, Symbols::new(&root));
+            let recorder = Recorder {
+                draft,
+                scratch: scratch.path(),
+                symbols: &symbols,
+                rules: &config.rules,
+            };
+            let (check, recorded) = recorder.record(|tap| {
+                let feed = tap.map(|tap| tap.feed(&run.name, None));
+                run::check(&run, &scratch, &symbols, feed, |it| terminal.status("Waiting", it))
+            });
+            outputs.note_recording(recorded);
+            check?
         }
         Err(obstacle) => Check::error(&name, Kind::Run, obstacle),
     };

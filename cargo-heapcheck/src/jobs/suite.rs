@@ -22,6 +22,7 @@ use crate::plan::loops::Loop;
 use crate::plan::tests::{Plan, Test};
 use crate::plan::workspace::Workspace;
 use crate::quantity::count;
+use crate::recording::recorder::{Draft, Recorder};
 use crate::report::json::{Report, Share};
 use crate::report::outputs::Outputs;
 use crate::report::terminal::Terminal;
@@ -72,7 +73,7 @@ impl<'a> Suite<'a> {
     pub fn check_and_report(
         &self,
         plan: Plan,
-        outputs: Outputs,
+        mut outputs: Outputs,
         otherwise: &str,
     ) -> Result<Status> {
         let has_other_shares = self.schedule.partition.is_some() && plan.selected > 0;
@@ -92,28 +93,33 @@ impl<'a> Suite<'a> {
             outputs.write(&Report::new(plan.settled, self.start.elapsed()), self.root())?;
             return Err(usage(help.as_deref().unwrap_or(otherwise)));
         }
-        let report = self.check(plan, if is_ci() { Mode::Compare } else { Mode::Propose })?;
+        let report =
+            self.check(plan, if is_ci() { Mode::Compare } else { Mode::Propose }, &mut outputs)?;
         outputs.conclude(&report, self.root(), self.terminal, Status::of(&report.checks))
     }
 
-    pub fn check(&self, plan: Plan, baselines: Mode) -> Result<Report> {
+    pub fn check(&self, plan: Plan, baselines: Mode, outputs: &mut Outputs) -> Result<Report> {
+        let draft = Draft::create(&self.schedule.record)?;
         let share = self.schedule.partition.map(|it| format!(" ({it})")).unwrap_or_default();
         self.terminal.status("Checking", &format!("{}{share}", extent(&plan)));
         plan.settled.iter().for_each(|check| self.terminal.verdict(check));
-        let bench = Bench {
-            scratch: Scratch::new()?,
-            symbols: Symbols::new(self.root()),
-            rules: &self.config.rules,
-            proofs: Proofs::default(),
-            baselines,
-            tries_every_rule: plan.is_whole,
-        };
-        let mut checks = self.check_tests(&plan.tests, &bench)?;
-        checks.extend(self.check_loops(&plan.loops, &bench)?);
+        let (scratch, symbols, rules) =
+            (&Scratch::new()?, &Symbols::new(self.root()), &self.config.rules);
+        let (checks, recorded) = Recorder { draft, scratch: scratch.path(), symbols, rules }
+            .record(|tap| {
+                let (proofs, tries_every_rule) = (Proofs::default(), plan.is_whole);
+                let bench =
+                    Bench { scratch, symbols, tap, rules, proofs, baselines, tries_every_rule };
+                let mut checks = self.check_tests(&plan.tests, &bench)?;
+                checks.extend(self.check_loops(&plan.loops, &bench)?);
+                anyhow::Ok(checks)
+            });
+        outputs.note_recording(recorded);
+        let mut checks = checks?;
         checks.extend(plan.settled);
         checks.sort_by(|a, b| a.name.cmp(&b.name));
         if plan.is_whole && checks.iter().all(|check| check.verdict != Verdict::Error) {
-            bench.rules.unused().iter().for_each(|warning| self.terminal.warning(warning));
+            rules.unused().iter().for_each(|warning| self.terminal.warning(warning));
         }
         let partition = self
             .schedule

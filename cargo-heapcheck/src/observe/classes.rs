@@ -38,7 +38,7 @@ pub fn of(
             && let Some(name) =
                 by_vtable.entry(vtable).or_insert_with(|| class(vtable, &memory, &modules))
         {
-            classes.insert(heap.site_of(block)?, name.clone());
+            classes.insert(heap.site_of(block.ledger_site)?, name.clone());
         }
     }
     Ok(classes)

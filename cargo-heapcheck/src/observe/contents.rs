@@ -51,7 +51,8 @@ impl Contents {
         let mut writes = BTreeMap::new();
         let mut room = MOST_BYTES;
         for block in largest_blocks(heap)? {
-            let (site, length) = (heap.site_of(block)?, block.size.min(MOST_BYTES_EACH));
+            let (site, length) =
+                (heap.site_of(block.ledger_site)?, block.size.min(MOST_BYTES_EACH));
             let Some(left) = room.checked_sub(length).filter(|_| is_watched(site)) else {
                 continue;
             };

@@ -4,31 +4,53 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use heapcheck_tracer::ledger::{Event, EventKind};
+use heapcheck_tracer::ledger::{EventKind, RING_EVENTS, Reader, Stamp};
 
 use super::ledger::Ledger;
-use crate::quantity::SiteId;
 
-/// The ledger's site and the change in bytes, for each event up to the first that is unfinished.
-/// A process that has ended will finish none, so those are passed over.
-pub fn take(ledger: &Ledger, has_ended: bool) -> Vec<(SiteId, i64)> {
-    let (header, ring) = (ledger.header(), ledger.ring());
-    let mut next = header.events_read.load(Relaxed);
-    let waiting = header.events_written.load(Acquire).wrapping_sub(next).min(ring.len() as u64);
-    let mut changes = Vec::with_capacity(waiting as usize);
-    for _ in 0..waiting {
-        let event = &ring[next as usize % ring.len()];
-        let stamp = event.stamp.load(Acquire);
-        let (site, size) = (SiteId(event.site.load(Relaxed)), event.size.load(Relaxed) as i64);
-        if stamp == Event::stamp(next, EventKind::Acquired) {
-            changes.push((site, size));
-        } else if stamp == Event::stamp(next, EventKind::Released) {
-            changes.push((site, size.wrapping_neg()));
-        } else if !has_ended {
-            break;
+#[derive(Clone, Copy, Debug)]
+pub struct Event {
+    pub kind: EventKind,
+    pub thread: u32,
+    /// The ledger's own number.
+    pub site: u32,
+    pub address: u64,
+    pub size: u64,
+    pub nanoseconds: u64,
+}
+
+/// Adds each event up to the first that is unfinished, and gives what to [`release`] then. A process
+/// that has ended will finish none, so those are passed over.
+pub fn peek(ledger: &Ledger, reader: Reader, has_ended: bool, events: &mut Vec<Event>) -> u64 {
+    let Some(ring) = ledger.ring(reader) else { return 0 };
+    let mut next = ring.read.0.load(Relaxed);
+    for _ in 0..ring.written.0.load(Acquire).wrapping_sub(next).min(RING_EVENTS as u64) {
+        let event = &ring.events[next as usize % RING_EVENTS];
+        let stamp = Stamp(event.stamp.load(Acquire));
+        match stamp.kind(next) {
+            Some(kind) => events.push(Event {
+                kind,
+                thread: stamp.thread(),
+                site: event.site.load(Relaxed),
+                address: event.address.load(Relaxed),
+                size: event.size.load(Relaxed) % (1 << 48),
+                nanoseconds: event.nanoseconds.load(Relaxed),
+            }),
+            None if has_ended => {}
+            None => break,
         }
         next = next.wrapping_add(1);
     }
-    header.events_read.store(next, Release);
-    changes
+    next
+}
+
+/// Gives the process back the room of the events before this one.
+pub fn release(ledger: &Ledger, reader: Reader, next: u64) {
+    ledger.ring(reader).inspect(|ring| ring.read.0.store(next, Release));
+}
+
+pub fn take(ledger: &Ledger, reader: Reader, has_ended: bool) -> Vec<Event> {
+    let mut events = Vec::new();
+    release(ledger, reader, peek(ledger, reader, has_ended, &mut events));
+    events
 }

@@ -9,9 +9,10 @@ use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use heapcheck_tracer::ledger::{Page, PageKind, Site, slot};
+use heapcheck_tracer::ledger::{EventKind, Page, PageKind, Reader, Site, slot};
 use rustc_hash::FxHashMap;
 
+use super::events::{self, Event};
 use super::ledger::Ledger;
 use super::sites::{Call, Sites, Stacks};
 use crate::check::Obstacle;
@@ -59,7 +60,13 @@ impl Heap {
 
     /// Takes the events that are waiting, as each site's changes in bytes, in order.
     pub fn take_events(&mut self, has_ended: bool) -> Result<Vec<(SiteId, i64)>, Obstacle> {
-        let mut events = super::events::take(&self.ledger, has_ended);
+        let change = |event: Event| {
+            let bytes = event.size as i64;
+            (SiteId(event.site), if event.kind == EventKind::Acquired { bytes } else { -bytes })
+        };
+        let mut events = Vec::from_iter(
+            events::take(&self.ledger, Reader::Judge, has_ended).into_iter().map(change),
+        );
         self.ledger.catch_up()?;
         self.merge_sites(events.iter_mut().map(|(site, _)| site))?;
         Ok(events)
@@ -67,7 +74,7 @@ impl Heap {
 
     /// Discards the events that are waiting, and tells whether there were any.
     pub fn skip_events(&self) -> bool {
-        !super::events::take(&self.ledger, false).is_empty()
+        !events::take(&self.ledger, Reader::Judge, false).is_empty()
     }
 
     /// Since the process began.
@@ -77,8 +84,8 @@ impl Heap {
         Ok(sites.fold(0, |sum, site| sum.wrapping_add(site.allocations.load(Relaxed))))
     }
 
-    pub fn site_of(&mut self, block: Block) -> Result<SiteId, Obstacle> {
-        self.sites.resolve(self.ledger.pages(), block.ledger_site)
+    pub fn site_of(&mut self, ledger_site: u32) -> Result<SiteId, Obstacle> {
+        self.sites.resolve(self.ledger.pages(), ledger_site)
     }
 
     /// Replaces the ledger's own numbers by sites.

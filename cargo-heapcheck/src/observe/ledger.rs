@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use anyhow::{Context, Result, ensure};
 use heapcheck_tracer::ledger::{
-    CAPACITY, Event, HEADER_BYTES, Header, Launch, MAGIC, PAGES_OFFSET, Page, RING_EVENTS,
+    CAPACITY, HEADER_BYTES, Header, Label, Launch, MAGIC, PAGES_OFFSET, Page, Reader, Record, Ring,
     Shortfall, Text,
 };
 use heapcheck_tracer::protocol::LIBRARY_VERSION;
@@ -87,18 +87,28 @@ impl Ledger {
         unsafe { std::slice::from_raw_parts(self.start.byte_add(PAGES_OFFSET).cast(), self.pages) }
     }
 
-    /// Empty if the file is too short for it.
-    pub fn ring(&self) -> &[Event] {
-        if self.mapped < PAGES_OFFSET {
-            return &[];
-        }
-        // SAFETY: the mapping covers the ring, and any bits are valid for its atomics.
-        unsafe { std::slice::from_raw_parts(self.start.byte_add(HEADER_BYTES).cast(), RING_EVENTS) }
+    /// `None` if the file is too short for it.
+    pub fn ring(&self, reader: Reader) -> Option<&Ring> {
+        // SAFETY: the mapping covers both rings, and any bits are valid for their atomics.
+        (self.mapped >= PAGES_OFFSET).then(|| unsafe {
+            &*self.start.byte_add(HEADER_BYTES).cast::<Ring>().add(reader as usize)
+        })
     }
 
     /// Tells the process to write no more events.
-    pub fn decline_events(&self) {
-        self.header().events_declined.store(1, Relaxed);
+    pub fn decline_events(&self, reader: Reader) {
+        self.ring(reader).inspect(|ring| ring.declined.0.store(1, Relaxed));
+    }
+
+    /// A name that the program has given.
+    pub fn label(&self, id: u32) -> Option<String> {
+        let index = (id as usize).checked_sub(1)?;
+        let label = self
+            .pages()
+            .get(index / Label::PER_PAGE)?
+            .finished::<Label>()
+            .get(index % Label::PER_PAGE)?;
+        Some(String::from_utf8_lossy(&Vec::from_iter(label.0.bytes())).into_owned())
     }
 
     pub fn program(&self) -> PathBuf {

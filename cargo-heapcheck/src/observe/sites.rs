@@ -54,6 +54,12 @@ impl Stacks {
         path.map(|(_, call)| call.clone()).collect()
     }
 
+    /// The calls that were added after the first `known`, each with its caller. A call's place among
+    /// all is the id of the site whose innermost it is.
+    pub fn added_since(&self, known: usize) -> Vec<(Option<SiteId>, Call)> {
+        self.0.borrow().nodes[known..].to_vec()
+    }
+
     fn module(&self, module: Module) -> usize {
         let modules = &mut self.0.borrow_mut().modules;
         modules.iter().position(|known| **known == module).unwrap_or_else(|| {

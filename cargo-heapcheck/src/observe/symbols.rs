@@ -42,6 +42,10 @@ impl Symbols {
         Self { root: root.to_owned(), modules: Mutex::default(), binaries: Mutex::default() }
     }
 
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
     pub fn binary(&self, path: &Path) -> Option<Arc<Binary>> {
         let open = || Binary::open(path).map(Arc::new);
         lock(&self.binaries).entry(path.to_owned()).or_insert_with(open).clone()

@@ -53,22 +53,21 @@ fn frame_lines(frames: &[&Frame], lead: Option<&Frame>, most: usize) -> Vec<Stri
     .collect()
 }
 
+/// Of a dependency's path, the part from the crate's own folder on says enough.
+pub fn short_place(frame: &Frame) -> Option<String> {
+    let place = frame.place()?;
+    let within = place.split_once("/registry/src/").and_then(|(_, rest)| rest.split_once('/'));
+    Some(within.map_or(&*place, |(_, within_registry)| within_registry).to_owned())
+}
+
 pub fn frame_line(frame: &Frame) -> String {
-    // Of a dependency's path, the part from the crate's own folder on says enough.
-    let shorten = |place: String| match place
-        .split_once("/registry/src/")
-        .and_then(|(_, rest)| rest.split_once('/'))
-    {
-        Some((_, within_registry)) => within_registry.to_owned(),
-        None => place,
-    };
     let module = frame
         .module
         .as_ref()
         .filter(|_| frame.function.is_some())
         .map(|module| format!(" in {module}"));
     let place =
-        frame.place().map(|place| format!(" at {}", shorten(place))).or(module).unwrap_or_default();
+        short_place(frame).map(|place| format!(" at {place}")).or(module).unwrap_or_default();
     paint(if frame.origin == Origin::User { STRONG } else { Style::new() }, &frame.to_string())
         + &paint(FAINT, &place)
 }

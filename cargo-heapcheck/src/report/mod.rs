@@ -4,7 +4,7 @@
 
 mod breaches;
 mod details;
-mod frames;
+pub mod frames;
 mod github;
 mod holders;
 pub mod json;

@@ -19,6 +19,8 @@ pub struct Outputs {
     report: OutputFile,
     junit: OutputFile,
     summary: OutputFile,
+    /// What was recorded, in words.
+    recorded: Option<Result<String>>,
 }
 
 impl Outputs {
@@ -29,6 +31,7 @@ impl Outputs {
             report: OutputFile::create(options.report.as_deref(), "the report")?,
             junit: OutputFile::create(options.junit.as_deref(), "the JUnit report")?,
             summary: OutputFile::create(options.summary.as_deref(), "the summary")?,
+            recorded: None,
         })
     }
 
@@ -37,18 +40,30 @@ impl Outputs {
         if is_listing { Ok(Self::default()) } else { Self::create(options) }
     }
 
-    /// Gives the results to everyone who reads them, and passes `status` on.
+    pub fn note_recording(&mut self, recorded: Option<Result<String>>) {
+        self.recorded = recorded;
+    }
+
+    /// Gives the results to everyone who reads them, and passes `status` on. A recording that could
+    /// not be written costs no verdict.
     pub fn conclude(
-        self,
+        mut self,
         report: &Report,
         root: &Path,
         terminal: &Terminal,
         status: Status,
     ) -> Result<Status> {
         terminal.conclude(&report.checks, root, Duration::from_secs_f64(report.seconds), status);
+        let recorded = self.recorded.take();
         self.write(report, root)?;
         if let Err(error) = github::publish(report, Details { root, verbose: false }) {
             terminal.warning(&format!("{error:#}"));
+        }
+        match recorded {
+            Some(Ok(words)) => terminal.status("Recorded", &words),
+            Some(Err(error)) if status == Status::Failed => terminal.error(&format!("{error:#}")),
+            Some(Err(error)) => return Err(error),
+            None => {}
         }
         Ok(status)
     }

@@ -59,6 +59,12 @@ impl Terminal {
         }
     }
 
+    pub fn note(&self, message: &str) {
+        if !self.quiet {
+            self.line(&format!("{}: {}", paint(STRONG, "note"), inert(message)));
+        }
+    }
+
     pub fn warning(&self, message: &str) {
         self.line(&format!("{}: {}", paint(DOUBT, "warning"), inert(message)));
     }

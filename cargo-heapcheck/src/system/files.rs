@@ -2,8 +2,8 @@
 
 #![forbid(unsafe_code)]
 
-use std::fs::Permissions;
-use std::io::{self, Write};
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -11,28 +11,55 @@ use tempfile::NamedTempFile;
 
 /// Writes the file, and its folder if need be. A reader sees the old text or the new.
 pub fn replace(path: &Path, text: &str) -> io::Result<()> {
+    replace_with(path, |out| out.write_all(text.as_bytes()))
+}
+
+/// The same with what `write` makes. A device or a pipe is simply written to.
+pub fn replace_with<T, E: From<io::Error>>(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> Result<T, E>,
+) -> Result<T, E> {
+    let old = path.metadata();
+    if old.as_ref().is_ok_and(|old| !old.is_file()) {
+        return fill(&File::create(path)?, write);
+    }
     // Through a link, not over it.
     let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let file = beside(path, text)?;
-    if let Ok(old) = path.metadata() {
+    let (file, result) = beside(path, write)?;
+    if let Ok(old) = old {
         file.as_file().set_permissions(old.permissions())?;
     }
-    file.persist(path).map(drop).map_err(|refusal| refusal.error)
+    file.persist(path).map_err(|refusal| refusal.error)?;
+    Ok(result)
 }
 
-/// The same, but it fails if the file exists.
+/// As [`replace`], but it fails if the file exists.
 pub fn create(path: &Path, text: &str) -> io::Result<()> {
-    beside(path, text)?.persist_noclobber(path).map(drop).map_err(|refusal| refusal.error)
+    let (file, ()) = beside(path, |out| out.write_all(text.as_bytes()))?;
+    file.persist_noclobber(path).map(drop).map_err(|refusal| refusal.error)
 }
 
-fn beside(path: &Path, text: &str) -> io::Result<NamedTempFile> {
+fn beside<T, E: From<io::Error>>(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> Result<T, E>,
+) -> Result<(NamedTempFile, T), E> {
     let folder = path.parent().unwrap_or(Path::new("."));
     std::fs::create_dir_all(folder)?;
-    let mut file =
+    let file =
         tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    file.write_all(text.as_bytes())?;
+    let result = fill(file.as_file(), write)?;
     file.as_file().sync_all()?;
-    Ok(file)
+    Ok((file, result))
+}
+
+fn fill<T, E: From<io::Error>>(
+    file: &File,
+    write: impl FnOnce(&mut dyn Write) -> Result<T, E>,
+) -> Result<T, E> {
+    let mut out = BufWriter::new(file);
+    let result = write(&mut out)?;
+    out.flush()?;
+    Ok(result)
 }
 
 /// Removes the file if it is there.

@@ -12,21 +12,23 @@ pub const TRACER_SUFFIX: &str = ".heapcheck.so";
 /// hexadecimal digit before [`TRACER_SUFFIX`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Orders {
-    /// Write every allocation and release to the ring.
+    /// Write every allocation and release to the judge's ring.
     pub events: bool,
     /// Wait at a normal exit, for a scan of the heap.
     pub wait_at_exit: bool,
+    /// Write every allocation and release to the recorder's ring.
+    pub record: bool,
 }
 
 impl Orders {
     pub fn digit(self) -> u32 {
-        u32::from(self.events) | u32::from(self.wait_at_exit) << 1
+        u32::from(self.events) | u32::from(self.wait_at_exit) << 1 | u32::from(self.record) << 2
     }
 
     pub fn of(tracer_path: &[u8]) -> Self {
         let last = tracer_path.strip_suffix(TRACER_SUFFIX.as_bytes()).and_then(<[u8]>::last);
         let digit = last.and_then(|&last| char::from(last).to_digit(16)).unwrap_or(0);
-        Self { events: digit & 1 != 0, wait_at_exit: digit & 2 != 0 }
+        Self { events: digit & 1 != 0, wait_at_exit: digit & 2 != 0, record: digit & 4 != 0 }
     }
 }
 

@@ -13,7 +13,7 @@ fn numbers(line: &str) -> Vec<i64> {
 }
 
 /// Why the scan and valgrind's differ on these. `docs/holders.md` has the same list.
-const UNLIKE_VALGRIND: [(&str, &str); 10] = [
+const UNLIKE_VALGRIND: [(&str, &str); 11] = [
     ("abort_self", "no normal exit"),
     ("sigkill_self", "no normal exit"),
     ("before_after_main", "a dangling pointer meets a reused address"),
@@ -23,6 +23,7 @@ const UNLIKE_VALGRIND: [(&str, &str); 10] = [
     ("huge_blocks", "chance numbers point into huge blocks"),
     ("cross_thread_reuse", "valgrind finds a stale pointer"),
     ("cxx_plugin", "valgrind finds a stale pointer"),
+    ("cxx_bad_alloc", "valgrind cannot throw from `new`"),
     ("pvalloc", "valgrind refuses the call"),
 ];
 

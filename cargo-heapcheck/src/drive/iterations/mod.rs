@@ -208,7 +208,7 @@ impl<'a> Repetition<'a> {
     }
 
     fn inspect_first_iteration(&mut self) -> Result<(), Obstacle> {
-        let (symbols, is_libtest) = (&self.bench.symbols, self.test.harness == Harness::Libtest);
+        let (symbols, is_libtest) = (self.bench.symbols, self.test.harness == Harness::Libtest);
         if is_libtest {
             allocator::inspect_test(self.heap()?)?;
         } else {

@@ -12,6 +12,7 @@ use crate::drive::iterations::{MOST_GAINED, MOST_SAMPLES};
 use crate::judge::growth::{self, Judgement, Moment, Schedule};
 use crate::judge::parts::Ruling;
 use crate::quantity::{Iteration, count, grouped};
+use crate::recording::{FIRST_SNAPSHOT, LAST_SNAPSHOT};
 use crate::system::child::describe_end;
 
 /// Of the iterations beyond those asked for, one in this many settles at full length.
@@ -60,6 +61,7 @@ impl<'s, 'a> Rounds<'s, 'a> {
             self.notes.extend(server.assign_roles()?);
         }
         self.record()?;
+        self.stage.snapshot(FIRST_SNAPSHOT);
         let asked = recipe.iterations.min(most);
         self.run(asked.saturating_sub(MOST_SAMPLES as Iteration))?;
         self.sample(asked)?;
@@ -71,6 +73,7 @@ impl<'s, 'a> Rounds<'s, 'a> {
         {
             self.sample(most.min(self.iterations + MOST_SAMPLES as Iteration))?;
         }
+        self.stage.snapshot(LAST_SNAPSHOT);
         self.vouch()?;
         if conclusion.rulings.values().any(|ruling| !ruling.growing().sites.is_empty()) {
             self.each(Roles::scan)?;

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use heapcheck_tracer::ledger::Reader;
+
 use super::Mishap;
 use super::roles::Roles;
 use crate::drive::bench::Bench;
@@ -15,6 +17,7 @@ use crate::drive::inbox::Inbox;
 use crate::observe::symbols::module_name;
 use crate::observe::{allocator, executable, runtime};
 use crate::plan::recipe::Declared;
+use crate::recording::recorder::Feed;
 use crate::system::child::{describe_end, exit_code};
 use crate::system::interrupt::TICK;
 use crate::system::keeper::{Keeper, Program};
@@ -53,17 +56,18 @@ impl<'a> Server<'a> {
         mut program: Program,
         earlier: &Keeper,
         has_baseline: bool,
+        feed: Option<Feed>,
         bench: &'a Bench,
     ) -> Result<Self, Mishap> {
         let (name, budgets) = (&declared.name, &declared.budgets);
         let terms = Terms {
-            symbols: &bench.symbols,
+            symbols: bench.symbols,
             rules: bench.rules,
             budgets,
             has_baseline,
             harness: None,
         };
-        let inbox = Inbox::open(&bench.scratch, terms.orders())?;
+        let inbox = Inbox::open(bench.scratch, terms.orders(), feed)?;
         let preloaded = program.environment.iter().rfind(|(name, _)| name == "LD_PRELOAD");
         let preload = inbox.preload(preloaded.map(|(_, value)| value));
         program.environment.push(("LD_PRELOAD".into(), preload.into()));
@@ -243,7 +247,7 @@ impl<'a> Server<'a> {
     }
 
     pub fn stop(&mut self) {
-        self.family.running().for_each(|image| image.heap.ledger.decline_events());
+        self.family.running().for_each(|image| image.heap.ledger.decline_events(Reader::Judge));
         self.keeper.stop();
     }
 

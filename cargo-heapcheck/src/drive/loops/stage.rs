@@ -13,6 +13,7 @@ use crate::drive::bench::Bench;
 use crate::plan::launch::Launch;
 use crate::plan::loops::Loop;
 use crate::plan::recipe::{self, PORT_VARIABLE, Start, Variables};
+use crate::recording::recorder::Feed;
 use crate::system::child::Child;
 use crate::system::interrupt::{self, TICK};
 use crate::system::keeper::{Keeper, Program};
@@ -27,6 +28,7 @@ pub struct Stage<'a> {
     commands: Keeper,
     _commands_process: Child,
     pub port: Port,
+    feed: Option<Feed>,
     _folder: TempDir,
 }
 
@@ -45,6 +47,7 @@ impl<'a> Stage<'a> {
             commands,
             _commands_process: process,
             port,
+            feed: bench.tap.as_ref().map(|tap| tap.feed(&plan.name, None)),
             _folder: folder,
         };
         stage.set_iteration(0);
@@ -78,6 +81,7 @@ impl<'a> Stage<'a> {
                 program,
                 earlier,
                 self.plan.baseline.is_some(),
+                self.feed.clone(),
                 bench,
             )?);
             ready::wait(self)?;
@@ -141,6 +145,11 @@ impl<'a> Stage<'a> {
     /// Numbers that change when any process allocates or starts.
     pub fn activity(&mut self) -> Result<Vec<u64>, Mishap> {
         self.servers.iter_mut().map(Server::activity).collect()
+    }
+
+    /// Adds one of all its processes to the recording, if there is one.
+    pub fn snapshot(&self, name: &str) {
+        self.feed.as_ref().inspect(|feed| feed.snapshot(name));
     }
 
     pub fn stop(&mut self) {

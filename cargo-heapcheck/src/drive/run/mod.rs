@@ -13,6 +13,8 @@ use heapcheck_tracer::protocol::Orders;
 use rustix::process::Signal;
 
 use super::account::Account;
+use heapcheck_tracer::ledger::Reader;
+
 use super::family::{Family, Image};
 use super::gauge::{Gauge, Terms};
 use super::inbox::Inbox;
@@ -24,6 +26,7 @@ use crate::judge::rules::Rules;
 use crate::observe::symbols::{Symbols, module_name};
 use crate::observe::{allocator, executable};
 use crate::plan::launch::Launch;
+use crate::recording::recorder::Feed;
 use crate::system::interrupt;
 use crate::system::orphans::Orphans;
 
@@ -59,6 +62,7 @@ pub fn check(
     run: &Run,
     scratch: &Scratch,
     symbols: &Symbols,
+    feed: Option<Feed>,
     waiting: impl Fn(&str),
 ) -> Result<Check> {
     let (start, program) = (Instant::now(), Path::new(&run.launch.program));
@@ -74,7 +78,7 @@ pub fn check(
         has_baseline: false,
         harness: None,
     };
-    let inbox = Inbox::open(scratch, Orders { wait_at_exit: true, ..terms.orders() })?;
+    let inbox = Inbox::open(scratch, Orders { wait_at_exit: true, ..terms.orders() }, feed)?;
     let mut command = run.launch.command();
     command.args(run.arguments).env("LD_PRELOAD", inbox.preload(run.launch.variable("LD_PRELOAD")));
     let family = match Family::start(&mut command, inbox, Some(Orphans::adopt()?)) {
@@ -178,7 +182,7 @@ impl Watch<'_> {
             match gauge.follow(heap, false) {
                 Ok(were_taken) => has_events |= were_taken,
                 Err(obstacle) => {
-                    heap.ledger.decline_events();
+                    heap.ledger.decline_events(Reader::Judge);
                     self.obstacles.truncate(1);
                     self.obstacles.push(obstacle);
                 }

@@ -23,6 +23,21 @@ pub struct Schedule {
     /// How many checks to run at once [default: the number of processors]
     #[arg(long, value_name = "N", env = "RUST_TEST_THREADS", hide_env_values = true)]
     pub test_threads: Option<NonZeroUsize>,
+    #[command(flatten)]
+    pub record: RecordOptions,
+}
+
+#[derive(Args)]
+pub struct RecordOptions {
+    /// Record every allocation in this file, for `show`, `serve`, `sql` and `export`
+    #[arg(long, value_name = "FILE", help_heading = "Recording")]
+    pub record: Option<PathBuf>,
+    /// Keep only sums of the allocations that live less long than this [default: 10ms]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "record", help_heading = "Recording")]
+    pub record_threshold: Option<Duration>,
+    /// Also record what is in the blocks of each snapshot, which may be secrets
+    #[arg(long, requires = "record", help_heading = "Recording")]
+    pub record_contents: bool,
 }
 
 #[derive(Args, Default)]

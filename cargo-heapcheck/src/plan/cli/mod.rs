@@ -2,6 +2,7 @@
 
 mod cargo;
 mod groups;
+pub mod recordings;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -12,7 +13,10 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 
 pub use self::cargo::{Build, Packages, Targets};
 pub use self::groups::{
-    Appearance, BudgetFlags, Filter, Limits, LoopFlags, OutputOptions, Schedule,
+    Appearance, BudgetFlags, Filter, Limits, LoopFlags, OutputOptions, RecordOptions, Schedule,
+};
+use self::recordings::{
+    DiffOptions, ExportOptions, ServeOptions, ShowOptions, SnapshotOptions, SqlOptions,
 };
 use super::settings::Denial;
 use crate::quantity::parse_duration;
@@ -21,6 +25,9 @@ const AFTER_HELP: &str = "\
 Each test runs many times in one process, side effects included.
 
 Exit status: 0 no check failed, 1 a check failed, 2 wrong command line or configuration, 3 something could not be measured.";
+
+/// After these subcommands, `--` ends the flags as it usually does.
+const OWN_DASHES: [&str; 6] = ["run", "show", "diff", "serve", "sql", "export"];
 
 /// Finds memory that grows in your tests, and the line that keeps it
 #[derive(Parser)]
@@ -50,6 +57,18 @@ pub enum Job {
     Merge(MergeOptions),
     /// Write a heapcheck.toml to start from
     Init(InitOptions),
+    /// Show a view of a recording
+    Show(ShowOptions),
+    /// Compare two snapshots or two recordings, by type and by site
+    Diff(DiffOptions),
+    /// Serve a recording's views to a browser
+    Serve(ServeOptions),
+    /// Run a read-only query on a recording
+    Sql(SqlOptions),
+    /// Write a recording as HTML, SVG, pprof, folded stacks or a trace-malloc dump
+    Export(ExportOptions),
+    /// Add a snapshot of the live heap to a recording that is being made
+    Snapshot(SnapshotOptions),
 }
 
 impl Job {
@@ -61,6 +80,12 @@ impl Job {
             Self::Accept(options) => &options.checks.output.appearance,
             Self::Merge(options) => &options.output.appearance,
             Self::Init(options) => &options.appearance,
+            Self::Show(options) => &options.output.appearance,
+            Self::Diff(options) => &options.output.appearance,
+            Self::Serve(options) => &options.appearance,
+            Self::Sql(options) => &options.output.appearance,
+            Self::Export(options) => &options.appearance,
+            Self::Snapshot(options) => &options.appearance,
         }
     }
 }
@@ -156,6 +181,8 @@ pub struct RunOptions {
     #[command(flatten)]
     pub budgets: BudgetFlags,
     #[command(flatten)]
+    pub record: RecordOptions,
+    #[command(flatten)]
     pub output: OutputOptions,
     #[command(flatten)]
     pub build: Build,
@@ -170,7 +197,9 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Job, clap::Error> {
     // In `cargo test -- --ignored` the dashes divide cargo's flags from libtest's. Here both are ours.
     let dashes = words.iter().position(|word| word == "--");
     let before_dashes = words[..dashes.unwrap_or(words.len())].to_vec();
-    if let Some(dashes) = dashes.filter(|_| words.get(1).is_none_or(|word| word != "run")) {
+    if let Some(dashes) =
+        dashes.filter(|_| words.get(1).is_none_or(|word| !OWN_DASHES.iter().any(|job| word == job)))
+    {
         words.remove(dashes);
     }
     let cli = Cli::try_parse_from(words)?;

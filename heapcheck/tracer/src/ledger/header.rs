@@ -33,14 +33,10 @@ pub struct Header {
     pub moving_offset: AtomicU64,
     /// One more than the version of a library's interface that the tracer does not serve, or 0.
     pub foreign_library: AtomicU64,
-    /// Events claimed by the process.
-    pub events_written: AtomicU64,
+    /// `CLOCK_MONOTONIC` when the ledger was opened.
+    pub opened: AtomicU64,
     /// The executable's path.
     pub program: Text<3072>,
-    /// Events taken by the command. It lies a long way from the cursor that the process writes.
-    pub events_read: AtomicU64,
-    /// Set by the command for a process whose events it does not want.
-    pub events_declined: AtomicU32,
 }
 
 /// "Iteration ended: go on or stop?", asked through futexes so that it needs no descriptor.

@@ -26,6 +26,7 @@ pub enum PageKind {
     Sites = 3,
     Module = 4,
     Launches = 5,
+    Labels = 6,
 }
 
 /// Something that pages hold an array of.
@@ -125,6 +126,15 @@ pub struct Launch {
 // SAFETY: only atomic integers.
 unsafe impl Record for Launch {
     const KIND: PageKind = PageKind::Launches;
+}
+
+/// A name that the program has given. Its id is `page * PER_PAGE + index + 1`.
+#[repr(C)]
+pub struct Label(pub Text<124>);
+
+// SAFETY: only atomic integers.
+unsafe impl Record for Label {
+    const KIND: PageKind = PageKind::Labels;
 }
 
 /// Up to `N` bytes.

@@ -44,7 +44,7 @@ fn segment_of(page: usize) -> usize {
 }
 
 impl Pages {
-    /// Maps the header, the ring and the first segment of a file of `size` bytes.
+    /// Maps the header, the rings and the first segment of a file of `size` bytes.
     pub fn map_start(&self, file: &Descriptor, size: usize) -> Option<&'static Header> {
         if size < HEADER_BYTES {
             return None;
@@ -63,6 +63,11 @@ impl Pages {
         self.segments[0].store((start + PAGES_OFFSET) as *mut Page, Release);
         // SAFETY: the mapping stays, and zeroes are a valid header.
         Some(unsafe { &*(start as *const Header) })
+    }
+
+    /// Whether the file reaches beyond the rings.
+    pub fn has_room(&self) -> bool {
+        self.capacity.load(Relaxed) > 0
     }
 
     /// A new page and its index.
@@ -136,6 +141,13 @@ pub struct Place {
     pub page_index: u32,
     pub page_base: u64,
     pub position: u32,
+}
+
+impl Place {
+    /// For records that are known by where they are.
+    pub fn id<R: Record>(&self) -> u32 {
+        self.page_index * R::PER_PAGE as u32 + self.position + 1
+    }
 }
 
 impl<R: Record + 'static> Cursor<R> {

@@ -11,7 +11,7 @@ use super::kernel;
 use super::modules::{self, Modules};
 use super::pages::Pages;
 use super::thread::Pool;
-use super::{announce, arch, memory_map, next};
+use super::{announce, arch, events, memory_map, next};
 use crate::ledger::{Header, MAGIC, Shortfall};
 use crate::protocol::Orders;
 
@@ -20,12 +20,14 @@ const OPENING: u32 = 1;
 const OPEN: u32 = 2;
 const UNTRACED: u32 = 3;
 
-/// In [`Process::extras`]: write events to the ring.
+/// In [`Process::extras`]: write events to the judge's ring.
 pub const EVENTS: u32 = 1;
 /// In [`Process::extras`]: fill new blocks with a pattern.
 pub const FILL: u32 = 2;
 /// In [`Process::extras`]: tell the library of each block.
 pub const OBSERVED: u32 = 4;
+/// In [`Process::extras`]: write events to the recorder's ring.
+pub const RECORDED: u32 = 8;
 
 #[repr(C, align(4096))]
 pub struct Process {
@@ -101,8 +103,9 @@ impl Process {
         }
         INHERITED.store(header, Release);
         self.id.store(kernel::process_id(), Relaxed);
-        if orders().events {
-            self.extras.store(EVENTS, Relaxed);
+        if self.pages.has_room() {
+            let Orders { events, record, .. } = orders();
+            self.extras.store(u32::from(events) * EVENTS + u32::from(record) * RECORDED, Relaxed);
         }
         self.blocks.set_granule(next::survey());
         self.wrapped_blocks.set_granule(false);
@@ -117,6 +120,7 @@ impl Process {
         memory_map::with_program_path(|path| header.program.set(path));
         header.is_fork.store(is_fork.into(), Relaxed);
         header.moving_offset.store(arch::moving_offset() as u64, Relaxed);
+        header.opened.store(events::now(), Relaxed);
         header.magic.store(MAGIC, Release);
         announce::send(&file)?;
         Some((&raw const *header).cast_mut())

@@ -77,7 +77,7 @@ impl Sites {
                     node.caller.store(id, Relaxed);
                     node.module.store(frame.rule.module.into(), Relaxed);
                     node.return_address.store(frame.at.return_address as u64, Relaxed);
-                    id = place.page_index * Node::PER_PAGE as u32 + place.position + 1;
+                    id = place.id::<Node>();
                 },
             )?;
             let inserted = self.nodes_by_stack.insert(frame.hash, id);

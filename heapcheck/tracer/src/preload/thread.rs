@@ -14,7 +14,7 @@ use super::process::PROCESS;
 use super::sites::Sites;
 use super::unwind::Stack;
 use super::{arch, kernel};
-use crate::ledger::{Launch, Shortfall};
+use crate::ledger::{Label, Launch, Shortfall};
 
 /// The thread word of a thread that is being set up, or cannot be traced.
 const NO_STATE: usize = 1;
@@ -42,6 +42,7 @@ pub struct Thread {
 pub struct State {
     pub sites: Sites,
     pub launches: Cursor<Launch>,
+    pub labels: Cursor<Label>,
     pub environment: Environment,
     pub stack: Stack,
 }
@@ -95,6 +96,12 @@ pub fn skipping_one<T>(allocate: impl FnOnce() -> T) -> T {
     let result = allocate();
     change(SKIP_ONE, IDLE);
     result
+}
+
+/// The kernel's id of this thread, or 0 if it has not allocated yet.
+#[inline(always)]
+pub fn id() -> u32 {
+    current().map_or(0, |thread| thread.owner.load(Relaxed))
 }
 
 /// Lets the one thread of a forked child start afresh.

@@ -11,7 +11,7 @@ use crate::ledger::EventKind;
 use crate::ledger::slot::Block;
 use crate::preload::arch::Caller;
 use crate::preload::blocks::BlockTable;
-use crate::preload::process::{EVENTS, FILL, OBSERVED, PROCESS};
+use crate::preload::process::{EVENTS, FILL, OBSERVED, PROCESS, RECORDED};
 use crate::preload::{events, thread};
 
 /// As a pointer it is no address, and as a number it is an unlikely one.
@@ -87,7 +87,7 @@ fn extras(block: *mut c_void, size: usize, written: usize, site: u32) {
             block.cast::<u8>().add(written).write_bytes(PATTERN, MOST_FILLED.min(size - written))
         };
     }
-    if extras & EVENTS != 0 {
+    if extras & (EVENTS | RECORDED) != 0 {
         events::write(EventKind::Acquired, block as usize, site, size as u64);
     }
 }
@@ -95,8 +95,8 @@ fn extras(block: *mut c_void, size: usize, written: usize, site: u32) {
 /// Removes a block. One that is not in the ledger, such as an inherited one, changes nothing.
 #[inline(always)]
 pub fn releasing(block: *mut c_void) {
-    if PROCESS.extras.load(Relaxed) & (EVENTS | OBSERVED) != 0 {
-        take(block);
+    if PROCESS.extras.load(Relaxed) & (EVENTS | RECORDED | OBSERVED) != 0 {
+        take(block, EventKind::Released);
     } else if let Some(slots) = PROCESS.blocks.find(block as usize) {
         slots[0].store(0, Release);
     }
@@ -104,20 +104,20 @@ pub fn releasing(block: *mut c_void) {
 
 /// Removes a block, and gives its entry.
 #[inline(never)]
-pub fn take(block: *mut c_void) -> Option<Block> {
-    let entry = take_from(&PROCESS.blocks, block)?;
-    if PROCESS.extras.load(Relaxed) != 0 {
+pub fn take(block: *mut c_void, kind: EventKind) -> Option<Block> {
+    let entry = take_from(&PROCESS.blocks, block, kind)?;
+    if PROCESS.extras.load(Relaxed) & OBSERVED != 0 {
         tell_observer(entry.size as usize, false);
     }
     Some(entry)
 }
 
 #[inline(always)]
-pub fn take_from(table: &BlockTable, block: *mut c_void) -> Option<Block> {
+pub fn take_from(table: &BlockTable, block: *mut c_void, kind: EventKind) -> Option<Block> {
     let slots = table.find(block as usize)?;
     let entry = Block::load(slots)?;
     slots[0].store(0, Release);
-    write_event(EventKind::Released, block, entry);
+    write_event(kind, block, entry);
     Some(entry)
 }
 
@@ -135,7 +135,7 @@ pub fn put_into(table: &BlockTable, block: *mut c_void, entry: Block) {
 
 #[inline(always)]
 fn write_event(kind: EventKind, block: *mut c_void, entry: Block) {
-    if PROCESS.extras.load(Relaxed) & EVENTS != 0 {
+    if PROCESS.extras.load(Relaxed) & (EVENTS | RECORDED) != 0 {
         events::write(kind, block as usize, entry.site, entry.size);
     }
 }

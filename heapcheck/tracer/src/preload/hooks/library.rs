@@ -7,10 +7,11 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::{accounts, repeat};
 use crate::ledger::slot::Block;
-use crate::ledger::{Reply, Stage};
+use crate::ledger::{EventKind, Label, Reply, Stage};
 use crate::preload::arch::Caller;
-use crate::preload::process::PROCESS;
-use crate::preload::thread;
+use crate::preload::pages::Place;
+use crate::preload::process::{PROCESS, RECORDED};
+use crate::preload::{events, thread};
 use crate::protocol::LIBRARY_VERSION;
 
 const NOT_DRIVEN: u32 = u32::MAX;
@@ -18,7 +19,7 @@ const NOT_DRIVEN: u32 = u32::MAX;
 #[repr(C)]
 struct Version1 {
     acquired: unsafe extern "C" fn(),
-    releasing: extern "C" fn(*mut c_void) -> u32,
+    releasing: extern "C" fn(*mut c_void),
     restored: extern "C" fn(*mut c_void, usize, u32),
     pause: extern "C" fn() -> bool,
     resume: extern "C" fn(bool),
@@ -26,6 +27,8 @@ struct Version1 {
     begin: unsafe extern "C" fn(*const u8, usize, u32, &[u64; 5]) -> u32,
     iterated: extern "C" fn() -> u32,
     abandon: extern "C" fn(),
+    moving: extern "C" fn(*mut c_void) -> u32,
+    snapshot: unsafe extern "C" fn(*const u8, usize),
 }
 
 static VERSION_1: Version1 = Version1 {
@@ -38,6 +41,8 @@ static VERSION_1: Version1 = Version1 {
     begin,
     iterated,
     abandon,
+    moving,
+    snapshot,
 };
 
 static IS_IN_SECTION: AtomicBool = AtomicBool::new(false);
@@ -59,8 +64,26 @@ extern "C" fn acquired(block: *mut c_void, size: usize, written: usize, caller: 
     accounts::enter(&PROCESS.wrapped_blocks, block, size, written, caller);
 }
 
-extern "C" fn releasing(block: *mut c_void) -> u32 {
-    accounts::take_from(&PROCESS.wrapped_blocks, block).map_or(0, |entry| entry.site)
+extern "C" fn releasing(block: *mut c_void) {
+    accounts::take_from(&PROCESS.wrapped_blocks, block, EventKind::Released);
+}
+
+extern "C" fn moving(block: *mut c_void) -> u32 {
+    thread::enter(|_| ());
+    accounts::take_from(&PROCESS.wrapped_blocks, block, EventKind::Moving).map_or(0, |it| it.site)
+}
+
+unsafe extern "C" fn snapshot(name: *const u8, length: usize) {
+    if PROCESS.extras.load(Relaxed) & RECORDED != 0 {
+        let mut id = 0;
+        let fill = |label: &Label, place: Place| {
+            // SAFETY: the library passes a string.
+            label.0.set(unsafe { core::slice::from_raw_parts(name, length) });
+            id = place.id::<Label>();
+        };
+        thread::enter(|state| state.labels.append(|| Some(0), fill));
+        events::tell_recorder(EventKind::Snapshot, id as usize);
+    }
 }
 
 extern "C" fn restored(block: *mut c_void, size: usize, site: u32) {

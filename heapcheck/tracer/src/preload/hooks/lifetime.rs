@@ -4,10 +4,11 @@ use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::{cxx, environment, exec, malloc, pause, repeat};
+use crate::ledger::EventKind;
 use crate::preload::arch::{self, Saved};
 use crate::preload::next::next_functions;
 use crate::preload::process::{self, PROCESS};
-use crate::preload::{kernel, thread};
+use crate::preload::{events, kernel, thread};
 
 next_functions! {
     EXIT = c"_exit": fn(c_int) -> !;
@@ -77,6 +78,7 @@ fn note_exit(status: c_int, saved: &Saved, live_from: impl FnOnce() -> Option<us
         return;
     };
     header.exit.store((status & 0xff) as u32 + 1, Release);
+    events::tell_recorder(EventKind::Exiting, 0);
     let is_only_run = status == 0
         && repeat::driven_header().is_some()
         && header.handshake.ended.load(Relaxed) == 0;

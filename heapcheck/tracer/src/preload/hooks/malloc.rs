@@ -4,9 +4,11 @@ use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::accounts::{self, allocated};
+use crate::ledger::EventKind;
 use crate::preload::arch::{self, Caller};
 use crate::preload::next::{self, next_functions};
 use crate::preload::process::PROCESS;
+use crate::preload::thread;
 
 type Block = *mut c_void;
 
@@ -62,7 +64,10 @@ entry_point!(realloc, 2, traced_realloc);
 
 unsafe extern "C" fn traced_realloc(old: Block, size: usize, caller: Caller) -> Block {
     arch::set_moving(true);
-    let entry = accounts::take(old);
+    // A thread's first call needs its id for the event.
+    thread::enter(|_| ());
+    let entry =
+        accounts::take(old, if size == 0 { EventKind::Released } else { EventKind::Moving });
     // SAFETY: the program's own call, passed on.
     let new = unsafe { REALLOC.get()(old, size) };
     // Null means "freed" for a size of 0, and otherwise "failed".

@@ -10,7 +10,7 @@ use super::pause;
 use crate::ledger::{Header, Reply, Stage};
 use crate::preload::arch::{self, Saved};
 use crate::preload::next::next_functions;
-use crate::preload::process::{EVENTS, FILL, OBSERVED, PROCESS};
+use crate::preload::process::{EVENTS, FILL, OBSERVED, PROCESS, RECORDED};
 use crate::preload::{events, kernel, thread};
 use crate::protocol::{
     REPEAT_ON_NEW_THREADS, REPEAT_ON_ONE_THREAD, REPEAT_PAST_EXIT, REPEAT_VARIABLE,
@@ -87,7 +87,7 @@ unsafe extern "C" fn heapcheck_repeat(count: c_int, arguments: List, _: List) ->
     for next in 2.. {
         BEFORE_TEST.store(kernel::thread_id().into(), Relaxed);
         let status = call_main();
-        PROCESS.extras.store(0, Relaxed);
+        PROCESS.extras.fetch_and(RECORDED, Relaxed);
         // A child that the test forked can return from `main` as well.
         if driven_header().is_none()
             || ask(header, Stage::MainReturned, status, next) == Reply::Stop as u32
@@ -106,7 +106,7 @@ pub fn driven_header() -> Option<&'static Header> {
 
 /// Waits for the command's [`Reply`], and readies the tracer for iteration `next`.
 pub fn ask(header: &Header, stage: Stage, status: c_int, next: u32) -> u32 {
-    PROCESS.extras.fetch_and(OBSERVED, Relaxed);
+    PROCESS.extras.fetch_and(OBSERVED | RECORDED, Relaxed);
     let handshake = &header.handshake;
     handshake.status.store(status as u32, Relaxed);
     handshake.stage.store(stage as u32, Relaxed);

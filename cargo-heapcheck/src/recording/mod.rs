@@ -1,0 +1,28 @@
+//! Recordings: one SQLite file with a heap's whole history, and the views of it.
+
+#![forbid(unsafe_code)]
+
+pub mod control;
+pub mod export;
+pub mod file;
+pub mod filter;
+mod life;
+pub mod page;
+pub mod recorder;
+mod select;
+pub mod serve;
+pub mod sql;
+mod stacks;
+pub mod table;
+pub mod text;
+pub mod views;
+
+/// A loop's, after its warm-up and after its last iteration.
+pub const FIRST_SNAPSHOT: &str = "first";
+pub const LAST_SNAPSHOT: &str = "last";
+
+/// What a process never freed.
+const END_SNAPSHOT: &str = "end";
+
+/// How many allocations are `notable` in each order.
+const NOTABLE: usize = 200;
