@@ -5,7 +5,7 @@ CREATE TABLE recording (
     command TEXT NOT NULL,
     started TEXT NOT NULL,           -- in UTC, as in RFC 3339
     duration INTEGER NOT NULL,
-    threshold INTEGER NOT NULL,      -- allocations that live less long are in `short_allocations`
+    threshold INTEGER NOT NULL,      -- every allocation that lives this long is in `allocations`
     has_contents INTEGER NOT NULL,
     is_complete INTEGER NOT NULL     -- 0 while it is written, and if the command was killed
 );

@@ -32,7 +32,7 @@ pub struct RecordOptions {
     /// Record every allocation in this file, for `show`, `serve`, `sql` and `export`
     #[arg(long, value_name = "FILE", help_heading = "Recording")]
     pub record: Option<PathBuf>,
-    /// Keep only sums of the allocations that live less long than this [default: 10ms]
+    /// Keep only sums of the allocations that live less long than this [default: 1ms, rising to 100ms as the file grows]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "record", help_heading = "Recording")]
     pub record_threshold: Option<Duration>,
     /// Also record what is in the blocks of each snapshot, which may be secrets

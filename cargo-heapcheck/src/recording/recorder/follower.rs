@@ -66,6 +66,11 @@ impl<'a> Outlet<'a> {
         }
     }
 
+    #[inline]
+    fn threshold(&self) -> Time {
+        self.settings.threshold(self.allocations)
+    }
+
     fn send(&mut self) {
         self.batch.calls = self.stacks.added_since(self.calls_sent);
         self.calls_sent += self.batch.calls.len();
@@ -75,7 +80,8 @@ impl<'a> Outlet<'a> {
 
     /// `done` is told when all so far is in the file.
     pub fn commit(&mut self, done: Option<Sender<()>>) {
-        self.batch.rows.extend([Row::Sums(self.sites.changed()), Row::Commit(done)]);
+        let threshold = self.threshold();
+        self.batch.rows.extend([Row::Sums(self.sites.changed()), Row::Commit(threshold, done)]);
         self.send();
     }
 
@@ -237,7 +243,7 @@ impl Follower {
             None => Block::new(site, size, time, step),
             Some((old, mut block)) => {
                 let keep_if_before =
-                    time.saturating_sub(outlet.settings.threshold).max(self.last_snapshot);
+                    time.saturating_sub(outlet.threshold()).max(self.last_snapshot);
                 block.reallocate(
                     old,
                     State { since: time, until: time, site, address, size },
@@ -262,7 +268,7 @@ impl Follower {
     #[inline]
     fn close(&mut self, address: u64, block: &Block, is_freed: bool, outlet: &mut Outlet) {
         let life = block.life(address, self.time, is_freed);
-        let is_short = is_freed && life.lifespan < outlet.settings.threshold && life.id == 0;
+        let is_short = is_freed && life.lifespan < outlet.threshold() && life.id == 0;
         self.sums.add(&life, block.step);
         outlet.sites.add(&life, is_short);
         if !is_short {

@@ -1,5 +1,8 @@
 //! The blocks of a process that are live, and their lives so far.
 
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
+
 use rustc_hash::FxHashMap;
 
 use crate::recording::life::{Life, SiteRow, State, Time, seconds};
@@ -82,9 +85,31 @@ impl Block {
     }
 }
 
+/// Keeps blocks that are near each other in memory so in the table, which spares most cache misses.
+#[derive(Default)]
+pub struct Neighbourly(u64);
+
+impl Hasher for Neighbourly {
+    #[inline]
+    fn write_u64(&mut self, address: u64) {
+        let mix = |bits: u64| bits.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        // The table takes the place from the low bits, and a tag from the top seven.
+        let place = (mix(address >> 11) >> 32) + (address >> 5 & 63);
+        self.0 = mix(address) >> 57 << 57 | place;
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u64(self.0 ^ u64::from(byte)));
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
 #[derive(Default)]
 pub struct Live {
-    pub blocks: FxHashMap<u64, Block>,
+    pub blocks: HashMap<u64, Block, BuildHasherDefault<Neighbourly>>,
     /// Those that `realloc` is moving, by the thread, each with the address that it had.
     pub moving: FxHashMap<u32, (u64, Block)>,
     pub bytes: u64,

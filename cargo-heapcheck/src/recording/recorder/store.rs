@@ -21,7 +21,10 @@ use crate::recording::life::{Life, Short, SiteRow, State, Time, least_of_class};
 use crate::recording::{NOTABLE, file};
 use crate::status::usage;
 
-const DEFAULT_THRESHOLD: Duration = Duration::from_millis(10);
+/// Unless the user sets it, the threshold rises with the rows that have been written: a small program
+/// gets detail, and a busy one a file that is still small.
+const THRESHOLDS: [Time; 3] = [1_000_000, 10_000_000, 100_000_000];
+const ROWS_PER_THRESHOLD: u64 = 100_000;
 
 /// A statement for many rows costs less than half as much for each.
 const ROWS_AT_ONCE: usize = 64;
@@ -30,7 +33,7 @@ const ROWS_AT_ONCE: usize = 64;
 pub struct Settings {
     /// On the clock of the events.
     start: u64,
-    pub threshold: Time,
+    threshold: Option<Time>,
     pub has_contents: bool,
 }
 
@@ -39,6 +42,12 @@ fn clock() -> u64 {
 }
 
 impl Settings {
+    #[inline]
+    pub fn threshold(self, rows: u64) -> Time {
+        let step = ((rows / ROWS_PER_THRESHOLD) as usize).min(THRESHOLDS.len() - 1);
+        self.threshold.unwrap_or(THRESHOLDS[step])
+    }
+
     pub fn since_start(self, nanoseconds: u64) -> Time {
         nanoseconds.saturating_sub(self.start) % (1 << 62)
     }
@@ -58,7 +67,7 @@ pub struct Draft {
 impl Draft {
     pub fn create(options: &RecordOptions) -> Result<Option<Self>> {
         let Some(path) = options.record.clone() else { return Ok(None) };
-        let threshold = options.record_threshold.unwrap_or(DEFAULT_THRESHOLD).as_nanos() as Time;
+        let threshold = options.record_threshold.map(|threshold| threshold.as_nanos() as Time);
         let settings =
             Settings { start: clock(), threshold, has_contents: options.record_contents };
         let words = Vec::from_iter(
@@ -72,7 +81,7 @@ impl Draft {
                 env!("CARGO_PKG_VERSION"),
                 command,
                 started,
-                threshold,
+                settings.threshold(0),
                 settings.has_contents
             ];
             file.execute("INSERT INTO recording VALUES (?, ?, ?, 0, ?, ?, 0)", facts)?;
@@ -85,8 +94,11 @@ impl Draft {
         Ok(Some(Self { path, file, settings }))
     }
 
-    fn commit(&self) -> Result<()> {
-        self.file.execute("UPDATE recording SET duration = ?", [self.settings.now()])?;
+    fn commit(&self, threshold: Time) -> Result<()> {
+        self.file.execute(
+            "UPDATE recording SET duration = ?, threshold = ?",
+            [self.settings.now(), threshold],
+        )?;
         Ok(self.file.execute_batch("COMMIT; BEGIN")?)
     }
 
@@ -152,7 +164,8 @@ pub enum Row {
         address: u64,
         bytes: Vec<u8>,
     },
-    Commit(Option<Sender<()>>),
+    /// With the threshold by now.
+    Commit(Time, Option<Sender<()>>),
 }
 
 pub fn write(
@@ -266,7 +279,9 @@ impl Store<'_> {
             Row::Contents { snapshot, address, bytes } => {
                 self.run("REPLACE INTO contents VALUES (?, ?, ?)", (snapshot, address, bytes))
             }
-            Row::Commit(done) => self.draft.commit().map(|()| _ = done.map(|done| done.send(()))),
+            Row::Commit(threshold, done) => {
+                self.draft.commit(threshold).map(|()| _ = done.map(|done| done.send(())))
+            }
         }
     }
 

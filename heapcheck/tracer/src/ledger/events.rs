@@ -69,6 +69,7 @@ impl Stamp {
     }
 
     /// `None` if the event with this number is not finished.
+    #[inline]
     pub fn kind(self, sequence: u64) -> Option<EventKind> {
         use EventKind::{Acquired, Exiting, Moving, Released, Snapshot};
         let kind = [Acquired, Released, Moving, Snapshot, Exiting]

@@ -45,7 +45,7 @@ fn ring(reader: Reader) -> Option<(&'static Header, &'static Ring)> {
 #[inline(always)]
 fn write_to(reader: Reader, kind: EventKind, address: usize, site: u32, size: u64) -> Option<u64> {
     let (header, ring) = ring(reader)?;
-    let time = if reader == Reader::Recorder { now() } else { 0 };
+    let time = if reader == Reader::Recorder { thread::now() } else { 0 };
     let sequence = ring.written.0.fetch_add(1, AcqRel);
     if reader == Reader::Judge && sequence.is_multiple_of(RING_EVENTS as u64 / 2) {
         ring_bell(header);
@@ -77,11 +77,4 @@ fn await_reader(reader: Reader, count: u64) -> Option<()> {
     }
     PROCESS.extras.fetch_and(!flag(reader), Relaxed);
     if is_wanted() { PROCESS.fall_short(Shortfall::Unread) } else { None }
-}
-
-pub fn now() -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the clock exists and the pointer is valid, so the call cannot fail and set `errno`.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }

@@ -8,6 +8,7 @@ mod x86_64;
 
 mod announce;
 mod blocks;
+mod clock;
 mod events;
 mod hooks;
 mod kernel;

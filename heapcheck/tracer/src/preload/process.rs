@@ -11,7 +11,7 @@ use super::kernel;
 use super::modules::{self, Modules};
 use super::pages::Pages;
 use super::thread::Pool;
-use super::{announce, arch, events, memory_map, next};
+use super::{announce, arch, clock, memory_map, next};
 use crate::ledger::{Header, MAGIC, Shortfall};
 use crate::protocol::Orders;
 
@@ -120,7 +120,7 @@ impl Process {
         memory_map::with_program_path(|path| header.program.set(path));
         header.is_fork.store(is_fork.into(), Relaxed);
         header.moving_offset.store(arch::moving_offset() as u64, Relaxed);
-        header.opened.store(events::now(), Relaxed);
+        header.opened.store(clock::now(), Relaxed);
         header.magic.store(MAGIC, Release);
         announce::send(&file)?;
         Some((&raw const *header).cast_mut())

@@ -8,6 +8,7 @@ use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicPtr, AtomicU32, compiler_fence};
 
+use super::clock::{self, Clock};
 use super::hooks::Environment;
 use super::pages::Cursor;
 use super::process::PROCESS;
@@ -34,6 +35,7 @@ pub struct Thread {
     status: AtomicU32,
     owner: AtomicU32,
     older: AtomicPtr<Thread>,
+    clock: Clock,
     state: UnsafeCell<State>,
 }
 
@@ -102,6 +104,11 @@ pub fn skipping_one<T>(allocate: impl FnOnce() -> T) -> T {
 #[inline(always)]
 pub fn id() -> u32 {
     current().map_or(0, |thread| thread.owner.load(Relaxed))
+}
+
+#[inline(always)]
+pub fn now() -> u64 {
+    current().map_or_else(clock::now, |thread| thread.clock.now())
 }
 
 /// Lets the one thread of a forked child start afresh.

@@ -237,6 +237,12 @@ pub fn set_moving(is_moving: bool) {
     }
 }
 
+#[inline(always)]
+pub fn ticks() -> u64 {
+    // SAFETY: every x86-64 processor has the counter.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}
+
 pub fn thread_pointer() -> usize {
     let pointer;
     // SAFETY: a thread's descriptor begins with its own address.
