@@ -103,11 +103,22 @@ fn without_return_type(name: &str) -> &str {
 fn owner(subject: &str, implemented: Option<&str>) -> String {
     let subject = subject.trim_start_matches(['&', '*']).trim_start_matches("mut ");
     let subject = subject.trim_start_matches("dyn ");
-    let base = |path: &str| path.split('<').next().unwrap_or(path).to_owned();
+    // A type that is declared within a method has that method's path.
+    let base = |path: &str| match path.split('<').next().unwrap_or(path) {
+        start
+            if start.len() < path.len()
+                && (start.is_empty() || start.ends_with("::"))
+                && path.contains(">::") =>
+        {
+            plain_function(path)
+        }
+        start => start.to_owned(),
+    };
     if subject.starts_with('[') && implemented.is_none_or(is_standard) {
         return "slice".to_owned();
     }
-    let is_nominal = subject.starts_with(char::is_alphabetic) && base(subject).contains("::");
+    let is_nominal = subject.starts_with(|it: char| it.is_alphabetic() || it == '<')
+        && base(subject).contains("::");
     match implemented {
         Some(own) if (!is_nominal || is_standard(subject)) && !is_standard(own) => base(own),
         _ => base(subject),
@@ -213,6 +224,12 @@ mod tests {
             }
         }
         assert_eq!(plain_function("operator new(unsigned long)"), "operator new");
+        for owner in ["app::de::<impl serde::Load for app::Row>", "<app::Row as serde::Load>"] {
+            assert_eq!(
+                plain_function(&format!("<{owner}::load::Walker as serde::Visit>::visit")),
+                "app::Row::load::Walker::visit"
+            );
+        }
         assert_eq!(plain_function("grow.isra.0"), "grow");
     }
 

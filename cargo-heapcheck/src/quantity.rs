@@ -192,12 +192,13 @@ pub fn size(bytes: f64) -> String {
     format!("{:.1} {}", bytes / 1024f64.powi(power as i32), units[power - 1])
 }
 
-/// To three digits or more, in the unit that suits it.
+/// In the unit that suits it. Seconds go to the millisecond.
 pub fn duration(nanoseconds: u64) -> String {
     let units = [("s", 1e9), ("ms", 1e6), ("µs", 1e3)];
     let (unit, size) =
         units.into_iter().find(|&(_, size)| nanoseconds as f64 >= size).unwrap_or(("ns", 1.0));
-    format!("{} {unit}", decimal(nanoseconds as f64 / size))
+    let number = format!("{:.*}", if unit == "s" { 3 } else { 2 }, nanoseconds as f64 / size);
+    format!("{} {unit}", number.trim_end_matches('0').trim_end_matches('.'))
 }
 
 /// With the decimals that matter, and none that are zero.

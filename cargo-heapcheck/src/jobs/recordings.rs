@@ -13,7 +13,7 @@ use crate::plan::cli::recordings::{
 use crate::recording::export::{Export, Format};
 use crate::recording::file::{self, Recording};
 use crate::recording::serve::Server;
-use crate::recording::table::Table;
+use crate::recording::table::{Cell, Table};
 use crate::recording::text::{self, Extras};
 use crate::recording::views::{self, View, diff};
 use crate::recording::{FIRST_SNAPSHOT, control, sql};
@@ -62,6 +62,9 @@ pub fn show(options: &ShowOptions, terminal: &Terminal) -> Result<Status> {
     )?;
     if view == View::Flame && output.format() == text::Format::Text {
         table = views::trees::as_flames(table);
+    }
+    if view == View::Lifespans && output.format() == text::Format::Text {
+        table.rows.retain(|row| row.cells[2] != Cell::Count(0));
     }
     let extras = Extras {
         has_stacks: view == View::Block || output.appearance.verbose > 0,

@@ -29,7 +29,6 @@ pub fn perform(options: &RunOptions, terminal: &Terminal) -> Result<Status> {
         ));
     }
     let mut outputs = Outputs::create(&options.output)?;
-    let draft = Draft::create(&options.record)?;
     let cargo = Cargo { build: &options.build, output: &options.output.appearance };
     let target = target(options);
     let root = if target.is_some() {
@@ -72,6 +71,7 @@ pub fn perform(options: &RunOptions, terminal: &Terminal) -> Result<Status> {
                 rules: &config.rules,
                 tries_every_rule,
             };
+            let draft = Draft::create(&options.record)?;
             let (scratch, symbols) = (Scratch::new()?, Symbols::new(&root));
             let recorder = Recorder {
                 draft,

@@ -51,7 +51,10 @@ impl Listener {
 fn socket_of(pid: u32) -> Option<PathBuf> {
     let maps =
         String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/maps")).ok()?).into_owned();
-    let files = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
+    let files = maps
+        .lines()
+        .filter(|line| line.contains(" r-xp "))
+        .filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
     let mut tracers = files.filter(|file| file.ends_with(crate::drive::scratch::TRACER_FILE));
     tracers.find_map(|tracer| Some(tracer.with_file_name(SOCKET)).filter(|socket| socket.exists()))
 }

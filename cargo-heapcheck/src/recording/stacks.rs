@@ -114,6 +114,7 @@ impl Frames {
 
     /// For each frame, whether it or a caller mentions the text.
     pub fn mentioning(&self, locations: &Locations, text: &str) -> Vec<bool> {
+        let is_line = text.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u32>().is_ok());
         let mentions = |Location { frame, .. }: &Location| {
             let texts = [
                 Some(frame.name().to_owned()),
@@ -121,7 +122,10 @@ impl Frames {
                 frame.place(),
                 frame.module.as_deref().map(str::to_owned),
             ];
-            texts.iter().flatten().any(|it| it.contains(text))
+            texts
+                .iter()
+                .flatten()
+                .any(|it| if is_line { it.ends_with(text) } else { it.contains(text) })
         };
         let (own, mut found) = (Vec::from_iter(locations.all().iter().map(mentions)), vec![false]);
         for &(caller, location) in &self.0[1..] {
@@ -156,13 +160,14 @@ impl<'a> Paths<'a> {
         Self { frames, functions, names }
     }
 
-    /// Innermost first. A function that calls itself, or its own closure, is in it once.
+    /// Innermost first. A function that calls itself, or its own closure, is in it once. A stack that is
+    /// all the runtime's has only its innermost.
     pub fn of(&self, frame: u32) -> Vec<u32> {
         let functions =
             || self.frames.locations(frame).map(|location| self.functions[location as usize - 1]);
         let mut path = Vec::from_iter(functions().filter(|it| it.1).map(|it| it.0));
         if path.is_empty() {
-            path.extend(functions().map(|it| it.0));
+            path.extend(functions().map(|it| it.0).next());
         }
         path.dedup();
         path

@@ -174,6 +174,16 @@ impl Table {
         }
     }
 
+    /// For a graph: where each of its rows begins, and where the last ends.
+    pub fn bounds(&self) -> Vec<Time> {
+        let cells = self
+            .rows
+            .iter()
+            .map(|row| &row.cells[0])
+            .chain(self.rows.last().map(|row| &row.cells[1]));
+        cells.filter_map(|cell| cell.exact().as_u64()).collect()
+    }
+
     pub fn is_numeric(&self, column: usize) -> bool {
         self.rows.iter().any(|row| row.cells.get(column).is_some_and(Cell::is_number))
     }

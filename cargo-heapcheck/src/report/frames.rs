@@ -56,7 +56,9 @@ fn frame_lines(frames: &[&Frame], lead: Option<&Frame>, most: usize) -> Vec<Stri
 /// Of a dependency's path, the part from the crate's own folder on says enough.
 pub fn short_place(frame: &Frame) -> Option<String> {
     let place = frame.place()?;
-    let within = place.split_once("/registry/src/").and_then(|(_, rest)| rest.split_once('/'));
+    let after = |folder| place.split_once(folder)?.1.split_once('/');
+    let within =
+        after("/registry/src/").or_else(|| after("/rustc/").filter(|_| frame.is_runtime()));
     Some(within.map_or(&*place, |(_, within_registry)| within_registry).to_owned())
 }
 

@@ -1,13 +1,16 @@
 //! Starts the command, and reads its report.
 
 use std::ffi::OsStr;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_heapcheck-under-test");
+
+const WITHOUT_REPORT: [&str; 6] = ["show", "diff", "sql", "serve", "export", "snapshot"];
 
 pub fn fixture(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(path)
@@ -47,7 +50,10 @@ pub fn heapcheck(folder: &Path, words: &str) -> Heapcheck {
     let (mut command, scratch, mut words) =
         (isolated(PROGRAM), TempDir::new().unwrap(), words.split_whitespace());
     command.current_dir(folder).arg("heapcheck").args(words.next());
-    command.arg("--report").arg(scratch.path().join("report.json")).args(words);
+    if !command.get_args().any(|job| WITHOUT_REPORT.iter().any(|it| job == *it)) {
+        command.arg("--report").arg(scratch.path().join("report.json"));
+    }
+    command.args(words);
     Heapcheck { command, scratch }
 }
 
@@ -83,6 +89,19 @@ impl Heapcheck {
         self
     }
 
+    /// Starts it, and waits for a line of standard error that has `words`.
+    pub fn until_it_says(mut self, words: &str) -> Background {
+        let mut child = self.command.stderr(Stdio::piped()).spawn().unwrap();
+        let mut errors = BufReader::new(child.stderr.take().unwrap()).lines();
+        let line = errors.by_ref().map(Result::unwrap).find(|line| line.contains(words));
+        std::thread::spawn(move || errors.count());
+        Background {
+            child,
+            line: line.unwrap_or_else(|| panic!("no `{words}`")),
+            _scratch: self.scratch,
+        }
+    }
+
     /// Runs it, and requires this exit status.
     #[track_caller]
     pub fn exits(mut self, status: i32) -> Outcome {
@@ -92,6 +111,18 @@ impl Heapcheck {
         let report = std::fs::read(self.scratch.path().join("report.json"));
         let report = report.map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap());
         Outcome { stdout: String::from_utf8(output.stdout).unwrap(), stderr, report }
+    }
+}
+
+pub struct Background {
+    pub child: Child,
+    pub line: String,
+    _scratch: TempDir,
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }
 
@@ -123,6 +154,11 @@ impl Outcome {
             .iter()
             .map(|check| format!("{} {}", short_name(check), verdict(check)))
             .collect()
+    }
+
+    /// The rows of a table that was printed as JSON.
+    pub fn rows(&self) -> Vec<Value> {
+        list(&serde_json::from_str::<Value>(&self.stdout).unwrap()["rows"]).to_vec()
     }
 
     pub fn processes(&self) -> &[Value] {

@@ -1,5 +1,6 @@
 //! Runs the real command on real projects and programs.
 
+mod browser;
 mod command;
 mod project;
 
@@ -16,9 +17,11 @@ mod library;
 mod libtest;
 mod loops;
 mod output;
+mod page;
 mod programs;
 mod published;
 mod pull_requests;
+mod recordings;
 mod run;
 mod servers;
 mod stacks;

@@ -6,6 +6,7 @@ use anyhow::Result;
 use inferno::flamegraph::{self, Direction, Palette, TextTruncateDirection};
 use plotters::prelude::*;
 
+use crate::quantity::duration;
 use crate::recording::file::Recording;
 use crate::recording::filter::Filter;
 use crate::recording::table::{Cell, Table};
@@ -52,21 +53,29 @@ pub fn of(
     }
     let table =
         views::table(recording, view, None, &Filter { limit: Some(STEPS), ..filter.clone() })?;
-    Ok((graph(&table, setting)?, table))
+    Ok((graph(&table, view, setting)?, table))
 }
 
-/// Each row is a bar of the same width, so lifespans are on their own scale.
-fn graph(table: &Table, setting: Setting) -> Result<String> {
+/// Each row is a bar of the same width, so lifespans are on a logarithmic scale.
+fn graph(table: &Table, view: View, setting: Setting) -> Result<String> {
     let values =
         Vec::from_iter(table.rows.iter().map(|row| row.cells[2].exact().as_f64().unwrap_or(0.0)));
     let highest = values.iter().copied().fold(0.0, f64::max).max(f64::MIN_POSITIVE);
-    let time = |step: &usize| {
-        let cell = table
-            .rows
-            .get(*step)
-            .map(|row| &row.cells[0])
-            .or(table.rows.last().map(|row| &row.cells[1]));
-        cell.map(Cell::to_string).unwrap_or_default()
+    let bounds = table.bounds();
+    let places =
+        Vec::from_iter((0..).zip(&bounds).map(|(step, &time)| {
+            if view == View::Lifespans { f64::from(step) } else { time as f64 }
+        }));
+    let (first, last) =
+        places.first().zip(places.last()).map_or((0.0, 1.0), |(&first, &last)| (first, last));
+    let time = |place: &f64| match view {
+        View::Lifespans => bounds
+            .get(*place as usize)
+            .filter(|_| place.fract() == 0.0)
+            .map(|&it| duration(it))
+            .unwrap_or_default(),
+        _ if last >= 1e9 => format!("{} s", place.round() / 1e9),
+        _ => format!("{} ms", place.round() / 1e6),
     };
     // Marks are round numbers of the unit in which they are written.
     let is_count =
@@ -93,7 +102,7 @@ fn graph(table: &Table, setting: Setting) -> Result<String> {
         }
         builder.margin_top(14).margin_right(RIGHT).y_label_area_size(LEFT).x_label_area_size(36);
         let top = if highest > f64::MIN_POSITIVE { highest / unit * 1.05 } else { 1.0 };
-        let mut chart = builder.build_cartesian_2d(0..values.len().max(1), 0.0..top)?;
+        let mut chart = builder.build_cartesian_2d(first..last, 0.0..top)?;
         let mut mesh = chart.configure_mesh();
         mesh.disable_x_mesh()
             .max_light_lines(0)
@@ -101,10 +110,9 @@ fn graph(table: &Table, setting: Setting) -> Result<String> {
             .axis_style(INK)
             .label_style(font(16));
         mesh.x_labels(9).y_labels(6).x_label_formatter(&time).y_label_formatter(&value).draw()?;
-        let corners = values
-            .iter()
-            .enumerate()
-            .flat_map(|(step, value)| [(step, value / unit), (step + 1, value / unit)]);
+        let corners = values.iter().enumerate().flat_map(|(step, value)| {
+            [(places[step], value / unit), (places[step + 1], value / unit)]
+        });
         chart.draw_series(AreaSeries::new(corners, 0.0, FILL.mix(0.6)).border_style(FILL))?;
         area.present()?;
     }
@@ -137,6 +145,15 @@ fn flame(forest: &Forest, setting: Setting) -> Result<(String, String)> {
     let mut image = Vec::new();
     flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut image)?;
     let image = String::from_utf8(image)?;
-    let start = if setting == Setting::InPage { image.find("<svg").unwrap_or(0) } else { 0 };
-    Ok((image[start..].to_owned(), title))
+    Ok((if setting == Setting::InPage { without_script(&image) } else { image }, title))
+}
+
+/// Even without its script, a flame graph sets that script's variables and calls it. Names are
+/// escaped, so none can look like these.
+fn without_script(image: &str) -> String {
+    let image = image[image.find("<svg").unwrap_or(0)..].replacen(" onload=\"init(evt)\"", "", 1);
+    match image.split_once("<script").zip(image.split_once("</script>")) {
+        Some(((before, _), (_, after))) => format!("{before}{after}"),
+        None => image,
+    }
 }

@@ -72,18 +72,13 @@ impl Section {
             ));
         }
         let (image, table) = svg::of(recording, view, filter, Setting::InPage)?;
-        let starts = table
-            .rows
-            .iter()
-            .map(|row| &row.cells[0])
-            .chain(table.rows.last().map(|row| &row.cells[1]));
         let drag = Drag {
             settings: match view {
                 View::Footprint => "live-from live-to",
                 View::Lifespans => "min-lifespan max-lifespan",
                 _ => "allocated-from allocated-to",
             },
-            bounds: Vec::from_iter(starts.map(|cell| cell.exact().to_string())).join(" "),
+            bounds: Vec::from_iter(table.bounds().iter().map(ToString::to_string)).join(" "),
             left: svg::LEFT,
             right: svg::RIGHT,
         };

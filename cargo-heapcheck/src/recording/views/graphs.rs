@@ -34,10 +34,6 @@ impl Axis {
         self.from
             + (u128::from(self.to - self.from) * step as u128).div_ceil(self.steps as u128) as Time
     }
-
-    fn has(self, time: Time) -> bool {
-        (self.from..=self.to).contains(&time)
-    }
 }
 
 pub fn table(selection: &Selection, view: View) -> Result<Table> {
@@ -157,21 +153,35 @@ fn filtered_footprint(selection: &Selection, axis: Axis) -> Result<Vec<f64>> {
 
 fn made(selection: &Selection, axis: Axis, view: View, is_summed: bool) -> Result<Vec<f64>> {
     let mut values = vec![0.0; axis.steps];
-    let mut add = |time: Time, allocations: f64, weight: f64| {
-        if axis.has(time) {
-            values[axis.step(time)] += if view == View::Times { allocations } else { weight };
+    // What was made over a span is spread over the steps that it touches.
+    let mut add = |since: Time, until: Time, allocations: f64, weight: f64| {
+        let value = if view == View::Times { allocations } else { weight };
+        let until = until.max(since + 1);
+        let first = axis.step(since);
+        for (step, sum) in (first..).zip(&mut values[first..=axis.step(until - 1)]) {
+            let shared =
+                until.min(axis.start(step + 1)).saturating_sub(since.max(axis.start(step)));
+            *sum += value * shared as f64 / (until - since) as f64;
         }
         Ok(())
     };
     if is_summed {
-        for id in selection.processes.keys() {
-            let query = "SELECT since, allocations, weight FROM timeline WHERE process = ?";
-            selection
-                .recording
-                .each(query, [id], |row| add(row.get(0)?, row.get(1)?, row.get(2)?))?;
+        for (id, process) in &selection.processes {
+            let end = process.ended.unwrap_or(selection.recording.duration);
+            let query =
+                "SELECT since, min(until, ?), allocations, weight FROM timeline WHERE process = ?";
+            selection.recording.each(query, (end, id), |row| {
+                add(row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?)
+            })?;
         }
     } else {
-        selection.each_selected("", |life, _| add(life.allocated, 1.0, life.weight))?;
+        selection
+            .each_selected("", |life, _| add(life.allocated, life.allocated, 1.0, life.weight))?;
+    }
+    // Counts are rounded so that they still add up.
+    let mut sum = 0.0f64;
+    for value in values.iter_mut().filter(|_| view == View::Times) {
+        (*value, sum) = ((sum + *value).round() - sum.round(), sum + *value);
     }
     Ok(values)
 }
