@@ -75,6 +75,8 @@ fn build(folder: &Path) {
         "-Clink-arg=-Wl,-z,now",
         // The hooks call each other, whatever the program defines.
         "-Clink-arg=-Wl,-Bsymbolic",
+        // The command renames exports, and this table is simple to make anew.
+        "-Clink-arg=-Wl,--hash-style=sysv",
     ];
     // The working directory stays, so that vendored sources in `.cargo/config.toml` apply.
     let status = cargo

@@ -202,7 +202,7 @@ pub fn duration(nanoseconds: u64) -> String {
 }
 
 /// With the decimals that matter, and none that are zero.
-fn decimal(number: f64) -> String {
+pub fn decimal(number: f64) -> String {
     if number.abs() >= 100.0 {
         return grouped(number.round() as i64);
     }

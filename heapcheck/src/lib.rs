@@ -8,6 +8,7 @@
 //! | find what swells while a server, cache or connection lives | [`iterate`], [`iterate_async`] |
 //! | assert in code what a piece of it allocates | [`measure`], [`assert_no_allocations`], [`assert_allocations_at_most`] |
 //! | check a program that uses jemalloc, mimalloc or any other allocator | [`Traced`] |
+//! | check resources of your own, and say on whose behalf they are held | [`acquired`], [`released`], [`Owner`] |
 //! | mark a moment in a recording | [`snapshot`] |
 //! | make such checks at run time, one for each fixture file | `Scenario`, with the feature `scenarios` |
 //!
@@ -23,6 +24,7 @@
 mod assertions;
 mod iterate;
 mod measure;
+mod owners;
 #[cfg(feature = "scenarios")]
 mod scenario;
 mod snapshot;
@@ -33,6 +35,7 @@ mod tracer;
 pub use assertions::{assert_allocations_at_most, assert_no_allocations};
 pub use iterate::{iterate, iterate_async};
 pub use measure::{NotMeasuring, Usage, measure};
+pub use owners::{Operation, Owner, acquired, released};
 #[cfg(feature = "scenarios")]
 pub use scenario::{Scenario, run_scenarios};
 pub use snapshot::snapshot;

@@ -1,5 +1,6 @@
 //! Finds the tracer that `cargo heapcheck` preloads, and declares its C interface.
 
+use std::ffi::CStr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -35,31 +36,54 @@ pub struct Interface {
     pub snapshot: unsafe extern "C" fn(name: *const u8, length: usize),
 }
 
+#[repr(C)]
+pub struct Owners {
+    pub acquired: unsafe extern "C" fn(kind: *const u8, length: usize, handle: u64),
+    pub released: unsafe extern "C" fn(kind: *const u8, length: usize, handle: u64),
+    pub owner_comes: unsafe extern "C" fn(name: *const u8, length: usize) -> u32,
+    pub owner_goes: extern "C" fn(owner: u32),
+    /// Gives the labels before, for `restore`.
+    pub enter: unsafe extern "C" fn(owner: u32, operation: *const u8, length: usize) -> u64,
+    pub restore: extern "C" fn(labels: u64),
+}
+
 /// It neither allocates through the global allocator nor blocks, so that allocator may call it.
 pub fn interface() -> Option<&'static Interface> {
-    const UNKNOWN: *mut Interface = std::ptr::dangling_mut();
-    static FOUND: AtomicPtr<Interface> = AtomicPtr::new(UNKNOWN);
-    if FOUND.load(Acquire) == UNKNOWN {
-        FOUND.store(find(VERSION).cast_mut(), Release);
+    static FOUND: AtomicPtr<Interface> = AtomicPtr::new(std::ptr::dangling_mut());
+    // SAFETY: that is the symbol's interface.
+    unsafe { found(&FOUND, c"heapcheck_interface") }
+}
+
+pub fn owners() -> Option<&'static Owners> {
+    static FOUND: AtomicPtr<Owners> = AtomicPtr::new(std::ptr::dangling_mut());
+    // SAFETY: that is the symbol's interface.
+    unsafe { found(&FOUND, c"heapcheck_owners_interface") }
+}
+
+/// # Safety
+/// `entry` must be the function that gives a `T`, and `known` must start out dangling.
+unsafe fn found<T>(known: &AtomicPtr<T>, entry: &CStr) -> Option<&'static T> {
+    if known.load(Acquire) == std::ptr::dangling_mut() {
+        known.store(find(entry, VERSION).cast_mut().cast(), Release);
     }
     // SAFETY: it is null, or a static of the tracer, which is never unloaded.
-    unsafe { FOUND.load(Acquire).as_ref() }
+    unsafe { known.load(Acquire).as_ref() }
 }
 
 #[cfg(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static"), not(miri)))]
-fn find(version: u32) -> *const Interface {
+fn find(entry: &CStr, version: u32) -> *const () {
     use std::ffi::{c_char, c_void};
 
     unsafe extern "C" {
         fn dlsym(
             scope: *mut c_void,
             name: *const c_char,
-        ) -> Option<extern "C" fn(u32) -> *const Interface>;
+        ) -> Option<extern "C" fn(u32) -> *const ()>;
         fn dlerror() -> *const c_char;
     }
 
     // SAFETY: a null scope is `RTLD_DEFAULT`, and the symbol has that type in every version.
-    let entry = unsafe { dlsym(std::ptr::null_mut(), c"heapcheck_interface".as_ptr()) };
+    let entry = unsafe { dlsym(std::ptr::null_mut(), entry.as_ptr()) };
     if entry.is_none() {
         // SAFETY: it has no preconditions. The program must not find our error there.
         unsafe { dlerror() };
@@ -73,6 +97,6 @@ fn find(version: u32) -> *const Interface {
     not(target_feature = "crt-static"),
     not(miri)
 )))]
-fn find(_: u32) -> *const Interface {
+fn find(_: &CStr, _: u32) -> *const () {
     std::ptr::null()
 }

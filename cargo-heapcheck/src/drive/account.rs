@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::gauge::Gauge;
-use super::holders;
+use super::{holders, resources};
 use crate::check::{Breach, Finding, FindingKind, Process, Share, Site};
 use crate::judge::baseline::{LineName, Profile};
 use crate::judge::budget;
@@ -17,7 +17,7 @@ use crate::observe::harness::{self, Owner};
 use crate::quantity::{Amount, Figure, Iteration, Rate, SiteId, size};
 use crate::stack::Frame;
 
-const PLOT_POINTS: Iteration = 32;
+pub const PLOT_POINTS: Iteration = 32;
 const MOST_SHARES: usize = 10;
 
 /// What a baseline is compared with.
@@ -104,12 +104,6 @@ impl<'g, 'a> Account<'g, 'a> {
         lines.heaviest().into_iter().take(MOST_SHARES).map(|it| self.share(it)).collect()
     }
 
-    fn allowance(&mut self, site: SiteId) -> Option<String> {
-        let known = self.gauge.know(site);
-        self.gauge.terms.rules.note_allowed(&known.label);
-        known.label.allowed.clone()
-    }
-
     /// Lists every site that has a live block, heaviest first, and gives those that no `live`
     /// budget counts: the allowed ones, and std's record of threads. A site's lost blocks are left to
     /// [`Account::list_lost`].
@@ -117,7 +111,7 @@ impl<'g, 'a> Account<'g, 'a> {
         let (reach, mut sites, mut uncounted) = (self.gauge.reach.clone(), Vec::new(), Vec::new());
         for id in Vec::from_iter(self.gauge.history.sites.keys().copied()) {
             let mut site = self.scanned_site(id, reach.as_ref().map(|_| true));
-            site.allowed = self.allowance(id);
+            site.allowed = self.gauge.allowance(id);
             let is_record =
                 site.stack.0.iter().any(|frame| harness::is_record_of_threads(frame.name()));
             uncounted.extend((is_record || site.allowed.is_some()).then_some(id));
@@ -138,7 +132,7 @@ impl<'g, 'a> Account<'g, 'a> {
         losses.sort_by_cached_key(|loss| (Reverse(weight(loss)), self.gauge.stack(loss.owner)));
         let mut findings = Vec::new();
         for loss in &losses {
-            let (owner, allowed) = (self.process.sites.len(), self.allowance(loss.owner));
+            let (owner, allowed) = (self.process.sites.len(), self.gauge.allowance(loss.owner));
             let mut parts = Vec::from_iter(&loss.sites);
             parts.sort_by_key(|&(&id, &live)| (id != loss.owner, Reverse(live)));
             for (&id, &live) in parts {
@@ -189,10 +183,11 @@ impl<'g, 'a> Account<'g, 'a> {
                     .allowed
                     .sites
                     .contains_key(&id)
-                    .then(|| self.allowance(id))
+                    .then(|| self.gauge.allowance(id))
                     .flatten(),
                 within_budget: within_budget.sites.contains_key(&id),
                 series: series.outline(last, PLOT_POINTS),
+                labels: resources::labels(self.gauge, &(None, id), rate.bytes),
                 ..self.scanned_site(id, self.gauge.is_reachable(id))
             };
             (id, site)
@@ -205,6 +200,11 @@ impl<'g, 'a> Account<'g, 'a> {
         self.list(sites);
         holders::enter_owners(self.gauge, &self.listed, &mut self.process.sites);
         self.process.growth = Some(growing.total());
+    }
+
+    /// Gives a finding for each that leaks or breaks a budget.
+    pub fn list_resources(&mut self, ruling: &Ruling) -> Vec<Finding> {
+        resources::enter(self.gauge, ruling, &mut self.process, self.index)
     }
 
     pub fn plot(&mut self) {

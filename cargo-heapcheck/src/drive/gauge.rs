@@ -4,10 +4,12 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use heapcheck_tracer::protocol::Orders;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::tallies::Tallies;
 use crate::check::Obstacle;
 use crate::judge::baseline::LineName;
 use crate::judge::budget::{Budget, Budgets};
@@ -20,6 +22,9 @@ use crate::judge::rules::{Label, Rules, Sighting};
 use crate::judge::sample::{Group, Sample};
 use crate::observe::harness::{self, Harness, Owner};
 use crate::observe::heap::Heap;
+use crate::observe::loaded::Modules;
+use crate::observe::memory::Memory;
+use crate::observe::resources::Held;
 use crate::observe::sites::Stacks;
 use crate::observe::symbols::Symbols;
 use crate::observe::{classes, scan};
@@ -56,7 +61,7 @@ impl<'a> Terms<'a> {
     }
 
     pub fn orders(self) -> Orders {
-        Orders { events: self.need_events(), ..Orders::default() }
+        Orders { events: self.need_events(), resources: true, ..Orders::default() }
     }
 
     pub fn growth_budget(self, part: Part) -> Option<&'a Budget> {
@@ -77,6 +82,7 @@ pub struct Gauge<'a> {
     pub terms: Terms<'a>,
     pub stacks: Stacks,
     pub history: History,
+    pub tallies: Tallies,
     /// In a loop, or a test with sections, the name that its lines in a baseline begin with.
     pub role: Option<String>,
     /// What the latest scan has found.
@@ -85,6 +91,7 @@ pub struct Gauge<'a> {
     pub unscanned: Option<String>,
     classes: BTreeMap<SiteId, String>,
     owners: FxHashMap<SiteId, Owner>,
+    thread_records: FxHashMap<SiteId, bool>,
     known: FxHashMap<SiteId, Rc<Known>>,
     /// Sites whose blocks other threads give back in their own time.
     given_back: FxHashSet<SiteId>,
@@ -98,11 +105,13 @@ impl<'a> Gauge<'a> {
             terms,
             stacks,
             history: History::default(),
+            tallies: Tallies::default(),
             role: None,
             reach: None,
             unscanned: None,
             classes: BTreeMap::new(),
             owners: FxHashMap::default(),
+            thread_records: FxHashMap::default(),
             known: FxHashMap::default(),
             given_back: FxHashSet::default(),
             pending: Vec::new(),
@@ -114,10 +123,15 @@ impl<'a> Gauge<'a> {
         self.terms.symbols.stack(&self.stacks.calls(site))
     }
 
+    /// `None` without a harness.
+    pub fn owner(&self, site: SiteId) -> Option<Owner> {
+        let harness = self.terms.harness?;
+        let find = || harness::owner(harness, &self.stacks.calls(site), self.terms.symbols);
+        Some(self.owners.get(&site).copied().unwrap_or_else(find))
+    }
+
     pub fn is_counted(&mut self, site: SiteId) -> bool {
-        let Some(harness) = self.terms.harness else { return true };
-        let owner = || harness::owner(harness, &self.stacks.calls(site), self.terms.symbols);
-        matches!(self.owners.entry(site).or_insert_with(owner), Owner::Test | Owner::Threads)
+        self.owner(site).is_none_or(|owner| self.owners.entry(site).or_insert(owner).is_counted())
     }
 
     /// Whether a site of this owner has been seen.
@@ -131,6 +145,7 @@ impl<'a> Gauge<'a> {
 
     pub fn forget(&mut self, site: SiteId) {
         self.history.forget(site);
+        self.tallies.histories.values_mut().for_each(|history| history.forget(site));
         self.given_back.insert(site);
     }
 
@@ -204,7 +219,75 @@ impl<'a> Gauge<'a> {
         };
         let parts = sites.into_iter().filter_map(part).collect();
         let budget = |part| Bytes(terms.growth_budget(part).map_or(0, |budget| budget.limit));
-        parts::judge(&self.history, &parts, budget, schedule, moment)
+        let ruling = parts::judge(&self.history, &parts, budget, schedule, moment);
+        let kinds = Vec::from_iter(self.tallies.histories.keys().cloned());
+        let resources = kinds
+            .into_iter()
+            .map(|kind| (Arc::clone(&kind), self.resource_ruling(&kind, schedule, moment)));
+        Ruling { resources: resources.collect(), ..ruling }
+    }
+
+    fn resource_ruling(&mut self, kind: &str, schedule: Schedule, moment: Moment) -> Ruling {
+        let rules = self.terms.rules;
+        let sites = if rules.bear_on_growth() {
+            self.tallies.histories[kind].restless()
+        } else {
+            [].into()
+        };
+        let allowed = sites.into_iter().filter(|&site| self.know(site).label.allowed.is_some());
+        let parts = allowed.map(|site| (site, Part::Allowed)).collect();
+        let budget =
+            rules.resources.entry(kind).and_then(|entry| entry.budgets.get(&Figure::Growth));
+        let budget = |_| Bytes(budget.map_or(0, |budget| budget.limit));
+        parts::judge(&self.tallies.histories[kind], &parts, budget, schedule, moment)
+    }
+
+    /// Adds what is held after the iteration that was just recorded.
+    pub fn record_resources(&mut self, mut held: Vec<Held>) {
+        held.retain(|held| self.bears_on_growth(held.site) && !self.is_thread_record(held.site));
+        self.tallies.record(held, self.history.iterations, &self.terms.rules.resources);
+    }
+
+    /// std maps a stack for signals for each thread, which is no second leak beside that thread.
+    fn is_thread_record(&mut self, site: SiteId) -> bool {
+        *self.thread_records.entry(site).or_insert_with(|| {
+            let innermost =
+                self.stacks.calls(site).first().and_then(|call| self.terms.symbols.function(call));
+            innermost.is_some_and(|name| harness::is_record_of_threads(&name))
+        })
+    }
+
+    /// Notes the declared functions that a process has called, or has a library for.
+    pub fn find_declared(&self, pid: u32, heap: &Heap) {
+        let (kinds, called) =
+            (&self.terms.rules.resources, heap.ledger.header().declared_found.load(Relaxed));
+        let unfound = kinds.unfound();
+        let mappings =
+            (!unfound.is_empty()).then(|| Memory::open(pid).and_then(|it| it.mappings()).ok());
+        let (modules, program) = (
+            Modules::of(&mappings.flatten().unwrap_or_default(), self.terms.symbols),
+            heap.ledger.program(),
+        );
+        let libraries = || {
+            modules.0.iter().filter(|it| {
+                it.binary.module.path != program
+                    && !it.binary.module.path.ends_with(super::scratch::TRACER_FILE)
+            })
+        };
+        for (index, function) in unfound {
+            if called >> index & 1 == 1
+                || libraries().any(|library| library.export(&function.name).is_some())
+            {
+                kinds.note_met(&function.name);
+            }
+        }
+    }
+
+    /// Why the site's growth is accepted. Its rule has then had an effect.
+    pub fn allowance(&mut self, site: SiteId) -> Option<String> {
+        let known = self.know(site);
+        self.terms.rules.note_allowed(&known.label);
+        known.label.allowed.clone()
     }
 
     /// Takes in the events that are waiting, and tells whether there were any.

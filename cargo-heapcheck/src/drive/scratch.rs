@@ -10,6 +10,8 @@ use heapcheck_tracer::protocol::{LONGEST_TRACER_PATH, Orders, TRACER_SUFFIX};
 use rustix::fs::StatVfsMountFlags;
 use tempfile::TempDir;
 
+use crate::judge::rules::resources::Function;
+
 const TRACER: &[u8] = include_bytes!(env!("HEAPCHECK_TRACER"));
 pub const TRACER_FILE: &str = "tracer.so";
 
@@ -22,10 +24,12 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    pub fn new() -> Result<Self> {
+    /// The tracer in it has hooks for the declared `functions`.
+    pub fn new(functions: &[Function]) -> Result<Self> {
+        let tracer = super::declaring::declare(TRACER, functions)?;
         let mut refusals = Vec::new();
         for parent in [std::env::temp_dir(), "/tmp".into(), "/dev/shm".into(), "/var/tmp".into()] {
-            match Self::within(&parent) {
+            match Self::within(&parent, &tracer) {
                 Ok(folder) => return Ok(Self { folder, checks: AtomicUsize::new(1) }),
                 Err(error) => refusals.push(format!("{}: {error:#}", parent.display())),
             }
@@ -37,7 +41,7 @@ impl Scratch {
         )
     }
 
-    fn within(parent: &Path) -> Result<TempDir> {
+    fn within(parent: &Path, contents: &[u8]) -> Result<TempDir> {
         // `LD_PRELOAD` has no quoting, and expands `$`.
         let is_plain =
             |text: &str| text.starts_with('/') && !text.contains([' ', ':', '\'', '$', '\t', '\n']);
@@ -52,7 +56,7 @@ impl Scratch {
         );
         let folder = tempfile::Builder::new().prefix("heapcheck-").tempdir_in(parent)?;
         let tracer = folder.path().join(TRACER_FILE);
-        fs::write(&tracer, TRACER)?;
+        fs::write(&tracer, contents)?;
         // A process that drops its privileges must still reach both.
         fs::set_permissions(&tracer, Permissions::from_mode(0o555))?;
         fs::set_permissions(folder.path(), Permissions::from_mode(0o711))?;

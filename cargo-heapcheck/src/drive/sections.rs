@@ -118,6 +118,7 @@ fn check_one(
         process.name.clone_from(&part.name);
         whole.check.processes.push(process);
     }
+    whole.check.log.append(&mut part.log);
     whole.check.iterations = whole.check.iterations.max(Some(done));
     wording::absorb(&mut whole.check, part, has_accepted_growth);
     match measured {

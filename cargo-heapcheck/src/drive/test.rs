@@ -10,11 +10,12 @@ use super::bench::Bench;
 use super::gauge::{Gauge, Terms};
 use super::iterations::{Conclusion, Repetition};
 use super::proofs::Signature;
-use super::sections;
 use super::test_process::{TestProcess, Threading};
 use super::wording::{self, Wording};
+use super::{resources, sections};
 use crate::check::{Cause, Check, Finding, FindingKind, Kind, Obstacle, Process, Verdict};
 use crate::judge::growth::{Evidence, Judgement};
+use crate::judge::parts::Ruling;
 use crate::observe::harness::Harness;
 use crate::observe::sites::Stacks;
 use crate::plan::tests::Test;
@@ -146,9 +147,7 @@ pub(super) fn describe(
 ) -> Checked {
     let ruling = match conclusion {
         Conclusion::Judged(ruling, _) | Conclusion::Witnessed(ruling, _) => Some(ruling),
-        Conclusion::Failed(_, Some(ruling)) if matches!(ruling.overall(), Judgement::Leak(..)) => {
-            Some(ruling)
-        }
+        Conclusion::Failed(_, Some(ruling)) if ruling.has_leak() => Some(ruling),
         Conclusion::Failed(..) | Conclusion::RanOnce | Conclusion::HasSections => None,
     };
     let awaiting = share_proofs(test, bench, repetition, conclusion);
@@ -162,7 +161,9 @@ pub(super) fn describe(
         (repetition.gauge.terms.budgets, wording::unscanned(&repetition.gauge));
     let mut account = Account::new(&mut repetition.gauge, process, index);
     ruling.inspect(|ruling| account.list_growth(ruling, iterations));
+    let leaks_blocks = ruling.is_some_and(|it| matches!(it.overall(), Judgement::Leak(..)));
     let findings = ruling.map(|ruling| account.growth_findings(ruling)).unwrap_or_default();
+    let of_resources = account.list_resources(ruling.unwrap_or(&Ruling::default()));
     let check = Check::new(&test.full_name, Kind::Test, Verdict::Pass, "");
     let mut wording =
         Wording { settings: &test.settings, budgets, check, judged, iterations, findings };
@@ -175,7 +176,15 @@ pub(super) fn describe(
             wording::witnessed(&mut wording.check, std::mem::take(&mut wording.findings), witness)
         }
         Conclusion::Judged(ruling, moment) => wording.ruling(ruling, *moment),
-        Conclusion::Failed(failure, _) => wording.failure(failure, ruling.is_some()),
+        Conclusion::Failed(failure, _) => {
+            if !leaks_blocks {
+                wording.findings.clear();
+            }
+            wording.failure(failure, ruling.is_some())
+        }
+    }
+    if wording.check.verdict != Verdict::Error {
+        wording.resources(ruling.unwrap_or(&Ruling::default()), of_resources);
     }
     let (mut check, samples) = (wording.check, &repetition.samples);
     if judged <= 1 && check.verdict != Verdict::Pass {
@@ -202,7 +211,12 @@ pub(super) fn describe(
     }
     check.iterations = Some(iterations);
     check.notes.append(&mut repetition.notes);
+    check.notes.extend(resources::outliving_note(&account.process));
     check.processes.push(account.process);
+    if ruling.is_some_and(Ruling::has_growing_resource) {
+        resources::add_to_log(&repetition.gauge, &test.binary.target.name, &mut check);
+        resources::conclude_log(&mut check);
+    }
     Checked { check, awaiting, if_proved: wording.findings, has_sections: false, measured }
 }
 

@@ -6,6 +6,7 @@ use crate::check::{Cause, Check, Finding, FindingKind, Verdict};
 use crate::judge::budget::Budgets;
 use crate::judge::growth::{Evidence, Judgement, Moment};
 use crate::judge::parts::Ruling;
+use crate::judge::rules::resources::amount;
 use crate::plan::settings::{Denial, Settings};
 use crate::quantity::{self, Figure, Iteration, size};
 
@@ -139,6 +140,44 @@ impl Wording<'_> {
                     "a leak and a cache that is filling up look alike this early; {raise}"
                 ));
             }
+        }
+    }
+
+    /// Adds the verdict on resources to that on blocks.
+    pub fn resources(&mut self, ruling: &Ruling, findings: Vec<Finding>) {
+        let (limit, raise) = self.limit();
+        for (kind, own) in &ruling.resources {
+            match (own.overall(), self.check.verdict) {
+                (
+                    Judgement::Leak(_, Evidence::UntilTheEnd),
+                    Verdict::Pass | Verdict::Inconclusive,
+                ) if self.check.output.is_none() => {
+                    self.check.notes.push(format!(
+                        "it was still growing {limit}; to rule out a pool that fills later, {raise}"
+                    ));
+                }
+                (Judgement::Undecided(growth, cause), Verdict::Pass) => {
+                    self.inconclusive(
+                        cause,
+                        match cause {
+                            Cause::StillGrowing => format!(
+                                "was still gaining {} per iteration {limit}",
+                                amount(kind, growth.total().bytes)
+                            ),
+                            _ => format!("had not come to rest in `{kind}` {limit}"),
+                        },
+                    );
+                    self.check.help = Some(format!(
+                        "a leak and a pool that is filling up look alike this early; {raise}"
+                    ));
+                }
+                _ => {}
+            }
+        }
+        self.check.notes.dedup();
+        for finding in findings {
+            self.check.cause = None;
+            self.check.fail(finding);
         }
     }
 

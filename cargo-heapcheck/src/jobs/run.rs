@@ -72,7 +72,7 @@ pub fn perform(options: &RunOptions, terminal: &Terminal) -> Result<Status> {
                 tries_every_rule,
             };
             let draft = Draft::create(&options.record)?;
-            let (scratch, symbols) = (Scratch::new()?, Symbols::new(&root));
+            let (scratch, symbols) = (Scratch::new(&[])?, Symbols::new(&root));
             let recorder = Recorder {
                 draft,
                 scratch: scratch.path(),

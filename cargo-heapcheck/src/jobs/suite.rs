@@ -10,10 +10,10 @@ use anyhow::Result;
 use crate::check::{Check, Verdict};
 use crate::drive::baseline::Mode;
 use crate::drive::bench::Bench;
-use crate::drive::loops;
 use crate::drive::proofs::Proofs;
 use crate::drive::scratch::Scratch;
 use crate::drive::test::{self, Checked};
+use crate::drive::{loops, resources};
 use crate::observe::symbols::Symbols;
 use crate::plan::cargo::Cargo;
 use crate::plan::cli::{Limits, Schedule};
@@ -103,8 +103,11 @@ impl<'a> Suite<'a> {
         let share = self.schedule.partition.map(|it| format!(" ({it})")).unwrap_or_default();
         self.terminal.status("Checking", &format!("{}{share}", extent(&plan)));
         plan.settled.iter().for_each(|check| self.terminal.verdict(check));
-        let (scratch, symbols, rules) =
-            (&Scratch::new()?, &Symbols::new(self.root()), &self.config.rules);
+        let (scratch, symbols, rules) = (
+            &Scratch::new(&self.config.rules.resources.functions)?,
+            &Symbols::new(self.root()),
+            &self.config.rules,
+        );
         let (checks, recorded) = Recorder { draft, scratch: scratch.path(), symbols, rules }
             .record(|tap| {
                 let (proofs, tries_every_rule) = (Proofs::default(), plan.is_whole);
@@ -116,6 +119,9 @@ impl<'a> Suite<'a> {
             });
         outputs.note_recording(recorded);
         let mut checks = checks?;
+        if let Some(obstacle) = resources::require_found(&rules.resources, &mut checks) {
+            self.terminal.error(&obstacle.reason);
+        }
         checks.extend(plan.settled);
         checks.sort_by(|a, b| a.name.cmp(&b.name));
         if plan.is_whole && checks.iter().all(|check| check.verdict != Verdict::Error) {

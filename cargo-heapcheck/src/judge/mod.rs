@@ -4,6 +4,7 @@
 
 pub mod baseline;
 pub mod budget;
+pub mod causes;
 pub mod growth;
 pub mod history;
 pub mod infer;

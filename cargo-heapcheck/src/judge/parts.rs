@@ -1,6 +1,7 @@
 //! Judges growth in parts: each type that has a budget of its own, what is allowed, and the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::growth::{self, Growth, Judgement, Moment, Schedule};
 use super::history::History;
@@ -18,6 +19,8 @@ pub enum Part {
 pub struct Ruling {
     pub parts: Vec<(Part, Judgement)>,
     pub allowed: Growth,
+    /// That on each kind of resource. All else here is about blocks.
+    pub resources: BTreeMap<Arc<str>, Ruling>,
 }
 
 /// A site that is not in `parts` belongs to the rest.
@@ -57,6 +60,42 @@ impl Ruling {
             Judgement::Undecided(..) => 1,
             Judgement::Open(_) => 2,
             Judgement::Leak(..) => 3,
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.overall(), Judgement::Open(_))
+    }
+
+    pub fn has_leak(&self) -> bool {
+        [self]
+            .into_iter()
+            .chain(self.resources.values())
+            .any(|it| matches!(it.overall(), Judgement::Leak(..)))
+    }
+
+    pub fn has_growing_resource(&self) -> bool {
+        self.resources.values().any(|it| !it.growing().sites.is_empty())
+    }
+
+    /// Whether more iterations are needed, for blocks or resources of any of the processes. A leak ends
+    /// them. With `is_thorough`, one of blocks waits for a steady one of resources, and the other way
+    /// round, since either may explain the other.
+    pub fn any_is_open<'a>(
+        rulings: impl Iterator<Item = &'a Self> + Clone,
+        is_thorough: bool,
+    ) -> bool {
+        let blocks = Vec::from_iter(rulings.clone().map(Self::overall));
+        let resources =
+            Vec::from_iter(rulings.flat_map(|it| it.resources.values()).map(Self::overall));
+        let leaks = |all: &[Judgement]| all.iter().any(|it| matches!(it, Judgement::Leak(..)));
+        let is_steady = |all: &[Judgement]| {
+            !leaks(all)
+                && all.iter().any(|it| matches!(it, Judgement::Open(growth) if growth.awaits_proof))
+        };
+        match leaks(&blocks) || leaks(&resources) {
+            true => is_thorough && (is_steady(&blocks) || is_steady(&resources)),
+            false => blocks.iter().chain(&resources).any(|it| matches!(it, Judgement::Open(_))),
         }
     }
 

@@ -56,6 +56,12 @@ pub enum Owner {
     Threads,
 }
 
+impl Owner {
+    pub fn is_counted(self) -> bool {
+        matches!(self, Self::Test | Self::Threads)
+    }
+}
+
 pub fn owner(harness: Harness, calls: &[Call], symbols: &Symbols) -> Owner {
     let names: Vec<Option<Arc<str>>> = calls.iter().map(|call| symbols.function(call)).collect();
     // Without type arguments, which can mention the user's functions.

@@ -38,6 +38,8 @@ pub struct Heap {
     seen: FxHashMap<usize, Box<Words>>,
     /// What [`Heap::new_allocations`] has given so far.
     counted: BTreeMap<SiteId, Amount>,
+    /// The changes after the first, by the ledger's own sites. `None` before that.
+    gains: Option<FxHashMap<u32, Amount>>,
 }
 
 impl Heap {
@@ -47,6 +49,7 @@ impl Heap {
             sites: Sites::among(stacks),
             seen: FxHashMap::default(),
             counted: BTreeMap::new(),
+            gains: None,
         }
     }
 
@@ -86,6 +89,19 @@ impl Heap {
 
     pub fn site_of(&mut self, ledger_site: u32) -> Result<SiteId, Obstacle> {
         self.sites.resolve(self.ledger.pages(), ledger_site)
+    }
+
+    pub fn site_of_node(&mut self, node: u32) -> Result<SiteId, Obstacle> {
+        self.sites.of_node(self.ledger.pages(), node)
+    }
+
+    /// What [`Heap::changes`] has given after its first call, by site and by the ids of its labels.
+    pub fn gains_by_labels(&mut self) -> Result<Vec<(SiteId, [u32; 2], Amount)>, Obstacle> {
+        let (pages, gains) = (self.ledger.pages(), self.gains.iter().flatten());
+        let labelled = |(&site, &gain)| {
+            Ok((self.sites.resolve(pages, site)?, self.sites.labels(pages, site)?, gain))
+        };
+        gains.filter(|(_, gain)| gain.bytes != 0).map(labelled).collect()
     }
 
     /// Replaces the ledger's own numbers by sites.
@@ -166,6 +182,7 @@ impl Heap {
     /// Has the next [`Heap::changes`] give all that is live, and discards what came before.
     pub fn start_afresh(&mut self) -> Result<(), Obstacle> {
         self.seen.clear();
+        self.gains = None;
         self.skip_events();
         self.new_allocations().map(drop)
     }
@@ -190,6 +207,12 @@ impl Heap {
                 }
             }
             **seen = words;
+        }
+        match &mut self.gains {
+            Some(gains) => {
+                sums.iter().for_each(|(&site, &change)| *gains.entry(site).or_default() += change)
+            }
+            none => *none = Some(FxHashMap::default()),
         }
         self.ledger.catch_up()?;
         self.by_site(sums)

@@ -10,9 +10,10 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use anyhow::{Context, Result, ensure};
+use heapcheck_tracer::ledger::resources::Log;
 use heapcheck_tracer::ledger::{
-    CAPACITY, HEADER_BYTES, Header, Label, Launch, MAGIC, PAGES_OFFSET, Page, Reader, Record, Ring,
-    Shortfall, Text,
+    CAPACITY, HEADER_BYTES, Header, LOG_OFFSET, Label, Launch, MAGIC, PAGES_OFFSET, Page, Reader,
+    Ring, Shortfall, Text,
 };
 use heapcheck_tracer::protocol::LIBRARY_VERSION;
 use rustix::fs::SealFlags;
@@ -100,15 +101,18 @@ impl Ledger {
         self.ring(reader).inspect(|ring| ring.declined.0.store(1, Relaxed));
     }
 
-    /// A name that the program has given.
-    pub fn label(&self, id: u32) -> Option<String> {
-        let index = (id as usize).checked_sub(1)?;
-        let label = self
-            .pages()
-            .get(index / Label::PER_PAGE)?
-            .finished::<Label>()
-            .get(index % Label::PER_PAGE)?;
-        Some(String::from_utf8_lossy(&Vec::from_iter(label.0.bytes())).into_owned())
+    /// `None` if the file is too short for it.
+    pub fn log(&self) -> Option<&Log> {
+        // SAFETY: the mapping covers it, and any bits are valid for its atomics.
+        (self.mapped >= PAGES_OFFSET).then(|| unsafe { &*self.start.byte_add(LOG_OFFSET).cast() })
+    }
+
+    /// A name that the program has given and, for an owner, whether it has gone.
+    pub fn label(&self, id: u32) -> Option<(String, bool)> {
+        let (page, position) = Page::of_id::<Label>(id)?;
+        let label = self.pages().get(page)?.finished::<Label>().get(position)?;
+        let text = String::from_utf8_lossy(&Vec::from_iter(label.text.bytes())).into_owned();
+        Some((text, label.is_gone.load(Relaxed) != 0))
     }
 
     pub fn program(&self) -> PathBuf {

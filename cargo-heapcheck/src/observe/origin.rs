@@ -25,7 +25,8 @@ pub fn is_runtime_module(name: &str) -> bool {
 pub fn origin(module: &str, function: &str, file: Option<&str>, root: &Path) -> Origin {
     let is_start_up =
         matches!(function, "_start" | "_init") || (function == "main" && file.is_none());
-    let is_ours = function.trim_start_matches('<').starts_with("heapcheck::");
+    let is_ours = function.trim_start_matches('<').starts_with("heapcheck::")
+        || file.is_some_and(|file| Path::new(file).ends_with("heapcheck.h"));
     if is_runtime_module(module)
         || is_start_up
         || is_ours

@@ -9,12 +9,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use heapcheck_tracer::ledger::{self, MAX_FRAMES, Node, Page, PageKind, Record};
+use heapcheck_tracer::ledger::{self, MAX_FRAMES, Node, Page, PageKind};
 use rustc_hash::FxHashMap;
 
 use super::ledger::{damaged, path};
 use crate::check::Obstacle;
 use crate::quantity::SiteId;
+
+/// The address of the one call in a stack that is unknown.
+const NOWHERE: u64 = u64::MAX - 1;
 
 /// A file of code, wherever it is loaded.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -51,7 +54,7 @@ impl Stacks {
         let path = std::iter::successors(Some(&nodes[site.0 as usize]), |(caller, _)| {
             caller.map(|id| &nodes[id.0 as usize])
         });
-        path.map(|(_, call)| call.clone()).collect()
+        path.map(|(_, call)| call).filter(|call| call.address != NOWHERE).cloned().collect()
     }
 
     /// The calls that were added after the first `known`, each with its caller. A call's place among
@@ -97,16 +100,40 @@ impl Sites {
         Self { stacks: stacks.clone(), ..Self::default() }
     }
 
-    /// The site of a block or an event.
-    pub fn resolve(&mut self, pages: &[Page], ledger_site: u32) -> Result<SiteId, Obstacle> {
+    fn record<'p>(
+        &mut self,
+        pages: &'p [Page],
+        ledger_site: u32,
+    ) -> Result<&'p ledger::Site, Obstacle> {
         self.index(pages);
         let (&first, &page) =
             self.site_pages.range(..=ledger_site).next_back().ok_or_else(damaged)?;
-        let record = pages[page]
+        pages[page]
             .finished::<ledger::Site>()
             .get((ledger_site - first) as usize)
-            .ok_or_else(damaged)?;
-        self.merge(pages, record.node.load(Relaxed)).ok_or_else(damaged)
+            .ok_or_else(damaged)
+    }
+
+    /// The site of a block or an event.
+    pub fn resolve(&mut self, pages: &[Page], ledger_site: u32) -> Result<SiteId, Obstacle> {
+        let node = self.record(pages, ledger_site)?.node.load(Relaxed);
+        self.merge(pages, node).ok_or_else(damaged)
+    }
+
+    /// The ids of its owner and its operation.
+    pub fn labels(&mut self, pages: &[Page], ledger_site: u32) -> Result<[u32; 2], Obstacle> {
+        let record = self.record(pages, ledger_site)?;
+        Ok([record.owner.load(Relaxed), record.operation.load(Relaxed)])
+    }
+
+    /// The site whose innermost frame is a node of the ledger. For 0 it has no frames.
+    pub fn of_node(&mut self, pages: &[Page], node: u32) -> Result<SiteId, Obstacle> {
+        self.index(pages);
+        if node == 0 {
+            Ok(self.stacks.node(None, None, NOWHERE))
+        } else {
+            self.merge(pages, node).ok_or_else(damaged)
+        }
     }
 
     fn index(&mut self, pages: &[Page]) {
@@ -137,11 +164,8 @@ impl Sites {
         let mut unknown: Vec<(u32, &Node)> = Vec::new();
         let mut id = innermost;
         while id != 0 && !self.ledger_nodes.contains_key(&id) {
-            let index = id as usize - 1;
-            let node = pages
-                .get(index / Node::PER_PAGE)?
-                .finished::<Node>()
-                .get(index % Node::PER_PAGE)?;
+            let (page, position) = Page::of_id::<Node>(id)?;
+            let node = pages.get(page)?.finished::<Node>().get(position)?;
             unknown.push((id, node));
             if unknown.len() > MAX_FRAMES {
                 return None;

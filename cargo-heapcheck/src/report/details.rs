@@ -8,7 +8,7 @@ use anstyle::Style;
 use super::leaks::{self, Leak, Line};
 use super::paragraph::{Paragraph, note};
 use super::style::{BAD, DOUBT, FAINT, inert, paint};
-use super::{breaches, frames, holders, live, plot};
+use super::{breaches, frames, holders, live, plot, resources};
 use crate::check::{Cause, Check, FindingKind, Kind, Process, Site, Verdict};
 use crate::quantity::{self, count, size};
 
@@ -27,7 +27,9 @@ impl Details<'_> {
     /// What is wrong comes last, where it is seen first.
     pub fn paragraphs(self, checks: &[Check]) -> Vec<String> {
         let with = |verdict| checks.iter().filter(move |check| check.verdict == verdict);
-        let grows = |check: &Check| check.sites().any(Site::grows_unaccepted);
+        let grows = |check: &Check| {
+            check.sites().any(Site::grows_unaccepted) || !resources::lines(check).is_empty()
+        };
         let mut paragraphs = Vec::new();
         for run in checks.iter().filter(|check| check.kind == Kind::Run) {
             paragraphs.extend(live::paragraphs(run, self.verbose));
@@ -53,8 +55,12 @@ impl Details<'_> {
             leaks::losing(checks, false),
             leaks::is_lost,
         ));
+        paragraphs.extend(resources::paragraphs(self, checks, false));
         let is_bare = |check: &&Check| {
-            check.has_finding(FindingKind::Resource)
+            check
+                .findings
+                .iter()
+                .any(|it| it.kind == FindingKind::Resource && it.resource.is_none())
                 || (!check.has_cause_to_fail() && !grows(check))
         };
         let errors: Vec<&Check> =
@@ -65,6 +71,8 @@ impl Details<'_> {
         paragraphs
             .extend(errors.chunk_by(is_alike).map(|checks| self.trouble(BAD, "error", checks)));
         paragraphs.extend(breaches::paragraphs(checks, self.verbose));
+        // A cause comes before its effect.
+        paragraphs.extend(resources::paragraphs(self, checks, true));
         paragraphs.extend(self.leaks(
             BAD,
             "error",
@@ -144,10 +152,7 @@ impl Details<'_> {
         let (check, line) = &leak[0];
         let series = line.series();
         let mut paragraph = Paragraph::new(style, level, &line.headline(check));
-        if let Some((frame, place)) = line.lead.and_then(|frame| Some((frame, frame.place()?))) {
-            let file = self.root.join(frame.file.as_deref().unwrap_or_default());
-            paragraph.source(style, &place, &file, frame.line.unwrap_or_default());
-        }
+        paragraph.frame(style, line.lead, self.root);
         let has_line =
             |process: &&Process| process.sites.iter().any(|site| std::ptr::eq(site, line.sites[0]));
         let process = check
@@ -158,6 +163,23 @@ impl Details<'_> {
         let label = if check.kind == Kind::Test { "within" } else { "process" };
         paragraph.text_field(label, process.map(|process| &process.name));
         paragraph.field("type", line.types().into_iter().map(frames::type_name));
+        let is_about_line = |finding: &&_| {
+            check.sites_of(finding).any(|(site, _)| std::ptr::eq(site, line.sites[0]))
+        };
+        let cause =
+            check.findings.iter().filter(is_about_line).find_map(|it| it.caused_by.as_ref());
+        let cause = cause.and_then(|it| {
+            Some(format!(
+                "it goes in step with the leak of `{}` in `{}`",
+                it.name,
+                check.processes.get(it.process)?.name
+            ))
+        });
+        paragraph.text_field("cause", &cause);
+        paragraph.field(
+            "for",
+            line.heaviest().labels.iter().map(|it| resources::labelled(it, &size(it.growth))),
+        );
         holders::describe(&mut paragraph, line, self.verbose);
         if let (Some(&first), Some(&last), Some(iterations)) =
             (series.first(), series.last(), check.iterations)
@@ -171,9 +193,6 @@ impl Details<'_> {
             paragraph.field("live", [format!("{} {span}", paint(style, &plot::bars(&series)))]);
         }
         self.stack(&mut paragraph, line);
-        let is_about_line = |finding: &&_| {
-            check.sites_of(finding).any(|(site, _)| std::ptr::eq(site, line.sites[0]))
-        };
         let with_budget = check
             .findings
             .iter()
@@ -189,9 +208,7 @@ impl Details<'_> {
         }
         paragraph.closing(&leak.iter().map(|&(check, _)| check).collect::<Vec<_>>());
         if let Some(entry) = line.allow_entries().filter(|_| check.verdict == Verdict::Fail) {
-            let aim = if line.sites[0].growth.is_some() { "grow" } else { "stay" };
-            let lead_in = format!("if it is meant to {aim}, add this to heapcheck.toml");
-            paragraph.field("allow", [lead_in].into_iter().chain(entry.lines().map(inert)));
+            paragraph.allow(if line.sites[0].growth.is_some() { "grow" } else { "stay" }, &entry);
         }
         paragraph.text
     }

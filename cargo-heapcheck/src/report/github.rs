@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::details::Details;
 use super::json::Report;
 use super::style::inert;
-use super::{breaches, holders, leaks, markdown};
+use super::{breaches, holders, leaks, markdown, resources};
 use crate::check::{Cause, Check, Finding, FindingKind, Kind, Site, Verdict};
 use crate::stack::{Frame, Origin};
 use crate::system::files;
@@ -38,10 +38,15 @@ pub fn publish(report: &Report, details: Details) -> Result<()> {
     let mut errors = growth(&mut checks.iter().filter(|it| leaks::has_failed_for_growth(it)));
     errors.extend(lost(true));
     for check in checks.iter().filter(|it| matches!(it.verdict, Verdict::Fail | Verdict::Error)) {
-        let findings = check
-            .findings
-            .iter()
-            .filter(|finding| !matches!(finding.kind, FindingKind::Growth | FindingKind::Lost));
+        let findings = check.findings.iter().filter(|finding| {
+            !matches!(finding.kind, FindingKind::Growth | FindingKind::Lost)
+                && finding.resource.is_none()
+        });
+        errors.extend(
+            resources::lines(check)
+                .iter()
+                .map(|line| annotation(place(line.lead(), root), check, [line.headline()])),
+        );
         errors.extend(findings.map(|it| finding(check, it, root)));
         if !check.has_cause_to_fail() && !check.sites().any(|site| site.grows_unaccepted()) {
             errors.push(annotation(

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::frames;
 use crate::check::{Check, FindingKind, Process, Site, Verdict};
 use crate::quantity::{Amount, Rate, size};
-use crate::stack::Frame;
+use crate::stack::{Frame, Stack};
 
 const MOST_TYPES: usize = 4;
 
@@ -77,26 +77,23 @@ impl<'a> Line<'a> {
         let dragged = if self.sites[0].growth.is_some() { self.dragged() } else { Vec::new() };
         let mut entries = Vec::new();
         for line in [self].into_iter().chain(&dragged) {
-            entries.extend(Some(line.allow_entry()?).filter(|entry| !entries.contains(entry)));
+            entries.extend(
+                Some(allow_entry(&line.sites[0].stack)?).filter(|entry| !entries.contains(entry)),
+            );
         }
         Some(entries.join("\n"))
     }
+}
 
-    /// A function of the runtime would accept any.
-    fn allow_entry(&self) -> Option<String> {
-        let lead = self.lead.filter(|lead| !lead.is_runtime())?;
-        // Code without a name would be the whole module, so the nearest function that has one stands for it.
-        let is_named = |frame: &&Frame| frame.function.is_some() && !frame.is_runtime();
-        let named = self.sites[0]
-            .stack
-            .essence()
-            .into_iter()
-            .find(is_named)
-            .filter(|_| lead.function.is_none());
-        let name = serde_json::to_string(&named.unwrap_or(lead).plain_name()).ok()?;
-        let function = if named.is_some() { format!("\"...\", {name}") } else { name };
-        Some(format!("[[allow]]\nstack = [{function}]\nreason = \"TODO: say why\""))
-    }
+/// None for a function of the runtime, which would accept anything.
+pub fn allow_entry(stack: &Stack) -> Option<String> {
+    let lead = stack.lead().filter(|lead| !lead.is_runtime())?;
+    // Code without a name would be the whole module, so the nearest function that has one stands for it.
+    let is_named = |frame: &&Frame| frame.function.is_some() && !frame.is_runtime();
+    let named = stack.essence().into_iter().find(is_named).filter(|_| lead.function.is_none());
+    let name = serde_json::to_string(&named.unwrap_or(lead).plain_name()).ok()?;
+    let function = if named.is_some() { format!("\"...\", {name}") } else { name };
+    Some(format!("[[allow]]\nstack = [{function}]\nreason = \"TODO: say why\""))
 }
 
 /// By a leak, or by a denied doubt of one.

@@ -15,6 +15,7 @@ mod markdown;
 pub mod outputs;
 mod paragraph;
 mod plot;
+mod resources;
 pub mod style;
 pub mod summary;
 pub mod terminal;

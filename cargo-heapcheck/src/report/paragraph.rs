@@ -7,6 +7,7 @@ use anstyle::Style;
 
 use super::style::{MARGIN, STRONG, inert, paint};
 use crate::check::{Check, Kind};
+use crate::stack::Frame;
 
 const LONGEST_SOURCE_LINE: usize = 160;
 
@@ -67,6 +68,19 @@ impl Paragraph {
         self.text_field("note", &checks[0].notes);
         self.text_field("help", &checks[0].help);
         self.text_field("rerun", &checks[0].rerun);
+    }
+
+    pub fn allow(&mut self, aim: &str, entries: &str) {
+        let lead_in = format!("if it is meant to {aim}, add this to heapcheck.toml");
+        self.field("allow", [lead_in].into_iter().chain(entries.lines().map(inert)));
+    }
+
+    /// Points at a frame's line, if it has one. Relative paths start at `root`.
+    pub fn frame(&mut self, style: Style, frame: Option<&Frame>, root: &Path) {
+        if let Some((frame, place)) = frame.and_then(|frame| Some((frame, frame.place()?))) {
+            let file = root.join(frame.file.as_deref().unwrap_or_default());
+            self.source(style, &place, &file, frame.line.unwrap_or_default());
+        }
     }
 
     /// Points at `place`, and shows that line of `file` if it can be read.

@@ -112,6 +112,17 @@ pub fn children(pid: u32) -> Vec<u32> {
     lists.split_whitespace().filter_map(|child| child.parse().ok()).collect()
 }
 
+/// `None` where the system does not tell.
+pub fn descriptors(pid: u32) -> Option<std::collections::BTreeSet<u64>> {
+    let entries = fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten();
+    Some(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+}
+
+/// Without going through them, which kernels before 6.2 cannot do.
+pub fn descriptor_count(pid: u32) -> Option<usize> {
+    Some(fs::metadata(format!("/proc/{pid}/fd")).ok()?.len() as usize).filter(|&count| count > 0)
+}
+
 pub fn thread_count(pid: u32) -> usize {
     live_stat(pid).map_or(0, |stat| stat.threads)
 }

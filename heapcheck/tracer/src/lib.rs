@@ -7,6 +7,7 @@
 
 #![no_std]
 
+pub mod declared;
 pub mod ledger;
 pub mod protocol;
 

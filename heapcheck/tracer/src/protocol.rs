@@ -18,17 +18,27 @@ pub struct Orders {
     pub wait_at_exit: bool,
     /// Write every allocation and release to the recorder's ring.
     pub record: bool,
+    /// Keep account of resources other than blocks, and of owners.
+    pub resources: bool,
 }
 
 impl Orders {
     pub fn digit(self) -> u32 {
-        u32::from(self.events) | u32::from(self.wait_at_exit) << 1 | u32::from(self.record) << 2
+        u32::from(self.events)
+            | u32::from(self.wait_at_exit) << 1
+            | u32::from(self.record) << 2
+            | u32::from(self.resources) << 3
     }
 
     pub fn of(tracer_path: &[u8]) -> Self {
         let last = tracer_path.strip_suffix(TRACER_SUFFIX.as_bytes()).and_then(<[u8]>::last);
         let digit = last.and_then(|&last| char::from(last).to_digit(16)).unwrap_or(0);
-        Self { events: digit & 1 != 0, wait_at_exit: digit & 2 != 0, record: digit & 4 != 0 }
+        Self {
+            events: digit & 1 != 0,
+            wait_at_exit: digit & 2 != 0,
+            record: digit & 4 != 0,
+            resources: digit & 8 != 0,
+        }
     }
 }
 

@@ -22,6 +22,7 @@ mod programs;
 mod published;
 mod pull_requests;
 mod recordings;
+mod resources;
 mod run;
 mod servers;
 mod stacks;

@@ -5,6 +5,8 @@ use std::path::Path;
 use crate::command::{
     Heapcheck, Outcome, builds, functions, growth, has_tool, heapcheck, list, sites, text,
 };
+use crate::project::Project;
+use crate::resources::leaks;
 
 /// Time must not decide a verdict, since that would depend on the machine's speed.
 fn example(name: &str, words: &str) -> Heapcheck {
@@ -79,4 +81,41 @@ fn xvfb_leaks_when_it_resets() {
         assert!((200.0..270.0).contains(&growth(reset)), "{}", outcome.stderr);
         assert!(sites(reset).flat_map(functions).any(|name| name == "ShmRegisterFuncs"));
     }
+}
+
+/// The highest `figure` among the clients that xrestop listed in an iteration.
+fn by_xrestop(project: &Project, iteration: u32, figure: &str) -> f64 {
+    let listing = project.read(&format!("xrestop-{iteration}"));
+    let rows = listing.lines().filter_map(|line| line.split_once(':'));
+    let values = rows.filter(|(name, _)| name.trim() == figure).map(|(_, it)| it.trim().parse());
+    values.map(Result::unwrap).fold(0.0, f64::max)
+}
+
+#[test]
+fn the_window_manager_is_blamed_for_the_growth_of_the_server() {
+    if !has_x_server() || !has_tool("command -v xrestop && pkg-config x11", "the window manager") {
+        return;
+    }
+    let project = Project::copy_of("examples/window-manager");
+    let list_clients =
+        "case $HEAPCHECK_ITERATION in 40|60) xrestop -b -m 1 > xrestop-$HEAPCHECK_ITERATION; esac";
+    project.edit("start-and-kill-xterm", "mkfifo", &format!("{list_clients}\nmkfifo"));
+    let outcome = project.heapcheck("loop --time 10min --max-iterations 200").exits(1);
+    let check = outcome
+        .says("`wm` leaks 1 pixmap per iteration, and with that `server` grows")
+        .check("xterm");
+    assert_eq!(leaks(check), ["pixmap 1.0 wm.c:20"]);
+    assert!(
+        outcome.stderr.find("error: wm.c:20").unwrap() < outcome.stderr.find("= cause:").unwrap()
+    );
+    outcome.says("decorate at wm.c:20").says("in wm.c:20 ← no release");
+
+    let rate =
+        |figure| (by_xrestop(&project, 60, figure) - by_xrestop(&project, 40, figure)) / 20.0;
+    assert_eq!(rate("pixmaps"), 1.0);
+    // The server adds a header and a table entry to the pixels.
+    assert!((0.0..512.0).contains(&(growth(check) - rate("pixmap bytes"))), "{}", outcome.stderr);
+
+    project.edit("wm.c", "// XFreePixmap", "XFreePixmap");
+    project.heapcheck("loop --time 10min").exits(0);
 }

@@ -1,5 +1,6 @@
 //! Repeats a test or a section of it in one process, measuring after each iteration, until the judge has an answer.
 
+mod grace;
 mod sampling;
 mod scanning;
 
@@ -23,20 +24,16 @@ use crate::judge::sample::Sample;
 use crate::observe::contents::Contents;
 use crate::observe::harness::Harness;
 use crate::observe::heap::Heap;
+use crate::observe::resources::{Held, Holdings};
 use crate::observe::{allocator, executable};
 use crate::plan::tests::Test;
-use crate::quantity::{Iteration, SiteId};
-use crate::system::interrupt::{self, TICK};
+use crate::quantity::Iteration;
 
 /// What a clean test may take for the sake of a surer pass.
 const AFFORDABLE: Duration = Duration::from_millis(160);
 
 /// A test that has gained this much is stopped before it takes the machine down.
 pub const MOST_GAINED: i64 = 1 << 30;
-
-/// How long other threads get to give back what looks like a leak: a pool, and threads that pile up.
-const GRACE: Duration = Duration::from_secs(1);
-const GRACE_FOR_NEW_THREADS: Duration = Duration::from_secs(5);
 
 /// After the first, an iteration hangs once it has outlasted `time`, this, and so many of the slowest.
 const SHORTEST_HANG: Duration = Duration::from_secs(10);
@@ -70,6 +67,7 @@ pub struct Repetition<'a> {
     pub first_reach: Option<Rc<Reach>>,
     /// The iteration after which the heap was last scanned.
     scanned: Iteration,
+    holdings: Holdings,
     settler: Settler,
     threads_at_first: usize,
     contents: Option<Contents>,
@@ -98,6 +96,7 @@ impl<'a> Repetition<'a> {
             notes: Vec::new(),
             first_reach: None,
             scanned: 0,
+            holdings: Holdings::default(),
             threads_at_first: 1,
             contents: None,
             fastest: Duration::MAX,
@@ -108,6 +107,11 @@ impl<'a> Repetition<'a> {
     pub fn conclude(&mut self) -> Result<Conclusion, Obstacle> {
         let conclusion = self.repeat()?;
         self.judged = self.gauge.history.iterations;
+        let (pid, kinds) = (self.process.pid(), &self.bench.rules.resources);
+        if let Some(heap) = &mut self.process.heap {
+            self.gauge.find_declared(pid, heap);
+            self.gauge.tallies.explain(pid, heap, &mut self.holdings, kinds)?;
+        }
         match &conclusion {
             Conclusion::Judged(_, Moment::Exhausted) => self.samples.clear(),
             Conclusion::Judged(ruling, _) => self.sample_warm(&ruling.established())?,
@@ -198,6 +202,8 @@ impl<'a> Repetition<'a> {
         self.settler.settle();
         let changes = self.heap()?.changes()?;
         self.gauge.record(changes);
+        let held = self.held()?;
+        self.gauge.record_resources(held);
         if self.gauge.terms.rules.mention_types()
             && (is_sampled || growth::is_checkpoint(iteration))
             && let (pid, Some(heap)) = (self.process.pid(), &mut self.process.heap)
@@ -205,6 +211,14 @@ impl<'a> Repetition<'a> {
             self.gauge.learn_classes(pid, heap)?;
         }
         Ok(None)
+    }
+
+    fn held(&mut self) -> Result<Vec<Held>, Obstacle> {
+        let (pid, kinds) = (self.process.pid(), &self.bench.rules.resources);
+        self.process
+            .heap
+            .as_mut()
+            .map_or(Ok(Vec::new()), |heap| self.holdings.look(pid, heap, kinds))
     }
 
     fn inspect_first_iteration(&mut self) -> Result<(), Obstacle> {
@@ -267,27 +281,30 @@ impl<'a> Repetition<'a> {
         }
         self.scan_for_losses()?;
         let mut ruling = self.ruling(moment);
-        if let Judgement::Leak(growth, _) = ruling.overall()
-            && self.forget_what_comes_back(&growth)?
-        {
+        let is_thorough = self.schedule().is_thorough;
+        let is_open = |ruling: &Ruling| Ruling::any_is_open([ruling].into_iter(), is_thorough);
+        if ruling.has_leak() && !is_open(&ruling) && self.forget_what_comes_back(&ruling)? {
             ruling = self.ruling(moment);
         }
-        let mut witness = None;
-        if let Judgement::Open(growth) = ruling.overall() {
-            witness = self.witness(&growth);
-        }
-        let is_final = witness.is_some() || !matches!(ruling.overall(), Judgement::Open(_));
-        if is_final && !ruling.growing().sites.is_empty() {
+        let witness = |this: &Self, ruling: &Ruling| match ruling.overall() {
+            Judgement::Open(growth) if !ruling.has_growing_resource() => this.witness(&growth),
+            _ => None,
+        };
+        if (!is_open(&ruling) || witness(self, &ruling).is_some())
+            && !ruling.growing().sites.is_empty()
+        {
             self.scan()?;
             // The rules may say something else of a site now.
             ruling = self.ruling(moment);
         }
-        Ok(match ruling.overall() {
-            Judgement::Open(growth) => witness
-                .and_then(|_| self.witness(&growth))
-                .map(|witness| Conclusion::Witnessed(ruling, witness)),
-            _ => Some(Conclusion::Judged(ruling, moment)),
-        })
+        if is_open(&ruling) {
+            return Ok(witness(self, &ruling).map(|witness| Conclusion::Witnessed(ruling, witness)));
+        }
+        // A resource can leak while the verdict on blocks is open.
+        if ruling.is_open() {
+            ruling.parts.clear();
+        }
+        Ok(Some(Conclusion::Judged(ruling, moment)))
     }
 
     fn witness(&self, growth: &Growth) -> Option<String> {
@@ -309,37 +326,5 @@ impl<'a> Repetition<'a> {
             .keys()
             .map(|&site| Signature::of(&self.gauge.stack(site), &self.test.name))
             .collect()
-    }
-
-    /// Thousands of iterations can fit between two rounds of a thread that cleans up by the clock.
-    /// This waits for such a round, and leaves out the sites that it empties.
-    fn forget_what_comes_back(&mut self, growth: &Growth) -> Result<bool, Obstacle> {
-        if self.settler.threads <= 1 {
-            return Ok(false);
-        }
-        let grace = if self.settler.threads > self.threads_at_first {
-            GRACE_FOR_NEW_THREADS
-        } else {
-            GRACE
-        };
-        let (start, early) = (Instant::now(), (self.gauge.history.iterations / 16).clamp(1, 16));
-        let mut kept: Vec<SiteId> = growth.sites.keys().copied().collect();
-        while !kept.is_empty() && start.elapsed() < grace {
-            interrupt::check()?;
-            std::thread::sleep(TICK * 5);
-            let live = self.heap()?.live()?;
-            let is_back = |site: &mut SiteId| {
-                live.get(site).map_or(0, |live| live.weight())
-                    <= self.gauge.history.sites[site].at(early).weight()
-            };
-            for site in kept.extract_if(.., is_back).collect::<Vec<_>>() {
-                self.gauge.forget(site);
-            }
-        }
-        let has_forgotten = kept.len() < growth.sites.len();
-        if has_forgotten {
-            self.notes.push("memory that piled up was given back by other threads when the test paused, and is not counted".to_owned());
-        }
-        Ok(has_forgotten)
     }
 }

@@ -17,9 +17,11 @@ use self::stage::Stage;
 use super::account::{Account, Measured};
 use super::baseline::Keeper;
 use super::bench::Bench;
+use super::resources;
 use super::wording::{self, Wording};
 use crate::check::{Check, Finding, Kind, Obstacle, Process, Verdict};
-use crate::judge::growth::{Judgement, Moment};
+use crate::judge::growth::Moment;
+use crate::judge::parts::Ruling;
 use crate::plan::loops::Loop;
 use crate::system::interrupt;
 
@@ -109,7 +111,7 @@ fn describe(
         let name = &role.name;
         let mut ruling = conclusion.rulings.get(name).cloned().unwrap_or_default();
         // Another process's leak can end the loop while this one's verdict is open.
-        let is_open = matches!(ruling.overall(), Judgement::Open(_));
+        let is_open = ruling.is_open();
         if is_open {
             ruling.parts.clear();
             check.notes.push(format!("`{name}` had no verdict yet"));
@@ -130,6 +132,8 @@ fn describe(
         let mut wording =
             Wording { settings: &plan.settings, budgets, check: own, judged, iterations, findings };
         wording.ruling(&ruling, conclusion.moment);
+        wording.resources(&ruling, account.list_resources(&ruling));
+        wording.check.notes.extend(resources::outliving_note(&account.process));
         wording::absorb(&mut check, wording.check, !ruling.accepted().sites.is_empty());
         account.process.growth.take_if(|_| is_open);
         if !role.samples.is_empty() && conclusion.moment != Moment::Exhausted {
@@ -143,7 +147,12 @@ fn describe(
             }
         }
         check.processes.push(account.process);
+        if conclusion.rulings.values().any(Ruling::has_growing_resource) {
+            resources::add_to_log(&role.gauge, name, &mut check);
+        }
     }
+    resources::conclude_log(&mut check);
+    resources::link_causes(&mut check);
     // The figures of a leak are no baseline.
     let measured = measured.filter(|_| check.verdict != Verdict::Fail);
     breaches.into_iter().for_each(|finding| check.fail(finding));

@@ -10,6 +10,7 @@ use crate::drive::gauge::{Gauge, Terms};
 use crate::judge::history::FirstWrites;
 use crate::judge::sample::Sample;
 use crate::observe::contents::Contents;
+use crate::observe::resources::{Held, Holdings};
 use crate::observe::sites::Stacks;
 use crate::observe::symbols::module_name;
 use crate::quantity::{Amount, Iteration, SiteId};
@@ -40,6 +41,7 @@ pub struct Role<'a> {
     /// In this iteration so far.
     changes: Amounts,
     allocated: Amounts,
+    held: Vec<Held>,
 }
 
 #[derive(Default)]
@@ -49,12 +51,14 @@ struct Member {
     /// The iterations in which it came to hold more.
     gains: Iteration,
     contents: Option<Contents>,
+    holdings: Holdings,
 }
 
 impl Role<'_> {
     /// A shell that only waits says nothing.
     pub fn is_worth_showing(&self) -> bool {
-        !self.is_wrapper || !self.gauge.history.restless().is_empty()
+        let mut histories = self.gauge.tallies.histories.values().chain([&self.gauge.history]);
+        !self.is_wrapper || histories.any(|history| !history.restless().is_empty())
     }
 
     /// A casualty that nothing has replaced.
@@ -124,6 +128,7 @@ impl<'a> Roles<'a> {
                 members_at_first: 0,
                 changes: Amounts::new(),
                 allocated: Amounts::new(),
+                held: Vec::new(),
             });
             self.all.len() - 1
         });
@@ -178,6 +183,11 @@ impl<'a> Roles<'a> {
             let member = role.members.entry(image.arrival).or_default();
             member.iterations += 1;
             member.gains += Iteration::from(changes.values().copied().sum::<Amount>().weight() > 0);
+            role.held.extend(member.holdings.look(
+                image.pid,
+                &mut image.heap,
+                &role.gauge.terms.rules.resources,
+            )?);
             add(&mut member.held, changes.clone());
             add(&mut role.changes, changes);
             if is_sampling {
@@ -187,6 +197,7 @@ impl<'a> Roles<'a> {
         }
         for role in &mut self.all {
             role.gauge.record(std::mem::take(&mut role.changes));
+            role.gauge.record_resources(std::mem::take(&mut role.held));
             if role.gauge.history.iterations == 1 {
                 role.members_at_first = role.members.len();
             }
@@ -222,6 +233,22 @@ impl<'a> Roles<'a> {
                 writes.extend(own.into_iter().flatten().map(apart));
             }
             gauge.history.record_first_writes(writes);
+        }
+        Ok(())
+    }
+
+    /// Takes from the processes what a report of their resources may need.
+    pub fn explain(&mut self, running: Vec<&mut Image>) -> Result<(), Mishap> {
+        for image in running {
+            let Role { gauge, members, .. } = self.of(image);
+            let holdings = &mut members.entry(image.arrival).or_default().holdings;
+            gauge.find_declared(image.pid, &image.heap);
+            gauge.tallies.explain(
+                image.pid,
+                &mut image.heap,
+                holdings,
+                &gauge.terms.rules.resources,
+            )?;
         }
         Ok(())
     }

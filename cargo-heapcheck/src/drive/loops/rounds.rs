@@ -9,7 +9,7 @@ use super::server::Work;
 use super::settle::Settler;
 use super::stage::Stage;
 use crate::drive::iterations::{MOST_GAINED, MOST_SAMPLES};
-use crate::judge::growth::{self, Judgement, Moment, Schedule};
+use crate::judge::growth::{self, Moment, Schedule};
 use crate::judge::parts::Ruling;
 use crate::quantity::{Iteration, count, grouped};
 use crate::recording::{FIRST_SNAPSHOT, LAST_SNAPSHOT};
@@ -75,10 +75,13 @@ impl<'s, 'a> Rounds<'s, 'a> {
         }
         self.stage.snapshot(LAST_SNAPSHOT);
         self.vouch()?;
+        self.each(Roles::explain)?;
         if conclusion.rulings.values().any(|ruling| !ruling.growing().sites.is_empty()) {
             self.each(Roles::scan)?;
         }
-        if self.stage.activity()? == activity {
+        if self.stage.activity()? == activity
+            && !conclusion.rulings.values().any(Ruling::has_growing_resource)
+        {
             self.notes.push(
                 "no process allocated in any step; check that the step reaches them".to_owned(),
             );
@@ -126,9 +129,7 @@ impl<'s, 'a> Rounds<'s, 'a> {
                 let ruling =
                     |role: &mut Role| (role.name.clone(), role.gauge.ruling(schedule, moment));
                 let rulings = BTreeMap::from_iter(self.roles().map(ruling));
-                let judgements = Vec::from_iter(rulings.values().map(Ruling::overall));
-                let has_leak = judgements.iter().any(|it| matches!(it, Judgement::Leak(..)));
-                if has_leak || !judgements.iter().any(|it| matches!(it, Judgement::Open(_))) {
+                if !Ruling::any_is_open(rulings.values(), true) {
                     return Ok(Conclusion { rulings, moment, judged: self.iterations });
                 }
             }

@@ -78,7 +78,11 @@ pub fn check(
         has_baseline: false,
         harness: None,
     };
-    let inbox = Inbox::open(scratch, Orders { wait_at_exit: true, ..terms.orders() }, feed)?;
+    let inbox = Inbox::open(
+        scratch,
+        Orders { wait_at_exit: true, resources: false, ..terms.orders() },
+        feed,
+    )?;
     let mut command = run.launch.command();
     command.args(run.arguments).env("LD_PRELOAD", inbox.preload(run.launch.variable("LD_PRELOAD")));
     let family = match Family::start(&mut command, inbox, Some(Orphans::adopt()?)) {

@@ -3,6 +3,7 @@
 
 mod glob;
 pub mod mozilla;
+pub mod resources;
 mod sequence;
 mod stacks;
 pub mod suppressions;
@@ -125,6 +126,7 @@ pub struct Label {
 
 #[derive(Default)]
 pub struct Rules {
+    pub resources: resources::Resources,
     pub types: Vec<TypeEntry>,
     type_stacks: StackPatterns,
     budgeted: Vec<(usize, TypePattern)>,
@@ -152,6 +154,7 @@ impl Rules {
             used_types: types.iter().map(|_| AtomicBool::default()).collect(),
             used_allows: allows.iter().map(|_| AtomicBool::default()).collect(),
             allows: allows.into_iter().map(with_pattern).collect(),
+            resources: resources::Resources::default(),
             types,
             imports,
         }
@@ -249,6 +252,6 @@ impl Rules {
         let allows = allows.map(|((entry, _), _)| {
             format!("the [[allow]] entry at {} matches no growth", entry.place)
         });
-        types.chain(allows).collect()
+        types.chain(allows).chain(self.resources.unused()).collect()
     }
 }

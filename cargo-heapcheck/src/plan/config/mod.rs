@@ -1,6 +1,7 @@
 //! Reads `heapcheck.toml`.
 
 mod loops;
+mod resources;
 mod rules;
 mod values;
 
@@ -67,6 +68,7 @@ struct File {
     test: Vec<Spanned<Entry>>,
     r#type: Vec<Spanned<rules::Type>>,
     allow: Vec<Spanned<rules::Allow>>,
+    resource: Vec<resources::Resource>,
     import: rules::Import,
     r#loop: BTreeMap<Spanned<String>, loops::Loop>,
 }
@@ -170,8 +172,10 @@ impl Config {
                 layer: Layer::of(entry, source),
             })
         };
+        let mut rules = rules::read(source, &file.r#type, &file.allow, &file.import)?;
+        rules.resources = resources::read(source, &file.resource, &file.import.resources)?;
         Ok(Self {
-            rules: rules::read(source, &file.r#type, &file.allow, &file.import)?,
+            rules,
             loops: file
                 .r#loop
                 .into_iter()
@@ -281,6 +285,12 @@ pub mod tests {
             "[loop.a]\nstep = \"true\"\nprocess = [{ run = \"a\", ready.output = \"(\" }]",
             "[loop.a]\nstep = \"true\"\nprocess = [{ run = \"a\", ready.port = 70000 }]",
             "[loop.a]\nsettle = { queit = \"1s\" }",
+            "[[resource]]\nname = \"a\"\nacquire = { function = \"f\", handle = \"return\" }",
+            "[[resource]]\nname = \"a\"\nacquire = { function = \"f\", handle = \"rax\" }\nrelease = [{ function = \"g\", handle = \"arg0\" }]",
+            "[[resource]]\nname = \"a\"\nacquire = { function = \"malloc\", handle = \"return\" }\nrelease = { function = \"free\", handle = \"arg0\" }",
+            "[[resource]]\nname = \"a\"\nacquire = { funtcion = \"f\" }",
+            "[[resource]]\nname = \"fds\"\ngrowth = \"1 B\"",
+            "[import]\nresources = [\"gtk\"]",
         ];
         let errors: Vec<String> =
             files.iter().map(|text| parse(text).err().unwrap().to_string()).collect();

@@ -38,6 +38,7 @@ pub struct Allow {
 pub struct Import {
     types: Vec<Spanned<String>>,
     suppressions: Vec<Spanned<String>>,
+    pub resources: Vec<Spanned<String>>,
 }
 
 pub fn read(

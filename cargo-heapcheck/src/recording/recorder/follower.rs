@@ -214,7 +214,7 @@ impl Follower {
                 }
             }
             EventKind::Snapshot => {
-                let name = self.heap.ledger.label(address as u32).unwrap_or_default();
+                let (name, _) = self.heap.ledger.label(address as u32).unwrap_or_default();
                 self.snapshot_at_last_event(&name, outlet);
             }
             EventKind::Exiting => {

@@ -31,6 +31,8 @@ pub struct Header {
     /// From a thread's pointer to its word that is not 0 while it moves a block. Meanwhile the
     /// ledger has the block in neither place.
     pub moving_offset: AtomicU64,
+    /// A bit for each declared function that has been called.
+    pub declared_found: AtomicU64,
     /// One more than the version of a library's interface that the tracer does not serve, or 0.
     pub foreign_library: AtomicU64,
     /// `CLOCK_MONOTONIC` when the ledger was opened.

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! 0             HEADER_BYTES         PAGES_OFFSET
-//! | Header      | two Rings          | Page 0 | Page 1 | …
+//! | Header      | two Rings, Log     | Page 0 | Page 1 | …
 //! ```
 //!
 //! Pages are appended and never reused. Each says what it holds, so a new kind of record, or a new
@@ -13,17 +13,19 @@
 mod events;
 mod header;
 mod page;
+pub mod resources;
 pub mod slot;
 
 pub use events::{Event, EventKind, RING_EVENTS, Reader, Ring, Stamp};
 pub use header::{Handshake, Header, Leaving, Pause, Reply, Section, Shortfall, Stage};
-pub use page::{Label, Launch, Module, Node, Page, PageKind, Record, Site, SiteKind, Text};
+pub use page::{Label, Launch, Module, Node, Page, PageKind, Record, Site, Text};
 
 /// "heapck" and the layout's version. The tracer is embedded in its reader, so they always agree.
 pub const MAGIC: u64 = u64::from_le_bytes(*b"heapck01");
 
 pub const HEADER_BYTES: usize = 4096;
-pub const PAGES_OFFSET: usize = HEADER_BYTES + 2 * size_of::<Ring>();
+pub const LOG_OFFSET: usize = HEADER_BYTES + 2 * size_of::<Ring>();
+pub const PAGES_OFFSET: usize = LOG_OFFSET + size_of::<resources::Log>();
 
 /// The size of the sparse file behind a ledger. Only the pages in use take memory.
 pub const CAPACITY: usize = 16 << 30;

@@ -27,6 +27,7 @@ pub enum PageKind {
     Module = 4,
     Launches = 5,
     Labels = 6,
+    Holdings = 7,
 }
 
 /// Something that pages hold an array of.
@@ -83,20 +84,14 @@ pub struct Site {
     pub node: AtomicU32,
     pub allocations: AtomicU64,
     pub allocated: AtomicU64,
-    /// A [`SiteKind`].
-    pub kind: AtomicU32,
+    /// Ids of the [`Label`]s under which it allocates, or 0.
+    pub owner: AtomicU32,
+    pub operation: AtomicU32,
 }
 
 // SAFETY: only atomic integers.
 unsafe impl Record for Site {
     const KIND: PageKind = PageKind::Sites;
-}
-
-/// What a site hands out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-pub enum SiteKind {
-    Heap = 0,
 }
 
 /// An executable or a shared library, at one load address.
@@ -130,11 +125,23 @@ unsafe impl Record for Launch {
 
 /// A name that the program has given. Its id is `page * PER_PAGE + index + 1`.
 #[repr(C)]
-pub struct Label(pub Text<124>);
+pub struct Label {
+    /// For an owner, whether it has gone.
+    pub is_gone: AtomicU32,
+    pub text: Text<120>,
+}
 
 // SAFETY: only atomic integers.
 unsafe impl Record for Label {
     const KIND: PageKind = PageKind::Labels;
+}
+
+impl Page {
+    /// Of the pages of a ledger, the one that has the record with an id, and its place there.
+    pub fn of_id<R: Record>(id: u32) -> Option<(usize, usize)> {
+        let index = (id as usize).checked_sub(1)?;
+        Some((index / R::PER_PAGE, index % R::PER_PAGE))
+    }
 }
 
 /// Up to `N` bytes.

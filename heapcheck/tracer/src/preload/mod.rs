@@ -10,6 +10,7 @@ mod announce;
 mod blocks;
 mod clock;
 mod events;
+mod holdings;
 mod hooks;
 mod kernel;
 mod memory_map;

@@ -16,6 +16,8 @@ const MOST_MODULES: usize = u16::MAX as usize;
 struct LinkMap {
     bias: usize,
     name: *const c_char,
+    dynamic: usize,
+    next: *const LinkMap,
 }
 
 /// glibc's `dl_find_object`.
@@ -54,9 +56,13 @@ impl Object {
     }
 
     /// As given to the loader: perhaps relative, and empty for the executable.
-    fn name(&self) -> &'static [u8] {
+    pub fn c_name(&self) -> &'static CStr {
         // SAFETY: as for `bias`; the loader's names are C strings.
-        unsafe { CStr::from_ptr((*self.link_map).name) }.to_bytes()
+        unsafe { CStr::from_ptr((*self.link_map).name) }
+    }
+
+    fn name(&self) -> &'static [u8] {
+        self.c_name().to_bytes()
     }
 
     fn program_headers(&self) -> &[libc::Elf64_Phdr] {
@@ -107,9 +113,33 @@ fn build_id_in(mut notes: &[u8]) -> Option<&[u8]> {
     }
 }
 
+fn tracer() -> Option<Object> {
+    Object::at(tracer as *const () as usize)
+}
+
 /// The path by which the tracer was preloaded.
 pub fn tracer_path() -> Option<&'static [u8]> {
-    Some(Object::at(tracer_path as *const () as usize)?.name())
+    Some(tracer()?.name())
+}
+
+pub fn tracer_bias() -> usize {
+    tracer().map_or(0, |tracer| tracer.bias())
+}
+
+pub fn is_tracers(address: usize) -> bool {
+    tracer().is_some_and(|tracer| tracer.range().contains(&address))
+}
+
+/// Those that were loaded after the tracer.
+pub fn library_names() -> impl Iterator<Item = &'static CStr> {
+    // SAFETY: the loader's list is sound unless a library is unloaded meanwhile, which a program that
+    // is calling into one of them has no reason to do.
+    unsafe {
+        let maps = core::iter::successors(tracer().and_then(|it| it.link_map.as_ref()), |map| {
+            map.next.as_ref()
+        });
+        maps.skip(1).map(|map| CStr::from_ptr(map.name))
+    }
 }
 
 /// The modules in the ledger. A module's number is its position plus one.

@@ -1,8 +1,8 @@
 //! Finds the functions that the hooks stand in front of.
 
 use core::ffi::{CStr, c_void};
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::modules::Object;
 
@@ -68,6 +68,50 @@ macro_rules! next_functions {
 }
 pub(super) use next_functions;
 
+/// Exports hooks for functions of up to six arguments in general registers. Each body gets those,
+/// the caller, and a closure that makes the real call. It also declares `look_up_all`.
+macro_rules! passing_hooks {
+    (|$arguments:ident, $caller:ident, $call:ident| $($($symbol:ident)+ => $body:block)*) => {
+        $($(
+            mod $symbol {
+                use super::*;
+                use $crate::preload::next::Next;
+
+                type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
+
+                // SAFETY: a function ignores the registers that it does not take.
+                pub static NEXT: Next<Function> = unsafe { Next::new($crate::preload::next::c_name!($symbol)) };
+
+                entry_point!($symbol, 6, hook);
+
+                unsafe extern "C" fn hook(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, $caller: Caller) -> usize {
+                    // SAFETY: the program's own call, passed on, and its own arguments.
+                    unsafe {
+                        let ($arguments, $call) = ([a, b, c, d, e, f], || NEXT.get()(a, b, c, d, e, f));
+                        let _ = ($arguments, $caller);
+                        $body
+                    }
+                }
+            }
+        )+)*
+
+        pub fn look_up_all() {
+            $($($symbol::NEXT.look_up();)+)*
+        }
+    };
+}
+pub(super) use passing_hooks;
+
+macro_rules! c_name {
+    ($symbol:ident) => {
+        match core::ffi::CStr::from_bytes_with_nul(concat!(stringify!($symbol), "\0").as_bytes()) {
+            Ok(name) => name,
+            Err(_) => panic!("an identifier holds no NUL"),
+        }
+    };
+}
+pub(super) use c_name;
+
 /// The symbol's address, or 0. It leaves neither `errno` nor a message for `dlerror`.
 pub fn symbol(scope: *mut c_void, name: &CStr) -> usize {
     // SAFETY: the name is a C string. The second `dlerror` frees what the first returned.
@@ -87,22 +131,31 @@ pub fn symbol(scope: *mut c_void, name: &CStr) -> usize {
 static LOADER_START: AtomicUsize = AtomicUsize::new(0);
 static LOADER_LENGTH: AtomicUsize = AtomicUsize::new(0);
 
-/// What start-up found out, kept so that a forked child need not ask the loader again.
-static IS_GLIBC_ALLOCATOR: AtomicBool = AtomicBool::new(false);
+/// Likewise for an allocator that is not glibc's.
+static ALLOCATOR_START: AtomicUsize = AtomicUsize::new(0);
+static ALLOCATOR_LENGTH: AtomicUsize = AtomicUsize::new(0);
 
-/// Finds the loader and the next allocator, and tells whether that is glibc's.
+/// Finds the loader and the next allocator, and tells whether that is glibc's. A forked child
+/// need not ask the loader again.
 pub fn survey() -> bool {
     if LOADER_START.load(Relaxed) == 0 {
         let module = |name| Object::at(symbol(libc::RTLD_NEXT, name)).map(|object| object.range());
-        IS_GLIBC_ALLOCATOR.store(module(c"malloc") == module(c"gnu_get_libc_version"), Relaxed);
+        let other =
+            module(c"malloc").filter(|it| Some(it) != module(c"gnu_get_libc_version").as_ref());
+        ALLOCATOR_START.store(other.as_ref().map_or(0, |it| it.start), Relaxed);
+        ALLOCATOR_LENGTH.store(other.map_or(0, |it| it.len()), Relaxed);
         let loader = module(c"__tls_get_addr").unwrap_or(0..0);
         LOADER_START.store(loader.start, Relaxed);
         LOADER_LENGTH.store(loader.len(), Relaxed);
     }
-    IS_GLIBC_ALLOCATOR.load(Relaxed)
+    ALLOCATOR_LENGTH.load(Relaxed) == 0
 }
 
 #[inline(always)]
 pub fn is_in_loader(address: usize) -> bool {
     address.wrapping_sub(LOADER_START.load(Relaxed)) < LOADER_LENGTH.load(Relaxed)
+}
+
+pub fn is_in_allocator(address: usize) -> bool {
+    address.wrapping_sub(ALLOCATOR_START.load(Relaxed)) < ALLOCATOR_LENGTH.load(Relaxed)
 }

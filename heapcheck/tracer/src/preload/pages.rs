@@ -87,6 +87,15 @@ impl Pages {
         Some((index, page))
     }
 
+    /// A finished record, by its id.
+    pub fn record<R: Record>(&self, id: u32) -> Option<&'static R> {
+        let (index, position) = Page::of_id::<R>(id)?;
+        let segment =
+            (index < PROCESS.header()?.pages.load(Acquire) as usize).then(|| segment_of(index))?;
+        // SAFETY: the page has been taken, and is mapped for good.
+        unsafe { &*self.segment(segment)?.add(index - start_of(segment)) }.finished().get(position)
+    }
+
     fn page(&self, index: usize) -> Option<&'static Page> {
         let segment = segment_of(index);
         let page = self.segment(segment)?.wrapping_add(index - start_of(segment));

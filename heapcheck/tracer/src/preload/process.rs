@@ -4,14 +4,14 @@
 //! looks like a process that has not started, and opens a ledger of its own.
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicPtr, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 use super::blocks::BlockTable;
 use super::kernel;
 use super::modules::{self, Modules};
 use super::pages::Pages;
 use super::thread::Pool;
-use super::{announce, arch, clock, memory_map, next};
+use super::{announce, arch, clock, holdings, memory_map, next};
 use crate::ledger::{Header, MAGIC, Shortfall};
 use crate::protocol::Orders;
 
@@ -37,6 +37,10 @@ pub struct Process {
     /// Counts unloaded libraries. A thread that sees it change drops what it knows of addresses.
     pub unloads: AtomicU32,
     pub id: AtomicU32,
+    /// Whether the command wants resources other than blocks.
+    pub has_resources: AtomicBool,
+    /// Calls of `pthread_create` that have not entered their thread yet.
+    pub threads_starting: AtomicU32,
     header: AtomicPtr<Header>,
     pub blocks: BlockTable,
     /// Those that the library reports of another allocator. They may lie within blocks from `malloc`.
@@ -44,9 +48,10 @@ pub struct Process {
     pub pages: Pages,
     pub modules: Modules,
     pub threads: Pool,
+    pub holdings: holdings::Shared,
 }
 
-// SAFETY: it consists of atomics, for which zero is valid.
+// SAFETY: it consists of atomics and of tables, for which zero is valid.
 pub static PROCESS: Process = unsafe { core::mem::zeroed() };
 
 /// The ledger of this process or, in a forked child that has none yet, of its parent.
@@ -104,7 +109,8 @@ impl Process {
         INHERITED.store(header, Release);
         self.id.store(kernel::process_id(), Relaxed);
         if self.pages.has_room() {
-            let Orders { events, record, .. } = orders();
+            let Orders { events, record, resources, .. } = orders();
+            self.has_resources.store(resources, Relaxed);
             self.extras.store(u32::from(events) * EVENTS + u32::from(record) * RECORDED, Relaxed);
         }
         self.blocks.set_granule(next::survey());

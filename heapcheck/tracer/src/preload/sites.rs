@@ -9,11 +9,15 @@ use super::pages::Cursor;
 use super::process::PROCESS;
 use super::table::Table;
 use super::unwind::Stack;
-use crate::ledger::{Node, Record, Shortfall, Site, SiteKind, slot};
+use crate::ledger::{Node, Record, Shortfall, Site, slot};
 
 #[repr(C)]
 pub struct Sites {
     by_stack: Table<&'static Site>,
+    /// Goes into the hash, so that a stack is another site under other labels.
+    salt: u64,
+    /// The owner's id, and the operation's.
+    labels: u64,
     /// The id of the node for each stack, and for each of its outer parts.
     nodes_by_stack: Table<u32>,
     site_page: Cursor<Site>,
@@ -23,12 +27,23 @@ pub struct Sites {
 
 impl Sites {
     pub fn prepare(&mut self) -> Option<()> {
+        self.set_labels(0);
         if !self.prepared {
             self.by_stack.clear()?;
             self.nodes_by_stack.clear()?;
             self.prepared = true;
         }
         Some(())
+    }
+
+    /// Gives those before.
+    pub fn set_labels(&mut self, labels: u64) -> u64 {
+        self.salt = labels.wrapping_mul(0xa076_1d64_78bd_642f) << 1 >> 1;
+        core::mem::replace(&mut self.labels, labels)
+    }
+
+    pub fn labels(&self) -> (u32, u32) {
+        ((self.labels >> 32) as u32, self.labels as u32)
     }
 
     /// How many allocations this state has counted.
@@ -39,6 +54,7 @@ impl Sites {
     /// Counts an allocation at the stack just captured, and gives its site's id.
     #[inline(always)]
     pub fn count(&mut self, stack: &Stack, hash: u64, size: usize) -> Option<u32> {
+        let hash = hash ^ self.salt;
         // SAFETY: a thread gets its state only once it is prepared.
         let site = unsafe { self.by_stack.get(hash) }.or_else(|| self.add(stack, hash))?;
         let add = |counter: &AtomicU64, amount| {
@@ -52,18 +68,19 @@ impl Sites {
     #[cold]
     #[inline(never)]
     fn add(&mut self, stack: &Stack, hash: u64) -> Option<&'static Site> {
-        let node = self.add_nodes(stack)?;
+        let (node, (owner, operation)) = (self.add_nodes(stack)?, self.labels());
         let site = self.site_page.append(first_id_of_new_page, |site, place| {
             site.id.store(place.page_base as u32 + place.position, Relaxed);
             site.node.store(node, Relaxed);
-            site.kind.store(SiteKind::Heap as u32, Relaxed);
+            site.owner.store(owner, Relaxed);
+            site.operation.store(operation, Relaxed);
         })?;
         self.by_stack.insert(hash, site).or_else(|| PROCESS.fall_short(Shortfall::Memory))?;
         Some(site)
     }
 
     /// Adds the frames that the trie lacks, and gives the innermost one's id.
-    fn add_nodes(&mut self, stack: &Stack) -> Option<u32> {
+    pub fn add_nodes(&mut self, stack: &Stack) -> Option<u32> {
         let frames = stack.frames();
         let known = frames.iter().enumerate().rev().find_map(|(index, frame)| {
             // SAFETY: a thread gets its state only once it is prepared.

@@ -44,6 +44,27 @@ impl<V: Copy> Table<V> {
         Some(())
     }
 
+    pub fn remove(&mut self, key: u64) -> Option<V> {
+        (!self.entries.is_null()).then_some(())?;
+        // SAFETY: the table has room and free entries, and an entry with a key has a value.
+        unsafe {
+            let value = self.get(key)?;
+            let mut index = self.entry_for(key).offset_from_unsigned(self.entries);
+            (*self.entries.add(index)).key = 0;
+            self.length -= 1;
+            // Those after it may have been pushed past its place.
+            loop {
+                index = (index + 1) & self.mask;
+                if (*self.entries.add(index)).key == 0 {
+                    return Some(value);
+                }
+                let entry = self.entries.add(index).read();
+                (*self.entries.add(index)).key = 0;
+                self.entry_for(entry.key).write(entry);
+            }
+        }
+    }
+
     pub fn values(&self) -> impl Iterator<Item = V> {
         let capacity = if self.entries.is_null() { 0 } else { self.mask + 1 };
         // SAFETY: the indices are within the mapping, and an entry with a key has a value.
@@ -116,6 +137,8 @@ mod tests {
         let get = |table: &Table<u64>, key| unsafe { table.get(key) };
         assert!((1..=10_000).all(|key| get(&table, key << 12) == Some(key)));
         assert_eq!(get(&table, 1), None);
+        (2..=10_000).step_by(2).for_each(|key| assert_eq!(table.remove(key << 12), Some(key)));
+        assert!((1..=10_000).all(|key| get(&table, key << 12).is_some() == (key % 2 == 1)));
         table.clear().unwrap();
         assert_eq!(get(&table, 1 << 12), None);
     }

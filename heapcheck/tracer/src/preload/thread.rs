@@ -15,7 +15,7 @@ use super::process::PROCESS;
 use super::sites::Sites;
 use super::unwind::Stack;
 use super::{arch, kernel};
-use crate::ledger::{Label, Launch, Shortfall};
+use crate::ledger::{Launch, Shortfall};
 
 /// The thread word of a thread that is being set up, or cannot be traced.
 const NO_STATE: usize = 1;
@@ -44,7 +44,6 @@ pub struct Thread {
 pub struct State {
     pub sites: Sites,
     pub launches: Cursor<Launch>,
-    pub labels: Cursor<Label>,
     pub environment: Environment,
     pub stack: Stack,
 }

@@ -84,15 +84,6 @@ unsafe fn delete(next: &Next<Delete>, block: Block, second: usize, third: usize)
     }
 }
 
-macro_rules! operator_name {
-    ($symbol:ident) => {
-        match CStr::from_bytes_with_nul(concat!(stringify!($symbol), "\0").as_bytes()) {
-            Ok(name) => name,
-            Err(_) => panic!("an identifier holds no NUL"),
-        }
-    };
-}
-
 macro_rules! operators {
     (new: $($new:ident $aligned:literal),*; delete: $($delete:ident),*) => {
         $(
@@ -100,7 +91,7 @@ macro_rules! operators {
             mod $new {
                 use super::*;
 
-                const NAME: &CStr = operator_name!($new);
+                const NAME: &CStr = next::c_name!($new);
                 // SAFETY: see `New`.
                 pub static NEXT: Next<New> = unsafe { Next::new(NAME) };
 
@@ -118,7 +109,7 @@ macro_rules! operators {
                 use super::*;
 
                 // SAFETY: see `Delete`.
-                pub static NEXT: Next<Delete> = unsafe { Next::new(operator_name!($delete)) };
+                pub static NEXT: Next<Delete> = unsafe { Next::new(next::c_name!($delete)) };
 
                 #[cfg_attr(preload, unsafe(no_mangle))]
                 unsafe extern "C" fn $delete(block: Block, second: usize, third: usize) {

@@ -4,7 +4,9 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::environment::{self, List};
+use super::tasks;
 use crate::ledger::Launch;
+use crate::preload::arch::Caller;
 use crate::preload::next::next_functions;
 use crate::preload::{kernel, thread};
 
@@ -54,6 +56,7 @@ unsafe fn spawn(
     result: *mut u32,
     program: Path,
     list: List,
+    caller: Caller,
     start: impl FnOnce(*mut u32, List) -> c_int,
 ) -> c_int {
     let mut pid = 0;
@@ -62,6 +65,7 @@ unsafe fn spawn(
         let error = start(&mut pid, with_tracer(list));
         if error == 0 {
             note_launch(pid, program);
+            tasks::child_started(pid, caller);
             if let Some(result) = result.as_mut() {
                 *result = pid;
             }
@@ -112,12 +116,6 @@ hooks! {
     fn execveat(folder: c_int, path: Path, arguments: List, list: List, flags: c_int) -> c_int {
         replace_image(path, list, |list| EXECVEAT.get()(folder, path, arguments, list, flags))
     }
-    fn posix_spawn(pid: *mut u32, path: Path, actions: Opaque, attributes: Opaque, arguments: List, list: List) -> c_int {
-        spawn(pid, path, list, |pid, list| POSIX_SPAWN.get()(pid, path, actions, attributes, arguments, list))
-    }
-    fn posix_spawnp(pid: *mut u32, file: Path, actions: Opaque, attributes: Opaque, arguments: List, list: List) -> c_int {
-        spawn(pid, file, list, |pid, list| POSIX_SPAWNP.get()(pid, file, actions, attributes, arguments, list))
-    }
     fn system(command: Path) -> c_int {
         SYSTEM.get()(shell_command(command))
     }
@@ -125,6 +123,32 @@ hooks! {
         POPEN.get()(shell_command(command), mode)
     }
 }
+
+macro_rules! spawning {
+    ($symbol:ident, $hook:ident, $next:ident) => {
+        entry_point!($symbol, 6, $hook);
+
+        unsafe extern "C" fn $hook(
+            pid: *mut u32,
+            path: Path,
+            actions: Opaque,
+            attributes: Opaque,
+            arguments: List,
+            list: List,
+            caller: Caller,
+        ) -> c_int {
+            // SAFETY: the program's own call, passed on.
+            unsafe {
+                spawn(pid, path, list, caller, |pid, list| {
+                    $next.get()(pid, path, actions, attributes, arguments, list)
+                })
+            }
+        }
+    };
+}
+
+spawning!(posix_spawn, traced_posix_spawn, POSIX_SPAWN);
+spawning!(posix_spawnp, traced_posix_spawnp, POSIX_SPAWNP);
 
 variadic_entry_point!(execl, execv);
 variadic_entry_point!(execlp, execvp);

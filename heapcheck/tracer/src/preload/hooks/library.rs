@@ -7,11 +7,10 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::{accounts, repeat};
 use crate::ledger::slot::Block;
-use crate::ledger::{EventKind, Label, Reply, Stage};
+use crate::ledger::{EventKind, Reply, Stage};
 use crate::preload::arch::Caller;
-use crate::preload::pages::Place;
 use crate::preload::process::{PROCESS, RECORDED};
-use crate::preload::{events, thread};
+use crate::preload::{events, holdings, thread};
 use crate::protocol::LIBRARY_VERSION;
 
 const NOT_DRIVEN: u32 = u32::MAX;
@@ -50,12 +49,16 @@ static ITERATIONS: AtomicU32 = AtomicU32::new(0);
 
 #[cfg_attr(preload, unsafe(no_mangle))]
 extern "C" fn heapcheck_interface(version: u32) -> Option<&'static Version1> {
+    serves(version).then_some(&VERSION_1)
+}
+
+/// If not, the command hears of it.
+pub fn serves(version: u32) -> bool {
     thread::enter(|_| ());
-    if version != LIBRARY_VERSION {
-        PROCESS.header()?.foreign_library.store(u64::from(version) + 1, Release);
-        return None;
+    if let Some(header) = PROCESS.header().filter(|_| version != LIBRARY_VERSION) {
+        header.foreign_library.store(u64::from(version) + 1, Release);
     }
-    Some(&VERSION_1)
+    version == LIBRARY_VERSION
 }
 
 entry_point!(heapcheck_acquired, 3, acquired);
@@ -75,14 +78,10 @@ extern "C" fn moving(block: *mut c_void) -> u32 {
 
 unsafe extern "C" fn snapshot(name: *const u8, length: usize) {
     if PROCESS.extras.load(Relaxed) & RECORDED != 0 {
-        let mut id = 0;
-        let fill = |label: &Label, place: Place| {
-            // SAFETY: the library passes a string.
-            label.0.set(unsafe { core::slice::from_raw_parts(name, length) });
-            id = place.id::<Label>();
-        };
-        thread::enter(|state| state.labels.append(|| Some(0), fill));
-        events::tell_recorder(EventKind::Snapshot, id as usize);
+        // SAFETY: the library passes a string.
+        let name = unsafe { core::slice::from_raw_parts(name, length) };
+        let id = holdings::with_book(|book, _| book.name(name));
+        events::tell_recorder(EventKind::Snapshot, id.unwrap_or(0) as usize);
     }
 }
 

@@ -3,7 +3,7 @@
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::{cxx, environment, exec, malloc, pause, repeat};
+use super::{cxx, descriptors, environment, exec, malloc, mappings, pause, repeat, tasks};
 use crate::ledger::EventKind;
 use crate::preload::arch::{self, Saved};
 use crate::preload::next::next_functions;
@@ -32,6 +32,9 @@ extern "C" fn start() {
     malloc::look_up_all();
     exec::look_up_all();
     repeat::look_up_all();
+    descriptors::look_up_all();
+    mappings::look_up_all();
+    tasks::look_up_all();
     look_up_all();
     // This also opens the ledger of a program that never allocates.
     thread::unrecorded(cxx::look_up_all);

@@ -6,9 +6,9 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::environment::{self, List};
 use super::exit_guard::ExitGuard;
-use super::pause;
+use super::{pause, tasks};
 use crate::ledger::{Header, Reply, Stage};
-use crate::preload::arch::{self, Saved};
+use crate::preload::arch::{self, Caller, Saved};
 use crate::preload::next::next_functions;
 use crate::preload::process::{EVENTS, FILL, OBSERVED, PROCESS, RECORDED};
 use crate::preload::{events, kernel, thread};
@@ -158,14 +158,16 @@ fn allocations() -> u64 {
     thread::enter(|state| state.sites.allocations()).unwrap_or(0)
 }
 
+entry_point!(pthread_create, 4, create_thread);
+
 /// An iteration's first new thread is the test's. When the system has no thread to give, libtest
 /// runs the test on the calling thread, where thread-locals outlast the iteration.
-#[cfg_attr(preload, unsafe(no_mangle))]
-unsafe extern "C" fn pthread_create(
+unsafe extern "C" fn create_thread(
     thread: Opaque,
     attributes: Opaque,
     start: Opaque,
     argument: Opaque,
+    caller: Caller,
 ) -> c_int {
     let waiting = BEFORE_TEST.load(Relaxed);
     if waiting != 0 && waiting == u64::from(kernel::thread_id()) {
@@ -181,5 +183,9 @@ unsafe extern "C" fn pthread_create(
         }
     }
     // SAFETY: the program's own call, passed on.
-    unsafe { PTHREAD_CREATE.get()(thread, attributes, start, argument) }
+    unsafe {
+        tasks::create_thread(thread.cast(), attributes, caller, || {
+            PTHREAD_CREATE.get()(thread, attributes, start, argument)
+        })
+    }
 }

@@ -1,5 +1,10 @@
 //! Everything in the tracer that depends on the processor.
 
+#[macro_use]
+mod forwarding;
+
+pub use forwarding::{Call, Onward};
+
 use core::arch::{asm, global_asm};
 use core::ffi::{c_char, c_int};
 
@@ -29,6 +34,10 @@ pub struct Caller {
 }
 
 impl Caller {
+    fn new(entry_stack_pointer: usize, frame_pointer: usize) -> Self {
+        Self { entry_stack_pointer, frame_pointer }
+    }
+
     #[inline(always)]
     pub fn return_address(self) -> usize {
         // SAFETY: only `entry_point!` makes a `Caller`, and the hook that received it is running.
@@ -47,6 +56,26 @@ macro_rules! entry_point {
     ($symbol:ident, 1, $hook:path) => { entry_point!(@ $symbol, "rsi", "rdx", $hook); };
     ($symbol:ident, 2, $hook:path) => { entry_point!(@ $symbol, "rdx", "rcx", $hook); };
     ($symbol:ident, 3, $hook:path) => { entry_point!(@ $symbol, "rcx", "r8", $hook); };
+    ($symbol:ident, 4, $hook:path) => { entry_point!(@ $symbol, "r8", "r9", $hook); };
+    // With no register left, the `Caller` goes on the stack.
+    ($symbol:ident, 6, $hook:path) => {
+        #[cfg_attr(preload, unsafe(no_mangle))]
+        #[unsafe(naked)]
+        unsafe extern "C" fn $symbol() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "mov r11, rsp",
+                "push 0", "push rbp", "push r11",
+                ".cfi_adjust_cfa_offset 24",
+                "call {hook}",
+                "add rsp, 24",
+                ".cfi_adjust_cfa_offset -24",
+                "ret",
+                ".cfi_endproc",
+                hook = sym $hook,
+            )
+        }
+    };
     (@ $symbol:ident, $first:literal, $second:literal, $hook:path) => {
         #[cfg_attr(preload, unsafe(no_mangle))]
         #[unsafe(naked)]
@@ -77,8 +106,7 @@ pub struct Saved {
 
 impl Saved {
     pub fn caller(&self) -> Caller {
-        let entry_stack_pointer = &raw const self.return_address as usize;
-        Caller { entry_stack_pointer, frame_pointer: self.frame_pointer }
+        Caller::new(&raw const self.return_address as usize, self.frame_pointer)
     }
 }
 

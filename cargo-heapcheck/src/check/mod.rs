@@ -1,9 +1,12 @@
 //! The result of a check. These types, serialised, are the JSON report.
 
+pub mod resources;
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use self::resources::{Event, Labelled, Outliving, Place, Resource};
 use crate::quantity::{Amount, Figure, Iteration, Rate};
 use crate::stack::{Frame, Stack};
 
@@ -24,6 +27,9 @@ pub struct Check {
     /// What the verdict does not cover.
     pub notes: Vec<String>,
     pub processes: Vec<Process>,
+    /// If a resource grows, what was acquired and released in one iteration.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub log: Vec<Event>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Baseline>,
     /// The end of what a test printed in the iteration that went wrong.
@@ -48,6 +54,7 @@ impl Check {
             findings: Vec::new(),
             notes: Vec::new(),
             processes: Vec::new(),
+            log: Vec::new(),
             baseline: None,
             output: None,
             rerun: None,
@@ -152,11 +159,28 @@ pub struct Finding {
     /// Those that weigh most.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sites: Vec<Share>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource: Option<Place>,
+    /// For a resource, the growth in other processes that goes in step with it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub effects: Vec<String>,
+    /// For such growth, that resource.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caused_by: Option<Place>,
 }
 
 impl Finding {
     pub fn new(kind: FindingKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), is_denied: false, breach: None, sites: Vec::new() }
+        Self {
+            kind,
+            message: message.into(),
+            is_denied: false,
+            breach: None,
+            sites: Vec::new(),
+            resource: None,
+            effects: Vec::new(),
+            caused_by: None,
+        }
     }
 }
 
@@ -237,6 +261,10 @@ pub struct Process {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub series: Vec<i64>,
     pub sites: Vec<Site>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<Resource>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outliving: Vec<Outliving>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -272,6 +300,8 @@ pub struct Site {
     /// For an owner, the blocks that keep each other alive.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cycle: Vec<Member>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<Labelled>,
 }
 
 /// A block in a cycle.

@@ -1,0 +1,63 @@
+//! What a process has acquired and released in the latest iteration.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use heapcheck_tracer::ledger::resources::{Deed, LOG_ENTRIES};
+
+use super::{Holdings, Record};
+use crate::check::Obstacle;
+use crate::judge::rules::resources::Resources;
+use crate::observe::heap::Heap;
+use crate::quantity::SiteId;
+
+pub struct Logged {
+    pub nanoseconds: u64,
+    pub deed: Deed,
+    /// For a resource: its kind, its handle, and the stack of the call.
+    pub resource: Option<(Arc<str>, u64, SiteId)>,
+    /// The process, and the serial of what it has acquired.
+    pub acquisition: (u32, u64),
+    /// The owner and the operation.
+    pub labels: [Option<String>; 2],
+}
+
+impl Holdings {
+    /// Also tells whether that is all of it.
+    pub fn log(
+        &mut self,
+        pid: u32,
+        heap: &mut Heap,
+        kinds: &Resources,
+    ) -> Result<(Vec<Logged>, bool), Obstacle> {
+        let Some(log) = heap.ledger.log() else { return Ok((Vec::new(), true)) };
+        let oldest = log.written.load(Acquire).saturating_sub(LOG_ENTRIES as u64);
+        let numbers = (self.latest.start.max(oldest)..self.latest.end).take(LOG_ENTRIES);
+        let entries = numbers.map(|number| &log.entries[number as usize % LOG_ENTRIES]);
+        let entries = Vec::from_iter(entries.filter_map(|entry| {
+            Some((
+                entry.nanoseconds.load(Relaxed),
+                *Deed::ALL.get(entry.deed.load(Relaxed) as usize)?,
+                Record::of(&entry.holding),
+            ))
+        }));
+        heap.ledger.catch_up()?;
+        let mut logged = Vec::new();
+        for (nanoseconds, deed, record) in entries {
+            let resource = match (deed, self.name(record.kind, heap, kinds)) {
+                (Deed::OwnerComes | Deed::OwnerGoes, _) => None,
+                (_, Some(kind)) => Some((kind, record.handle, heap.site_of_node(record.node)?)),
+                (_, None) => continue,
+            };
+            let labels = record.labels.map(|id| Some(heap.ledger.label(id)?.0));
+            logged.push(Logged {
+                nanoseconds,
+                deed,
+                resource,
+                acquisition: (pid, record.serial),
+                labels,
+            });
+        }
+        Ok((logged, self.latest.start >= oldest))
+    }
+}

@@ -1,0 +1,108 @@
+//! Entry points that pass on a call whose signature is unknown.
+
+use super::Caller;
+
+/// What [`forwarding_entry_point!`] has saved of a call, up to its arguments on the stack.
+#[repr(C)]
+pub struct Call {
+    registers: [usize; 6],
+    vector_count: usize,
+    pub index: usize,
+    vectors: [usize; 16],
+    results: [usize; 6],
+    frame_pointer: usize,
+    return_address: usize,
+}
+
+impl Call {
+    pub fn caller(&self) -> Caller {
+        Caller::new(&raw const self.return_address as usize, self.frame_pointer)
+    }
+
+    /// Floating-point arguments are not counted.
+    pub fn argument(&self, number: usize) -> usize {
+        let on_stack = || self.caller().stack_pointer() + (number - self.registers.len()) * 8;
+        // SAFETY: the declaration says that the function has this argument.
+        self.registers
+            .get(number)
+            .copied()
+            .unwrap_or_else(|| unsafe { *(on_stack() as *const usize) })
+    }
+}
+
+#[repr(C)]
+pub struct Onward {
+    pub function: usize,
+    pub stack_words: usize,
+}
+
+/// An exported function that goes to a [`forwarding_entry_point!`] with its index.
+macro_rules! indexed_entry_point {
+    ($name:expr, $index:expr, $forward:path) => {{
+        #[cfg_attr(preload, unsafe(export_name = $name))]
+        #[unsafe(naked)]
+        unsafe extern "C" fn hook() {
+            core::arch::naked_asm!("mov r11d, {index}", "jmp {forward}", index = const $index, forward = sym $forward)
+        }
+        hook
+    }};
+}
+
+/// Calls `$before(&Call) -> Onward`, then that function with the same arguments, then
+/// `$after(&Call, result)`. Every argument and result register gets through.
+macro_rules! forwarding_entry_point {
+    ($symbol:ident, $before:path, $after:path) => {
+        #[unsafe(naked)]
+        unsafe extern "C" fn $symbol() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "push rbp", ".cfi_def_cfa_offset 16", ".cfi_offset rbp, -16",
+                "mov rbp, rsp", ".cfi_def_cfa_register rbp",
+                "sub rsp, 240",
+                "mov [rsp], rdi", "mov [rsp + 8], rsi", "mov [rsp + 16], rdx", "mov [rsp + 24], rcx",
+                "mov [rsp + 32], r8", "mov [rsp + 40], r9", "mov [rsp + 48], rax", "mov [rsp + 56], r11",
+                ".irp n, 0, 1, 2, 3, 4, 5, 6, 7", "movups [rsp + 64 + 16 * \\n], xmm\\n", ".endr",
+                "mov rdi, rsp",
+                "call {before}",
+                "mov r11, rax",
+                // An even number of words keeps the stack aligned.
+                "test dl, 1", "jz 2f", "push 0",
+                "2:", "sub rdx, 1", "jb 3f", "push qword ptr [rbp + 16 + 8 * rdx]", "jmp 2b",
+                "3:",
+                "mov rdi, [rbp - 240]", "mov rsi, [rbp - 232]", "mov rdx, [rbp - 224]", "mov rcx, [rbp - 216]",
+                "mov r8, [rbp - 208]", "mov r9, [rbp - 200]", "mov rax, [rbp - 192]",
+                ".irp n, 0, 1, 2, 3, 4, 5, 6, 7", "movups xmm\\n, [rbp - 176 + 16 * \\n]", ".endr",
+                "call r11",
+                "mov [rbp - 48], rax", "mov [rbp - 40], rdx", "movups [rbp - 32], xmm0", "movups [rbp - 16], xmm1",
+                "lea rdi, [rbp - 240]", "mov rsi, rax",
+                "call {after}",
+                "mov rax, [rbp - 48]", "mov rdx, [rbp - 40]", "movups xmm0, [rbp - 32]", "movups xmm1, [rbp - 16]",
+                "leave", ".cfi_def_cfa rsp, 8",
+                "ret",
+                ".cfi_endproc",
+                before = sym $before,
+                after = sym $after,
+            )
+        }
+    };
+}
+
+/// Exports a function of two arguments that jumps to `$choose(first, second, return address)`, which
+/// so sees the original caller.
+macro_rules! diverting_entry_point {
+    ($name:literal, $choose:path) => {
+        #[cfg_attr(preload, unsafe(export_name = $name))]
+        #[unsafe(naked)]
+        unsafe extern "C" fn diverted() {
+            core::arch::naked_asm!(
+                "mov rdx, [rsp]", "push rdi", "push rsi", "push rsi",
+                "call {choose}",
+                "pop rsi", "pop rsi", "pop rdi",
+                "jmp rax",
+                choose = sym $choose,
+            )
+        }
+    };
+}
+
+const _: () = assert!(core::mem::offset_of!(Call, frame_pointer) == 240);
