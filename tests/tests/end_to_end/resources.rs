@@ -154,3 +154,24 @@ fn mistakes_in_an_entry_name_the_way_out() {
         tests("").config(&format!("[[resource]]\n{keys}")).exits(2).says(advice);
     }
 }
+
+#[test]
+fn hooks_leave_an_unusual_program_unchanged_and_a_failed_release_is_none() {
+    let project = hosting("unusual.c ./library.so");
+    project.run("cp library.so first.so && cp library.so second.so");
+    let entries = "[[resource]]
+        name = 'handle'
+        optional = true
+        acquire = [
+            { function = 'open_into', handle = '*arg1' },
+            { function = 'open_narrow', handle = '*arg0' },
+        ]
+        release = [
+            { function = 'refuse_to_close', handle = 'arg0', success = 0 },
+            { function = 'close_narrow', handle = '*arg0' },
+            { function = 'which', handle = 'return' },
+            { function = 'absent', handle = 'arg0' },
+        ]";
+    serve(&project, "", entries, 0);
+    assert_eq!(leaks(serve(&project, "leak", entries, 1).check("a")).len(), 1);
+}

@@ -85,7 +85,7 @@ fn xvfb_leaks_when_it_resets() {
 
 /// The highest `figure` among the clients that xrestop listed in an iteration.
 fn by_xrestop(project: &Project, iteration: u32, figure: &str) -> f64 {
-    let listing = project.read(&format!("xrestop-{iteration}"));
+    let listing = project.read(&format!("xrestop-{iteration:06}"));
     let rows = listing.lines().filter_map(|line| line.split_once(':'));
     let values = rows.filter(|(name, _)| name.trim() == figure).map(|(_, it)| it.trim().parse());
     values.map(Result::unwrap).fold(0.0, f64::max)
@@ -97,8 +97,7 @@ fn the_window_manager_is_blamed_for_the_growth_of_the_server() {
         return;
     }
     let project = Project::copy_of("examples/window-manager");
-    let list_clients =
-        "case $HEAPCHECK_ITERATION in 40|60) xrestop -b -m 1 > xrestop-$HEAPCHECK_ITERATION; esac";
+    let list_clients = "case $HEAPCHECK_ITERATION in 000040|000060) xrestop -b -m 1 > xrestop-$HEAPCHECK_ITERATION; esac";
     project.edit("start-and-kill-xterm", "mkfifo", &format!("{list_clients}\nmkfifo"));
     let outcome = project.heapcheck("loop --time 10min --max-iterations 200").exits(1);
     let check = outcome

@@ -190,6 +190,9 @@ fn declaration(source: &Source, call: &Call, kind: u64, is_acquire: bool) -> Res
         () if is_acquire && call.only_children || !is_acquire && call.parent.is_some() => {
             Some("`parent` is for `acquire`, and `only-children` for `release`".to_owned())
         }
+        () if !is_acquire && call.success.is_some() && call.handle.get_ref().starts_with('*') => {
+            Some("a release may clear a handle that is behind a pointer, so it cannot have `success`\nleave that out".to_owned())
+        }
         () => None,
     };
     fault.map_or(Ok(()), |fault| Err(source.error(start, &fault)))?;

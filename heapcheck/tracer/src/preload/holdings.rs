@@ -44,8 +44,10 @@ pub struct Origin {
 }
 
 /// Does nothing in a signal handler that has interrupted the tracer, so it cannot wait for itself.
+/// Signals wait meanwhile: a handler may jump out of `close`, and would leave the lock held.
 pub fn with_book<T>(work: impl FnOnce(&mut Book, &mut State) -> T) -> Option<T> {
     PROCESS.header().filter(|_| PROCESS.pages.has_room())?;
+    let _signals = kernel::SignalsHeld::new();
     thread::enter(|state| {
         let shared = &PROCESS.holdings;
         while shared.is_locked.swap(true, Acquire) {

@@ -131,3 +131,28 @@ fn futex(word: &AtomicU32, operation: c_int, value: u32, limit: Option<&libc::ti
     // SAFETY: the word and the limit are live. A signal ends the call, or its limit would start anew.
     unsafe { arch::system_call(libc::SYS_futex, arguments) };
 }
+
+/// Blocks all signals but those of faults, until it is dropped.
+pub struct SignalsHeld(u64);
+
+impl SignalsHeld {
+    pub fn new() -> Self {
+        let faults = 1 << (libc::SIGSEGV - 1) | 1 << (libc::SIGBUS - 1) | 1 << (libc::SIGSYS - 1);
+        Self(Self::mask(libc::SIG_BLOCK, !faults))
+    }
+
+    /// Gives the mask that there was.
+    fn mask(how: i32, signals: u64) -> u64 {
+        let mut before = 0u64;
+        let arguments = [how as usize, &raw const signals as usize, &raw mut before as usize, 8];
+        // SAFETY: the kernel reads one word, and fills the other.
+        let _ = unsafe { call(libc::SYS_rt_sigprocmask, arguments) };
+        before
+    }
+}
+
+impl Drop for SignalsHeld {
+    fn drop(&mut self) {
+        Self::mask(libc::SIG_SETMASK, self.0);
+    }
+}

@@ -21,9 +21,13 @@ const BYTES: usize = MOST_FUNCTIONS * size_of::<Declaration>();
 #[unsafe(link_section = ".data")]
 static mut DECLARATIONS: [u64; BYTES / 8] = [0; _];
 
-/// Each real function, and one more than the count of unloaded libraries when it was found.
-static FOUND: [[AtomicUsize; 2]; MOST_FUNCTIONS] =
-    [const { [AtomicUsize::new(0), AtomicUsize::new(0)] }; _];
+/// Real functions by a key for the hook, the calling library and the count of unloaded ones. Each is
+/// kept with its key mixed in, so that a torn entry matches no key.
+static FOUND: [[AtomicUsize; 2]; 256] = [const { [AtomicUsize::new(0), AtomicUsize::new(0)] }; _];
+
+/// Hooks that have no declaration are lent out by `dlsym`. Each then has a real function, and below
+/// that the index of its declaration.
+static LENT: [AtomicUsize; MOST_FUNCTIONS] = [const { AtomicUsize::new(0) }; _];
 
 fn declarations() -> &'static [Declaration; MOST_FUNCTIONS] {
     // SAFETY: nothing writes to them once the file is loaded, and any bits are valid.
@@ -54,26 +58,41 @@ forwarding_entry_point!(forward, before, after);
 
 static HOOKS: [[unsafe extern "C" fn(); 8]; 8] = placeholders!(0 1 2 3 4 5 6 7);
 
-fn remember(index: usize, function: usize) {
-    FOUND[index][0].store(function, Relaxed);
-    FOUND[index][1].store(PROCESS.unloads.load(Relaxed) as usize + 1, Relaxed);
-}
-
-fn real(index: usize, caller: usize) -> usize {
-    let declaration = &declarations()[index];
-    if FOUND[index][1].load(Relaxed) != PROCESS.unloads.load(Relaxed) as usize + 1 {
-        let function = match declaration.own_hook {
-            0 => thread::unrecorded(|| look_up(name(declaration), caller)),
-            offset => modules::tracer_bias() + offset as usize,
-        };
-        remember(index, function);
+fn declaration_index(hook: usize) -> usize {
+    match LENT[hook].load(Relaxed) {
+        0 => hook,
+        lent => lent % MOST_FUNCTIONS,
     }
-    PROCESS.header().inspect(|header| _ = header.declared_found.fetch_or(1 << index, Relaxed));
-    FOUND[index][0].load(Relaxed)
 }
 
-/// As the loader would: in the global scope, and then among what the caller has brought along.
-fn look_up(name: &CStr, caller: usize) -> usize {
+/// Libraries that were loaded apart may each have a function of that name.
+fn real(hook: usize, caller: usize) -> usize {
+    let (index, lent) = (declaration_index(hook), LENT[hook].load(Relaxed));
+    PROCESS.header().inspect(|header| _ = header.declared_found.fetch_or(1 << index, Relaxed));
+    let declaration = &declarations()[index];
+    if lent != 0 {
+        return lent / MOST_FUNCTIONS;
+    } else if declaration.own_hook != 0 {
+        return modules::tracer_bias() + declaration.own_hook as usize;
+    }
+    let library = Object::at(caller).map_or(0, |it| it.c_name().as_ptr() as usize);
+    let era = (PROCESS.unloads.load(Relaxed) as usize + 1) * MOST_FUNCTIONS + index;
+    let key = (library ^ era.rotate_right(16)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let [function, mixed] = &FOUND[key >> 56];
+    let known = function.load(Relaxed);
+    if known ^ mixed.load(Relaxed) == key {
+        return known;
+    }
+    let found = thread::unrecorded(|| look_up(name(declaration), caller, true))
+        .unwrap_or_else(|| give_up(name(declaration)));
+    function.store(found, Relaxed);
+    mixed.store(found ^ key, Relaxed);
+    found
+}
+
+/// As the loader would: in the global scope, and then among what the caller has brought along. After
+/// a tail call that is not the caller's library, so it may be `anywhere`.
+fn look_up(name: &CStr, caller: usize, anywhere: bool) -> Option<usize> {
     let within = |library: &CStr| {
         // SAFETY: this loads nothing, and gives back the reference that it takes.
         unsafe {
@@ -86,20 +105,19 @@ fn look_up(name: &CStr, caller: usize) -> usize {
         }
     };
     let global = Some(next::symbol(libc::RTLD_NEXT, name)).filter(|&function| function != 0);
-    let found = global
+    global
         .or_else(|| within(Object::at(caller)?.c_name()))
-        .or_else(|| modules::library_names().find_map(within));
-    found.unwrap_or_else(|| {
-        for part in
-            [b"heapcheck: no loaded library has the declared function ", name.to_bytes(), b"\n"]
-        {
-            // SAFETY: the kernel reads within the slice.
-            let _ =
-                unsafe { kernel::call(libc::SYS_write, [2, part.as_ptr() as usize, part.len()]) };
-        }
-        // SAFETY: it has no preconditions. The loader ends a program that lacks a symbol like this.
-        unsafe { libc::_exit(127) }
-    })
+        .or_else(|| modules::library_names().filter(|_| anywhere).find_map(within))
+}
+
+fn give_up(name: &CStr) -> ! {
+    for part in [b"heapcheck: no loaded library has the declared function ", name.to_bytes(), b"\n"]
+    {
+        // SAFETY: the kernel reads within the slice.
+        let _ = unsafe { kernel::call(libc::SYS_write, [2, part.as_ptr() as usize, part.len()]) };
+    }
+    // SAFETY: it has no preconditions. The loader ends a program that lacks a symbol like this.
+    unsafe { libc::_exit(127) }
 }
 
 fn value(place: u64, call: &Call, result: usize) -> Option<u64> {
@@ -121,12 +139,14 @@ fn value(place: u64, call: &Call, result: usize) -> Option<u64> {
 
 fn release(book: &mut Book, declaration: &Declaration, handle: u64, origin: Origin) {
     let kind = declaration.kind as u32;
-    // An `int` comes with any upper half.
+    // An `int` comes with any upper half, and behind a pointer that is its neighbour.
     let held = book.find(kind, handle).or_else(|| {
         let is_narrow = |wide: u64| wide >> 32 == 0 || (wide as i64) >> 32 == -1;
         book.search(kind, |it| {
             it.handle.load(Relaxed) as u32 == handle as u32
-                && (is_narrow(handle) || is_narrow(it.handle.load(Relaxed)))
+                && (declaration.handle & !0xff == BEHIND_ARGUMENT
+                    || is_narrow(handle)
+                    || is_narrow(it.handle.load(Relaxed)))
         })
     });
     held.filter(|_| declaration.role == RELEASES).inspect(|held| book.release(held, origin));
@@ -148,10 +168,13 @@ fn release_children(book: &mut Book, kind: u32, parent: u64, origin: Origin, dep
 
 /// A function may have several declarations. The first has its hook.
 fn each(call: &Call, result: Option<usize>) {
-    let own = name(&declarations()[call.index]);
-    for declaration in declarations()[call.index..].iter().filter(|it| name(it) == own) {
-        // A release is entered before the real call, and an acquisition after it.
-        let is_after = declaration.role == ACQUIRES || declaration.handle == RESULT;
+    let index = declaration_index(call.index);
+    let own = name(&declarations()[index]);
+    for declaration in declarations()[index..].iter().filter(|it| name(it) == own) {
+        // A release is entered before the real call, unless the result decides on it.
+        let is_after = declaration.role == ACQUIRES
+            || declaration.handle == RESULT
+            || declaration.success != ALWAYS_SUCCEEDS;
         let has_failed = result.is_some_and(|it| {
             ![ALWAYS_SUCCEEDS, u64::from(it as u32)].contains(&declaration.success)
         });
@@ -181,7 +204,15 @@ extern "C" fn before(call: &Call) -> Onward {
         function
     };
     each(call, None);
-    Onward { function, stack_words: declarations()[call.index].stack_words as usize }
+    let words = declarations()[declaration_index(call.index)].stack_words as usize;
+    Onward { function, stack_words: readable_words(call.caller().stack_pointer(), words) }
+}
+
+/// The caller may be the first function on a coroutine's stack.
+fn readable_words(start: usize, wanted: usize) -> usize {
+    let end_of_page = start.next_multiple_of(4096);
+    let on_page = (end_of_page - start) / 8;
+    if wanted <= on_page || kernel::is_readable(end_of_page) { wanted } else { on_page }
 }
 
 extern "C" fn after(call: &Call, result: usize) {
@@ -224,11 +255,24 @@ unsafe extern "C" fn divert_dlsym(
     wanted: *const c_char,
     caller: usize,
 ) -> usize {
-    let is_library = scope != libc::RTLD_DEFAULT && scope != libc::RTLD_NEXT;
     // SAFETY: the name is the program's.
-    let is_ours =
-        is_library && !modules::is_tracers(caller) && unsafe { index_of(wanted) }.is_some();
-    if is_ours { hooked_symbol as Dlsym as usize } else { real_dlsym() }
+    let index = (!modules::is_tracers(caller)).then(|| unsafe { index_of(wanted) }).flatten();
+    let is_missing = |it: &Declaration| {
+        it.own_hook == 0 && thread::unrecorded(|| look_up(name(it), caller, false)).is_none()
+    };
+    match index.filter(|_| scope != libc::RTLD_NEXT) {
+        Some(_) if scope != libc::RTLD_DEFAULT => hooked_symbol as Dlsym as usize,
+        Some(index) if is_missing(&declarations()[index]) => missing_symbol as Dlsym as usize,
+        _ => real_dlsym(),
+    }
+}
+
+/// Fails as `dlsym` would without the hook.
+unsafe extern "C" fn missing_symbol(_: *mut c_void, wanted: *const c_char) -> usize {
+    // SAFETY: the name is the program's. Its result is used, so that the tracer stays the caller.
+    core::hint::black_box(unsafe {
+        core::mem::transmute::<usize, Dlsym>(real_dlsym())(libc::RTLD_NEXT, wanted)
+    })
 }
 
 unsafe extern "C" fn hooked_symbol(scope: *mut c_void, wanted: *const c_char) -> usize {
@@ -238,8 +282,15 @@ unsafe extern "C" fn hooked_symbol(scope: *mut c_void, wanted: *const c_char) ->
     };
     match index.filter(|_| function != 0 && !modules::is_tracers(function)) {
         Some(index) => {
-            remember(index, function);
-            HOOKS[index / 8][index % 8] as usize
+            let loan = function * MOST_FUNCTIONS + index;
+            let takes = |&hook: &usize| {
+                declarations()[hook].role == 0
+                    && LENT[hook]
+                        .compare_exchange(0, loan, Relaxed, Relaxed)
+                        .map_or_else(|it| it == loan, |_| true)
+            };
+            let hook = (0..MOST_FUNCTIONS).find(takes).unwrap_or(index);
+            HOOKS[hook / 8][hook % 8] as usize
         }
         None => function,
     }

@@ -73,9 +73,16 @@ fn waited(pid: c_int, caller: Caller) {
 
 passing_hooks! {
     |arguments, caller, call|
-    pthread_detach pthread_join pthread_tryjoin_np pthread_timedjoin_np pthread_clockjoin_np => {
+    pthread_detach pthread_join => {
         let_go(arguments[0] as u64);
         call()
+    }
+    pthread_tryjoin_np pthread_timedjoin_np pthread_clockjoin_np => {
+        let result = call();
+        if result as c_int == 0 {
+            let_go(arguments[0] as u64);
+        }
+        result
     }
     fork => {
         let result = call();
