@@ -13,6 +13,7 @@ mod judge;
 mod names;
 mod observe;
 mod plan;
+mod probe;
 mod quantity;
 mod recording;
 mod report;

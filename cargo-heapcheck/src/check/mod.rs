@@ -1,11 +1,13 @@
 //! The result of a check. These types, serialised, are the JSON report.
 
+pub mod idle;
 pub mod resources;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use self::idle::Idle;
 use self::resources::{Event, Labelled, Outliving, Place, Resource};
 use crate::quantity::{Amount, Figure, Iteration, Rate};
 use crate::stack::{Frame, Stack};
@@ -30,6 +32,9 @@ pub struct Check {
     /// If a resource grows, what was acquired and released in one iteration.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub log: Vec<Event>,
+    /// For a loop with idle budgets, each process at rest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub idle: Vec<Idle>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Baseline>,
     /// The end of what a test printed in the iteration that went wrong.
@@ -55,6 +60,7 @@ impl Check {
             notes: Vec::new(),
             processes: Vec::new(),
             log: Vec::new(),
+            idle: Vec::new(),
             baseline: None,
             output: None,
             rerun: None,
@@ -193,6 +199,7 @@ pub enum FindingKind {
     Budget,
     Baseline,
     Resource,
+    Idle,
 }
 
 /// A figure that is above its budget, or its line in a baseline.

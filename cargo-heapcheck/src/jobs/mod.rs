@@ -6,6 +6,7 @@ mod accept;
 mod init;
 mod loops;
 mod merge;
+mod probe;
 mod recordings;
 mod run;
 mod suite;
@@ -63,6 +64,7 @@ fn perform(job: &Job, terminal: &Terminal) -> Result<Status> {
         Job::Accept(options) => accept::perform(options, terminal),
         Job::Merge(options) => merge::perform(options, terminal),
         Job::Init(options) => init::perform(options, terminal),
+        Job::Probe(probe) => probe::perform(probe, terminal),
         Job::Show(options) => recordings::show(options, terminal),
         Job::Diff(options) => recordings::diff(options, terminal),
         Job::Serve(options) => recordings::serve(options, terminal),

@@ -22,7 +22,7 @@ use crate::status::{Status, usage};
 use crate::system::files;
 
 /// A reader such as `head` may stop early.
-fn to_standard_output<T: Default>(
+pub fn to_standard_output<T: Default>(
     out: impl Write,
     write: impl FnOnce(&mut dyn Write) -> Result<T>,
 ) -> Result<T> {

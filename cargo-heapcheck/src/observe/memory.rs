@@ -85,7 +85,16 @@ impl Memory {
     }
 
     pub fn mappings(&self) -> io::Result<Vec<Mapping>> {
-        Ok(parse(&String::from_utf8_lossy(&std::fs::read(format!("{}/smaps", self.folder))?)))
+        self.listing("smaps")
+    }
+
+    /// The same without flags and use, for which the kernel would go through every page.
+    pub fn layout(&self) -> io::Result<Vec<Mapping>> {
+        self.listing("maps")
+    }
+
+    fn listing(&self, name: &str) -> io::Result<Vec<Mapping>> {
+        Ok(parse(&String::from_utf8_lossy(&std::fs::read(format!("{}/{name}", self.folder))?)))
     }
 
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> io::Result<()> {

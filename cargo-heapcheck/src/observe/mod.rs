@@ -3,7 +3,7 @@
 pub mod allocator;
 pub mod classes;
 pub mod contents;
-mod elf;
+pub mod elf;
 pub mod events;
 pub mod executable;
 pub mod harness;
@@ -18,4 +18,4 @@ pub mod runtime;
 pub mod scan;
 pub mod sites;
 pub mod symbols;
-mod unwind;
+pub mod unwind;

@@ -149,6 +149,7 @@ pub fn from_flags(flags: &LoopFlags) -> Option<LoopEntry> {
         warmup: flags.warmup.unwrap_or(recipe::DEFAULT_WARMUP),
         iterations: flags.iterations.map_or(recipe::DEFAULT_ITERATIONS, std::num::NonZeroU32::get),
         env: [].into(),
+        idle: None,
         settle: Settle { quiet: flags.settle, ..Settle::default() },
         processes,
     };

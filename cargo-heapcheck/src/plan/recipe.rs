@@ -22,8 +22,19 @@ pub struct Recipe {
     pub iterations: Iteration,
     pub env: Variables,
     pub settle: Settle,
+    pub idle: Option<IdleBudgets>,
     /// In the order of starting.
     pub processes: Vec<Declared>,
+}
+
+/// For each process, after the last step.
+#[derive(Clone)]
+pub struct IdleBudgets {
+    pub time: Duration,
+    /// In cores. The other two are per second.
+    pub cpu: Option<f64>,
+    pub wakeups: Option<f64>,
+    pub syscalls: Option<f64>,
 }
 
 /// What is not given adapts to the processes.

@@ -8,7 +8,7 @@ use anstyle::Style;
 use super::leaks::{self, Leak, Line};
 use super::paragraph::{Paragraph, note};
 use super::style::{BAD, DOUBT, FAINT, inert, paint};
-use super::{breaches, frames, holders, live, plot, resources};
+use super::{breaches, frames, holders, idle, live, plot, resources};
 use crate::check::{Cause, Check, FindingKind, Kind, Process, Site, Verdict};
 use crate::quantity::{self, count, size};
 
@@ -71,6 +71,7 @@ impl Details<'_> {
         paragraphs
             .extend(errors.chunk_by(is_alike).map(|checks| self.trouble(BAD, "error", checks)));
         paragraphs.extend(breaches::paragraphs(checks, self.verbose));
+        paragraphs.extend(checks.iter().flat_map(|check| idle::paragraphs(self, check)));
         // A cause comes before its effect.
         paragraphs.extend(resources::paragraphs(self, checks, true));
         paragraphs.extend(self.leaks(

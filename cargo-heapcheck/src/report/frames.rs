@@ -4,6 +4,7 @@ use anstyle::Style;
 
 use super::style::{FAINT, STRONG, inert, paint};
 use crate::check::Site;
+use crate::check::idle::Counted;
 use crate::quantity::count;
 use crate::stack::{Frame, Origin, Stack};
 
@@ -72,4 +73,21 @@ pub fn frame_line(frame: &Frame) -> String {
         short_place(frame).map(|place| format!(" at {place}")).or(module).unwrap_or_default();
     paint(if frame.origin == Origin::User { STRONG } else { Style::new() }, &frame.to_string())
         + &paint(FAINT, &place)
+}
+
+pub const MOST_PROBED: usize = 8;
+
+/// A stack below its count and its share. Its innermost frame is shown even if it is the runtime's.
+pub fn counted(
+    Counted { count: number, stack }: &Counted,
+    total: u64,
+    unit: &str,
+    is_whole: bool,
+) -> Vec<String> {
+    let share = *number as f64 * 100.0 / total.max(1) as f64;
+    let heading = paint(STRONG, &format!("{share:.1} %, {}", count(*number as usize, unit)));
+    let innermost = stack.0.first().filter(|&it| !is_whole && stack.essence().first() != Some(&it));
+    let lines =
+        innermost.map(frame_line).into_iter().chain(stack_lines(stack, is_whole, MOST_PROBED));
+    [heading].into_iter().chain(lines.map(|line| format!("  {line}"))).collect()
 }

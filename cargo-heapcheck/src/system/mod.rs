@@ -3,10 +3,14 @@
 pub mod capture;
 pub mod child;
 pub mod files;
+pub mod gate;
 pub mod interrupt;
 pub mod keeper;
 pub mod orphans;
 pub mod parallel;
+pub mod perf;
 pub mod port;
 pub mod process;
 pub mod ptrace;
+pub mod usage;
+pub mod waiting;

@@ -149,3 +149,14 @@ pub fn ignores(signal: i32) -> bool {
         .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
+
+pub fn thread_is_running(pid: u32, thread: u32) -> bool {
+    stat(&format!("/proc/{pid}/task/{thread}/stat")).is_some_and(|stat| stat.state == 'R')
+}
+
+/// A line of a thread's `status`.
+pub fn status_field(thread: u32, name: &str) -> Option<String> {
+    let bytes = fs::read(format!("/proc/{thread}/status")).ok()?;
+    let value = |line: &str| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().to_owned());
+    String::from_utf8_lossy(&bytes).lines().find_map(value)
+}

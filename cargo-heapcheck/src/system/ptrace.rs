@@ -14,7 +14,7 @@ use super::process;
 pub type Registers = libc::user_regs_struct;
 
 /// A thread in an uninterruptible sleep stops only when that ends.
-const LONGEST_STOPPING: Duration = Duration::from_secs(10);
+pub const LONGEST_STOPPING: Duration = Duration::from_secs(10);
 
 /// The kernel's own code for "start the call again, unless a signal handler runs".
 const RESTART: i64 = -514;
@@ -46,11 +46,31 @@ const INTERRUPTED_BY_A_STOP: [i64; 21] = [
 
 /// The setting that has most likely refused a look into a process.
 pub fn what_forbids() -> String {
-    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    match scope.trim() {
-        scope @ ("2" | "3") => format!("`kernel.yama.ptrace_scope` is {scope}, and must be 1 or less"),
+    match yama_scope() {
+        scope @ 2.. => format!("`kernel.yama.ptrace_scope` is {scope}, and must be 1 or less"),
         _ => "it is not dumpable, is another user's or is being debugged, or a seccomp filter forbids `ptrace`".to_owned(),
     }
+}
+
+/// The same for a process that the command may not have started, with the way out.
+pub fn what_forbids_attaching(pid: u32) -> String {
+    let field = |pid, name| process::status_field(pid, name).unwrap_or_default();
+    let (own, scope) = (std::process::id(), yama_scope());
+    let is_root = rustix::process::geteuid().is_root();
+    match field(pid, "TracerPid").as_str() {
+        "" => "it has ended".to_owned(),
+        tracer if tracer != "0" => format!("process {tracer} is tracing it; end that debugger or probe"),
+        _ if !is_root && field(pid, "Uid") != field(own, "Uid") => "it is another user's; run this as that user, or with CAP_SYS_PTRACE".to_owned(),
+        _ if scope == 1 && !is_root => "`kernel.yama.ptrace_scope` is 1; set it to 0, or let the probe start the program with `-- CMD`".to_owned(),
+        _ if scope > 1 => what_forbids(),
+        _ if field(own, "Seccomp") == "2" => "a seccomp filter may forbid `ptrace`; give a container `--cap-add SYS_PTRACE`".to_owned(),
+        _ => "it is not dumpable (PR_SET_DUMPABLE), or a security module forbids it; that takes CAP_SYS_PTRACE".to_owned(),
+    }
+}
+
+fn yama_scope() -> u8 {
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    scope.trim().parse().unwrap_or(0)
 }
 
 /// A thread that this thread of the command traces.
@@ -70,10 +90,47 @@ impl Tracee {
 
     /// Attaches, and asks it to stop.
     pub fn seize(self) -> io::Result<()> {
-        // SAFETY: neither request takes a pointer.
+        // SAFETY: the request takes no pointer.
+        unsafe { self.request(libc::PTRACE_SEIZE, 0) }.and_then(|()| self.interrupt())
+    }
+
+    /// Attaches to it and to all that it starts, and leaves it running.
+    pub fn follow(self) -> io::Result<()> {
+        let options = libc::PTRACE_O_TRACESYSGOOD
+            | libc::PTRACE_O_TRACECLONE
+            | libc::PTRACE_O_TRACEFORK
+            | libc::PTRACE_O_TRACEVFORK
+            | libc::PTRACE_O_TRACEEXEC;
+        // SAFETY: the request takes no pointer.
+        unsafe { self.request(libc::PTRACE_SEIZE, options as usize) }
+    }
+
+    pub fn interrupt(self) -> io::Result<()> {
+        // SAFETY: the request takes no pointer.
+        unsafe { self.request(libc::PTRACE_INTERRUPT, 0) }
+    }
+
+    /// `how` is one of the requests that restart a thread.
+    pub fn resume(self, how: u32, signal: i32) -> io::Result<()> {
+        // SAFETY: no signal's number is a valid pointer.
+        unsafe { self.request(how, signal as u8 as usize) }
+    }
+
+    /// The thread that it has started or, after an `exec`, that it was.
+    pub fn event_subject(self) -> io::Result<Self> {
+        let mut thread = 0u64;
+        // SAFETY: the request fills one word.
+        unsafe { self.request(libc::PTRACE_GETEVENTMSG, &raw mut thread as usize) }
+            .map(|()| Self(thread as u32))
+    }
+
+    /// Whether its signal comes from the processor, and not from `kill`.
+    pub fn has_trapped(self) -> bool {
+        // SAFETY: zeroes are valid for the structure, which the request fills.
         unsafe {
-            self.request(libc::PTRACE_SEIZE, 0)?;
-            self.request(libc::PTRACE_INTERRUPT, 0)
+            let mut signal: libc::siginfo_t = zeroed();
+            self.request(libc::PTRACE_GETSIGINFO, &raw mut signal as usize).is_ok()
+                && signal.si_code > 0
         }
     }
 
@@ -168,6 +225,17 @@ impl Stopped {
             }
             refusal?;
         }
+    }
+
+    /// Stops one thread, unless it has ended.
+    pub fn one(pid: u32, thread: u32) -> io::Result<Self> {
+        let mut stopped = Self { pid, threads: Vec::new(), seized: Vec::new() };
+        match Tracee(thread).seize() {
+            Ok(()) => stopped.seized.push((Tracee(thread), 0)),
+            Err(error) if process::thread_is_alive(pid, thread) => return Err(error),
+            Err(_) => return Ok(stopped),
+        }
+        stopped.await_stop(0).map(|()| stopped)
     }
 
     fn await_stop(&mut self, index: usize) -> io::Result<()> {

@@ -18,6 +18,7 @@ mod libtest;
 mod loops;
 mod output;
 mod page;
+mod probes;
 mod programs;
 mod published;
 mod pull_requests;

@@ -1,5 +1,6 @@
 //! Checks one loop: starts its processes, repeats its step, and judges each process.
 
+mod idle;
 mod ready;
 mod roles;
 mod rounds;
@@ -89,6 +90,9 @@ fn perform(
     }
     let (mut check, measured) = describe(plan, &mut rounds, &conclusion);
     check.notes.append(&mut rounds.notes);
+    if let Some(budgets) = &plan.recipe.idle {
+        idle::hold(&mut stage, budgets, bench.symbols, &mut check)?;
+    }
     stage.stop();
     for process in &mut check.processes {
         process.exit = stage.servers.iter_mut().find_map(|server| server.exit(process.pid));

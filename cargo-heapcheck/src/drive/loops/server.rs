@@ -172,6 +172,20 @@ impl<'a> Server<'a> {
         Ok(sum)
     }
 
+    /// Each of its processes, with a name like that of its role.
+    pub fn members(&self) -> Vec<(String, u32)> {
+        let all = self.descendants();
+        let main = all.iter().find(|it| !is_wrapper(&it.program())).or(all.first());
+        let name = |process: &Identity| match process.program() {
+            _ if Some(process) == main => self.name.to_owned(),
+            program if main.is_some_and(|it| it.program() == program) => {
+                format!("{}/worker", self.name)
+            }
+            program => format!("{}/{}", self.name, module_name(&program)),
+        };
+        all.iter().map(|process| (name(process), process.pid)).collect()
+    }
+
     pub fn is_busy(&mut self) -> bool {
         self.family.running().any(|image| process::is_busy(image.pid))
     }

@@ -2,6 +2,7 @@
 
 mod cargo;
 mod groups;
+pub mod probes;
 pub mod recordings;
 
 use std::ffi::OsString;
@@ -15,6 +16,7 @@ pub use self::cargo::{Build, Packages, Targets};
 pub use self::groups::{
     Appearance, BudgetFlags, Filter, Limits, LoopFlags, OutputOptions, RecordOptions, Schedule,
 };
+use self::probes::Probe;
 use self::recordings::{
     DiffOptions, ExportOptions, ServeOptions, ShowOptions, SnapshotOptions, SqlOptions,
 };
@@ -27,7 +29,7 @@ Each test runs many times in one process, side effects included.
 Exit status: 0 no check failed, 1 a check failed, 2 wrong command line or configuration, 3 something could not be measured.";
 
 /// After these subcommands, `--` ends the flags as it usually does.
-const OWN_DASHES: [&str; 6] = ["run", "show", "diff", "serve", "sql", "export"];
+const OWN_DASHES: [&str; 7] = ["run", "probe", "show", "diff", "serve", "sql", "export"];
 
 /// Finds memory that grows in your tests, and the line that keeps it
 #[derive(Parser)]
@@ -57,6 +59,9 @@ pub enum Job {
     Merge(MergeOptions),
     /// Write a heapcheck.toml to start from
     Init(InitOptions),
+    /// Find out what a process is busy with
+    #[command(subcommand)]
+    Probe(Probe),
     /// Show a view of a recording
     Show(ShowOptions),
     /// Compare two snapshots or two recordings, by type and by site
@@ -80,6 +85,7 @@ impl Job {
             Self::Accept(options) => &options.checks.output.appearance,
             Self::Merge(options) => &options.output.appearance,
             Self::Init(options) => &options.appearance,
+            Self::Probe(probe) => &probe.options().appearance,
             Self::Show(options) => &options.output.appearance,
             Self::Diff(options) => &options.output.appearance,
             Self::Serve(options) => &options.appearance,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU32};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::Deserialize;
@@ -11,7 +12,7 @@ use toml::Spanned;
 use super::values::{Count, Percentage, Skip, Time};
 use super::{BudgetKeys, Entry, Layer, with_budgets};
 use crate::plan::recipe::{
-    self, CargoTarget, Declared, Ready, ReadyPort, Recipe, Settle, Start, Variables,
+    self, CargoTarget, Declared, IdleBudgets, Ready, ReadyPort, Recipe, Settle, Start, Variables,
 };
 use crate::plan::settings::Denial;
 use crate::plan::source::Source;
@@ -36,6 +37,7 @@ with_budgets! {
         env: Environment,
         #[serde(default)]
         settle: SettleKeys,
+        idle: Option<IdleKeys>,
         #[serde(default)]
         process: Vec<Spanned<Process>>,
         time: Option<Time>,
@@ -55,6 +57,33 @@ struct SettleKeys {
     quiet: Option<Time>,
     max: Option<Time>,
     until: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { cpu = \"1%\", wakeups = 10 }")]
+struct IdleKeys {
+    time: Option<Time>,
+    cpu: Option<Percentage>,
+    wakeups: Option<u32>,
+    syscalls: Option<u32>,
+}
+
+impl IdleKeys {
+    const DEFAULT_TIME: Duration = Duration::from_secs(2);
+    const LEAST_TIME: Duration = Duration::from_millis(100);
+
+    fn budgets(self) -> Result<IdleBudgets, &'static str> {
+        let time = self.time.map_or(Self::DEFAULT_TIME, |it| it.0);
+        let (cpu, wakeups, syscalls) =
+            (self.cpu.map(|it| it.0), self.wakeups.map(f64::from), self.syscalls.map(f64::from));
+        match cpu.or(wakeups).or(syscalls) {
+            None => Err("this loop's `idle` has no budget\nadd `cpu`, `wakeups` or `syscalls`"),
+            _ if time < Self::LEAST_TIME => {
+                Err("this loop's `idle.time` is too short to measure\nwrite \"100ms\" or more")
+            }
+            _ => Ok(IdleBudgets { time, cpu, wakeups, syscalls }),
+        }
+    }
 }
 
 with_budgets! {
@@ -124,6 +153,11 @@ pub fn read(source: &Source, name: Spanned<String>, keys: Loop) -> Result<LoopEn
         iterations: keys.iterations.map_or(recipe::DEFAULT_ITERATIONS, NonZeroU32::get),
         env: variables(source, keys.env)?,
         settle: Settle { quiet: quiet.map(|it| it.0), max: max.map(|it| it.0), until },
+        idle: keys
+            .idle
+            .map(IdleKeys::budgets)
+            .transpose()
+            .map_err(|fault| source.error(start, fault))?,
         processes,
     };
     let Loop { time, timeout, max_iterations, deny, serial, skip, baseline, tolerance, .. } = keys;

@@ -6,6 +6,7 @@
 mod catalogue;
 mod follower;
 mod live;
+mod samples;
 mod store;
 mod sums;
 mod watch;

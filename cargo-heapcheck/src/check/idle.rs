@@ -1,0 +1,50 @@
+//! The part of a loop's result that is about its processes at rest.
+
+use serde::{Deserialize, Serialize};
+
+use crate::stack::Stack;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Idle {
+    pub process: String,
+    pub pid: u32,
+    /// In cores. The other two are per second.
+    pub cpu: f64,
+    pub wakeups: f64,
+    pub syscalls: Option<f64>,
+    /// If it breaks a budget.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diagnosis: Option<Diagnosis>,
+}
+
+impl Idle {
+    /// How its finding begins.
+    pub fn heading(&self) -> String {
+        format!("`{}` (pid {}) is not idle:", self.process, self.pid)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Diagnosis {
+    pub samples: u64,
+    pub hottest: Vec<Counted>,
+    pub syscalls: Vec<Syscall>,
+    /// The stacks that make the most system calls.
+    pub calling: Vec<Counted>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Counted {
+    pub count: u64,
+    pub stack: Stack,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Syscall {
+    pub name: String,
+    pub calls: u64,
+    /// If most of them fail with it.
+    pub errno: Option<String>,
+    /// The file that most of them read or write.
+    pub path: Option<String>,
+}

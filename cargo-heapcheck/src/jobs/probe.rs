@@ -1,0 +1,104 @@
+//! `cargo heapcheck probe`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::recordings::to_standard_output;
+use crate::observe::symbols::Symbols;
+use crate::plan::cli::RecordOptions;
+use crate::plan::cli::probes::Probe;
+use crate::probe::pace::Pace;
+use crate::probe::stacks::Stacks;
+use crate::probe::syscalls::{Syscalls, Wishes};
+use crate::probe::target::Target;
+use crate::probe::{Answer, calls, cpu};
+use crate::recording::recorder::Draft;
+use crate::report::probe::Report;
+use crate::report::terminal::Terminal;
+use crate::status::{Status, usage};
+use crate::system::child::{describe_end, exit_code};
+use crate::system::files;
+
+const DEFAULT_TIME: Duration = Duration::from_secs(5);
+
+pub fn perform(probe: &Probe, terminal: &Terminal) -> Result<Status> {
+    let options = probe.options();
+    let mut target = if options.pid.is_empty() {
+        Target::command(&options.command)
+    } else {
+        Target::running(&options.pid)?
+    };
+    if let Some(path) = &options.report {
+        // An earlier report must not be taken for this one.
+        files::replace(path, "").and_then(|()| files::remove(path)).map_err(|cause| {
+            usage(format!("cannot write the report {}: {cause}", path.display()))
+        })?;
+    }
+    let draft = Draft::create(&RecordOptions {
+        record: options.record.clone(),
+        record_threshold: None,
+        record_contents: false,
+    })?;
+    if matches!(probe, Probe::Calls { .. }) && !target.is_command() {
+        terminal.warning("this sets breakpoints in the process. Ctrl-C removes them, but if the probe is killed with SIGKILL, the process dies at the next one");
+    }
+    let symbols =
+        Symbols::new(&std::env::current_dir().context("cannot read the working directory")?);
+    let say = |line: &str| terminal.status("Second", line);
+    let time = options.time.or((!target.is_command()).then_some(DEFAULT_TIME));
+    let mut pace = Pace::new(time, options.each_second.then_some(&say));
+    let mut stacks = Stacks::new(&symbols, options.stack.as_deref());
+    let (name, unit, mut answer) = ask(probe, &mut target, &mut pace, &mut stacks)?;
+    let status = target.status();
+    drop(target);
+
+    answer.notes.extend(
+        status.filter(|it| !it.success()).map(|it| format!("the command {}", describe_end(it))),
+    );
+    let report = Report {
+        name,
+        unit,
+        exit: status.map(exit_code),
+        stacks: stacks.merged(),
+        pace: &pace,
+        answer,
+    };
+    if let Some(path) = &options.report {
+        files::replace(path, &report.json())
+            .with_context(|| format!("cannot write the report {}", path.display()))?;
+    }
+    to_standard_output(anstream::stdout().lock(), |out| {
+        Ok(report.write(out, options.top.get(), options.appearance.verbose > 0)?)
+    })?;
+    report.answer.notes.iter().for_each(|note| terminal.note(note));
+    if let Some(draft) = draft {
+        terminal.status("Recorded", &draft.record_samples(&symbols, unit, stacks.all())?);
+    }
+    Ok(Status::Clean)
+}
+
+/// Also gives the probe's name, and what it counts.
+fn ask(
+    probe: &Probe,
+    target: &mut Target,
+    pace: &mut Pace,
+    stacks: &mut Stacks,
+) -> Result<(&'static str, &'static str, Answer)> {
+    Ok(match probe {
+        Probe::Cpu(_) => ("cpu", "sample", cpu::probe(target, pace, stacks)?),
+        Probe::Calls { pattern, argument, .. } => {
+            ("calls", "call", calls::probe(pattern, argument.chosen(), target, pace, stacks)?)
+        }
+        Probe::Syscalls { only, failed, path, written, argument, .. } => {
+            let wishes = Wishes {
+                only: only.clone(),
+                only_failed: *failed,
+                path: path.clone(),
+                argument: argument.chosen(),
+                has_written_text: *written,
+            };
+            ("syscalls", "call", Syscalls::watch(&wishes, target, pace, stacks)?.answer(pace))
+        }
+    })
+}

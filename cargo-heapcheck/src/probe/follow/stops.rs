@@ -1,0 +1,150 @@
+//! What each kind of stop means, and how its thread goes on.
+
+use std::io;
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use super::{Follower, Observer, Stop};
+use crate::probe::pace::Pace;
+use crate::system::process;
+use crate::system::ptrace::{Registers, Tracee};
+
+const AT_SYSTEM_CALL: i32 = libc::SIGTRAP | 0x80;
+
+impl Follower<'_> {
+    /// A request fails only if its thread has been killed, and then its end follows.
+    pub(super) fn stopped<O: Observer>(
+        &mut self,
+        tracee: Tracee,
+        status: i32,
+        pace: &mut Pace,
+        observer: &mut O,
+    ) -> Result<()> {
+        let (Some(thread), Ok(registers)) = (self.threads.get_mut(&tracee), tracee.registers())
+        else {
+            return Ok(());
+        };
+        let (image, is_watching) = (Rc::clone(&thread.image), !self.is_leaving);
+        let mut stop = Stop { thread: tracee.0, root: thread.root, image: &image, registers };
+        let (mut signal, mut result) = (0, Ok(()));
+        match (status >> 16, libc::WSTOPSIG(status)) {
+            (0, AT_SYSTEM_CALL) => {
+                thread.is_in_kernel = !thread.is_in_kernel;
+                if !thread.is_in_kernel && std::mem::take(&mut thread.was_interrupted) {
+                    let _ = tracee.hide_stop(&registers);
+                }
+                match thread.is_in_kernel {
+                    true if is_watching => observer.enters_kernel(&stop),
+                    false if is_watching => observer.leaves_kernel(&stop, pace),
+                    _ => {}
+                }
+            }
+            (0, libc::SIGTRAP)
+                if image.breakpoints.has(registers.rip.wrapping_sub(1)) && tracee.has_trapped() =>
+            {
+                stop.registers.rip -= 1;
+                let _ = tracee.set_registers(&stop.registers);
+                if is_watching {
+                    if !self.step_over(tracee, &image, stop.registers.rip) {
+                        return Ok(());
+                    }
+                    result = observer.hits(&stop, pace);
+                }
+            }
+            (0, other) => {
+                // A signal that is ignored interrupts a call only in a thread that is traced.
+                let _ = tracee.hide_stop(&registers);
+                signal = other;
+            }
+            (libc::PTRACE_EVENT_STOP, cause) => {
+                let _ = tracee.hide_stop(&registers);
+                if cause != libc::SIGTRAP && is_watching {
+                    let _ = tracee.resume(libc::PTRACE_LISTEN, 0);
+                    return Ok(());
+                } else if !is_watching && !image.breakpoints.is_empty() && has_trap_pending(tracee)
+                {
+                    // It has hit a breakpoint, which would kill it once we have gone.
+                    let _ = tracee.resume(libc::PTRACE_CONT, 0);
+                    return Ok(());
+                }
+            }
+            (libc::PTRACE_EVENT_EXEC, _) => {
+                thread.is_in_kernel = true;
+                result = self.executed(tracee, observer);
+            }
+            _ => {
+                thread.is_in_kernel = true;
+                let _ = self.forked(&stop);
+            }
+        }
+        drop(image);
+        self.go_on(tracee, signal, O::WANTS_SYSTEM_CALLS);
+        result
+    }
+
+    fn go_on(&mut self, tracee: Tracee, signal: i32, wants_system_calls: bool) {
+        if self.is_leaving {
+            self.threads.remove(&tracee);
+            let _ = tracee.detach(signal);
+        } else if let Some(thread) = self.threads.get_mut(&tracee) {
+            // A thread that will stop as it leaves the kernel need not be held for another's sake.
+            let stops_at_calls = wants_system_calls || Rc::strong_count(&thread.image) > 1;
+            thread.is_in_kernel &= stops_at_calls;
+            thread.is_loose = !thread.is_in_kernel;
+            let _ = tracee.resume(
+                if stops_at_calls { libc::PTRACE_SYSCALL } else { libc::PTRACE_CONT },
+                signal,
+            );
+        }
+    }
+
+    /// A thread that executes a program takes the id of its process.
+    fn executed(&mut self, tracee: Tracee, observer: &mut impl Observer) -> Result<()> {
+        if let Some(former) = tracee.event_subject().ok().filter(|&it| it != tracee) {
+            self.threads.remove(&former);
+            observer.forgets(former.0);
+        }
+        observer.forgets(tracee.0);
+        match (self.image(tracee.0), self.threads.get_mut(&tracee)) {
+            (Ok(image), Some(thread)) => {
+                thread.image = image;
+                if self.is_leaving { Ok(()) } else { observer.begins(&thread.image) }
+            }
+            (Err(cause), _) if process::thread_is_alive(tracee.0, tracee.0) => {
+                Err(crate::probe::target::refusal(tracee.0, &cause))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn forked(&mut self, parent: &Stop) -> io::Result<()> {
+        let child = Tracee(parent.thread).event_subject()?;
+        let Registers { orig_rax, rdi, .. } = parent.registers;
+        let flags = match orig_rax as i64 {
+            libc::SYS_clone => rdi,
+            libc::SYS_clone3 => parent.image.space.borrow().memory.word(rdi).unwrap_or(0),
+            libc::SYS_vfork => libc::CLONE_VM as u64,
+            _ => 0,
+        };
+        let mut image = Rc::clone(&self.threads[&Tracee(parent.thread)].image);
+        // A child that cannot be looked into has been killed.
+        if let Some(own) =
+            (flags & libc::CLONE_VM as u64 == 0).then(|| self.image(child.0).ok()).flatten()
+        {
+            own.breakpoints.inherit(&image.breakpoints);
+            image = own;
+        }
+        if self.is_leaving {
+            image.breakpoints.lift_all();
+        }
+        self.adopt(child, parent.root, image, false);
+        Ok(())
+    }
+}
+
+fn has_trap_pending(tracee: Tracee) -> bool {
+    let signals =
+        process::status_field(tracee.0, "SigPnd").and_then(|it| u64::from_str_radix(&it, 16).ok());
+    signals.is_some_and(|signals| signals & 1 << (libc::SIGTRAP - 1) != 0)
+}

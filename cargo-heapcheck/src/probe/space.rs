@@ -1,0 +1,95 @@
+//! The memory and the code of a process that is probed.
+
+use std::io;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use crate::observe::loaded::Modules;
+use crate::observe::memory::{Memory, PAGE};
+use crate::observe::sites::Call;
+use crate::observe::symbols::Symbols;
+use crate::observe::unwind::{Position, Unwinder};
+
+/// A stack that ends in nonsense must not make every sample read the mappings.
+const FRESH: Duration = Duration::from_millis(200);
+
+pub struct Space<'a> {
+    pid: u32,
+    pub memory: Memory,
+    pub modules: Modules,
+    /// Generated code included.
+    code: Vec<Range<u64>>,
+    unwinder: Unwinder,
+    refreshed: Option<Instant>,
+    symbols: &'a Symbols,
+}
+
+impl<'a> Space<'a> {
+    pub fn open(pid: u32, symbols: &'a Symbols) -> io::Result<Self> {
+        let modules = Modules::default();
+        Ok(Self {
+            pid,
+            memory: Memory::open(pid)?,
+            unwinder: Unwinder::new(&modules),
+            modules,
+            code: Vec::new(),
+            refreshed: None,
+            symbols,
+        })
+    }
+
+    /// What was known of a process that has ended stays.
+    pub fn refresh(&mut self) {
+        self.refreshed = Some(Instant::now());
+        // The process may have executed another program.
+        if let Ok(memory) = Memory::open(self.pid) {
+            self.memory = memory;
+        }
+        if let Some(mappings) = self.memory.layout().ok().filter(|it| !it.is_empty()) {
+            self.code =
+                mappings.iter().filter(|it| it.allows('x')).map(|it| it.range.clone()).collect();
+            self.modules = Modules::of(&mappings, self.symbols);
+            self.unwinder = Unwinder::new(&self.modules);
+        }
+    }
+
+    pub fn is_code(&self, address: u64) -> bool {
+        self.code
+            .get(self.code.partition_point(|it| it.end <= address))
+            .is_some_and(|it| it.contains(&address))
+    }
+
+    /// Innermost first. It reads a `copy` of the stack, or else that of a thread that has stopped.
+    pub fn calls(&mut self, from: Position, copy: Option<&[u8]>) -> Vec<Call> {
+        let mut addresses = self.walk(from, copy);
+        let is_stale = self.refreshed.is_none_or(|at| at.elapsed() > FRESH);
+        if !self.is_code(from.instruction)
+            || is_stale && !addresses.iter().all(|&it| self.is_code(it))
+        {
+            self.refresh();
+            addresses = self.walk(from, copy);
+        }
+        let known = addresses.iter().skip(1).take_while(|&&it| self.is_code(it)).count();
+        addresses.into_iter().take(known + 1).map(|address| self.modules.call(address)).collect()
+    }
+
+    fn walk(&mut self, from: Position, copy: Option<&[u8]>) -> Vec<u64> {
+        let (memory, mut page, mut bytes) = (&self.memory, None, [0; PAGE as usize]);
+        let at = |bytes: &[u8], offset: u64| {
+            Some(u64::from_ne_bytes(*bytes.get(offset as usize..)?.first_chunk()?))
+        };
+        let word = |address: u64| match copy {
+            Some(copy) => at(copy, address.checked_sub(from.stack_pointer)?),
+            None => {
+                if page != Some(address / PAGE) {
+                    page = memory
+                        .read(address / PAGE * PAGE, &mut bytes)
+                        .ok()
+                        .map(|()| address / PAGE);
+                }
+                page.and(at(&bytes, address % PAGE))
+            }
+        };
+        self.unwinder.frames(from, word).into_iter().map(|(address, _)| address).collect()
+    }
+}
