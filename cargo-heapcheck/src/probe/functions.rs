@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use object::read::elf::Sym;
 use object::{Object, ObjectSymbol};
 use wildmatch::WildMatch;
 

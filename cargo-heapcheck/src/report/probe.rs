@@ -29,10 +29,9 @@ impl Report<'_> {
     pub fn write(&self, out: &mut dyn Write, top: usize, is_verbose: bool) -> io::Result<()> {
         let elapsed = duration(self.pace.elapsed.as_nanos() as u64);
         writeln!(out, "{}", paint(STRONG, &format!("In {elapsed}: {}", self.answer.headline)))?;
-        let more = |all: usize, shown: usize, noun| {
-            (all > shown)
-                .then(|| paint(FAINT, &format!("({} with --top)\n", count(all - shown, noun))))
-                .unwrap_or_default()
+        let more = |all: usize, shown: usize, noun| match all.saturating_sub(shown) {
+            0 => String::new(),
+            hidden => paint(FAINT, &format!("({} with --top)\n", count(hidden, noun))),
         };
         for (_, table) in self.answer.tables.iter().filter(|(_, table)| !table.rows.is_empty()) {
             // A histogram is whole, and has bars.

@@ -100,18 +100,20 @@ impl Sampler {
 }
 
 fn open_event(thread: u32, processor: i32, wishes: Wishes) -> io::Result<OwnedFd> {
-    let mut event = perf::perf_event_attr::default();
-    event.size = perf::PERF_ATTR_SIZE_VER5;
-    event.type_ = perf::PERF_TYPE_SOFTWARE;
-    event.config = perf::PERF_COUNT_SW_TASK_CLOCK.into();
-    event.__bindgen_anon_1.sample_period = wishes.period.as_nanos() as u64;
-    event.sample_type = (perf::PERF_SAMPLE_TID
+    let contents = perf::PERF_SAMPLE_TID
         | perf::PERF_SAMPLE_CALLCHAIN
         | perf::PERF_SAMPLE_REGS_USER
-        | perf::PERF_SAMPLE_STACK_USER)
-        .into();
-    event.sample_regs_user = REGISTERS;
-    event.sample_stack_user = STACK_BYTES;
+        | perf::PERF_SAMPLE_STACK_USER;
+    let mut event = perf::perf_event_attr {
+        size: perf::PERF_ATTR_SIZE_VER5,
+        type_: perf::PERF_TYPE_SOFTWARE,
+        config: perf::PERF_COUNT_SW_TASK_CLOCK.into(),
+        sample_type: contents.into(),
+        sample_regs_user: REGISTERS,
+        sample_stack_user: STACK_BYTES,
+        ..Default::default()
+    };
+    event.__bindgen_anon_1.sample_period = wishes.period.as_nanos() as u64;
     event.set_inherit(1);
     event.set_exclude_hv(1);
     event.set_exclude_callchain_user(1);
@@ -120,11 +122,12 @@ fn open_event(thread: u32, processor: i32, wishes: Wishes) -> io::Result<OwnedFd
     event.set_enable_on_exec(wishes.starts_at_exec.into());
     let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
     // SAFETY: the structure is whole, and what the call gives is a new descriptor.
-    match unsafe {
-        perf_event_open_sys::perf_event_open(&mut event, thread as i32, processor, -1, flags)
-    } {
-        ..0 => Err(io::Error::last_os_error()),
-        descriptor => Ok(unsafe { OwnedFd::from_raw_fd(descriptor) }),
+    unsafe {
+        match perf_event_open_sys::perf_event_open(&mut event, thread as i32, processor, -1, flags)
+        {
+            ..0 => Err(io::Error::last_os_error()),
+            descriptor => Ok(OwnedFd::from_raw_fd(descriptor)),
+        }
     }
 }
 

@@ -56,6 +56,8 @@ fn nginx_passes_under_requests_and_reloads() {
         assert_eq!(outcome.verdicts(), ["reloads pass", "requests pass"]);
         let names = list(&outcome.check("reloads")["processes"]).iter().map(|it| text(&it["name"]));
         assert_eq!(Vec::from_iter(names), ["nginx", "nginx/worker"]);
+        let idle = list(&outcome.check("requests")["idle"]).iter().map(|it| text(&it["process"]));
+        assert_eq!(Vec::from_iter(idle), ["nginx", "nginx/worker", "nginx/worker"]);
     }
 }
 

@@ -79,9 +79,9 @@ impl<'a> Follower<'a> {
         observer: &mut impl Observer,
     ) {
         self.is_leaving = true;
-        for (tracee, thread) in &mut self.threads {
+        for (tracee, thread) in &self.threads {
             thread.image.breakpoints.lift_all();
-            thread.was_interrupted |= tracee.interrupt().is_ok();
+            let _ = tracee.interrupt();
         }
         let start = Instant::now();
         while start.elapsed() < LONGEST_STOPPING

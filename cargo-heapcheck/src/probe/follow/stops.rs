@@ -31,8 +31,12 @@ impl Follower<'_> {
         match (status >> 16, libc::WSTOPSIG(status)) {
             (0, AT_SYSTEM_CALL) => {
                 thread.is_in_kernel = !thread.is_in_kernel;
-                if !thread.is_in_kernel && std::mem::take(&mut thread.was_interrupted) {
-                    let _ = tracee.hide_stop(&registers);
+                if !thread.is_in_kernel
+                    && std::mem::take(&mut thread.was_interrupted)
+                    && registers.rax as i64 == -i64::from(libc::EINTR)
+                {
+                    // A call can be started again only from the kind of stop that this brings.
+                    let _ = tracee.interrupt();
                 }
                 match thread.is_in_kernel {
                     true if is_watching => observer.enters_kernel(&stop),
@@ -67,6 +71,10 @@ impl Follower<'_> {
                     // It has hit a breakpoint, which would kill it once we have gone.
                     let _ = tracee.resume(libc::PTRACE_CONT, 0);
                     return Ok(());
+                } else if !is_watching {
+                    self.threads.remove(&tracee);
+                    let _ = tracee.detach(0);
+                    return Ok(());
                 }
             }
             (libc::PTRACE_EVENT_EXEC, _) => {
@@ -85,8 +93,8 @@ impl Follower<'_> {
 
     fn go_on(&mut self, tracee: Tracee, signal: i32, wants_system_calls: bool) {
         if self.is_leaving {
-            self.threads.remove(&tracee);
-            let _ = tracee.detach(signal);
+            // Detaching at any other stop than this one could break a system call.
+            let _ = tracee.interrupt().and_then(|()| tracee.resume(libc::PTRACE_CONT, signal));
         } else if let Some(thread) = self.threads.get_mut(&tracee) {
             // A thread that will stop as it leaves the kernel need not be held for another's sake.
             let stops_at_calls = wants_system_calls || Rc::strong_count(&thread.image) > 1;
