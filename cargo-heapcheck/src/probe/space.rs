@@ -4,6 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use crate::drive::scratch::TRACER_FILE;
 use crate::observe::loaded::Modules;
 use crate::observe::memory::{Memory, PAGE};
 use crate::observe::sites::Call;
@@ -70,7 +71,15 @@ impl<'a> Space<'a> {
             addresses = self.walk(from, copy);
         }
         let known = addresses.iter().skip(1).take_while(|&&it| self.is_code(it)).count();
-        addresses.into_iter().take(known + 1).map(|address| self.modules.call(address)).collect()
+        let calls = addresses.into_iter().take(known + 1).map(|address| self.modules.call(address));
+        // In a loop, the tracer's hooks lie between a program and its C library. Time in them is shown.
+        let is_hook =
+            |call: &Call| call.module.as_ref().is_some_and(|it| it.path.ends_with(TRACER_FILE));
+        calls
+            .enumerate()
+            .filter(|(depth, call)| *depth == 0 || !is_hook(call))
+            .map(|(_, call)| call)
+            .collect()
     }
 
     fn walk(&mut self, from: Position, copy: Option<&[u8]>) -> Vec<u64> {

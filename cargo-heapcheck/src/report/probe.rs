@@ -31,7 +31,7 @@ impl Report<'_> {
         writeln!(out, "{}", paint(STRONG, &format!("In {elapsed}: {}", self.answer.headline)))?;
         let more = |all: usize, shown: usize, noun| match all.saturating_sub(shown) {
             0 => String::new(),
-            hidden => paint(FAINT, &format!("({} with --top)\n", count(hidden, noun))),
+            hidden => paint(FAINT, &format!("({} with --top)", count(hidden, noun))) + "\n",
         };
         for (_, table) in self.answer.tables.iter().filter(|(_, table)| !table.rows.is_empty()) {
             // A histogram is whole, and has bars.

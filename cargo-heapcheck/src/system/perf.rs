@@ -117,6 +117,7 @@ fn open_event(thread: u32, processor: i32, wishes: Wishes) -> io::Result<OwnedFd
     event.set_inherit(1);
     event.set_exclude_hv(1);
     event.set_exclude_callchain_user(1);
+    event.set_exclude_callchain_kernel((!wishes.has_kernel).into());
     event.set_exclude_kernel((!wishes.has_kernel).into());
     event.set_disabled(wishes.starts_at_exec.into());
     event.set_enable_on_exec(wishes.starts_at_exec.into());

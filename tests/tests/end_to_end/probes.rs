@@ -43,6 +43,7 @@ fn the_idle_check_fails_on_both_stories_and_passes_on_their_fixes() {
     let outcome = project.heapcheck("loop").exits(1);
     outcome.says("is not idle: it uses").says("mark_cells at browser.c:15");
     outcome.says("× accept, failing with EINVAL").says("/vnc.log").says("check_http at vnc.c");
+    assert!(!outcome.stderr.contains("accept in tracer.so"));
     for name in ["browser", "vnc"] {
         assert_eq!(findings(outcome.check(name)), ["idle"]);
     }
