@@ -23,6 +23,8 @@ pub fn builds(name: &str) -> PathBuf {
 
 /// Leaves out what the machine's own settings would change.
 pub fn isolated(program: impl AsRef<OsStr>) -> Command {
+    // Descriptors that the tests have inherited would count among those of each traced process.
+    close_fds::set_fds_cloexec_threadsafe(3, &[]);
     let mut command = Command::new(program);
     for name in [
         "CI",
