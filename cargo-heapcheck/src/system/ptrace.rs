@@ -211,31 +211,30 @@ impl Stopped {
             if new.is_empty() {
                 return Ok(stopped);
             }
-            let (first, mut refusal) = (stopped.seized.len(), Ok(()));
-            for thread in new {
-                match Tracee(thread).seize() {
-                    Ok(()) => stopped.seized.push((Tracee(thread), 0)),
-                    Err(error) if process::thread_is_alive(pid, thread) => refusal = Err(error),
-                    Err(_) => {}
-                }
-            }
-            // Only a thread that has stopped can be let go.
-            for index in first..stopped.seized.len() {
-                refusal = refusal.and(stopped.await_stop(index));
-            }
-            refusal?;
+            stopped.add(new)?;
         }
     }
 
     /// Stops one thread, unless it has ended.
     pub fn one(pid: u32, thread: u32) -> io::Result<Self> {
         let mut stopped = Self { pid, threads: Vec::new(), seized: Vec::new() };
-        match Tracee(thread).seize() {
-            Ok(()) => stopped.seized.push((Tracee(thread), 0)),
-            Err(error) if process::thread_is_alive(pid, thread) => return Err(error),
-            Err(_) => return Ok(stopped),
+        stopped.add([thread]).map(|()| stopped)
+    }
+
+    fn add(&mut self, threads: impl IntoIterator<Item = u32>) -> io::Result<()> {
+        let (first, mut refusal) = (self.seized.len(), Ok(()));
+        for thread in threads {
+            match Tracee(thread).seize() {
+                Ok(()) => self.seized.push((Tracee(thread), 0)),
+                Err(error) if process::thread_is_alive(self.pid, thread) => refusal = Err(error),
+                Err(_) => {}
+            }
         }
-        stopped.await_stop(0).map(|()| stopped)
+        // Only a thread that has stopped can be let go.
+        for index in first..self.seized.len() {
+            refusal = refusal.and(self.await_stop(index));
+        }
+        refusal
     }
 
     fn await_stop(&mut self, index: usize) -> io::Result<()> {
