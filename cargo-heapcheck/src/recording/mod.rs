@@ -8,6 +8,7 @@ pub mod file;
 pub mod filter;
 mod life;
 pub mod page;
+mod process;
 pub mod recorder;
 mod select;
 pub mod serve;

@@ -101,12 +101,12 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> Result<()> {
     let (mut profile, mut strings) = (Profile::default(), Strings::default());
     strings.index("");
     let mut sums: BTreeMap<(u32, &str), Vec<u64>> = BTreeMap::new();
-    let probed: Vec<(u32, String, u64)> =
-        selection.recording.all("SELECT coalesce(frame, 0), unit, count FROM samples", [])?;
-    let types = probed.first().map_or(HEAP_TYPES.to_vec(), |(_, unit, _)| vec![(unit, "count")]);
-    probed
-        .iter()
-        .for_each(|&(frame, _, count)| sums.entry((frame, "")).or_insert(vec![0])[0] += count);
+    let probed = selection.samples()?;
+    let types = probed.as_ref().map_or(HEAP_TYPES.to_vec(), |it| vec![(&it.unit, "count")]);
+    for &(frame, count) in probed.iter().flat_map(|it| &it.counts) {
+        let value = &mut sums.entry((frame, "")).or_insert(vec![0])[0];
+        *value = value.saturating_add(count);
+    }
     for (first, sites) in
         [(0, selection.totals_by_site()?), (2, selection.live_by_site(selection.snapshot_name()?)?)]
     {

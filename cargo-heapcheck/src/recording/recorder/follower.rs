@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{Sender, SyncSender};
 
 use heapcheck_tracer::ledger::{EventKind, Reader};
 use rustc_hash::FxHashMap;
 
 use super::Subject;
 use super::live::{Block, Live};
-use super::store::{Batch, ProcessRow, Row, Settings};
-use super::sums::{Sites, Sums};
+use super::outlet::{BATCH, Outlet};
+use super::store::Row;
+use super::sums::Sums;
 use crate::check::Obstacle;
 use crate::observe::classes;
 use crate::observe::events::{self, Event};
@@ -19,92 +19,23 @@ use crate::observe::harness::{self, Owner};
 use crate::observe::heap::Heap;
 use crate::observe::ledger::Ledger;
 use crate::observe::memory::Memory;
-use crate::observe::sites::Stacks;
-use crate::observe::symbols::{Symbols, module_name};
+use crate::observe::symbols::module_name;
 use crate::quantity::SiteId;
 use crate::recording::END_SNAPSHOT;
-use crate::recording::life::{Life, SiteRow, State, Time};
+use crate::recording::life::{SiteRow, State, Time};
+use crate::recording::process::Process;
 use crate::system::process::Identity;
 
-const BATCH: usize = 4096;
 const MOST_CONTENTS: u64 = 64 << 10;
 
 /// In place of a site's row, for the harness's.
 const LEFT_OUT: SiteRow = SiteRow::MAX;
 
-/// What all followers share, and their way to the file.
-pub struct Outlet<'a> {
-    settings: Settings,
-    symbols: &'a Symbols,
-    stacks: Stacks,
-    calls_sent: usize,
-    sites: Sites,
-    /// The last rows that were given out.
-    processes: u32,
-    snapshots: u32,
-    allocations: u64,
-    batch: Batch,
-    file: SyncSender<Batch>,
-    events: Vec<Event>,
-}
-
-impl<'a> Outlet<'a> {
-    pub fn new(settings: Settings, symbols: &'a Symbols, file: SyncSender<Batch>) -> Self {
-        let (stacks, sites, batch, events) = Default::default();
-        Self {
-            settings,
-            symbols,
-            stacks,
-            calls_sent: 0,
-            sites,
-            processes: 0,
-            snapshots: 0,
-            allocations: 0,
-            batch,
-            file,
-            events,
-        }
-    }
-
-    #[inline]
-    fn threshold(&self) -> Time {
-        self.settings.threshold(self.allocations)
-    }
-
-    fn send(&mut self) {
-        self.batch.calls = self.stacks.added_since(self.calls_sent);
-        self.calls_sent += self.batch.calls.len();
-        // If the file cannot be written, the programs must still be able to go on.
-        let _ = self.file.send(std::mem::take(&mut self.batch));
-    }
-
-    /// `done` is told when all so far is in the file.
-    pub fn commit(&mut self, done: Option<Sender<()>>) {
-        let threshold = self.threshold();
-        self.batch.rows.extend([Row::Sums(self.sites.changed()), Row::Commit(threshold, done)]);
-        self.send();
-    }
-
-    /// Gives its row. One that `is_over` may replace the row of its life so far.
-    fn write(&mut self, mut life: Life, earlier: &[State], is_over: bool) -> u64 {
-        if life.id == 0 {
-            self.allocations += 1;
-            life.id = self.allocations;
-        }
-        if is_over { &mut self.batch.lives } else { &mut self.batch.unfinished }.push(life);
-        self.batch.states.extend(earlier.iter().map(|&state| (life.id, state)));
-        if self.batch.lives.len() + self.batch.unfinished.len() >= BATCH {
-            self.send();
-        }
-        life.id
-    }
-}
-
 pub struct Follower {
     pub subject: Arc<Subject>,
     pub pid: u32,
     identity: Option<Identity>,
-    row: ProcessRow,
+    row: Process,
     heap: Heap,
     /// By the ledger's own number, or 0.
     site_rows: Vec<SiteRow>,
@@ -124,14 +55,13 @@ pub struct Follower {
 impl Follower {
     pub fn new(subject: Arc<Subject>, pid: u32, ledger: Ledger, outlet: &mut Outlet) -> Self {
         let started = outlet.settings.since_start(ledger.header().opened.load(Relaxed));
-        (outlet.processes, outlet.snapshots) = (outlet.processes + 1, outlet.snapshots + 1);
         let (check, name) = (subject.check.clone(), module_name(&ledger.program()));
         Self {
             subject,
             pid,
             identity: Identity::of(pid),
-            row: ProcessRow {
-                id: outlet.processes,
+            row: Process {
+                id: outlet.new_process(),
                 check,
                 name,
                 pid,
@@ -147,7 +77,7 @@ impl Follower {
             sums: Sums::new(started),
             time: started,
             has_exited: false,
-            end_snapshot: outlet.snapshots,
+            end_snapshot: outlet.new_snapshot(),
             snapshot_names: [END_SNAPSHOT.to_owned()].into(),
             last_snapshot: 0,
             has_changed: true,
@@ -325,9 +255,9 @@ impl Follower {
                 block.set_id(id);
             }
         }
-        outlet.snapshots += 1;
-        self.write_snapshot(outlet.snapshots, &name, outlet);
-        self.look_inside(outlet.snapshots, outlet);
+        let id = outlet.new_snapshot();
+        self.write_snapshot(id, &name, outlet);
+        self.look_inside(id, outlet);
         name
     }
 

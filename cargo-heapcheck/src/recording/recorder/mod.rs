@@ -4,8 +4,11 @@
 //! file, so that neither debug info nor the disk holds up a program. The checks only hand it ledgers.
 
 mod catalogue;
+mod draft;
 mod follower;
 mod live;
+mod notable;
+mod outlet;
 mod samples;
 mod store;
 mod sums;
@@ -17,7 +20,7 @@ use std::sync::mpsc::{self, Sender};
 
 use anyhow::{Context, Result};
 
-pub use self::store::Draft;
+pub use self::draft::Draft;
 use super::control::Listener;
 use crate::judge::rules::Rules;
 use crate::observe::harness::Harness;

@@ -1,123 +1,22 @@
 //! The thread that writes the file.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
-use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, Sender};
-use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use rusqlite::{Connection, params};
-use rustix::time::{ClockId, clock_gettime};
 
 use super::catalogue::Catalogue;
+use super::draft::Draft;
+use super::notable::Notable;
 use super::sums::{SiteSums, Step};
 use crate::judge::rules::{Rules, Sighting};
 use crate::observe::sites::Call;
 use crate::observe::symbols::Symbols;
-use crate::plan::cli::RecordOptions;
-use crate::quantity::{SiteId, count, size};
+use crate::quantity::{SiteId, count};
 use crate::recording::life::{Life, Short, SiteRow, State, Time, least_of_class};
-use crate::recording::{NOTABLE, file};
-use crate::status::usage;
-
-/// Unless the user sets it, the threshold rises with the rows that have been written: a small program
-/// gets detail, and a busy one a file that is still small.
-const THRESHOLDS: [Time; 3] = [1_000_000, 10_000_000, 100_000_000];
-const ROWS_PER_THRESHOLD: u64 = 100_000;
+use crate::recording::process::Process;
 
 /// A statement for many rows costs less than half as much for each.
 const ROWS_AT_ONCE: usize = 64;
-
-#[derive(Clone, Copy)]
-pub struct Settings {
-    /// On the clock of the events.
-    start: u64,
-    threshold: Option<Time>,
-    pub has_contents: bool,
-}
-
-fn clock() -> u64 {
-    Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default().as_nanos() as u64
-}
-
-impl Settings {
-    #[inline]
-    pub fn threshold(self, rows: u64) -> Time {
-        let step = ((rows / ROWS_PER_THRESHOLD) as usize).min(THRESHOLDS.len() - 1);
-        self.threshold.unwrap_or(THRESHOLDS[step])
-    }
-
-    pub fn since_start(self, nanoseconds: u64) -> Time {
-        nanoseconds.saturating_sub(self.start) % (1 << 62)
-    }
-
-    pub fn now(self) -> Time {
-        self.since_start(clock())
-    }
-}
-
-/// A recording that has no rows yet.
-pub struct Draft {
-    pub path: PathBuf,
-    pub file: Connection,
-    pub(super) settings: Settings,
-}
-
-impl Draft {
-    pub fn create(options: &RecordOptions) -> Result<Option<Self>> {
-        let Some(path) = options.record.clone() else { return Ok(None) };
-        let threshold = options.record_threshold.map(|threshold| threshold.as_nanos() as Time);
-        let settings =
-            Settings { start: clock(), threshold, has_contents: options.record_contents };
-        let words = Vec::from_iter(
-            std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()),
-        );
-        let words = words.iter().map(String::as_str).skip_while(|&word| word == "heapcheck");
-        let command = format!("cargo heapcheck {}", shlex::try_join(words).unwrap_or_default());
-        let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-        let file = file::create(&path, settings.has_contents).and_then(|file| {
-            let facts = params![
-                env!("CARGO_PKG_VERSION"),
-                command,
-                started,
-                settings.threshold(0),
-                settings.has_contents
-            ];
-            file.execute("INSERT INTO recording VALUES (?, ?, ?, 0, ?, ?, 0)", facts)?;
-            file.execute_batch("BEGIN")?;
-            Ok(file)
-        });
-        let file = file.map_err(|error| {
-            usage(format!("cannot write the recording {}: {error:#}", path.display()))
-        })?;
-        Ok(Some(Self { path, file, settings }))
-    }
-
-    fn commit(&self, threshold: Time) -> Result<()> {
-        self.file.execute(
-            "UPDATE recording SET duration = ?, threshold = ?",
-            [self.settings.now(), threshold],
-        )?;
-        Ok(self.file.execute_batch("COMMIT; BEGIN")?)
-    }
-
-    /// Says what it holds, and where.
-    pub fn finish(self, contents: &str) -> Result<String> {
-        let last = "coalesce((SELECT max(ended) FROM processes), ?)";
-        self.file.execute(
-            &format!("UPDATE recording SET is_complete = 1, duration = {last}"),
-            [self.settings.now()],
-        )?;
-        self.file.execute_batch("COMMIT")?;
-        file::seal(self.file)?;
-        Ok(format!(
-            "{contents} in {} ({})",
-            self.path.display(),
-            size(self.path.metadata()?.len() as f64)
-        ))
-    }
-}
 
 #[derive(Default)]
 pub struct Batch {
@@ -130,18 +29,6 @@ pub struct Batch {
     pub rows: Vec<Row>,
 }
 
-#[derive(Clone)]
-pub struct ProcessRow {
-    pub id: u32,
-    pub check: String,
-    pub name: String,
-    pub pid: u32,
-    pub started: Time,
-    pub ended: Option<Time>,
-    pub exit: Option<i32>,
-    pub fault: Option<String>,
-}
-
 pub enum Row {
     Site {
         row: SiteRow,
@@ -151,7 +38,7 @@ pub enum Row {
     Class(SiteRow, SiteId, String),
     Sums(Vec<(SiteRow, SiteSums)>),
     /// With the steps that have changed, and its allocations by class of lifespan.
-    Process(ProcessRow, Vec<Step>, Vec<u64>),
+    Process(Process, Vec<Step>, Vec<u64>),
     Snapshot {
         id: u32,
         name: String,
@@ -311,8 +198,8 @@ impl Store<'_> {
         )
     }
 
-    fn process(&self, process: ProcessRow, steps: &[Step], lifespans: &[u64]) -> Result<()> {
-        let ProcessRow { id, check, name, pid, started, ended, exit, fault } = process;
+    fn process(&self, process: Process, steps: &[Step], lifespans: &[u64]) -> Result<()> {
+        let Process { id, check, name, pid, started, ended, exit, fault } = process;
         self.run(
             "REPLACE INTO processes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             (id, check, name, pid, started, ended, exit, fault),
@@ -327,32 +214,5 @@ impl Store<'_> {
         classes.try_for_each(|(class, count)| {
             self.run("REPLACE INTO lifespans VALUES (?, ?, ?)", (id, least_of_class(class), count))
         })
-    }
-}
-
-/// The top allocations by weight, size and lifespan: of all, and then of those never freed.
-#[derive(Default)]
-struct Notable([BinaryHeap<Reverse<Rank>>; 6]);
-
-/// A figure, and the row. Of two that are equal, the earlier comes first.
-type Rank = (u64, Reverse<u64>);
-
-impl Notable {
-    fn add(&mut self, life: &Life) {
-        let keys = [life.weight.to_bits(), life.size, life.lifespan];
-        for (top, key) in
-            self.0.iter_mut().zip(keys.into_iter().cycle()).take(if life.is_freed { 3 } else { 6 })
-        {
-            let entry = Reverse((key, Reverse(life.id)));
-            if top.len() < NOTABLE {
-                top.push(entry);
-            } else if let Some(mut least) = top.peek_mut().filter(|least| entry < **least) {
-                *least = entry;
-            }
-        }
-    }
-
-    fn ids(&self) -> BTreeSet<u64> {
-        self.0.iter().flatten().map(|Reverse((_, Reverse(id)))| *id).collect()
     }
 }

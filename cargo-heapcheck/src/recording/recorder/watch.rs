@@ -5,8 +5,10 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
 use super::Request;
-use super::follower::{Follower, Outlet};
-use super::store::{Batch, Settings};
+use super::draft::Settings;
+use super::follower::Follower;
+use super::outlet::Outlet;
+use super::store::Batch;
 use crate::observe::symbols::Symbols;
 use crate::recording::control::Listener;
 

@@ -9,7 +9,7 @@ use super::{View, moment_words};
 use crate::judge::rules::{ANY_FRAMES, UNKNOWN_TYPE};
 use crate::recording::filter::Order;
 use crate::recording::life::Totals;
-use crate::recording::select::Selection;
+use crate::recording::select::{Samples, Selection};
 use crate::recording::stacks::Paths;
 use crate::recording::table::{Cell, Row, Table};
 use crate::status::usage;
@@ -69,9 +69,7 @@ impl<'a> Forest<'a> {
     }
 
     pub(in crate::recording) fn from_root(selection: &'a Selection) -> Result<Self> {
-        let samples: Vec<(u32, String, u64)> =
-            selection.recording.all("SELECT coalesce(frame, 0), unit, count FROM samples", [])?;
-        let Some((_, unit, _)) = samples.first() else {
+        let Some(Samples { unit, counts }) = selection.samples()? else {
             let frames =
                 selection.totals_by_site()?.into_iter().map(|(site, totals)| (site.frame, totals));
             return Self::new(
@@ -81,19 +79,11 @@ impl<'a> Forest<'a> {
                 true,
             );
         };
-        let mentions = selection
-            .filter
-            .stack
-            .as_ref()
-            .map(|text| anyhow::Ok(selection.frames()?.mentioning(&selection.locations, text)))
-            .transpose()?;
-        let selected = samples
-            .iter()
-            .filter(|it| mentions.as_ref().is_none_or(|all| all.get(it.0 as usize) == Some(&true)));
-        let frames = selected
-            .map(|&(frame, _, allocations)| (frame, Totals { allocations, ..Totals::default() }));
+        let frames = counts
+            .into_iter()
+            .map(|(frame, allocations)| (frame, Totals { allocations, ..Totals::default() }));
         Ok(Self {
-            samples: Some(unit.clone()),
+            samples: Some(unit),
             ..Self::new(selection, frames.collect(), Order::Count, true)?
         })
     }
