@@ -1,7 +1,8 @@
 //! `probe calls`: how often some functions are called, by whom, with what, and for how long.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,7 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
 use super::follow::{self, Image, Observer, Stop};
-use super::functions::Pattern;
+use super::functions::{Matches, Pattern};
 use super::pace::Pace;
 use super::stacks::Stacks;
 use super::tables::{self, Counts};
@@ -22,6 +23,9 @@ use crate::status::usage;
 use crate::system::ptrace::Registers;
 
 const MOST_FUNCTIONS: usize = 200;
+
+/// By then a command has usually loaded what it will.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The loader calls this whenever it has changed its list of libraries.
 const LOADER_HOOK: &str = "_dl_debug_state";
@@ -49,9 +53,13 @@ struct Calls<'a, 'b> {
     text: &'b str,
     pattern: Pattern,
     argument: Option<Argument>,
-    must_match_at_once: bool,
+    is_command: bool,
+    /// Until it has been used.
+    warn: Option<&'b dyn Fn(&str)>,
     stacks: &'b mut Stacks<'a>,
     functions: Vec<Function>,
+    /// Those that match and cannot be probed.
+    indirect: BTreeSet<String>,
     /// For each file, the indices of its functions by address. `None` is the loader's hook.
     entries: FxHashMap<PathBuf, BTreeMap<u64, Option<usize>>>,
     open: FxHashMap<u32, Vec<Open>>,
@@ -64,34 +72,50 @@ pub fn probe(
     target: &mut Target,
     pace: &mut Pace,
     stacks: &mut Stacks,
+    warn: &dyn Fn(&str),
 ) -> Result<Answer> {
-    let (symbols, (functions, entries, open, values)) = (stacks.symbols, Default::default());
-    let must_match_at_once = !target.is_command() && target.roots.len() == 1;
+    let (binaries, (functions, indirect, entries, open, values)) =
+        (stacks.binaries, Default::default());
     let mut calls = Calls {
         text,
         pattern: Pattern::new(text),
         argument,
-        must_match_at_once,
+        is_command: target.is_command(),
+        warn: Some(warn),
         stacks,
         functions,
+        indirect,
         entries,
         open,
         values,
     };
-    follow::follow(target, pace, symbols, &mut calls)?;
+    follow::follow(target, pace, binaries, &mut calls)?;
     calls.require_match()?;
     Ok(calls.answer())
 }
 
 impl Calls<'_, '_> {
     fn require_match(&self) -> Result<()> {
-        match self.functions.len() {
-            0 => Err(usage(format!(
-                "no function matches `{}`\nhelp: write the whole name or use `*`, as in `*collect*`; a function that was inlined or stripped cannot be probed",
-                self.text
-            ))),
-            _ => Ok(()),
+        if !self.functions.is_empty() {
+            return Ok(());
         }
+        let notes = self.indirect_note().into_iter().chain(self.stacks.binaries.notes());
+        Err(usage(format!(
+            "no function matches `{}`\n{}help: write the whole name or use `*`, as in `*collect*`; a function that was inlined or stripped cannot be probed",
+            self.text,
+            String::from_iter(notes.map(|note| format!("note: {note}\n")))
+        )))
+    }
+
+    fn indirect_note(&self) -> Option<String> {
+        let others = match self.indirect.len().checked_sub(1)? {
+            0 => String::new(),
+            others => format!(" and {}", count(others, "other")),
+        };
+        Some(format!(
+            "calls of {}{others} are not counted, since the loader picks their code for the processor; probe a caller instead",
+            self.indirect.first()?
+        ))
     }
 
     fn plant(&mut self, image: &Image) -> Result<()> {
@@ -104,7 +128,9 @@ impl Calls<'_, '_> {
                 let hook =
                     module.export(LOADER_HOOK).map(|it| (it.wrapping_sub(module.bias), None));
                 let mut entries = BTreeMap::from_iter(hook);
-                for (address, name) in self.pattern.functions(binary) {
+                let Matches { direct, indirect } = self.pattern.functions(binary);
+                self.indirect.extend(indirect.iter().map(|it| format!("`{}:{it}`", binary.name)));
+                for (address, name) in direct {
                     entries.entry(address).or_insert_with(|| {
                         self.functions.push(Function {
                             name,
@@ -128,10 +154,12 @@ impl Calls<'_, '_> {
                 .map(|it| it.wrapping_add(module.bias))
                 .filter(|&it| space.is_code(it))
             {
-                image
-                    .breakpoints
-                    .plant(address)
-                    .with_context(|| format!("cannot set a breakpoint in {}", binary.name))?;
+                match image.breakpoints.plant(address) {
+                    // The process has been killed.
+                    Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => return Ok(()),
+                    planted => planted
+                        .with_context(|| format!("cannot set a breakpoint in {}", binary.name))?,
+                }
             }
         }
         Ok(())
@@ -191,6 +219,9 @@ impl Calls<'_, '_> {
 
     fn answer(mut self) -> Answer {
         let (total, unfinished) = (self.stacks.total(), self.open.values().map(Vec::len).sum());
+        let unfinished = (unfinished > 0).then(|| {
+            format!("the times leave out {} that had not returned", count(unfinished, "call"))
+        });
         self.functions.sort_by_key(|it| Reverse((it.cpu, it.calls)));
         let time = |time: Duration| Cell::Time(time.as_nanos() as u64);
         let row = |it: &Function| {
@@ -222,9 +253,7 @@ impl Calls<'_, '_> {
                 ),
                 ("values", tables::shares("By argument", ["calls", "value"], &self.values, total)),
             ],
-            notes: Vec::from_iter((unfinished > 0).then(|| {
-                format!("the times leave out {} that had not returned", count(unfinished, "call"))
-            })),
+            notes: unfinished.into_iter().chain(self.indirect_note()).collect(),
         }
     }
 }
@@ -237,8 +266,22 @@ impl Observer for Calls<'_, '_> {
     const WANTS_SYSTEM_CALLS: bool = false;
 
     fn begins(&mut self, image: &Image) -> Result<()> {
-        self.plant(image)?;
-        if self.must_match_at_once { self.require_match() } else { Ok(()) }
+        self.plant(image)
+    }
+
+    fn watches(&mut self, pace: &Pace) -> Result<()> {
+        if !self.is_command {
+            return self.require_match();
+        }
+        if self.functions.is_empty()
+            && let Some(warn) = self.warn.take_if(|_| pace.elapsed > PATIENCE)
+        {
+            warn(&format!(
+                "no function matches `{}` so far; the probe goes on, in case the command loads one",
+                self.text
+            ));
+        }
+        Ok(())
     }
 
     fn hits(&mut self, stop: &Stop, pace: &mut Pace) -> Result<()> {

@@ -1,12 +1,22 @@
 //! Finds the functions that a pattern names, exported or not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use object::elf::{STT_FUNC, STT_GNU_IFUNC};
 use object::{Object, ObjectSymbol};
 use wildmatch::WildMatch;
 
 use crate::observe::elf;
 use crate::observe::loaded::Binary;
+
+/// The functions of one file that match.
+#[derive(Default)]
+pub struct Matches {
+    /// By their addresses in the file.
+    pub direct: BTreeMap<u64, String>,
+    /// Those that the loader picks for the processor. The symbol is only the code that picks.
+    pub indirect: BTreeSet<String>,
+}
 
 pub struct Pattern {
     module: Option<WildMatch>,
@@ -35,11 +45,11 @@ impl Pattern {
             || name.rsplit_once('(').is_some_and(|(name, _)| self.name.matches(name))
     }
 
-    /// By their addresses in the file. The resolver of an indirect function is not that function,
-    /// and a cold part is jumped to.
-    pub fn functions(&self, binary: &Binary) -> BTreeMap<u64, String> {
+    /// A cold part is left out, since it is jumped to.
+    pub fn functions(&self, binary: &Binary) -> Matches {
+        let mut matches = Matches::default();
         if !self.has_module(&binary.name) {
-            return BTreeMap::new();
+            return matches;
         }
         let separate = binary
             .elf
@@ -51,18 +61,18 @@ impl Pattern {
             .iter()
             .chain([&binary.elf])
             .flat_map(|elf| elf.symbols().chain(elf.dynamic_symbols()));
-        let functions = symbols.filter(|it| {
-            it.elf_symbol().st_type() == object::elf::STT_FUNC
-                && !it.is_undefined()
-                && it.size() > 0
-        });
-        let named = functions.filter_map(|it| {
-            Some((
-                it.address(),
-                elf::demangle(it.name().ok().filter(|name| !name.contains(".cold"))?),
-            ))
-        });
-        named.filter(|(_, name)| self.has_name(name)).collect()
+        for symbol in symbols.filter(|it| !it.is_undefined() && it.size() > 0) {
+            let name = || {
+                let name = symbol.name().ok().filter(|name| !name.contains(".cold"))?;
+                Some(elf::demangle(name)).filter(|name| self.has_name(name))
+            };
+            match symbol.elf_symbol().st_type() {
+                STT_FUNC => matches.direct.extend(name().map(|name| (symbol.address(), name))),
+                STT_GNU_IFUNC => matches.indirect.extend(name()),
+                _ => {}
+            }
+        }
+        matches
     }
 }
 

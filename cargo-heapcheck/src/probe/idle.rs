@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::binaries::Binaries;
 use super::pace::Pace;
 use super::stacks::Stacks;
-use super::syscalls::{Syscalls, Wishes};
+use super::syscalls::{Interest, Syscalls};
 use super::target::Target;
 use super::{cpu, tables};
 use crate::check::idle::{Diagnosis, Idle, Syscall};
@@ -48,9 +49,10 @@ pub fn measure(
     // Counting calls costs CPU time and wake-ups, so it has a window of its own.
     if counts_calls {
         let mut target = Target::running(&Vec::from_iter(measured.iter().map(|it| it.pid)))?;
-        let (wishes, mut pace, mut stacks) =
-            (Wishes::default(), Pace::new(Some(time), None), Stacks::new(symbols, None));
-        let counts = Syscalls::watch(&wishes, &mut target, &mut pace, &mut stacks)?.by_root;
+        let binaries = Binaries::new(symbols);
+        let (interest, mut pace, mut stacks) =
+            (Interest::default(), Pace::new(Some(time), None), Stacks::new(&binaries, None));
+        let counts = Syscalls::watch(&interest, &mut target, &mut pace, &mut stacks)?.by_root;
         for idle in &mut measured {
             idle.syscalls =
                 Some(*counts.get(&idle.pid).unwrap_or(&0) as f64 / pace.elapsed.as_secs_f64());
@@ -60,11 +62,12 @@ pub fn measure(
 }
 
 pub fn diagnose(pid: u32, time: Duration, symbols: &Symbols) -> Result<Diagnosis> {
-    let (mut target, wishes) = (Target::running(&[pid])?, Wishes::default());
-    let [mut sampled, mut calling] = [(); 2].map(|()| Stacks::new(symbols, None));
+    let (mut target, interest) = (Target::running(&[pid])?, Interest::default());
+    let binaries = Binaries::new(symbols);
+    let [mut sampled, mut calling] = [(); 2].map(|()| Stacks::new(&binaries, None));
     let mut pace = Pace::new(Some(time), None);
     cpu::probe(&mut target, &mut pace, &mut sampled)?;
-    let calls = Syscalls::watch(&wishes, &mut target, &mut pace, &mut calling)?;
+    let calls = Syscalls::watch(&interest, &mut target, &mut pace, &mut calling)?;
     let syscalls = calls.commonest().into_iter().take(MOST_CALLS).map(|(name, tally)| Syscall {
         name: name.clone(),
         calls: tally.calls,

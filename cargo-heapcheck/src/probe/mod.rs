@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod argument;
+pub mod binaries;
 pub mod calls;
 pub mod cpu;
 mod follow;

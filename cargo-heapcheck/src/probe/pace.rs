@@ -1,7 +1,11 @@
 //! How long a probe goes on, and what it says each second.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
+
+use signal_hook::consts::{SIGALRM, SIGTSTP, SIGUSR1, SIGUSR2, SIGXCPU};
 
 use super::tables::{self, Counts};
 use crate::quantity::grouped;
@@ -13,6 +17,7 @@ const MOST_NAMES: usize = 3;
 pub struct Pace<'a> {
     start: Instant,
     limit: Option<Duration>,
+    is_signalled: Arc<AtomicBool>,
     /// Takes a line for each second, if those are wanted.
     summary: Option<&'a dyn Fn(&str)>,
     current: Counts<String>,
@@ -25,11 +30,20 @@ impl<'a> Pace<'a> {
         Self {
             start: Instant::now(),
             limit,
+            is_signalled: Arc::default(),
             summary,
             current: BTreeMap::new(),
             seconds: Vec::new(),
             elapsed: Duration::ZERO,
         }
+    }
+
+    /// A tracer that is suspended holds up its processes, and one that dies leaves its breakpoints.
+    /// So these signals end the probe, as Ctrl-C does.
+    pub fn end_on_signals(&self) -> std::io::Result<()> {
+        [SIGTSTP, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU].into_iter().try_for_each(|signal| {
+            signal_hook::flag::register(signal, Arc::clone(&self.is_signalled)).map(drop)
+        })
     }
 
     /// Getting ready does not count.
@@ -57,7 +71,9 @@ impl<'a> Pace<'a> {
             self.summary
                 .inspect(|say| say(&Vec::from_iter([line].into_iter().chain(most)).join(", ")));
         }
-        interrupt::check().is_ok() && self.limit.is_none_or(|limit| self.elapsed < limit)
+        interrupt::check().is_ok()
+            && !self.is_signalled.load(Ordering::Relaxed)
+            && self.limit.is_none_or(|limit| self.elapsed < limit)
     }
 
     /// The seconds that were whole.

@@ -2,17 +2,21 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::binaries::Binaries;
 use crate::drive::scratch::TRACER_FILE;
 use crate::observe::loaded::Modules;
 use crate::observe::memory::{Memory, PAGE};
-use crate::observe::sites::Call;
-use crate::observe::symbols::Symbols;
+use crate::observe::sites::{Call, Module};
 use crate::observe::unwind::{Position, Unwinder};
 
 /// A stack that ends in nonsense must not make every sample read the mappings.
 const FRESH: Duration = Duration::from_millis(200);
+
+/// The library that the kernel gives each process, for its clocks. It has no file.
+const VDSO: &str = "[vdso]";
 
 pub struct Space<'a> {
     pid: u32,
@@ -20,13 +24,14 @@ pub struct Space<'a> {
     pub modules: Modules,
     /// Generated code included.
     code: Vec<Range<u64>>,
+    vdso: Range<u64>,
     unwinder: Unwinder,
     refreshed: Option<Instant>,
-    symbols: &'a Symbols,
+    binaries: &'a Binaries<'a>,
 }
 
 impl<'a> Space<'a> {
-    pub fn open(pid: u32, symbols: &'a Symbols) -> io::Result<Self> {
+    pub fn open(pid: u32, binaries: &'a Binaries<'a>) -> io::Result<Self> {
         let modules = Modules::default();
         Ok(Self {
             pid,
@@ -34,8 +39,9 @@ impl<'a> Space<'a> {
             unwinder: Unwinder::new(&modules),
             modules,
             code: Vec::new(),
+            vdso: 0..0,
             refreshed: None,
-            symbols,
+            binaries,
         })
     }
 
@@ -46,11 +52,14 @@ impl<'a> Space<'a> {
         if let Ok(memory) = Memory::open(self.pid) {
             self.memory = memory;
         }
-        if let Some(mappings) = self.memory.layout().ok().filter(|it| !it.is_empty()) {
-            self.code =
-                mappings.iter().filter(|it| it.allows('x')).map(|it| it.range.clone()).collect();
-            self.modules = Modules::of(&mappings, self.symbols);
-            self.unwinder = Unwinder::new(&self.modules);
+        let mappings = self.memory.layout().unwrap_or_default();
+        let code =
+            Vec::from_iter(mappings.iter().filter(|it| it.allows('x')).map(|it| it.range.clone()));
+        let vdso = mappings.iter().find(|it| it.name == VDSO).map_or(0..0, |it| it.range.clone());
+        let modules = self.binaries.modules(self.pid, &self.memory, mappings);
+        if code.first().is_some_and(|it| self.memory.word(it.start).is_some()) {
+            self.unwinder = Unwinder::new(&modules);
+            (self.code, self.vdso, self.modules) = (code, vdso, modules);
         }
     }
 
@@ -71,7 +80,7 @@ impl<'a> Space<'a> {
             addresses = self.walk(from, copy);
         }
         let known = addresses.iter().skip(1).take_while(|&&it| self.is_code(it)).count();
-        let calls = addresses.into_iter().take(known + 1).map(|address| self.modules.call(address));
+        let calls = addresses.into_iter().take(known + 1).map(|address| self.call(address));
         // In a loop, the tracer's hooks lie between a program and its C library. Time in them is shown.
         let is_hook =
             |call: &Call| call.module.as_ref().is_some_and(|it| it.path.ends_with(TRACER_FILE));
@@ -80,6 +89,14 @@ impl<'a> Space<'a> {
             .filter(|(depth, call)| *depth == 0 || !is_hook(call))
             .map(|(_, call)| call)
             .collect()
+    }
+
+    fn call(&self, address: u64) -> Call {
+        if !self.vdso.contains(&address) {
+            return self.modules.call(address);
+        }
+        let module = Arc::new(Module { path: VDSO.into(), build_id: Vec::new() });
+        Call { module: Some(module), address: address - self.vdso.start }
     }
 
     fn walk(&mut self, from: Position, copy: Option<&[u8]>) -> Vec<u64> {

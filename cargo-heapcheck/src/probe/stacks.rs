@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use super::binaries::Binaries;
 use crate::check::idle::Counted;
 use crate::observe::sites::Call;
-use crate::observe::symbols::Symbols;
 use crate::stack::{Frame, Stack};
 
+const GENERATED: &str = "(generated code)";
+
 pub struct Stacks<'a> {
-    pub symbols: &'a Symbols,
+    pub binaries: &'a Binaries<'a>,
     /// Only stacks with this in a function, a file or a module count.
     wanted: Option<&'a str>,
     /// `None` for those that do not.
@@ -19,8 +21,8 @@ pub struct Stacks<'a> {
 }
 
 impl<'a> Stacks<'a> {
-    pub fn new(symbols: &'a Symbols, wanted: Option<&'a str>) -> Self {
-        Self { symbols, wanted, counts: FxHashMap::default() }
+    pub fn new(binaries: &'a Binaries<'a>, wanted: Option<&'a str>) -> Self {
+        Self { binaries, wanted, counts: FxHashMap::default() }
     }
 
     /// Tells whether it counts.
@@ -33,7 +35,7 @@ impl<'a> Stacks<'a> {
                         .flatten()
                         .any(|it| it.contains(text))
                 };
-                self.symbols.stack(calls).0.iter().any(mentions)
+                self.binaries.symbols.stack(calls).0.iter().any(mentions)
             })
         };
         let count =
@@ -53,7 +55,7 @@ impl<'a> Stacks<'a> {
     /// the line of the commonest.
     pub fn merged(&self) -> Vec<Counted> {
         let mut stacks: Vec<(Stack, u64)> =
-            self.all().map(|(calls, count)| (self.symbols.stack(calls), count)).collect();
+            self.all().map(|(calls, count)| (self.binaries.symbols.stack(calls), count)).collect();
         stacks.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
         let mut merged: BTreeMap<_, Counted> = BTreeMap::new();
         for (stack, count) in stacks {
@@ -67,13 +69,14 @@ impl<'a> Stacks<'a> {
 }
 
 pub fn module(frame: &Frame) -> &str {
-    frame.module.as_deref().unwrap_or("(generated code)")
+    frame.module.as_deref().unwrap_or(GENERATED)
 }
 
 /// Code without a name is taken together by module.
 pub fn function(frame: &Frame) -> String {
-    frame
-        .function
-        .as_deref()
-        .map_or_else(|| format!("(unnamed in {})", module(frame)), str::to_owned)
+    match (&frame.function, &frame.module) {
+        (Some(function), _) => function.to_string(),
+        (None, Some(module)) => format!("(unnamed in {module})"),
+        (None, None) => GENERATED.to_owned(),
+    }
 }

@@ -41,7 +41,7 @@ const WRITES: [Sysno; 7] = [
 
 /// Which calls count, and what is read of them.
 #[derive(Default)]
-pub struct Wishes {
+pub struct Interest {
     pub only: Vec<Sysno>,
     pub only_failed: bool,
     pub path: Option<String>,
@@ -70,7 +70,7 @@ pub struct Tally {
 }
 
 pub struct Syscalls<'a, 'b> {
-    wishes: &'b Wishes,
+    interest: &'b Interest,
     stacks: &'b mut Stacks<'a>,
     entered: FxHashMap<u32, Entered>,
     pub by_name: BTreeMap<String, Tally>,
@@ -83,16 +83,16 @@ pub struct Syscalls<'a, 'b> {
 
 impl<'a, 'b> Syscalls<'a, 'b> {
     pub fn watch(
-        wishes: &'b Wishes,
+        interest: &'b Interest,
         target: &mut Target,
         pace: &mut Pace,
         stacks: &'b mut Stacks<'a>,
     ) -> Result<Self> {
-        let (symbols, (entered, by_name, by_root, latencies, sizes, values, written)) =
-            (stacks.symbols, Default::default());
+        let (binaries, (entered, by_name, by_root, latencies, sizes, values, written)) =
+            (stacks.binaries, Default::default());
         let mut calls =
-            Self { wishes, stacks, entered, by_name, by_root, latencies, sizes, values, written };
-        follow::follow(target, pace, symbols, &mut calls)?;
+            Self { interest, stacks, entered, by_name, by_root, latencies, sizes, values, written };
+        follow::follow(target, pace, binaries, &mut calls)?;
         Ok(calls)
     }
 
@@ -165,6 +165,12 @@ impl<'a, 'b> Syscalls<'a, 'b> {
     }
 }
 
+/// A 32-bit program has numbers of its own, which would give the wrong names.
+fn identify(number: u64, registers: &Registers) -> Option<Sysno> {
+    const CODE_SEGMENT_OF_64_BITS: u64 = 0x33;
+    Sysno::new(number as usize).filter(|_| registers.cs == CODE_SEGMENT_OF_64_BITS)
+}
+
 /// Of several buffers, the first.
 fn written_text(call: Sysno, [_, start, length, ..]: [u64; 6], memory: &Memory) -> Option<String> {
     let first_of = |list: u64| memory.word(list).zip(memory.word(list.wrapping_add(8)));
@@ -182,16 +188,16 @@ impl Observer for Syscalls<'_, '_> {
     fn enters_kernel(&mut self, stop: &Stop) {
         let Registers { orig_rax, rdi, rsi, rdx, r10, r8, r9, .. } = stop.registers;
         let (arguments, memory) = ([rdi, rsi, rdx, r10, r8, r9], &stop.image.space.borrow().memory);
-        let transfer =
-            Sysno::new(orig_rax as usize).filter(|it| READS.contains(it) || WRITES.contains(it));
+        let transfer = identify(orig_rax, &stop.registers)
+            .filter(|it| READS.contains(it) || WRITES.contains(it));
         let path = transfer.and_then(|_| {
             std::fs::read_link(format!("/proc/{}/fd/{}", stop.thread, rdi as i32)).ok()
         });
-        let write = transfer.filter(|it| self.wishes.has_written_text && WRITES.contains(it));
+        let write = transfer.filter(|it| self.interest.has_written_text && WRITES.contains(it));
         let entered = Entered {
             number: orig_rax,
             path: path.map(|it| it.to_string_lossy().into_owned()),
-            value: self.wishes.argument.map(|it| it.read(arguments, memory)),
+            value: self.interest.argument.map(|it| it.read(arguments, memory)),
             written: write.and_then(|it| written_text(it, arguments, memory)),
             since: Some(Instant::now()),
         };
@@ -204,9 +210,9 @@ impl Observer for Syscalls<'_, '_> {
         let Entered { since, number, path, value, written } =
             self.entered.remove(&stop.thread).unwrap_or_else(unseen);
         let (call, latency) =
-            (Sysno::new(number as usize), since.map(|it| it.elapsed().as_nanos() as u64));
-        let (result, Wishes { only, only_failed, path: wanted, .. }) =
-            (Errno::from_ret(stop.registers.rax as usize), self.wishes);
+            (identify(number, &stop.registers), since.map(|it| it.elapsed().as_nanos() as u64));
+        let (result, Interest { only, only_failed, path: wanted, .. }) =
+            (Errno::from_ret(stop.registers.rax as usize), self.interest);
         let is_wanted = (only.is_empty() || call.is_some_and(|it| only.contains(&it)))
             && (!only_failed || result.is_err())
             && wanted.as_ref().is_none_or(|text| path.as_ref().is_some_and(|it| it.contains(text)));

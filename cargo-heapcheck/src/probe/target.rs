@@ -6,12 +6,13 @@ use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use rustix::process::Signal;
+use rustix::process::{Resource, Rlimit, Signal};
 
 use crate::status::usage;
 use crate::system::interrupt::TICK;
+use crate::system::orphans::Orphans;
 use crate::system::process::{self, Identity};
-use crate::system::{gate, ptrace};
+use crate::system::{self, gate, ptrace};
 
 /// From SIGTERM to SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
@@ -20,8 +21,10 @@ const GRACE: Duration = Duration::from_secs(2);
 pub struct Target {
     command: Vec<OsString>,
     child: Option<Child>,
+    /// A command that puts itself in the background is still the target.
+    orphans: Option<Orphans>,
     /// Those that were named or started.
-    pub roots: Vec<Identity>,
+    roots: Vec<Identity>,
     /// What ran below them before the probe began.
     bystanders: Vec<Identity>,
     /// How the command has ended, if a tracer has collected that.
@@ -63,12 +66,15 @@ impl Target {
     /// `prepare` gets the processes. A command runs only after that.
     pub fn begin<T>(&mut self, prepare: impl FnOnce(&[u32]) -> Result<T>) -> Result<T> {
         let Some((program, arguments)) = self.command.split_first() else {
+            allow_more_descriptors();
             return prepare(&Vec::from_iter(self.roots.iter().map(|it| it.pid)));
         };
+        self.orphans = Some(Orphans::adopt().context("cannot adopt the command's orphans")?);
         let mut command = Command::new(program);
         command.args(arguments);
         let (child, prepared) = gate::start(command, |pid| {
             self.roots.extend(Identity::of(pid));
+            allow_more_descriptors();
             prepare(&[pid])
         })?;
         self.child = Some(child.map_err(|cause| {
@@ -81,8 +87,9 @@ impl Target {
     }
 
     /// The roots, and what they have started since.
-    pub fn members(&self) -> Vec<Identity> {
+    pub fn members(&mut self) -> Vec<Identity> {
         let mut members = self.roots.clone();
+        members.extend(self.orphans().into_iter().filter_map(Identity::of));
         let mut next = 0;
         while let Some(&Identity { pid, .. }) = members.get(next) {
             let children = process::children(pid).into_iter().filter_map(Identity::of);
@@ -94,8 +101,24 @@ impl Target {
         members
     }
 
-    pub fn is_running(&self) -> bool {
-        self.roots.iter().any(|it| it.is_running())
+    /// Those that are running.
+    fn orphans(&mut self) -> Vec<u32> {
+        let both = self.orphans.as_mut().zip(self.child.as_ref());
+        both.map_or(Vec::new(), |(orphans, child)| orphans.running(child.id()))
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.roots.iter().any(|it| it.is_running()) || !self.orphans().is_empty()
+    }
+
+    /// Its CPU time so far, in user code and in the kernel. Only differences have a meaning.
+    pub fn times(&mut self) -> [Duration; 2] {
+        let members = self.members().into_iter().filter_map(|it| system::usage::times(it.pid));
+        // The time of an orphan that has ended has passed to this process.
+        let own = system::usage::times(std::process::id()).filter(|_| self.is_command());
+        let ended = own.map(|[.., user, kernel]| [Duration::ZERO, Duration::ZERO, user, kernel]);
+        (members.chain(ended))
+            .fold([Duration::ZERO; 2], |sum, it| [sum[0] + it[0] + it[2], sum[1] + it[1] + it[3]])
     }
 
     pub fn note_end(&mut self, pid: u32, status: i32) {
@@ -113,14 +136,25 @@ impl Target {
 impl Drop for Target {
     fn drop(&mut self) {
         if self.is_command() && self.is_running() {
-            let (members, start) = (self.members(), Instant::now());
-            members.iter().for_each(|it| it.signal(Signal::TERM));
-            while members.iter().any(|it| it.is_running()) && start.elapsed() < GRACE {
+            let start = Instant::now();
+            self.members().iter().for_each(|it| it.signal(Signal::TERM));
+            // One that is stuck in the kernel outlasts even SIGKILL.
+            while self.is_running() && start.elapsed() < 2 * GRACE {
+                if start.elapsed() > GRACE {
+                    self.members().iter().for_each(|it| it.signal(Signal::KILL));
+                }
                 std::thread::sleep(TICK);
             }
-            members.iter().for_each(|it| it.signal(Signal::KILL));
         }
     }
+}
+
+/// A probe needs some for each process, or for each thread and processor. A command that has been
+/// started keeps its own limit.
+fn allow_more_descriptors() {
+    let Rlimit { maximum, .. } = rustix::process::getrlimit(Resource::Nofile);
+    // Where it is refused, the old limit may well do.
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 pub fn refusal(pid: u32, cause: &std::io::Error) -> anyhow::Error {

@@ -30,7 +30,7 @@ pub struct Sample<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Wishes {
+pub struct Sampling {
     pub period: Duration,
     pub has_kernel: bool,
     pub starts_at_exec: bool,
@@ -45,13 +45,13 @@ pub struct Sampler {
 
 impl Sampler {
     /// Threads and processes that these start are sampled too, which needs an event for each processor.
-    pub fn open(threads: &[u32], wishes: Wishes) -> io::Result<Self> {
+    pub fn open(threads: &[u32], sampling: Sampling) -> io::Result<Self> {
         let (mut rings, mut events) = (Vec::new(), Vec::<OwnedFd>::new());
         // SAFETY: it only reads a setting.
         for processor in 0..unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) } as i32 {
             let first = events.len();
             for &thread in threads {
-                let event = match open_event(thread, processor, wishes) {
+                let event = match open_event(thread, processor, sampling) {
                     // The thread has ended, or the processor is off.
                     Err(it) if matches!(it.raw_os_error(), Some(libc::ESRCH | libc::ENODEV)) => {
                         continue;
@@ -99,7 +99,7 @@ impl Sampler {
     }
 }
 
-fn open_event(thread: u32, processor: i32, wishes: Wishes) -> io::Result<OwnedFd> {
+fn open_event(thread: u32, processor: i32, sampling: Sampling) -> io::Result<OwnedFd> {
     let contents = perf::PERF_SAMPLE_TID
         | perf::PERF_SAMPLE_CALLCHAIN
         | perf::PERF_SAMPLE_REGS_USER
@@ -113,14 +113,14 @@ fn open_event(thread: u32, processor: i32, wishes: Wishes) -> io::Result<OwnedFd
         sample_stack_user: STACK_BYTES,
         ..Default::default()
     };
-    event.__bindgen_anon_1.sample_period = wishes.period.as_nanos() as u64;
+    event.__bindgen_anon_1.sample_period = sampling.period.as_nanos() as u64;
     event.set_inherit(1);
     event.set_exclude_hv(1);
     event.set_exclude_callchain_user(1);
-    event.set_exclude_callchain_kernel((!wishes.has_kernel).into());
-    event.set_exclude_kernel((!wishes.has_kernel).into());
-    event.set_disabled(wishes.starts_at_exec.into());
-    event.set_enable_on_exec(wishes.starts_at_exec.into());
+    event.set_exclude_callchain_kernel((!sampling.has_kernel).into());
+    event.set_exclude_kernel((!sampling.has_kernel).into());
+    event.set_disabled(sampling.starts_at_exec.into());
+    event.set_enable_on_exec(sampling.starts_at_exec.into());
     let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
     // SAFETY: the structure is whole, and what the call gives is a new descriptor.
     unsafe {

@@ -1,7 +1,7 @@
 //! Idle budgets, and the probes that explain a breach.
 
 use std::collections::BTreeMap;
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Stdio};
 
 use serde_json::Value;
@@ -67,6 +67,9 @@ fn samples_lead_to_the_collector_with_and_without_perf() {
         );
         project.run(&format!("'{PROGRAM}' show cpu.db flame | grep -q collect_garbage"));
     }
+    let size =
+        |flags| format!("$('{PROGRAM}' export cpu.db --format pprof {flags} | zcat | wc -c)");
+    project.run(&format!("[ {} -lt {} ]", size("--stack nothing_like_it"), size("")));
 }
 
 #[test]
@@ -125,22 +128,38 @@ fn threads_forks_and_signals_keep_their_behaviour_and_every_call_counts() {
     }
 }
 
-fn patient(project: &Project) -> Child {
-    let mut command = isolated(project.path().join("patient"));
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+/// Returns once the program has written a byte. It runs until its input is closed.
+fn start(project: &Project, name: &str, arguments: &[&str]) -> Child {
+    let mut command = isolated(project.path().join(name));
+    let mut child =
+        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
     child
 }
 
+/// A probe that is still running, and has said `awaited`.
+#[track_caller]
+fn probe_until(project: &Project, words: &str, awaited: &str) -> Child {
+    let mut command = isolated(PROGRAM);
+    command.arg("probe").args(words.split(' ')).current_dir(project.path());
+    let mut probe = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(probe.stderr.take().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap().contains(awaited)), "{words}");
+    probe
+}
+
+fn may_attach() -> bool {
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    has_tool(&format!("[ $(id -u) = 0 ] || [ 0{} = 0 ]", scope.trim()), "attaching to a process")
+}
+
 #[test]
 fn a_process_outlives_probes_that_end_are_interrupted_or_are_killed() {
-    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    let condition = format!("[ $(id -u) = 0 ] || [ 0{} = 0 ]", scope.trim());
-    if !has_tool(&condition, "attaching to a process") {
+    if !may_attach() {
         return;
     }
     let project = with_fixture("patient");
-    let mut child = patient(&project);
+    let mut child = start(&project, "patient", &[]);
     let pid = child.id();
     for _ in 0..5 {
         for name in ["calls counted", "syscalls", "cpu"] {
@@ -148,12 +167,8 @@ fn a_process_outlives_probes_that_end_are_interrupted_or_are_killed() {
         }
     }
     for (name, signal) in [("calls counted", "INT"), ("syscalls", "KILL"), ("cpu", "KILL")] {
-        let mut command = isolated(PROGRAM);
-        command.args(format!("probe {name} --each-second --time 1h --pid {pid}").split(' '));
-        let mut probe = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-        let mut lines =
-            std::io::BufRead::lines(std::io::BufReader::new(probe.stderr.take().unwrap()));
-        assert!(lines.any(|line| line.unwrap().contains("Second 1:")));
+        let words = format!("{name} --each-second --time 1h --pid {pid}");
+        let mut probe = probe_until(&project, &words, "Second 1:");
         if name == "syscalls" {
             project.run(&format!(
                 "'{PROGRAM}' probe syscalls --pid {pid} 2>&1 | grep 'is tracing it'"
@@ -163,6 +178,86 @@ fn a_process_outlives_probes_that_end_are_interrupted_or_are_killed() {
         probe.wait().unwrap();
     }
     assert_eq!(child.wait().unwrap().code(), Some(7));
+}
+
+#[test]
+fn suspending_a_probe_ends_it_and_frees_the_process() {
+    if may_attach() {
+        let project = with_fixture("ticking");
+        let mut child = start(&project, "ticking", &[]);
+        let words = format!("calls counted --time 1h --pid {}", child.id());
+        let mut probe = probe_until(&project, &words, "its own handler");
+        project.run(&format!("kill -TSTP {}", probe.id()));
+        assert!(probe.wait().unwrap().success());
+        assert_eq!(child.wait().unwrap().code(), Some(7));
+    }
+}
+
+#[test]
+fn a_program_that_was_rebuilt_is_probed_as_it_runs() {
+    if may_attach() {
+        let project = with_fixture("ticking");
+        let mut child = start(&project, "ticking", &[]);
+        project.run("rm ticking && gcc -g -DSHIFTED ticking.c -o ticking");
+        let report = probe(&project, &format!("calls counted --time 300ms --pid {}", child.id()));
+        assert_eq!(report["functions"][0]["module"], "ticking");
+        assert_eq!(first_stack(&report)[..3], ["counted", "tick", "main"]);
+        assert_eq!(child.wait().unwrap().code(), Some(7));
+    }
+}
+
+#[test]
+fn two_programs_at_one_path_each_get_their_own_breakpoints() {
+    let project = with_fixture("ticking").with("both.sh", "./ticking; mv new ticking; ./ticking");
+    project.run("gcc -g -DSHIFTED ticking.c -o new");
+    let report = probe(&project, "calls counted -- sh both.sh");
+    assert_eq!([&report["exit"], &report["calls"]], [7, 2]);
+    assert_eq!(list(&report["functions"]).len(), 2);
+}
+
+#[test]
+fn a_process_is_followed_after_its_main_thread_has_ended() {
+    if may_attach() {
+        let project = with_fixture("ticking");
+        let mut child = start(&project, "ticking", &["thread"]);
+        let words = format!("calls counted --each-second --time 1h --pid {}", child.id());
+        let mut probe = probe_until(&project, &words, "counted");
+        assert_eq!(child.wait().unwrap().code(), Some(7));
+        assert!(probe.wait().unwrap().success());
+    }
+}
+
+#[test]
+fn a_command_that_becomes_a_daemon_is_probed_and_ended() {
+    let project = with_fixture("ticking");
+    for name in ["syscalls", "cpu"] {
+        let report = probe(&project, &format!("{name} --time 500ms -- ./ticking daemon"));
+        assert!(report["seconds"].as_f64().unwrap() >= 0.5);
+        project.run("[ ! -e /proc/$(cat daemon) ]");
+        if name == "cpu" {
+            assert!(report["user"] != 0 || report["kernel"] != 0, "{report}");
+            assert!(list(&report["modules"]).iter().any(|it| it["module"] == "[vdso]"), "{report}");
+        }
+    }
+}
+
+#[test]
+fn a_pattern_that_cannot_count_says_so() {
+    let project = with_fixture("steady");
+    let mut waiting = probe_until(&project, "calls nothing_like_it -- sleep 60", "so far");
+    project.run(&format!("kill {}", waiting.id()));
+    waiting.wait().unwrap();
+    project.run(&format!("'{PROGRAM}' probe calls strlen -- ./steady 2>&1 | grep 'loader picks'"));
+}
+
+#[test]
+fn a_report_goes_through_links_and_pipes() {
+    let project = with_fixture("steady").with("real", "");
+    let probe = format!("timeout 60 '{PROGRAM}' probe syscalls --report");
+    project.run(&format!("ln -s real link && {probe} link -- ./steady && [ -L link -a -s real ]"));
+    project.run(&format!(
+        "mkfifo pipe; {probe} pipe -- ./steady & timeout 60 cat pipe > read; wait; [ -p pipe -a -s read ]"
+    ));
 }
 
 #[test]

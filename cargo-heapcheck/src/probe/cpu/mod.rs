@@ -21,8 +21,8 @@ use crate::observe::unwind::Position;
 use crate::quantity::{count, duration};
 use crate::recording::table::{Cell, Row, Table};
 use crate::system::interrupt::TICK;
-use crate::system::perf::{Sample, Sampler, Wishes};
-use crate::system::{process, usage};
+use crate::system::perf::{Sample, Sampler, Sampling};
+use crate::system::process;
 
 /// Not a round number, so that samples do not fall in step with a program's timers.
 const PERIOD: Duration = Duration::from_micros(5_021);
@@ -45,13 +45,13 @@ impl Samples<'_, '_, '_> {
     fn add(&mut self, pid: u32, position: Position, copy: Option<&[u8]>, number: u64) -> bool {
         let space = match self.spaces.entry(pid) {
             Entry::Occupied(known) => Ok(known.into_mut()),
-            Entry::Vacant(new) => Space::open(pid, self.stacks.symbols).map(|it| new.insert(it)),
+            Entry::Vacant(new) => Space::open(pid, self.stacks.binaries).map(|it| new.insert(it)),
         };
         let Ok(calls) = space.map(|it| it.calls(position, copy)) else {
             self.late += number;
             return false;
         };
-        let name = calls.first().and_then(|call| self.stacks.symbols.function(call));
+        let name = calls.first().and_then(|call| self.stacks.binaries.symbols.function(call));
         let counts = self.stacks.add(calls, number);
         if counts {
             self.pace.count(name.as_deref().unwrap_or("(unnamed)"), number);
@@ -69,20 +69,21 @@ impl Samples<'_, '_, '_> {
     }
 }
 
-pub fn probe<'a>(target: &mut Target, pace: &mut Pace, stacks: &mut Stacks<'a>) -> Result<Answer> {
+pub fn probe(target: &mut Target, pace: &mut Pace, stacks: &mut Stacks) -> Result<Answer> {
     let (mut notes, is_command) = (Vec::new(), target.is_command());
     let mut samples =
         Samples { stacks, pace, spaces: FxHashMap::default(), kernel: Counts::new(), late: 0 };
+    let unstarted = is_command.then(|| target.times());
     let mut source = target.begin(|pids| {
         for &pid in pids.iter().filter(|_| !is_command) {
-            let mut space = Space::open(pid, samples.stacks.symbols)
+            let mut space = Space::open(pid, samples.stacks.binaries)
                 .map_err(|cause| target::refusal(pid, &cause))?;
             space.refresh();
             samples.spaces.insert(pid, space);
         }
         Ok(choose_source(pids, is_command, &mut notes))
     })?;
-    let before = if is_command { [Duration::ZERO; 2] } else { times(target) };
+    let before = unstarted.unwrap_or_else(|| target.times());
     let (mut latest, mut goes_on) = (before, true);
     samples.pace.begin();
     for round in 0u64.. {
@@ -93,7 +94,7 @@ pub fn probe<'a>(target: &mut Target, pace: &mut Pace, stacks: &mut Stacks<'a>) 
             })?,
         }
         if !goes_on || round % 25 == 0 {
-            let now = times(target);
+            let now = target.times();
             latest = [latest[0].max(now[0]), latest[1].max(now[1])];
             samples.spaces.retain(|&pid, _| !goes_on || process::Identity::of(pid).is_some());
         }
@@ -112,8 +113,9 @@ pub fn probe<'a>(target: &mut Target, pace: &mut Pace, stacks: &mut Stacks<'a>) 
 
 fn choose_source(pids: &[u32], starts_at_exec: bool, notes: &mut Vec<String>) -> Source {
     let threads = Vec::from_iter(pids.iter().flat_map(|&pid| process::threads(pid)));
-    let open =
-        |has_kernel| Sampler::open(&threads, Wishes { period: PERIOD, has_kernel, starts_at_exec });
+    let open = |has_kernel| {
+        Sampler::open(&threads, Sampling { period: PERIOD, has_kernel, starts_at_exec })
+    };
     let setting =
         std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
     let setting = format!("`kernel.perf_event_paranoid` is {}", setting.trim());
@@ -129,16 +131,10 @@ fn choose_source(pids: &[u32], starts_at_exec: bool, notes: &mut Vec<String>) ->
     })
 }
 
-/// In user code and in the kernel, so far.
-fn times(target: &Target) -> [Duration; 2] {
-    let all = target.members().into_iter().filter_map(|process| usage::times(process.pid));
-    all.fold([Duration::ZERO; 2], |sum, it| [sum[0] + it[0] + it[2], sum[1] + it[1] + it[3]])
-}
-
 fn answer(samples: &Samples, [user, kernel]: [Duration; 2], notes: Vec<String>) -> Answer {
     let (mut modules, mut functions) = (Counts::new(), BTreeMap::<String, [u64; 2]>::new());
     for (calls, count) in samples.stacks.all() {
-        let frames = samples.stacks.symbols.stack(calls).0;
+        let frames = samples.stacks.binaries.symbols.stack(calls).0;
         let Some(innermost) = frames.first() else { continue };
         tables::add(&mut modules, stacks::module(innermost).to_owned(), count);
         functions.entry(stacks::function(innermost)).or_default()[0] += count;

@@ -23,7 +23,7 @@ impl Poller {
     /// thread that only waits for a processor gets none.
     pub fn poll(
         &mut self,
-        target: &Target,
+        target: &mut Target,
         mut visit: impl FnMut(u32, Position, u64),
     ) -> Result<()> {
         let before = std::mem::take(&mut self.0);

@@ -6,6 +6,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use crate::system::process;
+
 const TRAP: u8 = 0xcc;
 const SYSTEM_CALL: [u8; 2] = [0x0f, 0x05];
 
@@ -17,7 +19,10 @@ pub struct Breakpoints {
 
 impl Breakpoints {
     pub fn new(pid: u32) -> io::Result<Self> {
-        let memory = File::options().read(true).write(true).open(format!("/proc/{pid}/mem"))?;
+        // The main thread may have ended before the others.
+        let thread = process::threads(pid).find(|&thread| process::thread_is_alive(pid, thread));
+        let path = format!("/proc/{pid}/task/{}/mem", thread.unwrap_or(pid));
+        let memory = File::options().read(true).write(true).open(path)?;
         Ok(Self { memory, originals: RefCell::default() })
     }
 

@@ -7,15 +7,16 @@ mod stops;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
+use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
 
 pub use self::breakpoints::Breakpoints;
+use super::binaries::Binaries;
 use super::pace::Pace;
 use super::space::Space;
 use super::target::{self, Target};
-use crate::observe::symbols::Symbols;
 use crate::system::process;
 use crate::system::ptrace::{Registers, Tracee};
 use crate::system::waiting::Waiter;
@@ -43,6 +44,11 @@ pub trait Observer {
         Ok(())
     }
 
+    /// Between stops, and at least each tick, once all is attached.
+    fn watches(&mut self, _: &Pace) -> Result<()> {
+        Ok(())
+    }
+
     fn enters_kernel(&mut self, _: &Stop) {}
 
     fn leaves_kernel(&mut self, _: &Stop, _: &mut Pace) {}
@@ -67,7 +73,7 @@ struct Thread<'a> {
 }
 
 struct Follower<'a> {
-    symbols: &'a Symbols,
+    binaries: &'a Binaries<'a>,
     waiter: Waiter,
     threads: BTreeMap<Tracee, Thread<'a>>,
     /// Statuses that are still to be dealt with.
@@ -81,39 +87,46 @@ struct Follower<'a> {
 pub fn follow(
     target: &mut Target,
     pace: &mut Pace,
-    symbols: &Symbols,
+    binaries: &Binaries,
     observer: &mut impl Observer,
 ) -> Result<()> {
     let waiter = Waiter::new().context("cannot set a timer")?;
     let mut follower = Follower {
-        symbols,
+        binaries,
         waiter,
         threads: BTreeMap::new(),
         pending: VecDeque::new(),
         early: BTreeMap::new(),
         is_leaving: false,
     };
-    let is_command = target.is_command();
-    let attach =
-        |&pid: &u32| follower.attach(pid, is_command).map_err(|cause| target::refusal(pid, &cause));
-    let result = target.begin(|pids| pids.iter().map(attach).collect::<Result<Vec<_>>>()).and_then(
-        |images| {
-            images.iter().filter(|_| !is_command).try_for_each(|image| observer.begins(image))?;
-            drop(images);
-            pace.begin();
-            while pace.goes_on() && !follower.threads.is_empty() {
-                follower.step(target, pace, observer)?;
-            }
-            Ok(())
-        },
-    );
+    // Breakpoints that a panic left behind would kill the processes.
+    let result = panic::catch_unwind(AssertUnwindSafe(|| follower.run(target, pace, observer)));
     follower.leave(target, pace, observer);
-    result
+    result.unwrap_or_else(|panic| panic::resume_unwind(panic))
 }
 
 impl<'a> Follower<'a> {
+    fn run(
+        &mut self,
+        target: &mut Target,
+        pace: &mut Pace,
+        observer: &mut impl Observer,
+    ) -> Result<()> {
+        let is_command = target.is_command();
+        let attach =
+            |&pid: &u32| self.attach(pid, is_command).map_err(|cause| target::refusal(pid, &cause));
+        let images = target.begin(|pids| pids.iter().map(attach).collect::<Result<Vec<_>>>())?;
+        images.into_iter().filter(|_| !is_command).try_for_each(|it| observer.begins(&it))?;
+        pace.begin();
+        while pace.goes_on() && !self.threads.is_empty() {
+            observer.watches(pace)?;
+            self.step(target, pace, observer)?;
+        }
+        Ok(())
+    }
+
     fn image(&self, pid: u32) -> io::Result<Rc<Image<'a>>> {
-        let space = RefCell::new(Space::open(pid, self.symbols)?);
+        let space = RefCell::new(Space::open(pid, self.binaries)?);
         Ok(Rc::new(Image { space, breakpoints: Breakpoints::new(pid)? }))
     }
 
@@ -175,6 +188,13 @@ impl<'a> Follower<'a> {
     /// Tells whether a status came within a tick.
     fn collect(&mut self) -> bool {
         let Some((tracee, status)) = self.waiter.next() else { return false };
+        // An `exec` is told under the main thread's id, even if that ended before we came.
+        if status >> 16 == libc::PTRACE_EVENT_EXEC
+            && !self.threads.contains_key(&tracee)
+            && let Some(former) = tracee.event_subject().ok().and_then(|it| self.threads.get(&it))
+        {
+            self.adopt(tracee, former.root, Rc::clone(&former.image), false);
+        }
         match self.threads.get_mut(&tracee) {
             Some(thread) => {
                 thread.is_loose = false;

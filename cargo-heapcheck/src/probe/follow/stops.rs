@@ -1,12 +1,12 @@
 //! What each kind of stop means, and how its thread goes on.
 
-use std::io;
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::{Follower, Observer, Stop};
 use crate::probe::pace::Pace;
+use crate::probe::target;
 use crate::system::process;
 use crate::system::ptrace::{Registers, Tracee};
 
@@ -83,7 +83,7 @@ impl Follower<'_> {
             }
             _ => {
                 thread.is_in_kernel = true;
-                let _ = self.forked(&stop);
+                result = self.forked(&stop);
             }
         }
         drop(image);
@@ -120,14 +120,14 @@ impl Follower<'_> {
                 if self.is_leaving { Ok(()) } else { observer.begins(&thread.image) }
             }
             (Err(cause), _) if process::thread_is_alive(tracee.0, tracee.0) => {
-                Err(crate::probe::target::refusal(tracee.0, &cause))
+                Err(target::refusal(tracee.0, &cause))
             }
             _ => Ok(()),
         }
     }
 
-    fn forked(&mut self, parent: &Stop) -> io::Result<()> {
-        let child = Tracee(parent.thread).event_subject()?;
+    fn forked(&mut self, parent: &Stop) -> Result<()> {
+        let Ok(child) = Tracee(parent.thread).event_subject() else { return Ok(()) };
         let Registers { orig_rax, rdi, .. } = parent.registers;
         let flags = match orig_rax as i64 {
             libc::SYS_clone => rdi,
@@ -136,18 +136,27 @@ impl Follower<'_> {
             _ => 0,
         };
         let mut image = Rc::clone(&self.threads[&Tracee(parent.thread)].image);
-        // A child that cannot be looked into has been killed.
-        if let Some(own) =
-            (flags & libc::CLONE_VM as u64 == 0).then(|| self.image(child.0).ok()).flatten()
-        {
-            own.breakpoints.inherit(&image.breakpoints);
-            image = own;
+        let mut result = Ok(());
+        match (flags & libc::CLONE_VM as u64 == 0).then(|| self.image(child.0)) {
+            Some(Ok(own)) => {
+                own.breakpoints.inherit(&image.breakpoints);
+                image = own;
+            }
+            Some(Err(cause))
+                if !image.breakpoints.is_empty() && process::thread_is_alive(child.0, child.0) =>
+            {
+                result = Err(anyhow!(
+                    "cannot reach the breakpoints that process {} has inherited, and it may die of them: {cause}\nhelp: to probe the children of a process that is not dumpable takes CAP_SYS_PTRACE",
+                    child.0
+                ));
+            }
+            _ => {}
         }
         if self.is_leaving {
             image.breakpoints.lift_all();
         }
         self.adopt(child, parent.root, image, false);
-        Ok(())
+        result
     }
 }
 
