@@ -1,12 +1,13 @@
 //! Keeps the measurements of one process: its history, what the rules say of its sites, and the
 //! figures of single iterations.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use heapcheck_tracer::protocol::Orders;
+use heapcheck_tracer::protocol::{Orders, TRACER_FILE};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::tallies::Tallies;
@@ -90,7 +91,7 @@ pub struct Gauge<'a> {
     /// Why the latest scan could not be made.
     pub unscanned: Option<String>,
     classes: BTreeMap<SiteId, String>,
-    owners: FxHashMap<SiteId, Owner>,
+    owners: RefCell<FxHashMap<SiteId, Owner>>,
     thread_records: FxHashMap<SiteId, bool>,
     known: FxHashMap<SiteId, Rc<Known>>,
     /// Sites whose blocks other threads give back in their own time.
@@ -110,7 +111,7 @@ impl<'a> Gauge<'a> {
             reach: None,
             unscanned: None,
             classes: BTreeMap::new(),
-            owners: FxHashMap::default(),
+            owners: RefCell::default(),
             thread_records: FxHashMap::default(),
             known: FxHashMap::default(),
             given_back: FxHashSet::default(),
@@ -127,19 +128,19 @@ impl<'a> Gauge<'a> {
     pub fn owner(&self, site: SiteId) -> Option<Owner> {
         let harness = self.terms.harness?;
         let find = || harness::owner(harness, &self.stacks.calls(site), self.terms.symbols);
-        Some(self.owners.get(&site).copied().unwrap_or_else(find))
+        Some(*self.owners.borrow_mut().entry(site).or_insert_with(find))
     }
 
-    pub fn is_counted(&mut self, site: SiteId) -> bool {
-        self.owner(site).is_none_or(|owner| self.owners.entry(site).or_insert(owner).is_counted())
+    pub fn is_counted(&self, site: SiteId) -> bool {
+        self.owner(site).is_none_or(Owner::is_counted)
     }
 
     /// Whether a site of this owner has been seen.
     pub fn has_met(&self, owner: Owner) -> bool {
-        self.owners.values().any(|&met| met == owner)
+        self.owners.borrow().values().any(|&met| met == owner)
     }
 
-    pub fn bears_on_growth(&mut self, site: SiteId) -> bool {
+    pub fn bears_on_growth(&self, site: SiteId) -> bool {
         self.is_counted(site) && !self.given_back.contains(&site)
     }
 
@@ -228,12 +229,13 @@ impl<'a> Gauge<'a> {
     }
 
     fn resource_ruling(&mut self, kind: &str, schedule: Schedule, moment: Moment) -> Ruling {
-        let rules = self.terms.rules;
-        let sites = if rules.bear_on_growth() {
-            self.tallies.histories[kind].restless()
-        } else {
-            [].into()
-        };
+        let (rules, restless) = (self.terms.rules, self.tallies.histories[kind].restless());
+        // Unlike a block, a resource has no spare room that could hide growth for a few iterations.
+        if restless.is_empty() {
+            let empty = self.tallies.histories[kind].only(|_| false);
+            return parts::judge(&empty, &BTreeMap::new(), |_| Bytes(0), schedule, moment);
+        }
+        let sites = if rules.bear_on_growth() { restless } else { [].into() };
         let allowed = sites.into_iter().filter(|&site| self.know(site).label.allowed.is_some());
         let parts = allowed.map(|site| (site, Part::Allowed)).collect();
         let budget =
@@ -263,15 +265,14 @@ impl<'a> Gauge<'a> {
             (&self.terms.rules.resources, heap.ledger.header().declared_found.load(Relaxed));
         let unfound = kinds.unfound();
         let mappings =
-            (!unfound.is_empty()).then(|| Memory::open(pid).and_then(|it| it.mappings()).ok());
+            (!unfound.is_empty()).then(|| Memory::open(pid).and_then(|it| it.layout()).ok());
         let (modules, program) = (
             Modules::of(&mappings.flatten().unwrap_or_default(), self.terms.symbols),
             heap.ledger.program(),
         );
         let libraries = || {
             modules.0.iter().filter(|it| {
-                it.binary.module.path != program
-                    && !it.binary.module.path.ends_with(super::scratch::TRACER_FILE)
+                it.binary.module.path != program && !it.binary.module.path.ends_with(TRACER_FILE)
             })
         };
         for (index, function) in unfound {

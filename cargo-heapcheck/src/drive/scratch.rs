@@ -6,14 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
-use heapcheck_tracer::protocol::{LONGEST_TRACER_PATH, Orders, TRACER_SUFFIX};
+use heapcheck_tracer::protocol::{LONGEST_TRACER_PATH, Orders, TRACER_FILE, TRACER_SUFFIX};
 use rustix::fs::StatVfsMountFlags;
 use tempfile::TempDir;
 
 use crate::judge::rules::resources::Function;
 
 const TRACER: &[u8] = include_bytes!(env!("HEAPCHECK_TRACER"));
-pub const TRACER_FILE: &str = "tracer.so";
 
 /// Room in a socket's path for the folder's name and a check's number.
 const OWN_LENGTH: usize = "/heapcheck-123456/1234567-0".len() + TRACER_SUFFIX.len();

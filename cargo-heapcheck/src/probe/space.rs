@@ -1,12 +1,12 @@
 //! The memory and the code of a process that is probed.
 
+use heapcheck_tracer::protocol::TRACER_FILE;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::binaries::Binaries;
-use crate::drive::scratch::TRACER_FILE;
 use crate::observe::loaded::Modules;
 use crate::observe::memory::{Memory, PAGE};
 use crate::observe::sites::{Call, Module};

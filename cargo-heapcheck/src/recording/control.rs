@@ -55,7 +55,7 @@ fn socket_of(pid: u32) -> Option<PathBuf> {
         .lines()
         .filter(|line| line.contains(" r-xp "))
         .filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
-    let mut tracers = files.filter(|file| file.ends_with(crate::drive::scratch::TRACER_FILE));
+    let mut tracers = files.filter(|file| file.ends_with(heapcheck_tracer::protocol::TRACER_FILE));
     tracers.find_map(|tracer| Some(tracer.with_file_name(SOCKET)).filter(|socket| socket.exists()))
 }
 

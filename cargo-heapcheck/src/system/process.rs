@@ -151,7 +151,7 @@ pub fn ignores(signal: i32) -> bool {
 }
 
 pub fn thread_is_running(pid: u32, thread: u32) -> bool {
-    stat(&format!("/proc/{pid}/task/{thread}/stat")).is_some_and(|stat| stat.state == 'R')
+    thread_state(pid, thread) == Some('R')
 }
 
 /// A line of a thread's `status`.

@@ -5,6 +5,9 @@
 
 use core::ffi::CStr;
 
+/// The file that those paths are links to.
+pub const TRACER_FILE: &str = "tracer.so";
+
 /// How the path of any heapcheck tracer ends.
 pub const TRACER_SUFFIX: &str = ".heapcheck.so";
 

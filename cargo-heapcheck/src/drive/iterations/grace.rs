@@ -46,10 +46,10 @@ impl Repetition<'_> {
             std::thread::sleep(TICK * 5);
             let mut live: BTreeMap<SiteId, i64> =
                 self.heap()?.live()?.into_iter().map(|(site, it)| (site, it.weight())).collect();
-            if let (pid, Some(heap)) = (self.process.pid(), &mut self.process.heap) {
-                let held = self.holdings.clone().look(pid, heap, &self.bench.rules.resources)?;
-                held.iter().for_each(|held| *live.entry(held.site).or_default() += 1);
-            }
+            // This look is no iteration's, so it must leave no trace.
+            let before = self.holdings.clone();
+            self.held()?.iter().for_each(|held| *live.entry(held.site).or_default() += 1);
+            self.holdings = before;
             kept.extract_if(.., |(site, before)| live.get(site).unwrap_or(&0) <= before)
                 .for_each(|(site, _)| self.gauge.forget(site));
         }

@@ -28,9 +28,6 @@ use crate::system::process;
 /// Where glibc keeps a thread's id in its descriptor. The kernel clears it when the thread ends.
 const THREAD_ID: u64 = 0x2d0;
 
-/// Asking more threads than this for their children, in every iteration, would slow a check.
-const MOST_ASKED: usize = 8;
-
 #[derive(Clone, Debug)]
 pub struct Held {
     pub kind: Arc<str>,
@@ -169,7 +166,7 @@ impl Holdings {
         }
 
         let started = present(&self.gone, CHILDREN);
-        if is_thorough || count <= MOST_ASKED || !started.is_empty() {
+        if is_thorough || !started.is_empty() || !self.unseen[2].is_empty() {
             let children = process::children(pid).into_iter().map(u64::from);
             self.compare(2, &started, Some(children.collect()), |record| Some(record.handle));
         }

@@ -5,14 +5,16 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::arch::{self, Caller};
 use super::pages::Cursor;
 use super::process::PROCESS;
 use super::table::Table;
-use super::unwind::Stack;
+use super::unwind::{Registers, Shortcuts, Stack, Start};
 use crate::ledger::{Node, Record, Shortfall, Site, slot};
 
 #[repr(C)]
 pub struct Sites {
+    shortcuts: Shortcuts<&'static Site>,
     by_stack: Table<&'static Site>,
     /// Goes into the hash, so that a stack is another site under other labels.
     salt: u64,
@@ -29,6 +31,7 @@ impl Sites {
     pub fn prepare(&mut self) -> Option<()> {
         self.set_labels(0);
         if !self.prepared {
+            self.shortcuts.prepare()?;
             self.by_stack.clear()?;
             self.nodes_by_stack.clear()?;
             self.prepared = true;
@@ -51,18 +54,39 @@ impl Sites {
         self.by_stack.values().map(|site| site.allocations.load(Relaxed)).sum()
     }
 
-    /// Counts an allocation at the stack just captured, and gives its site's id.
+    /// Counts an allocation at the caller's stack, and gives its site's id.
     #[inline(always)]
-    pub fn count(&mut self, stack: &Stack, hash: u64, size: usize) -> Option<u32> {
-        let hash = hash ^ self.salt;
+    pub fn count(&mut self, stack: &mut Stack, caller: Caller, size: usize) -> Option<u32> {
+        let at = Registers::of(caller);
+        // Another thread has another stack, and after an unloading an address has another meaning.
+        let unloads = u64::from(PROCESS.unloads.load(Relaxed));
+        let start =
+            Start::new(at, (self.salt ^ arch::thread_pointer() as u64).wrapping_add(unloads << 48));
         // SAFETY: a thread gets its state only once it is prepared.
-        let site = unsafe { self.by_stack.get(hash) }.or_else(|| self.add(stack, hash))?;
+        let site = match unsafe { self.shortcuts.find(start, at) } {
+            Some(site) => site,
+            None => self.unwind(stack, caller, start)?,
+        };
         let add = |counter: &AtomicU64, amount| {
             counter.store(counter.load(Relaxed).wrapping_add(amount), Relaxed);
         };
         add(&site.allocations, 1);
         add(&site.allocated, size as u64);
         Some(site.id.load(Relaxed))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn unwind(&mut self, stack: &mut Stack, caller: Caller, start: Start) -> Option<&'static Site> {
+        let hash = stack.capture(caller) ^ self.salt;
+        // SAFETY: a thread gets its state only once it is prepared.
+        let site = unsafe { self.by_stack.get(hash) }.or_else(|| self.add(stack, hash))?;
+        if let Some((words, needs_frame_pointer)) = stack.lasting_words() {
+            let stack = (start, Registers::of(caller), hash);
+            // SAFETY: as above. The start has this thread's descriptor, up to which its stack is mapped.
+            unsafe { self.shortcuts.remember(stack, words, needs_frame_pointer, site) };
+        }
+        Some(site)
     }
 
     #[cold]

@@ -41,19 +41,23 @@ pub fn enter(
     written: usize,
     caller: Caller,
 ) -> bool {
-    let entered = thread::enter(|state| {
-        if block.is_null() {
-            return false;
-        }
-        let hash = state.stack.capture(caller);
-        let Some(site) = state.sites.count(&state.stack, hash, size) else { return false };
-        table.insert(block as usize, site, size);
-        let has_extras = PROCESS.extras.load(Relaxed) != 0;
-        if has_extras {
-            extras(block, size, written, site);
-        }
-        has_extras
-    });
+    let entered = thread::enter(
+        #[inline(always)]
+        |state| {
+            if block.is_null() {
+                return false;
+            }
+            let Some(site) = state.sites.count(&mut state.stack, caller, size) else {
+                return false;
+            };
+            table.insert(block as usize, site, size);
+            let has_extras = PROCESS.extras.load(Relaxed) != 0;
+            if has_extras {
+                extras(block, size, written, site);
+            }
+            has_extras
+        },
+    );
     entered == Some(true)
 }
 

@@ -2,7 +2,10 @@
 
 mod readable;
 mod rule;
+mod shortcuts;
 mod stack;
 mod step;
 
+pub use shortcuts::{Shortcuts, Start};
 pub use stack::Stack;
+pub use step::Registers;

@@ -1,5 +1,7 @@
 //! Reads words of the stack without ever faulting, whatever the unwind tables say.
 
+use core::ops::Range;
+
 use crate::preload::arch::PAGE;
 use crate::preload::kernel;
 
@@ -25,6 +27,11 @@ impl Readable {
         }
         // SAFETY: the kernel has confirmed the page, and a stack stays mapped while it is in use.
         Some(unsafe { (address as *const usize).read_unaligned() })
+    }
+
+    /// Whether all from the start of `range` to its end is readable. Its start has just been read.
+    pub fn covers(&mut self, range: &Range<usize>) -> bool {
+        self.word(range.end).is_some() && range.start.wrapping_sub(self.start) < self.starts
     }
 
     /// Extends the range to `address` if every page between is readable, else moves it there.

@@ -10,9 +10,12 @@ use super::readable::Readable;
 use super::rule::Rule;
 use super::step::{Registers, Word};
 use crate::ledger::MAX_FRAMES;
-use crate::preload::arch::Caller;
+use crate::preload::arch::{self, Caller};
 use crate::preload::process::PROCESS;
 use crate::preload::table::Table;
+
+/// Between a thread's descriptor and its outermost frame lie its thread-locals.
+const MOST_ABOVE_FRAMES: usize = 128 << 10;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -60,19 +63,27 @@ impl Stack {
         &self.frames[1..=self.depth]
     }
 
+    /// The words that the last capture depended on, and whether it did on the innermost frame
+    /// pointer. `None` unless all lie on the thread's own stack, which stays while the thread does.
+    pub fn lasting_words(&mut self) -> Option<(&[Word], bool)> {
+        let (outermost, innermost) = (self.frames[1], self.frames[self.reusable]);
+        (self.reusable != 0 && outermost.rule.module != 0).then_some(())?;
+        let is_just_above =
+            |&top: &usize| top.wrapping_sub(outermost.at.stack_pointer - 8) < MOST_ABOVE_FRAMES;
+        let top = [arch::thread_pointer(), main_stack_top()].into_iter().find(is_just_above)?;
+        let range = innermost.at.stack_pointer - 8..top;
+        let words = &self.words[..innermost.words as usize];
+        (self.readable.covers(&range) && words.iter().all(|word| range.contains(&word.address)))
+            .then_some((words, innermost.needs_frame_pointer))
+    }
+
     /// Captures the caller's stack, and gives its hash.
-    #[inline(always)]
     pub fn capture(&mut self, caller: Caller) -> u64 {
         if self.unloads != PROCESS.unloads.load(Relaxed) {
             self.forget_addresses();
         }
-        let innermost = Registers {
-            stack_pointer: caller.stack_pointer(),
-            return_address: caller.return_address(),
-            frame_pointer: caller.frame_pointer,
-        };
         loop {
-            let (kept, walked) = self.walk(innermost);
+            let (kept, walked) = self.walk(Registers::of(caller));
             if kept + walked <= MAX_FRAMES {
                 return self.extend(kept, walked);
             }
@@ -185,6 +196,13 @@ impl Stack {
         self.reusable = if depth == MAX_FRAMES { 0 } else { depth };
         outer.hash
     }
+}
+
+fn main_stack_top() -> usize {
+    unsafe extern "C" {
+        safe static __libc_stack_end: usize;
+    }
+    __libc_stack_end
 }
 
 #[inline(always)]

@@ -2,7 +2,7 @@
 
 use super::readable::Readable;
 use super::rule::{Base, Rule};
-use crate::preload::arch;
+use crate::preload::arch::{self, Caller};
 
 /// A frame's registers at the moment when its callee returns.
 #[derive(Clone, Copy)]
@@ -22,6 +22,15 @@ pub struct Word {
 }
 
 impl Registers {
+    #[inline(always)]
+    pub fn of(caller: Caller) -> Self {
+        Self {
+            stack_pointer: caller.stack_pointer(),
+            return_address: caller.return_address(),
+            frame_pointer: caller.frame_pointer,
+        }
+    }
+
     #[inline(always)]
     pub fn caller(self, rule: Rule, stack: &mut Readable) -> Option<Self> {
         let register = match rule.base() {

@@ -271,6 +271,7 @@ pub fn ticks() -> u64 {
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
+#[inline(always)]
 pub fn thread_pointer() -> usize {
     let pointer;
     // SAFETY: a thread's descriptor begins with its own address.
