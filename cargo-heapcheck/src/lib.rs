@@ -8,6 +8,8 @@
 
 mod check;
 mod drive;
+#[cfg(test)]
+mod fuzz;
 mod jobs;
 mod judge;
 mod names;

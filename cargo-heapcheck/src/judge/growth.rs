@@ -187,6 +187,9 @@ pub fn judge(history: &History, budget: Bytes, schedule: Schedule, moment: Momen
         return Judgement::Clean(seen);
     }
 
+    if rest_climbs && moment != Moment::Exhausted && is_due_to_settled_sites(&rest, history) {
+        climbers.pop();
+    }
     climbers.retain(|climber| moment == Moment::Exhausted || climber.trend.is_steady());
     let leak = Growth { sites: sites_of(&climbers), awaits_proof: false };
     let evidence =
@@ -200,6 +203,13 @@ pub fn judge(history: &History, budget: Bytes, schedule: Schedule, moment: Momen
         _ if seen.sites.is_empty() => Judgement::Undecided(gains_so_far(history), Cause::TooSlow),
         _ => Judgement::Undecided(seen, Cause::StillGrowing),
     }
+}
+
+/// A cache that has just filled is no climber itself, and other sites' noise hides that it has stopped.
+fn is_due_to_settled_sites(rest: &Series, history: &History) -> bool {
+    let last = history.iterations;
+    let settled = history.sites.values().filter(|series| Trend::of(series, last).has_settled());
+    !Trend::of(&rest.without(settled), last).is_climbing()
 }
 
 fn piled_up(
@@ -250,7 +260,9 @@ fn evidence(
     let leaps = trend.leaps();
     // A full hash table can double once more as its entries are replaced.
     let late_leaps = leaps.iter().filter(|&&at| at as usize > CACHE_ENTRIES).count();
-    let outgrew_a_cache = trend.lasting_gains() > CACHE_ENTRIES
+    // A full cache whose entries differ in size gains a few times more, by chance.
+    let (gains, late_gains) = trend.lasting_gains();
+    let outgrew_a_cache = (gains > CACHE_ENTRIES && late_gains > CACHE_ENTRIES / 8)
         || (leaps.len() > LEAPS_PAST_A_CACHE && late_leaps >= 2);
     if last >= schedule.long_proof || (last >= schedule.proof && outgrew_a_cache) {
         return Some(Evidence::Conclusive);

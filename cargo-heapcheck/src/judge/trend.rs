@@ -99,9 +99,12 @@ impl<'a> Trend<'a> {
         third > second * LEAST_RATIO * 2.0
     }
 
-    /// The iterations that gained for good. A cache has no more of them than it has entries.
-    pub fn lasting_gains(&self) -> usize {
-        self.floor.steps().partition_point(|step| step.from <= self.horizon())
+    /// The iterations that gained for good, in all and in the last span. A cache has hardly more of
+    /// them than it has entries.
+    pub fn lasting_gains(&self) -> (usize, usize) {
+        let until = |end| self.floor.steps().partition_point(|step| step.from <= end);
+        let all = until(self.horizon());
+        (all, all - until(self.horizon() / 2))
     }
 
     /// The iterations at which it grew by a third or more, as a container does when it is full.

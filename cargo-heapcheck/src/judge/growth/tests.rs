@@ -1,16 +1,16 @@
 //! Each case is a function from the iteration to the bytes that each site holds after it.
 
+mod properties;
+
 use super::*;
 use crate::quantity::Amount;
-
-type Bytes1 = fn(i64) -> i64;
 
 struct Case {
     sites: Vec<Box<dyn Fn(i64) -> i64>>,
     /// The bytes of site 0 that have ever been written.
-    written: Bytes1,
+    written: Box<dyn Fn(i64) -> i64>,
     /// The blocks of site 0, of 8 bytes each, that a scan finds lost.
-    lost: Bytes1,
+    lost: fn(i64) -> i64,
     affordable: Iteration,
     most: Iteration,
     budget: u64,
@@ -19,7 +19,7 @@ struct Case {
 fn case(site: impl Fn(i64) -> i64 + 'static) -> Case {
     Case {
         sites: vec![Box::new(site)],
-        written: |_| 0,
+        written: Box::new(|_| 0),
         lost: |_| 0,
         affordable: 16,
         most: 65_536,
@@ -31,6 +31,10 @@ impl Case {
     fn and(mut self, site: impl Fn(i64) -> i64 + 'static) -> Self {
         self.sites.push(Box::new(site));
         self
+    }
+
+    fn writing(self, written: impl Fn(i64) -> i64 + 'static) -> Self {
+        Self { written: Box::new(written), ..self }
     }
 
     fn slow(self, most: Iteration) -> Self {
@@ -149,13 +153,13 @@ fn a_doubling_vector_fails_with_the_size_of_its_element() {
 
 #[test]
 fn spare_capacity_does_not_hide_a_leak() {
-    Case { written: |at| 8 * at, ..case(|at| vector(at, 1024)) }.check("leak 0:8", 16_384);
-    Case { written: |at| 8 * at, ..case(|_| 8 << 20) }.check("still-growing 0:8", 65_536);
+    case(|at| vector(at, 1024)).writing(|at| 8 * at).check("leak 0:8", 16_384);
+    case(|_| 8 << 20).writing(|at| 8 * at).check("still-growing 0:8", 65_536);
 }
 
 #[test]
 fn a_ring_passes_once_it_has_wrapped() {
-    Case { written: |at| 8 * at.min(1000), ..case(|_| 8000) }.check("clean", 1536);
+    case(|_| 8000).writing(|at| 8 * at.min(1000)).check("clean", 1536);
 }
 
 #[test]
@@ -168,6 +172,13 @@ fn bounded_cache_is_not_growth() {
                 .check("clean", 32_768);
         }
     }
+}
+
+#[test]
+fn a_cache_that_has_just_filled_is_not_blamed_for_the_noise_beside_it() {
+    let cache = || case(|at| 24 * (at / 5).min(1000)).and(|at| noise(0, at, 100));
+    let (verdict, _) = cache().slow(5120).run();
+    assert_eq!(verdict, "still-growing 0:5");
 }
 
 #[test]
@@ -228,14 +239,19 @@ fn a_vector_that_two_lines_reallocate_in_turn_fails() {
 }
 
 #[test]
+fn a_leak_that_moves_on_to_ever_new_sites_fails() {
+    let stage = |index: i64| move |at: i64| 8 * (at - 64 * index).clamp(0, 64);
+    let (verdict, at) = (1..40).fold(case(stage(0)), |case, it| case.and(stage(it))).run();
+    assert_eq!((&verdict[..5], at), ("leak ", 2048));
+}
+
+#[test]
 fn a_slow_leak_fails_if_it_was_steady_for_long_enough() {
     case(|at| 1000 * at).slow(256).check("leak until the end 0:1000", 256);
     case(|at| 1000 * at).slow(103).check("still-growing 0:1000", 103);
     case(|at| 1000 * at).slow(4).check("still-growing 0:1000", 4);
     case(|at| 1000 * at).slow(2).check("too-slow 0:1000", 2);
-    Case { written: |at| 8 * at, ..case(|at| vector(at, 4)) }
-        .slow(600)
-        .check("leak until the end 0:8", 600);
+    case(|at| vector(at, 4)).writing(|at| 8 * at).slow(600).check("leak until the end 0:8", 600);
 }
 
 #[test]
