@@ -3,12 +3,14 @@
 #![forbid(unsafe_code)]
 
 mod accept;
+mod completions;
 mod init;
 mod loops;
 mod merge;
 mod probe;
 mod recordings;
 mod run;
+mod schema;
 mod suite;
 mod test;
 
@@ -71,5 +73,7 @@ fn perform(job: &Job, terminal: &Terminal) -> Result<Status> {
         Job::Sql(options) => recordings::sql(options, terminal),
         Job::Export(options) => recordings::export(options, terminal),
         Job::Snapshot(options) => recordings::snapshot(options, terminal),
+        Job::Schema => schema::perform(),
+        Job::Completions { shell } => completions::perform(*shell),
     }
 }

@@ -61,9 +61,9 @@ impl Source {
                 (first, format!("\n{margin} = help: {rest}"))
             });
         usage(format!(
-            "{message}\n{margin}--> {}:{line}:{column}\n{margin} |\n{line} | {text}\n{margin} | {:>column$}{help}",
+            "{message}\n{margin}--> {}:{line}:{column}\n{margin} |\n{line} | {text}\n{margin} | {}^{help}",
             self.path.display(),
-            "^",
+            " ".repeat(column - 1),
         ))
     }
 }

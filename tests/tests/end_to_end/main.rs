@@ -10,6 +10,7 @@ mod bad_input;
 mod baselines;
 mod budgets;
 mod configuration;
+mod editing;
 mod growth;
 mod holders;
 mod interruption;

@@ -4,13 +4,15 @@ mod cargo;
 mod groups;
 pub mod probes;
 pub mod recordings;
+#[cfg(test)]
+mod reference;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{Args, ColorChoice, Command, CommandFactory, Parser, Subcommand, ValueEnum};
 
 pub use self::cargo::{Build, Packages, Targets};
 pub use self::groups::{
@@ -27,6 +29,11 @@ const AFTER_HELP: &str = "\
 Each test runs many times in one process, side effects included.
 
 Exit status: 0 no check failed, 1 a check failed, 2 wrong command line or configuration, 3 something could not be measured.";
+
+const COMPLETION_SETUP: &str = "\
+bash: end ~/.bashrc with `source <(cargo heapcheck completions bash)`
+zsh:  save it as `_cargo-heapcheck` in a folder of $fpath, beside cargo's `_cargo`
+fish: save it as ~/.config/fish/conf.d/cargo-heapcheck.fish";
 
 /// After these subcommands, `--` ends the flags as it usually does.
 const OWN_DASHES: [&str; 7] = ["run", "probe", "show", "diff", "serve", "sql", "export"];
@@ -74,6 +81,21 @@ pub enum Job {
     Export(ExportOptions),
     /// Add a snapshot of the live heap to a recording that is being made
     Snapshot(SnapshotOptions),
+    /// Print the JSON schema of heapcheck.toml, for editors
+    Schema,
+    /// Print a script that completes this command in a shell
+    #[command(after_help = COMPLETION_SETUP)]
+    Completions {
+        /// The shell that will read it
+        shell: Shell,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Shell {
+    Bash,
+    Zsh,
+    Fish,
 }
 
 impl Job {
@@ -92,6 +114,9 @@ impl Job {
             Self::Sql(options) => &options.output.appearance,
             Self::Export(options) => &options.appearance,
             Self::Snapshot(options) => &options.appearance,
+            Self::Schema | Self::Completions { .. } => {
+                &Appearance { color: ColorChoice::Auto, quiet: false, verbose: 0 }
+            }
         }
     }
 }
@@ -192,6 +217,10 @@ pub struct RunOptions {
     pub output: OutputOptions,
     #[command(flatten)]
     pub build: Build,
+}
+
+pub fn definition() -> Command {
+    Cli::command()
 }
 
 /// Parses the whole command line, the program's name included.

@@ -3,6 +3,8 @@
 mod loops;
 mod resources;
 mod rules;
+#[cfg(test)]
+mod schema_tests;
 mod values;
 
 use std::collections::BTreeMap;
@@ -22,6 +24,9 @@ use crate::plan::settings::Denial;
 use crate::quantity::{Bytes, Figure};
 
 pub const FILE_NAME: &str = "heapcheck.toml";
+
+/// For editors. Tests hold it to the types here.
+pub const SCHEMA: &str = include_str!("../../../heapcheck.schema.json");
 
 #[derive(Default)]
 pub struct Config {
@@ -245,6 +250,10 @@ fn with_suggestion(message: &str) -> String {
 #[cfg(test)]
 pub mod tests {
     use super::*;
+    use crate::fuzz::mutants;
+    use crate::judge::rules::Sighting;
+    use crate::stack::tests::stack;
+    use crate::status::UsageError;
 
     pub fn parse(text: &str) -> Result<Config> {
         Config::parse(&Source::new(FILE_NAME.into(), text.to_owned()))
@@ -295,5 +304,37 @@ pub mod tests {
         let errors: Vec<String> =
             files.iter().map(|text| parse(text).err().unwrap().to_string()).collect();
         insta::assert_snapshot!(errors.join("\n\n"));
+    }
+
+    #[test]
+    fn a_mistake_far_along_a_line_is_placed_too() {
+        let error = parse(&format!("{}a = 1", " ".repeat(70_000))).err().unwrap();
+        assert!(error.to_string().contains("heapcheck.toml:1:70001"));
+    }
+
+    #[test]
+    fn a_damaged_file_is_refused_with_a_place_or_can_be_applied() {
+        let samples = [
+            "[defaults]\ngrowth = '1 B'\ntime = '2 s'\ntolerance = '5%'\ndeny = ['lost']\nmax-iterations = 9",
+            "[[test]]\nmatch = 'a::*'\npackage = 'app'\nallocations = 5\nskip = 'slow'",
+            "[[type]]\nname = 'Vec<app::Row>'\nstack = ['app::open', '...', '<A as B>::c*']\nlive = 1",
+            "[[allow]]\ntype = 'Box<*>'\nstack = ['app::*']\nreason = 'old'",
+            "[loop.a]\nstep = 'b'\nenv.A = 'b'\nidle.cpu = '1%'\nprocess = [{ run = 'A=b \"c d\" e', ready.port = 80 }]",
+            "[loop.a]\nstep = 'b'\n[[loop.a.process]]\nbin = 'c'\nargs = ['d']\nready.output = '^(?<E>.)$'",
+            "[[resource]]\nname = 'a'\nacquire = { function = 'f', handle = '*arg1', stack-words = 2 }\n\
+         release = [{ function = 'g', handle = 'arg0', success = 0 }]",
+        ];
+        samples.iter().for_each(|sample| drop(parse(sample).unwrap()));
+        let stack = stack(&["app::open@a.rs:1", "<A as B>::c@a.rs:2"]);
+        mutants(&samples, |text| match parse(text) {
+            Ok(Config { rules, .. }) => {
+                assert!(!rules.label(&stack, &Sighting::default()).type_name.name.is_empty())
+            }
+            Err(error) => {
+                assert!(
+                    error.is::<UsageError>() && error.to_string().contains("--> heapcheck.toml:")
+                )
+            }
+        });
     }
 }

@@ -6,12 +6,13 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
 use toml::Spanned;
 
+use super::values::ResourceCount;
 use crate::judge::budget::Budget;
 use crate::judge::rules::resources::{BUILT_IN, Entry, Function, Resources};
 use crate::plan::source::Source;
 use crate::quantity::Figure;
 
-const READY: [(&str, &str); 1] = [("xlib", include_str!("xlib.toml"))];
+pub const READY: [(&str, &str); 1] = [("xlib", include_str!("xlib.toml"))];
 
 const DEFAULT_STACK_WORDS: u64 = 16;
 const MOST_STACK_WORDS: u64 = 128;
@@ -30,8 +31,8 @@ pub struct Resource {
     acquire: Vec<Call>,
     #[serde(default, deserialize_with = "one_or_more")]
     release: Vec<Call>,
-    growth: Option<Spanned<Number>>,
-    live: Option<Spanned<Number>>,
+    growth: Option<Spanned<ResourceCount>>,
+    live: Option<Spanned<ResourceCount>>,
     enabled: Option<bool>,
     #[serde(default)]
     optional: bool,
@@ -47,18 +48,6 @@ struct Call {
     only_children: bool,
     success: Option<i32>,
     stack_words: Option<Spanned<u64>>,
-}
-
-struct Number(u64);
-
-impl<'de> Deserialize<'de> for Number {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let number =
-            toml::Value::deserialize(deserializer)?.as_integer().and_then(|it| it.try_into().ok());
-        number.map(Self).ok_or_else(|| {
-            de::Error::custom("resources are counted; write a whole number, such as 0")
-        })
-    }
 }
 
 /// An untagged enum would lose the places of mistakes.

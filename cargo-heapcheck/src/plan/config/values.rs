@@ -63,12 +63,23 @@ pub struct Count(pub u64);
 
 impl<'de> Deserialize<'de> for Count {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let count =
-            toml::Value::deserialize(deserializer)?.as_integer().and_then(|it| it.try_into().ok());
-        count.map(Self).ok_or_else(|| {
-            de::Error::custom("this is a number of blocks; write a whole number, such as 500")
-        })
+        let advice = "this is a number of blocks; write a whole number, such as 500";
+        whole_number(deserializer, advice).map(Self)
     }
+}
+
+pub struct ResourceCount(pub u64);
+
+impl<'de> Deserialize<'de> for ResourceCount {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        whole_number(deserializer, "resources are counted; write a whole number, such as 0")
+            .map(Self)
+    }
+}
+
+fn whole_number<'de, D: Deserializer<'de>>(deserializer: D, advice: &str) -> Result<u64, D::Error> {
+    let number = toml::Value::deserialize(deserializer)?.as_integer();
+    number.and_then(|it| it.try_into().ok()).ok_or_else(|| de::Error::custom(advice))
 }
 
 /// As a fraction.
