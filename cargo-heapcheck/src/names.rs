@@ -6,6 +6,9 @@ const STANDARD: [&str; 4] = ["std", "core", "alloc", "hashbrown"];
 /// Type arguments that nobody writes.
 const DEFAULT_ARGUMENTS: [&str; 3] = ["::Global", "::RandomState", "::DefaultHashBuilder"];
 
+/// What is nested deeper stays as it is, so that no name can use up the stack.
+const DEEPEST: usize = 200;
+
 /// Splits at each `separator` that is outside all brackets.
 pub fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
     let (mut parts, mut start, mut depth) = (Vec::new(), 0, 0usize);
@@ -44,17 +47,25 @@ pub fn last_segment(path: &str) -> &str {
 /// A function's path without type arguments, parameters or closures, and with a method under its
 /// type. Both of Rust's mangling schemes give the same.
 pub fn plain_function(name: &str) -> String {
+    plain_function_at(0, name)
+}
+
+fn plain_function_at(depth: usize, name: &str) -> String {
+    if depth > DEEPEST {
+        return name.to_owned();
+    }
     let mut path: Vec<String> = Vec::new();
     for (index, segment) in split(without_return_type(name), "::").into_iter().enumerate() {
         let bracketed = segment.strip_prefix('<').and_then(|rest| rest.strip_suffix('>'));
         match (bracketed, bracketed.and_then(|inside| inside.strip_prefix("impl "))) {
             (_, Some(header)) => {
                 let parts = split(header, " for ");
-                path = vec![owner(parts[parts.len() - 1], (parts.len() > 1).then(|| parts[0]))];
+                path =
+                    vec![owner(depth, parts[parts.len() - 1], (parts.len() > 1).then(|| parts[0]))];
             }
             (Some(inside), None) if index == 0 => {
                 let parts = split(inside, " as ");
-                path = vec![owner(parts[0], parts.get(1).copied())];
+                path = vec![owner(depth, parts[0], parts.get(1).copied())];
             }
             _ if segment.starts_with("operator") => {
                 let end = segment.rfind('(').unwrap_or(segment.len());
@@ -68,6 +79,7 @@ pub fn plain_function(name: &str) -> String {
             }
         }
     }
+    path.retain(|segment| !segment.is_empty());
     if path.is_empty() { name.to_owned() } else { path.join("::") }
 }
 
@@ -100,7 +112,7 @@ fn without_return_type(name: &str) -> &str {
 }
 
 /// What a method is filed under: its type, or for a blanket or a foreign type, the user's trait.
-fn owner(subject: &str, implemented: Option<&str>) -> String {
+fn owner(depth: usize, subject: &str, implemented: Option<&str>) -> String {
     let subject = subject.trim_start_matches(['&', '*']).trim_start_matches("mut ");
     let subject = subject.trim_start_matches("dyn ");
     // A type that is declared within a method has that method's path.
@@ -110,24 +122,32 @@ fn owner(subject: &str, implemented: Option<&str>) -> String {
                 && (start.is_empty() || start.ends_with("::"))
                 && path.contains(">::") =>
         {
-            plain_function(path)
+            plain_function_at(depth + 1, path)
         }
         start => start.to_owned(),
     };
     if subject.starts_with('[') && implemented.is_none_or(is_standard) {
         return "slice".to_owned();
     }
-    let is_nominal = subject.starts_with(|it: char| it.is_alphabetic() || it == '<')
-        && base(subject).contains("::");
+    let plain = base(subject);
+    let is_nominal =
+        subject.starts_with(|it: char| it.is_alphabetic() || it == '<') && plain.contains("::");
     match implemented {
         Some(own) if (!is_nominal || is_standard(subject)) && !is_standard(own) => base(own),
-        _ => base(subject),
+        _ => plain,
     }
 }
 
 /// A type as people write it: std's without their paths, and without default arguments or the
 /// numbers that the compiler gives to closures and `impl` blocks.
 pub fn simple_type(name: &str) -> String {
+    simple_type_at(0, name)
+}
+
+fn simple_type_at(depth: usize, name: &str) -> String {
+    if depth > DEEPEST {
+        return name.to_owned();
+    }
     let (mut simple, mut rest) = (String::new(), name);
     while let Some((between, path, after)) = next_path(rest) {
         simple += between;
@@ -141,8 +161,10 @@ pub fn simple_type(name: &str) -> String {
             };
             let kept = list.iter().rposition(|argument| !is_default(argument)).unwrap_or(0);
             if !path.ends_with('}') {
-                let list: Vec<String> =
-                    list[..=kept].iter().map(|argument| simple_type(argument.trim())).collect();
+                let list: Vec<String> = list[..=kept]
+                    .iter()
+                    .map(|argument| simple_type_at(depth + 1, argument.trim()))
+                    .collect();
                 simple += &format!("<{}>", list.join(", "));
             }
             rest = &rest[length..];
@@ -188,6 +210,7 @@ fn simple_path(path: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::mutants;
 
     #[test]
     fn both_mangling_schemes_give_one_plain_name() {
@@ -266,5 +289,32 @@ mod tests {
         for (full, simple) in cases {
             assert_eq!(simple_type(full), simple);
         }
+    }
+
+    #[test]
+    fn deep_nesting_takes_neither_the_stack_nor_for_ever() {
+        let method = |depth| format!("{}app::f{}", "<".repeat(depth), ">::f".repeat(depth));
+        assert_eq!(plain_function(&method(100)), format!("app::f{}", "::f".repeat(100)));
+        assert!(plain_function(&method(DEEPEST + 2)).starts_with("<app::f>::f"));
+        let nested = format!("{}std::B{}", "A<".repeat(DEEPEST + 1), ">".repeat(DEEPEST + 1));
+        assert_eq!(simple_type(&nested), nested);
+    }
+
+    #[test]
+    fn any_text_can_be_taken_apart_and_put_together() {
+        let samples = [
+            "<<app::Row as serde::Load>::load::Walker as serde::Visit>::visit::{closure#0}",
+            "app::io::<impl core::convert::From<u8> for &mut [app::Row]>::from",
+            "std::vector<int> ns::Table::operator<<(char const*, int) const",
+            "alloc::vec::Vec<fn(u8) -> app::{impl#3}::{async_fn_env#0}<é>, alloc::alloc::Global>",
+            "app::NAMES::{K#0}::{closure#0}::VAL",
+        ];
+        mutants(&samples, |name| {
+            assert_eq!(split(name, "::").join("::"), name);
+            assert!(name.starts_with(arguments(name).0));
+            assert_eq!(plain_function(name).is_empty(), name.is_empty());
+            assert!(variable(name).len() <= plain_function(name).len());
+            assert!(simple_type(name).matches('<').count() <= name.matches('<').count());
+        });
     }
 }

@@ -176,9 +176,13 @@ impl Sum for Rate {
 
 impl fmt::Display for Rate {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let blocks = decimal(self.blocks);
-        let plural = if blocks == "1" { "" } else { "s" };
-        write!(out, "{} and {blocks} block{plural}", size(self.bytes))
+        let bytes = size(self.bytes);
+        match decimal(self.blocks).as_str() {
+            // A container that doubles is one block throughout.
+            "0" => out.write_str(&bytes),
+            "1" => write!(out, "{bytes} and 1 block"),
+            blocks => write!(out, "{bytes} and {blocks} blocks"),
+        }
     }
 }
 
@@ -235,6 +239,7 @@ pub fn iterations(number: Iteration) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::mutants;
 
     #[test]
     fn sizes_are_read_in_any_letter_case_and_spacing() {
@@ -245,6 +250,12 @@ mod tests {
         for text in ["", "MiB", "-1 B", "1,5 MB", "2 MiBs", "1 2"] {
             assert!(text.parse::<Bytes>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_rate_mentions_blocks_only_if_it_gains_some() {
+        let written = [0.0, 0.5, 1.0].map(|blocks| Rate { bytes: 8.0, blocks }.to_string());
+        assert_eq!(written, ["8 B", "8 B and 0.5 blocks", "8 B and 1 block"]);
     }
 
     #[test]
@@ -261,5 +272,16 @@ mod tests {
         let expected =
             ["0 B", "0 B", "0.004 B", "0.5 B", "10 B", "112 B", "4,242 B", "224.0 KiB", "4.7 GiB"];
         assert_eq!(written, expected);
+    }
+
+    #[test]
+    fn what_is_read_as_a_size_or_a_duration_has_a_number_and_no_sign() {
+        let samples = ["2 MiB", "1.5MB", "2,097,152 B", "64", "30ms", "1.5 s", "1h 10min"];
+        mutants(&samples, |text| {
+            let is_plausible = text.contains(|it: char| it.is_ascii_digit()) && !text.contains('-');
+            for error in [text.parse::<Bytes>().err(), parse_duration(text).err()] {
+                assert!(error.map_or(is_plausible, |error| error.contains(text)));
+            }
+        });
     }
 }

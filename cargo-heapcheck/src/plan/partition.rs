@@ -64,6 +64,7 @@ pub fn fingerprint<'a>(names: impl Iterator<Item = &'a str>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::mutants;
 
     #[test]
     fn every_test_is_in_exactly_one_share() {
@@ -82,5 +83,14 @@ mod tests {
         for text in ["hash:0/2", "hash:3/2", "hash:0/0", "count:1/2", "1/2", "slice:1"] {
             assert!(text.parse::<Partition>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_share_that_is_read_has_a_place_and_is_written_back() {
+        mutants(&["hash:1/2", "slice:10/12"], |text| {
+            let Ok(share) = text.parse::<Partition>() else { return };
+            assert!(Partition { scheme: Scheme::Slice, ..share }.has("", share.index - 1));
+            assert_eq!(share.to_string().parse(), Ok(share));
+        });
     }
 }

@@ -10,9 +10,9 @@ use super::paragraph::{Paragraph, note};
 use super::style::{BAD, DOUBT, FAINT, inert, paint};
 use super::{breaches, frames, holders, idle, live, plot, resources};
 use crate::check::{Cause, Check, FindingKind, Kind, Process, Site, Verdict};
-use crate::quantity::{self, count, size};
+use crate::quantity::{count, size};
 
-const MOST_FRAMES: usize = 12;
+pub const MOST_FRAMES: usize = 12;
 const MOST_OUTPUT_LINES: usize = 30;
 const MOST_LINES_PER_CHECK: usize = 8;
 
@@ -151,7 +151,6 @@ impl Details<'_> {
 
     fn leak(self, style: Style, level: &str, leak: &Leak) -> String {
         let (check, line) = &leak[0];
-        let series = line.series();
         let mut paragraph = Paragraph::new(style, level, &line.headline(check));
         paragraph.frame(style, line.lead, self.root);
         let has_line =
@@ -182,17 +181,8 @@ impl Details<'_> {
             line.heaviest().labels.iter().map(|it| resources::labelled(it, &size(it.growth))),
         );
         holders::describe(&mut paragraph, line, self.verbose);
-        if let (Some(&first), Some(&last), Some(iterations)) =
-            (series.first(), series.last(), check.iterations)
-        {
-            let span = format!(
-                "{} to {} in {}",
-                size(first as f64),
-                size(last as f64),
-                quantity::iterations(iterations)
-            );
-            paragraph.field("live", [format!("{} {span}", paint(style, &plot::bars(&series)))]);
-        }
+        let bytes = |value| size(value as f64);
+        paragraph.field("live", plot::course(style, &line.series(), check.iterations, bytes));
         self.stack(&mut paragraph, line);
         let with_budget = check
             .findings

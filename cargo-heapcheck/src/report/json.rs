@@ -1,6 +1,5 @@
 //! The JSON report.
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -45,13 +44,12 @@ impl Report {
         }
     }
 
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn parse(source: &Source) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u64,
         }
 
-        let source = Source::read(path)?;
         let name = source.path.display();
         let damaged = |error: serde_json::Error| {
             usage(format!(

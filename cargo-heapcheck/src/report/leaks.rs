@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::frames;
+use super::{frames, plot};
 use crate::check::{Check, FindingKind, Process, Site, Verdict};
 use crate::quantity::{Amount, Rate, size};
 use crate::stack::{Frame, Stack};
@@ -44,8 +44,7 @@ impl<'a> Line<'a> {
     }
 
     pub fn series(&self) -> Vec<i64> {
-        let point = |index| self.sites.iter().filter_map(|site| site.series.get(index)).sum();
-        (0..self.sites[0].series.len()).map(point).collect()
+        plot::sum(self.sites.iter().map(|site| &site.series))
     }
 
     /// One site for each of the heaviest types.

@@ -1,16 +1,40 @@
 //! A series as one line of bars.
 
+use anstyle::Style;
+
+use super::style::{padded, paint};
 use crate::check::{Check, Process};
-use crate::quantity::Figure;
+use crate::quantity::{Figure, Iteration, iterations};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 /// Scaled from its least value to its greatest.
-pub fn bars(values: &[i64]) -> String {
+fn bars(values: &[i64]) -> String {
     let (least, most) =
         (*values.iter().min().unwrap_or(&0) as f64, *values.iter().max().unwrap_or(&0) as f64);
     let height = |value: i64| (value as f64 - least) / (most - least).max(1.0) * BARS.len() as f64;
     values.iter().map(|&value| BARS[(height(value) as usize).min(BARS.len() - 1)]).collect()
+}
+
+/// Point by point, for as long as the first series is.
+pub fn sum<'a>(parts: impl IntoIterator<Item = &'a Vec<i64>>) -> Vec<i64> {
+    let mut parts = parts.into_iter();
+    let mut sums = parts.next().cloned().unwrap_or_default();
+    for part in parts {
+        sums.iter_mut().zip(part).for_each(|(sum, &value)| *sum = sum.saturating_add(value));
+    }
+    sums
+}
+
+/// "▁▄█ 1 B to 9 B in 20 iterations".
+pub fn course(
+    style: Style,
+    series: &[i64],
+    length: Option<Iteration>,
+    show: fn(i64) -> String,
+) -> Option<String> {
+    let (first, last) = (show(*series.first()?), show(*series.last()?));
+    Some(format!("{} {first} to {last} in {}", paint(style, &bars(series)), iterations(length?)))
 }
 
 /// A line for each process of a loop.
@@ -22,7 +46,7 @@ pub fn processes(check: &Check) -> Vec<String> {
         let [from, to] = Figure::Live.show_apart([first as f64, last as f64]);
         let span =
             if first == last { Figure::Live.show(last as f64) } else { format!("{from} to {to}") };
-        Some(format!("{name:width$} {} {span}", bars(series)))
+        Some(format!("{} {} {span}", padded(name, width), bars(series)))
     };
     check.processes.iter().filter_map(line).collect()
 }

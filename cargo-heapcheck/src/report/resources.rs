@@ -4,17 +4,16 @@ use std::collections::BTreeMap;
 
 use anstyle::Style;
 
-use super::details::Details;
+use super::details::{Details, MOST_FRAMES};
 use super::paragraph::Paragraph;
-use super::style::{BAD, DOUBT, FAINT, inert, paint};
+use super::style::{BAD, DOUBT, FAINT, inert, padded, paint};
 use super::{frames, leaks, plot};
 use crate::check::resources::{Event, Labelled, Resource, ResourceSite};
 use crate::check::{Cause, Check, Finding, Kind, Process};
 use crate::judge::rules::resources::amount;
-use crate::quantity::{self, count, decimal, duration, grouped};
+use crate::quantity::{count, decimal, duration, grouped};
 use crate::stack::Frame;
 
-const MOST_FRAMES: usize = 12;
 const MOST_LINES: usize = 8;
 const MOST_EVENTS: usize = 24;
 
@@ -110,21 +109,8 @@ fn paragraph(details: Details, style: Style, level: &str, lines: &[Line]) -> Str
         "for",
         sites.iter().flat_map(|site| &site.labels).map(|it| labelled(it, &decimal(it.growth))),
     );
-    let series = Vec::from_iter(
-        (0..sites[0].series.len())
-            .map(|point| sites.iter().filter_map(|site| site.series.get(point)).sum::<i64>()),
-    );
-    if let (Some(&first), Some(&last), Some(iterations)) =
-        (series.first(), series.last(), check.iterations)
-    {
-        let span = format!(
-            "{} to {} in {}",
-            grouped(first),
-            grouped(last),
-            quantity::iterations(iterations)
-        );
-        paragraph.field("live", [format!("{} {span}", paint(style, &plot::bars(&series)))]);
-    }
+    let series = plot::sum(sites.iter().map(|site| &site.series));
+    paragraph.field("live", plot::course(style, &series, check.iterations, grouped));
     paragraph.field("stack", frames::stack_lines(&sites[0].stack, details.verbose, MOST_FRAMES));
     if line.lead().is_none() {
         paragraph.field("note", ["they were made by a direct system call, or inside the C library, so there is no stack".to_owned()]);
@@ -186,7 +172,7 @@ fn log(check: &Check, kind: &str, verbose: bool) -> Vec<String> {
     let width = events.iter().map(|event| event.process.chars().count()).max().unwrap_or(0);
     let line = |event: &&Event| {
         let process = if check.kind == Kind::Loop {
-            format!("{:width$} ", event.process)
+            padded(&event.process, width + 1)
         } else {
             String::new()
         };

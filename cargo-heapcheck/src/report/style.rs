@@ -19,6 +19,11 @@ pub fn status(style: Style, verb: &str, subject: &str) -> String {
     format!("{style}{verb:>12}{style:#} {}", inert(subject))
 }
 
+/// `format!` panics at a width beyond 65,535.
+pub fn padded(text: &str, width: usize) -> String {
+    text.to_owned() + &" ".repeat(width.saturating_sub(text.chars().count()))
+}
+
 /// Shows control characters as escapes, so that a name or a test's output cannot move the cursor,
 /// set the title or begin a line of its own.
 pub fn inert(text: &str) -> String {

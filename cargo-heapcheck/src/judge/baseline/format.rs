@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use yaml_rust2::{Yaml, YamlEmitter, YamlLoader};
+use yaml_rust2::{Yaml, YamlLoader};
 
 use super::{Figures, LineName, Lines, Range};
 use crate::quantity::{Bytes, Figure};
@@ -33,25 +33,20 @@ pub enum Fault {
 
 impl Baseline {
     pub fn text(&self) -> String {
-        let text = |text: &str| Yaml::String(text.to_owned());
-        let info = [
-            (text("version"), Yaml::Integer(VERSION)),
-            (text("check"), text(&self.check)),
-            (text("build"), text(&self.build)),
-        ];
-        let header = [(text("info"), Yaml::Hash(info.into_iter().collect()))];
-        let mut out = String::new();
-        // Writing to a string does not fail.
-        let _ = YamlEmitter::new(&mut out).dump(&Yaml::Hash(header.into_iter().collect()));
+        let (check, build) = (scalar(&self.check), scalar(&self.build));
+        let header = format!("info:\n  version: {VERSION}\n  check: {check}\n  build: {build}");
         // insta ends an empty body with a line break too.
         let body = if self.lines.is_empty() { "\n".to_owned() } else { body(&self.lines) };
-        format!("{out}\n{FENCE}\n{body}")
+        format!("{FENCE}\n{header}\n{FENCE}\n{body}")
     }
 
     pub fn parse(text: &str) -> Result<Self, Fault> {
         let lines: Vec<&str> = text.lines().map(str::trim_end).collect();
-        let is_marker =
-            |line: &&str| CONFLICT_MARKERS.iter().any(|marker| line.starts_with(marker));
+        // A function's name can begin like one.
+        let is_marker = |line: &&str| {
+            CONFLICT_MARKERS.iter().any(|marker| line.starts_with(marker))
+                && parse_line(line).is_err()
+        };
         if let Some(index) = lines.iter().position(is_marker) {
             return Err(Fault::Conflict { line: index + 1 });
         }
@@ -86,6 +81,15 @@ impl Baseline {
         }
         Ok(baseline)
     }
+}
+
+/// In quotes, unless YAML is sure to read it as this text. The library's emitter takes `0o7` for text.
+fn scalar(text: &str) -> String {
+    let is_plain = text.starts_with(|it: char| it.is_ascii_alphabetic())
+        && !text.ends_with(' ')
+        && text.chars().all(|it| it.is_ascii_alphanumeric() || " _-+./".contains(it))
+        && matches!(Yaml::from_str(text), Yaml::String(_));
+    if is_plain { text.to_owned() } else { serde_json::Value::from(text).to_string() }
 }
 
 pub fn body(lines: &Lines) -> String {
@@ -140,7 +144,11 @@ fn number(text: &str) -> Result<f64, String> {
 
 #[cfg(test)]
 mod tests {
+    use fastrand::Rng;
+
     use super::*;
+    use crate::fuzz::{mutant, mutants, pick, rounds};
+    use crate::stack::tests::stack;
 
     const VERSION_1: &str = include_str!("version-1.txt");
 
@@ -183,5 +191,39 @@ mod tests {
             );
         }
         assert!(Baseline::parse("").is_err());
+    }
+
+    #[test]
+    fn any_names_and_figures_are_read_as_they_were_written() {
+        let name = |rng: &mut Rng| {
+            let sample = pick(rng, &["app::api parses", "Vec<(u8, [é; 2])>", "operator|", "1", ""]);
+            if rng.bool() { mutant(rng, sample) } else { sample.to_owned() }
+        };
+        let range = |rng: &mut Rng| {
+            let mut number = || (rng.u64(..) >> rng.u32(..64)) as f64 / pick(rng, &[1.0, 1000.0]);
+            let (low, width) = (number(), number());
+            Range { low, high: if rng.bool() { low } else { low + width } }
+        };
+        rounds(1, |rng| {
+            let mut baseline = Baseline { check: name(rng), build: name(rng), lines: Lines::new() };
+            for _ in 0..rng.usize(..4) {
+                let (mut stack, process) = (stack(&["f@a.rs:1"]), rng.bool().then(|| name(rng)));
+                stack.0[0].function = Some(name(rng).into());
+                let line = LineName::of(process.as_deref(), &stack, &name(rng));
+                baseline.lines.insert(Arc::new(line), std::array::from_fn(|_| range(rng)));
+            }
+            assert_eq!(Baseline::parse(&baseline.text()), Ok(baseline));
+        });
+    }
+
+    #[test]
+    fn a_damaged_file_is_refused_at_one_of_its_lines_or_can_be_written_back() {
+        mutants(&[VERSION_1], |text| match Baseline::parse(text) {
+            Ok(baseline) => assert_eq!(Baseline::parse(&baseline.text()), Ok(baseline)),
+            Err(Fault::Conflict { line } | Fault::Malformed { line, .. }) => {
+                assert!((1..=text.lines().count().max(1)).contains(&line))
+            }
+            Err(Fault::Newer { version }) => assert!(version > VERSION),
+        });
     }
 }

@@ -48,3 +48,30 @@ impl Globs {
             .filter(|&index| self.globs[index].matches(name))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::fuzz::{mutant, pick, rounds};
+
+    #[test]
+    fn the_index_finds_what_trying_each_glob_would() {
+        let names = ["app::open", "app::Cache<é>::put", "a", ""];
+        rounds(10, |rng| {
+            let mut near = |samples| {
+                let sample = pick(rng, samples);
+                if rng.bool() { mutant(rng, sample) } else { sample.to_owned() }
+            };
+            let patterns =
+                [(); 6].map(|()| near(&["app::*", "*::p?t", "*", "?", "*a*p*", "a", ""]));
+            let globs = Globs::new(&patterns.each_ref().map(String::as_str));
+            for name in [(); 6].map(|()| near(&names)) {
+                let tried = (0..6).filter(|&it| WildMatch::new(&patterns[it]).matches(&name));
+                let found = BTreeSet::from_iter(globs.matching(&name));
+                assert_eq!(found, tried.collect(), "{name:?} in {patterns:?}");
+            }
+        });
+    }
+}

@@ -123,6 +123,7 @@ fn without_blanks(name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::mutants;
     use crate::stack::tests::stack;
 
     const FILE: &str = "\
@@ -172,5 +173,17 @@ deep";
     fn a_bad_expression_is_placed() {
         let mistake = TypeDatabase::default().read("<A>\n~open(\n").unwrap_err();
         assert_eq!(mistake.offset, 4);
+    }
+
+    #[test]
+    fn a_damaged_file_is_refused_at_a_place_in_it_or_gives_its_own_names() {
+        let stack = stack(&["grow(void*, int)@a.c:1", "table_add@a.c:2"]);
+        mutants(&[FILE], |text| {
+            let mut database = TypeDatabase::default();
+            match database.read(text) {
+                Ok(()) => assert!(database.name(&stack).is_none_or(|name| text.contains(name))),
+                Err(mistake) => assert!(text.is_char_boundary(mistake.offset)),
+            }
+        });
     }
 }

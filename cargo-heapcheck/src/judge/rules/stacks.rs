@@ -127,6 +127,7 @@ impl StackPatterns {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::{mutant, pick, rounds};
     use crate::stack::tests::stack;
 
     fn matches(pattern: &str) -> bool {
@@ -170,5 +171,14 @@ mod tests {
     fn a_method_matches_by_its_plain_or_its_whole_name() {
         assert!(matches("app::open, app::Server::handle, app::serve_all"));
         assert!(matches("app::open, <app::Server as app::Handle>::handle"));
+    }
+
+    #[test]
+    fn dots_only_widen_any_pattern() {
+        rounds(10, |rng| {
+            let sample = pick(rng, &["lru::*, app::open", "app::o?en, ..., *::serve*", "*, *"]);
+            let pattern = mutant(rng, sample);
+            assert!(!matches(&pattern) || matches(&format!("..., {pattern}, ...")), "{pattern:?}");
+        });
     }
 }

@@ -265,6 +265,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
+    use crate::fuzz::mutants;
     use crate::stack::Detail;
     use crate::stack::tests::stack;
 
@@ -327,5 +328,15 @@ mod tests {
         assert_eq!(offset("leak:"), 0);
         assert_eq!(offset("\n{\nname\nMemcheck:Leak\nfun:a"), 1);
         assert_eq!(offset("{\nname\nMemcheck:Leak\n  fn:a\n}"), 23);
+    }
+
+    #[test]
+    fn a_damaged_file_is_refused_at_a_place_in_it_or_can_be_applied() {
+        let valgrind =
+            block("fun:malloc ... fun:_ZN3app4main17h*E fun:_RNvCs9_3app4main src:a.rs:7 obj:*");
+        mutants(&["# why\nleak:^app::*ern$\nrace:a\n", &valgrind], |text| match read(text) {
+            Ok(read) => assert!(!suppresses(text) || !read.is_empty()),
+            Err(mistake) => assert!(text.is_char_boundary(mistake.offset)),
+        });
     }
 }

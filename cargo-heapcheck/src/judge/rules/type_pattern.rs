@@ -54,6 +54,7 @@ fn without_paths(mut rest: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::mutants;
 
     #[test]
     fn paths_may_be_shortened_and_stars_stand_for_anything() {
@@ -73,5 +74,13 @@ mod tests {
         {
             assert!(!TypePattern::new(pattern).matches(name), "{pattern}");
         }
+    }
+
+    #[test]
+    fn any_type_can_be_copied_from_a_report() {
+        mutants(&["HashMap<String, app::db::Row>", "Box<[*const é; 2]>", "void*"], |name| {
+            let shown = names::simple_type(name);
+            assert!(TypePattern::new(name).matches(&shown));
+        });
     }
 }

@@ -1,5 +1,8 @@
 //! `cargo heapcheck merge`.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
@@ -10,6 +13,7 @@ use crate::check::{Check, Verdict};
 use crate::plan::cli::MergeOptions;
 use crate::plan::config;
 use crate::plan::partition::Partition;
+use crate::plan::source::Source;
 use crate::report::json::Report;
 use crate::report::outputs::Outputs;
 use crate::report::terminal::Terminal;
@@ -19,10 +23,16 @@ const MOST_NAMED: usize = 10;
 
 pub fn perform(options: &MergeOptions, terminal: &Terminal) -> Result<Status> {
     // Read first: an output may be one of the inputs.
-    let read = options.reports.iter().map(|path| Ok((path.as_path(), Report::read(path)?)));
-    let reports: Vec<(&Path, Report)> = read.collect::<Result<_>>()?;
-    require_every_share(&reports)?;
+    let read =
+        options.reports.iter().map(|path| Ok((&**path, Report::parse(&Source::read(path)?)?)));
+    let report = merged(read.collect::<Result<_>>()?)?;
     let outputs = Outputs::create(&options.output)?;
+    report.checks.iter().for_each(|check| terminal.verdict(check));
+    outputs.conclude(&report, &config::nearest_folder(), terminal, Status::of(&report.checks))
+}
+
+fn merged(reports: Vec<(&Path, Report)>) -> Result<Report> {
+    require_every_share(&reports)?;
     let seconds = reports.iter().map(|(_, report)| report.seconds).fold(0.0, f64::max);
     let mut checks: Vec<Check> =
         reports.into_iter().flat_map(|(_, report)| report.checks).collect();
@@ -34,10 +44,7 @@ pub fn perform(options: &MergeOptions, terminal: &Terminal) -> Result<Status> {
             && a.iterations.is_none()
             && matches!(a.verdict, Verdict::Error | Verdict::Skipped)
     });
-    checks.iter().for_each(|check| terminal.verdict(check));
-    let status = Status::of(&checks);
-    let report = Report::new(checks, Duration::try_from_secs_f64(seconds).unwrap_or_default());
-    outputs.conclude(&report, &config::nearest_folder(), terminal, status)
+    Ok(Report::new(checks, Duration::try_from_secs_f64(seconds).unwrap_or_default()))
 }
 
 fn require_every_share(reports: &[(&Path, Report)]) -> Result<()> {
