@@ -107,7 +107,7 @@ impl Keeper<'_> {
             Obstacle::new(error.to_string(), "restore the file from version control")
         })?;
         let repair = format!("repair it by hand, or write it afresh with `{}`", self.accept);
-        match Baseline::parse(&source.text) {
+        match self.file.parse(&source.text) {
             Ok(baseline) => Ok(Some(baseline.lines)),
             Err(Fault::Newer { version }) => Err(Obstacle::new(
                 format!(

@@ -1,5 +1,6 @@
 //! `cargo heapcheck accept`.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -47,6 +48,14 @@ pub fn perform(
                 .flat_map(of_tests)
                 .chain(baselines::orphans_of_loops(&suite.config)),
         );
+        // A file that was renamed along with its check still has the old name in its header.
+        let files = plan
+            .tests
+            .iter()
+            .map(|it| &it.baseline)
+            .chain(plan.loops.iter().map(|it| &it.baseline));
+        let wanted: HashSet<&PathBuf> = files.flatten().map(|file| &file.path).collect();
+        orphans.retain(|(path, _)| !wanted.contains(path));
     }
     if plan.is_empty()
         && plan.settled.is_empty()

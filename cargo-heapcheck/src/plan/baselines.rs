@@ -10,7 +10,7 @@ use super::cli::Build;
 use super::config::Config;
 use super::source::Source;
 use super::workspace::{Target, Workspace};
-use crate::judge::baseline::format::Baseline;
+use crate::judge::baseline::format::{Baseline, Fault};
 use crate::observe::executable::PLATFORM;
 
 const FOLDER: &str = "heapcheck-baselines";
@@ -24,8 +24,25 @@ const LONGEST_STEM: usize = 200;
 #[derive(Clone, Debug)]
 pub struct BaselineFile {
     pub path: PathBuf,
+    check: String,
     /// The target, the profile and the features, as the file's header gives them.
     pub build: String,
+}
+
+impl BaselineFile {
+    /// A file that was copied or renamed holds figures of something else.
+    pub fn parse(&self, text: &str) -> Result<Baseline, Fault> {
+        let baseline = Baseline::parse(text)?;
+        let fields =
+            [("check", &baseline.check, &self.check), ("build", &baseline.build, &self.build)];
+        let Some((key, given, own)) = fields.into_iter().find(|(_, given, own)| given != own)
+        else {
+            return Ok(baseline);
+        };
+        let index = text.lines().position(|line| line.trim_start().starts_with(key));
+        let cause = format!("its header has the {key} `{given}`, and this is `{own}`");
+        Err(Fault::Malformed { line: index.unwrap_or(0) + 1, cause })
+    }
 }
 
 pub fn pending(baseline: &Path) -> PathBuf {
@@ -47,7 +64,8 @@ fn variant(target: &Target, build: &Build, workspace: &Workspace) -> (String, Ve
 pub fn of_test(target: &Target, name: &str, build: &Build, workspace: &Workspace) -> BaselineFile {
     let (profile, features) = variant(target, build, workspace);
     let stem = format!("{}--{}", file_name(&target.id()), file_name(name));
-    file(&target.manifest.with_file_name(FOLDER), stem, profile, features)
+    let check = format!("{} {name}", target.id());
+    file(&target.manifest.with_file_name(FOLDER), check, stem, profile, features)
 }
 
 /// `build` is given if the loop starts a program of the workspace.
@@ -56,6 +74,7 @@ pub fn of_loop(folder: &Path, name: &str, build: Option<&Build>) -> BaselineFile
         build.map_or(("test", Vec::new()), |it| (it.profile_name(), it.feature_flags()));
     let file = file(
         &folder.join(FOLDER),
+        name.to_owned(),
         format!("{LOOP}--{}", file_name(name)),
         profile.to_owned(),
         features,
@@ -63,7 +82,13 @@ pub fn of_loop(folder: &Path, name: &str, build: Option<&Build>) -> BaselineFile
     BaselineFile { build: format!("{LOOP} {}", file.build), ..file }
 }
 
-fn file(folder: &Path, mut stem: String, profile: String, features: Vec<String>) -> BaselineFile {
+fn file(
+    folder: &Path,
+    check: String,
+    mut stem: String,
+    profile: String,
+    features: Vec<String>,
+) -> BaselineFile {
     if profile != "test" || !features.is_empty() {
         stem += &format!("@{}", file_name(&profile));
         // A feature's name can have dashes, so `~` stands for "without".
@@ -79,7 +104,7 @@ fn file(folder: &Path, mut stem: String, profile: String, features: Vec<String>)
         stem = format!("{}-{hash:08x}", &stem[..stem.floor_char_boundary(LONGEST_STEM)]);
     }
     let build = [vec![PLATFORM.to_owned(), profile], features].concat().join(" ");
-    BaselineFile { path: folder.join(format!("{stem}.snap")), build }
+    BaselineFile { path: folder.join(format!("{stem}.snap")), check, build }
 }
 
 /// Different names stay different.
@@ -148,6 +173,18 @@ fn is_of_unbuilt_target(check: &str, built: &Built, workspace: &Workspace) -> bo
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_of_another_check_or_build_is_refused_at_that_line() {
+        let file = of_loop(Path::new(""), "web", None);
+        let parse = |check: &str, build: &str| {
+            let (check, build) = (check.to_owned(), build.to_owned());
+            file.parse(&Baseline { check, build, ..Baseline::default() }.text())
+        };
+        assert!(parse("web", &file.build).is_ok());
+        assert!(matches!(parse("api", &file.build), Err(Fault::Malformed { line: 4, .. })));
+        assert!(matches!(parse("web", "other"), Err(Fault::Malformed { line: 5, .. })));
+    }
 
     #[test]
     fn file_names_are_safe_and_distinct() {

@@ -59,6 +59,18 @@ fn a_test_that_must_not_repeat_runs_exactly_once() {
 }
 
 #[test]
+fn a_baseline_that_was_renamed_with_its_test_is_refused_and_then_accepted_not_pruned() {
+    let project = Project::library(CLEAN_TEST).with("heapcheck.toml", "defaults.baseline = true");
+    project.heapcheck("accept").exits(0);
+    project.edit("src/lib.rs", "clean", "tidy");
+    project.run("cd heapcheck-baselines && mv app--clean.snap app--tidy.snap");
+    project.heapcheck("test").exits(3).says("has the check `app clean`, and this is `app tidy`");
+    project.heapcheck("accept --prune").exits(0);
+    assert_eq!(project.files("heapcheck-baselines"), ["app--tidy.snap"]);
+    project.heapcheck("test").exits(0);
+}
+
+#[test]
 fn serial_tests_never_overlap_with_any_other() {
     let source = r#"fn note(name: &str) {
             use std::io::Write;
