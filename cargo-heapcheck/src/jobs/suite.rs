@@ -59,8 +59,7 @@ impl<'a> Suite<'a> {
         schedule: &'a Schedule,
         terminal: &'a Terminal,
     ) -> Result<Self> {
-        let workspace =
-            Workspace::is_at_hand(cargo.build).then(|| Workspace::find(cargo)).transpose()?;
+        let workspace = Workspace::at_hand(cargo)?;
         Self::new(workspace, limits, schedule, terminal)
     }
 

@@ -7,7 +7,6 @@ use anyhow::{Context, Result};
 use cargo_metadata::{Metadata, PackageId, TargetKind};
 
 use super::cargo::{self, Cargo};
-use super::cli::Build;
 use super::config;
 use crate::status::usage;
 use crate::system::child::Errors;
@@ -31,14 +30,15 @@ pub struct Target {
 }
 
 impl Workspace {
-    /// Whether there is a Cargo project to find.
-    pub fn is_at_hand(build: &Build) -> bool {
+    /// `None` outside Cargo projects.
+    pub fn at_hand(cargo: Cargo) -> Result<Option<Self>> {
         let here = std::env::current_dir().unwrap_or_default();
         let has = |folder: &Path, name| folder.join(name).exists();
         // A folder with a file of its own below a project is a world of its own.
         let nearest =
             here.ancestors().find(|it| has(it, "Cargo.toml") || has(it, config::FILE_NAME));
-        build.manifest_path.is_some() || nearest.is_some_and(|folder| has(folder, "Cargo.toml"))
+        let is_within = nearest.is_some_and(|folder| has(folder, "Cargo.toml"));
+        (is_within || cargo.build.manifest_path.is_some()).then(|| Self::find(cargo)).transpose()
     }
 
     pub fn find(cargo: Cargo) -> Result<Self> {

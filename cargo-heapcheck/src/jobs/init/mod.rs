@@ -44,13 +44,11 @@ pub fn perform(options: &InitOptions, terminal: &Terminal) -> Result<Status> {
 
 /// The workspace's root or, outside Cargo projects, the working directory.
 fn root(options: &InitOptions) -> Result<PathBuf> {
-    let here = std::env::current_dir()?;
-    if options.manifest_path.is_none() && !here.ancestors().any(|it| it.join("Cargo.toml").exists())
-    {
-        return Ok(here);
-    }
     let build = Build { manifest_path: options.manifest_path.clone(), ..Build::default() };
-    Ok(Workspace::find(Cargo { build: &build, output: &options.appearance })?.root)
+    match Workspace::at_hand(Cargo { build: &build, output: &options.appearance })? {
+        Some(workspace) => Ok(workspace.root),
+        None => Ok(std::env::current_dir()?),
+    }
 }
 
 fn workflow(folder: &Path) -> Result<String> {
