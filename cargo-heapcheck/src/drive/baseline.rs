@@ -1,5 +1,6 @@
 //! Holds a check to its baseline file, or writes that file.
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::Result;
@@ -29,7 +30,7 @@ pub enum Mode {
     Accept,
 }
 
-pub struct Keeper<'a> {
+pub struct Comparer<'a> {
     pub file: &'a BaselineFile,
     pub mode: Mode,
     pub tolerance: f64,
@@ -37,7 +38,7 @@ pub struct Keeper<'a> {
     pub accept: String,
 }
 
-impl Keeper<'_> {
+impl Comparer<'_> {
     /// `again` measures the check in a new process, if it can.
     pub fn settle(
         &self,
@@ -196,7 +197,10 @@ impl Keeper<'_> {
         let refusal = |path: &Path, error: std::io::Error| {
             Obstacle::new(
                 format!("cannot write {}: {error}", shown(path)),
-                "make its folder writable",
+                match error.kind() {
+                    ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some space",
+                    _ => "make its folder writable",
+                },
             )
         };
         match (self.mode, state) {

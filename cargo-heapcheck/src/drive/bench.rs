@@ -6,6 +6,7 @@ use super::scratch::Scratch;
 use crate::judge::rules::Rules;
 use crate::observe::symbols::Symbols;
 use crate::recording::recorder::Tap;
+use crate::system::seats::Seats;
 
 pub struct Bench<'a> {
     pub scratch: &'a Scratch,
@@ -13,6 +14,8 @@ pub struct Bench<'a> {
     pub tap: Option<Tap>,
     pub rules: &'a Rules,
     pub proofs: Proofs,
+    /// A test that mostly sleeps gives up its own.
+    pub seats: Seats,
     pub baselines: Mode,
     /// Whether to find out which rules match nothing, which can take reading all debug info.
     pub tries_every_rule: bool,

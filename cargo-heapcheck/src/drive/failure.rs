@@ -32,7 +32,7 @@ impl Failure {
         (!has_passed).then_some(Self { ending, iteration, output })
     }
 
-    /// Whether it might go away if the test ran as libtest would run it.
+    /// Whether it might go away if the test were repeated in another manner.
     pub fn may_be_mended(&self) -> bool {
         !matches!(self.ending, Ending::TimedOut(_)) && !self.is_clean_exit()
     }

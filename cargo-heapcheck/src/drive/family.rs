@@ -1,6 +1,7 @@
 //! The processes of one check: the first, and every traced one that descends from it.
 
 use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,6 +18,7 @@ use crate::system::child::Child;
 use crate::system::interrupt::TICK;
 use crate::system::orphans::Orphans;
 use crate::system::process::Identity;
+use crate::system::warden::{self, News};
 
 /// Asking which processes have ended costs a system call for each, so it is done this seldom.
 const SWEEP: Duration = Duration::from_millis(100);
@@ -36,6 +38,7 @@ pub struct Image {
 
 pub struct Family {
     pub first: Child,
+    is_group: bool,
     inbox: Inbox,
     orphans: Option<Orphans>,
     running: BTreeMap<u32, Image>,
@@ -57,8 +60,11 @@ impl Family {
         inbox: Inbox,
         orphans: Option<Orphans>,
     ) -> std::io::Result<Self> {
+        let first = Child::spawn(command)?;
+        Identity::of(first.pid()).inspect(|&it| inbox.warden.tell(&News::Process(it)));
         Ok(Self {
-            first: Child::spawn(command)?,
+            first,
+            is_group: false,
             inbox,
             orphans,
             running: BTreeMap::new(),
@@ -70,6 +76,14 @@ impl Family {
             untraced_forks: 0,
             swept: Instant::now(),
         })
+    }
+
+    /// The same in a process group of its own, which also holds the orphans that were not traced.
+    pub fn start_group(command: &mut Command, inbox: Inbox) -> std::io::Result<Self> {
+        let mut family = Self::start(command.process_group(0), inbox, None)?;
+        family.is_group = true;
+        family.inbox.warden.tell(&News::Group(family.first.pid()));
+        Ok(family)
     }
 
     /// Sleeps for a tick, or until the first process ends or a ledger arrives.
@@ -117,6 +131,7 @@ impl Family {
             heap: Heap::new(ledger, &self.stacks),
             was_replaced: false,
         };
+        image.identity.inspect(|&it| self.inbox.warden.tell(&News::Process(it)));
         if let Some(mut before) = self.running.remove(&pid) {
             self.note_launches(&mut before);
             // A fork is a new process with an old id. An `exec` ends every block of the old image.
@@ -243,5 +258,10 @@ impl Family {
 impl Drop for Family {
     fn drop(&mut self) {
         self.kill();
+        if self.is_group {
+            // A group's id is not reused while it has members.
+            warden::kill_group(self.first.pid());
+            self.inbox.warden.tell(&News::GroupEnded(self.first.pid()));
+        }
     }
 }

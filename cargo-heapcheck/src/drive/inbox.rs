@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use heapcheck_tracer::protocol::{Orders, SOCKET_SUFFIX, TRACER_SUFFIX};
@@ -17,6 +18,7 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use super::scratch::Scratch;
 use crate::observe::ledger::Ledger;
 use crate::recording::recorder::Feed;
+use crate::system::warden::Warden;
 
 pub struct Inbox {
     tracer: PathBuf,
@@ -26,6 +28,7 @@ pub struct Inbox {
     waiting: Vec<(u32, UnixStream)>,
     /// The recorder gets each ledger too.
     feed: Option<Feed>,
+    pub warden: Arc<Warden>,
 }
 
 impl Inbox {
@@ -39,7 +42,14 @@ impl Inbox {
         // Only root's children can become another user.
         let mode = if rustix::process::geteuid().is_root() { 0o666 } else { 0o600 };
         fs::set_permissions(&socket, Permissions::from_mode(mode))?;
-        Ok(Self { tracer, socket, listener, waiting: Vec::new(), feed })
+        Ok(Self {
+            tracer,
+            socket,
+            listener,
+            waiting: Vec::new(),
+            feed,
+            warden: Arc::clone(&scratch.warden),
+        })
     }
 
     /// `LD_PRELOAD` for the first process: this tracer, in place of an outer `cargo heapcheck`'s.

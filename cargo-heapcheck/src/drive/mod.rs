@@ -14,6 +14,7 @@ mod holders;
 mod inbox;
 mod iterations;
 pub mod loops;
+mod manner;
 pub mod proofs;
 pub mod resources;
 pub mod run;

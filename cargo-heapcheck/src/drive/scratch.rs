@@ -3,6 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,6 +12,7 @@ use rustix::fs::StatVfsMountFlags;
 use tempfile::TempDir;
 
 use crate::judge::rules::resources::Function;
+use crate::system::warden::Warden;
 
 const TRACER: &[u8] = include_bytes!(env!("HEAPCHECK_TRACER"));
 
@@ -20,6 +22,7 @@ const OWN_LENGTH: usize = "/heapcheck-123456/1234567-0".len() + TRACER_SUFFIX.le
 pub struct Scratch {
     folder: TempDir,
     checks: AtomicUsize,
+    pub warden: Arc<Warden>,
 }
 
 impl Scratch {
@@ -29,7 +32,15 @@ impl Scratch {
         let mut refusals = Vec::new();
         for parent in [std::env::temp_dir(), "/tmp".into(), "/dev/shm".into(), "/var/tmp".into()] {
             match Self::within(&parent, &tracer) {
-                Ok(folder) => return Ok(Self { folder, checks: AtomicUsize::new(1) }),
+                Ok(folder) => {
+                    let warden =
+                        Warden::start(folder.path()).context("cannot start a helper process")?;
+                    return Ok(Self {
+                        folder,
+                        checks: AtomicUsize::new(1),
+                        warden: Arc::new(warden),
+                    });
+                }
                 Err(error) => refusals.push(format!("{}: {error:#}", parent.display())),
             }
         }

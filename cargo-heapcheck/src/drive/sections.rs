@@ -16,14 +16,13 @@ use crate::observe::{executable, ledger};
 use crate::plan::tests::Test;
 use crate::quantity::{Figure, count, grouped};
 
-/// The process waits at the start of its first section. Also tells whether the test failed in a way
-/// that running it as libtest does might mend.
+/// The process waits at the start of its first section. Also gives how the test failed, if it did.
 pub fn check(
     test: &Test,
     bench: &Bench,
     process: &mut TestProcess,
     terms: Terms,
-) -> Result<(Checked, bool), Obstacle> {
+) -> Result<(Checked, Option<Failure>), Obstacle> {
     let mut whole =
         Checked::new(Check::new(&test.full_name, Kind::Test, Verdict::Pass, "does not grow"));
     whole.has_sections = true;
@@ -52,7 +51,7 @@ pub fn check(
     }
     let failure = Failure::of(process.last_ending, test.harness, 1, process.output.tail()?);
     let Some(failure) = failure.filter(|failure| !failure.is_clean_exit()) else {
-        return Ok((whole, false));
+        return Ok((whole, None));
     };
     let reason = format!("the test {} {when}", failure.what_happened());
     whole.measured = None;
@@ -64,7 +63,7 @@ pub fn check(
         (whole.check.reason, whole.check.help) = (reason, Some(help.to_owned()));
     }
     whole.check.output = Some(failure.output.clone());
-    Ok((whole, failure.may_be_mended()))
+    Ok((whole, Some(failure)))
 }
 
 /// Adds a section to the check, and says where that left the test.

@@ -5,18 +5,19 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::account::{Account, Measured};
-use super::baseline::Keeper;
+use super::baseline::Comparer;
 use super::bench::Bench;
+use super::failure::Failure;
 use super::gauge::{Gauge, Terms};
 use super::iterations::{Conclusion, Repetition};
+use super::manner::Manner;
 use super::proofs::Signature;
-use super::test_process::{TestProcess, Threading};
+use super::test_process::TestProcess;
 use super::wording::{self, Wording};
 use super::{resources, sections};
 use crate::check::{Cause, Check, Finding, FindingKind, Kind, Obstacle, Process, Verdict};
 use crate::judge::growth::{Evidence, Judgement};
 use crate::judge::parts::Ruling;
-use crate::observe::harness::Harness;
 use crate::observe::sites::Stacks;
 use crate::plan::tests::Test;
 use crate::system::interrupt;
@@ -57,15 +58,16 @@ impl Checked {
 }
 
 pub fn check(test: &Test, bench: &Bench) -> Result<Checked> {
+    interrupt::check()?;
     let start = Instant::now();
-    let (mut checked, threading) = measure(test, bench)?;
+    let (mut checked, manner) = measure(test, bench)?;
     if let (Some(file), Some(measured)) = (&test.baseline, checked.measured.take()) {
         let accept = format!("cargo heapcheck accept {}", test.selection);
-        let keeper =
-            Keeper { file, mode: bench.baselines, tolerance: test.settings.tolerance, accept };
-        keeper.settle(&mut checked.check, measured, || {
+        let comparer =
+            Comparer { file, mode: bench.baselines, tolerance: test.settings.tolerance, accept };
+        comparer.settle(&mut checked.check, measured, || {
             let may_run_again = test.settings.repeat && start.elapsed() < test.settings.time;
-            let again = may_run_again.then(|| attempt(test, bench, threading)).transpose()?;
+            let again = may_run_again.then(|| attempt(test, bench, &manner)).transpose()?;
             Ok(again.and_then(|(checked, _)| Some(checked.measured?.profile)))
         })?;
     }
@@ -77,22 +79,24 @@ pub fn check(test: &Test, bench: &Bench) -> Result<Checked> {
     Ok(checked)
 }
 
-fn measure(test: &Test, bench: &Bench) -> Result<(Checked, Threading)> {
-    // A test that must not run twice gets no second try, so its only one is as `cargo test` has it.
-    let first = if test.settings.repeat { Threading::OneThread } else { Threading::NewThreads };
-    let (checked, may_mind_the_thread) = attempt(test, bench, first)?;
-    if !may_mind_the_thread || first == Threading::NewThreads || test.harness != Harness::Libtest {
-        return Ok((checked, first));
+fn measure(test: &Test, bench: &Bench) -> Result<(Checked, Manner)> {
+    let mut manner = Manner::first(test);
+    loop {
+        let (mut checked, failure) = attempt(test, bench, &manner)?;
+        if let Some(next) = failure.and_then(|it| manner.after(&it, test, bench.symbols)) {
+            manner = next;
+            continue;
+        }
+        let has_new_threads = manner.threading != Manner::first(test).threading;
+        if has_new_threads && checked.check.verdict == Verdict::Pass && !checked.has_sections {
+            checked.check.notes.push("it works only on a new thread each time, so a thread-local that grows would not be seen".to_owned());
+        }
+        return Ok((checked, manner));
     }
-    let (mut checked, _) = attempt(test, bench, Threading::NewThreads)?;
-    if checked.check.verdict == Verdict::Pass && !checked.has_sections {
-        checked.check.notes.push("it works only on a new thread each time, so a thread-local that grows would not be seen".to_owned());
-    }
-    Ok((checked, Threading::NewThreads))
 }
 
-/// Also tells whether the test failed in a way that running it as libtest does might mend.
-fn attempt(test: &Test, bench: &Bench, threading: Threading) -> Result<(Checked, bool)> {
+/// Also gives how the test failed, unless it had shown growth by then.
+fn attempt(test: &Test, bench: &Bench, manner: &Manner) -> Result<(Checked, Option<Failure>)> {
     let terms = Terms {
         symbols: bench.symbols,
         rules: bench.rules,
@@ -101,31 +105,29 @@ fn attempt(test: &Test, bench: &Bench, threading: Threading) -> Result<(Checked,
         harness: Some(test.harness),
     };
     let gauge = Gauge::new(terms, Stacks::default());
-    let mut process = match TestProcess::start(test, threading, bench, &gauge) {
+    let mut process = match TestProcess::start(test, manner.threading, bench, &gauge) {
         Ok(process) => process,
-        Err(cause) => return Ok((Checked::error(test, cause.into()), false)),
+        Err(cause) => return Ok((Checked::error(test, cause.into()), None)),
     };
-    let mut repetition = Repetition::new(test, bench, &mut process, gauge);
+    let mut repetition =
+        Repetition::new(test, bench, &mut process, gauge).resetting(&manner.resets);
     let outcome = repetition.conclude().and_then(|conclusion| match conclusion {
         Conclusion::HasSections => sections::check(test, bench, repetition.process, terms),
         conclusion => {
             let checked = describe(test, bench, &mut repetition, &conclusion, 0);
-            Ok((
-                checked,
-                matches!(conclusion, Conclusion::Failed(failure, _) if failure.may_be_mended()),
-            ))
+            let Conclusion::Failed(failure, _) = conclusion else { return Ok((checked, None)) };
+            Ok((checked, Some(failure)))
         }
     });
     interrupt::check()?;
-    let (mut checked, is_mendable) = outcome.unwrap_or_else(|obstacle| {
+    let (mut checked, failure) = outcome.unwrap_or_else(|obstacle| {
         let mut checked = Checked::error(test, obstacle);
         checked.check.output = process.heap.is_none().then(|| process.output.tail().ok()).flatten();
-        (checked, false)
+        (checked, None)
     });
     let has_grown = [FindingKind::Growth, FindingKind::Resource]
         .iter()
         .any(|&kind| checked.check.has_finding(kind));
-    let may_mind_the_thread = is_mendable && !has_grown;
     let (exit, children) = process.stop()?;
     checked.check.processes.iter_mut().for_each(|process| process.exit = exit);
     if !children.is_empty() {
@@ -134,7 +136,7 @@ fn attempt(test: &Test, bench: &Bench, threading: Threading) -> Result<(Checked,
             Vec::from_iter(children).join(", ")
         ));
     }
-    Ok((checked, may_mind_the_thread))
+    Ok((checked, failure.filter(|_| !has_grown)))
 }
 
 /// `index` is the place that its process will have in the check.

@@ -1,24 +1,20 @@
 //! One process that runs one test, an iteration at a time.
 
 use std::collections::BTreeSet;
-use std::os::unix::process::CommandExt;
 use std::process::{ExitStatus, Stdio};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use heapcheck_tracer::ledger::{Reply, Stage};
+use heapcheck_tracer::ledger::{Reader, Reply, Stage};
 use heapcheck_tracer::protocol::{
     REPEAT_ON_NEW_THREADS, REPEAT_ON_ONE_THREAD, REPEAT_OWN_HARNESS, REPEAT_PAST_EXIT,
     REPEAT_VARIABLE,
 };
-use rustix::process::{Pid, Signal};
 use rustix::thread::futex;
 
-use super::exits;
-use heapcheck_tracer::ledger::Reader;
-
 use super::bench::Bench;
+use super::exits;
 use super::family::Family;
 use super::gauge::Gauge;
 use super::inbox::Inbox;
@@ -32,9 +28,12 @@ use crate::quantity::Iteration;
 use crate::system::capture::Capture;
 use crate::system::child::exit_code;
 use crate::system::interrupt::{self, TICK};
+use crate::system::process;
 
 /// How long exit handlers may take after the last iteration.
 const EXIT_LIMIT: Duration = Duration::from_secs(10);
+
+const MOST_LOOKS: u32 = 200;
 
 /// A test that fails on a later iteration must not leave pending snapshots or regression files in
 /// the user's tree.
@@ -78,6 +77,8 @@ pub struct TestProcess {
     pub last_ending: Ending,
     /// The programs of the processes that the test has started.
     children: BTreeSet<String>,
+    /// How often the first iteration was found asleep, and how often awake.
+    looks: [u32; 2],
 }
 
 impl TestProcess {
@@ -102,12 +103,8 @@ impl TestProcess {
         command
             .env("LD_PRELOAD", inbox.preload(launch.variable("LD_PRELOAD")))
             .env(REPEAT_VARIABLE.to_str()?, mode.to_str()?);
-        command
-            .stdin(Stdio::null())
-            .stdout(output.stdio()?)
-            .stderr(output.stdio()?)
-            .process_group(0);
-        let family = Family::start(&mut command, inbox, None)
+        command.stdin(Stdio::null()).stdout(output.stdio()?).stderr(output.stdio()?);
+        let family = Family::start_group(&mut command, inbox)
             .with_context(|| format!("cannot start {}", launch.path().display()))?;
         Ok(Self {
             family,
@@ -117,11 +114,18 @@ impl TestProcess {
             iterations: 0,
             last_ending: Ending::TimedOut(Duration::ZERO),
             children: BTreeSet::new(),
+            looks: [0; 2],
         })
     }
 
     pub fn pid(&self) -> u32 {
         self.family.first.pid()
+    }
+
+    /// Whether its first iteration mostly waited, and not for a child or for a processor.
+    pub fn mostly_sleeps(&self) -> bool {
+        let [asleep, awake] = self.looks;
+        asleep >= 2 + 3 * awake && self.family.arrivals == 0
     }
 
     /// Lets the next iteration run, and waits for its end. A `follower` gets its events.
@@ -195,6 +199,9 @@ impl TestProcess {
                         continue;
                     }
                     self.output.shed()?;
+                    if self.iterations == 0 && self.looks.iter().sum::<u32>() < MOST_LOOKS {
+                        self.looks[usize::from(process::is_busy(self.pid()))] += 1;
+                    }
                 }
                 (None, Some(status)) => return Ok(Ending::Exited(status)),
                 (None, None) => self.family.pause(),
@@ -238,15 +245,5 @@ impl TestProcess {
         let launched = self.heap.iter().flat_map(|heap| heap.ledger.launches());
         self.children.extend(launched.map(|(_, program)| module_name(&program)));
         Ok((self.family.first.status().map(exit_code), std::mem::take(&mut self.children)))
-    }
-}
-
-impl Drop for TestProcess {
-    fn drop(&mut self) {
-        self.family.kill();
-        // The group holds the orphans that were not traced. Its id is not reused while it has any.
-        if let Some(group) = Pid::from_raw(self.pid() as i32) {
-            let _ = rustix::process::kill_process_group(group, Signal::KILL);
-        }
     }
 }

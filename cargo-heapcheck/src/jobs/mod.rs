@@ -24,18 +24,12 @@ use crate::plan::cli::{self, Job};
 use crate::plan::launch;
 use crate::report::terminal::Terminal;
 use crate::status::{Status, UsageError};
-use crate::system::{interrupt, keeper};
+use crate::system::{interrupt, keeper, warden};
 
 pub fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();
-    if let [_, first, program, ..] = words.as_slice()
-        && first == launch::DESCRIBE
-    {
-        return launch::describe(program.clone()).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
-    }
-    if words.get(1).is_some_and(|first| first == keeper::KEEP) {
-        return keeper::serve(words.get(2).map(Path::new))
-            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    if let Some(outcome) = serve_command(&words) {
+        return outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let job = cli::parse(words).unwrap_or_else(|error| error.exit());
     let terminal = Terminal::new(job.appearance());
@@ -54,6 +48,20 @@ pub fn main() -> ExitCode {
         if error.is::<UsageError>() { Status::Usage } else { Status::Unmeasured }
     });
     ExitCode::from(status as u8)
+}
+
+/// The command starts itself in these roles too.
+fn serve_command(words: &[OsString]) -> Option<Result<()>> {
+    Some(match words.get(1..)? {
+        [role, program, ..] if role == launch::DESCRIBE => {
+            launch::describe(program.clone()).map_err(Into::into)
+        }
+        [role] if role == keeper::KEEP => keeper::serve().map_err(Into::into),
+        [role, scratch] if role == warden::WATCH => {
+            warden::serve(Path::new(scratch)).map_err(Into::into)
+        }
+        _ => return None,
+    })
 }
 
 fn perform(job: &Job, terminal: &Terminal) -> Result<Status> {

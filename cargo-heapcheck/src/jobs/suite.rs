@@ -28,6 +28,10 @@ use crate::report::outputs::Outputs;
 use crate::report::terminal::Terminal;
 use crate::status::{Status, usage};
 use crate::system::parallel;
+use crate::system::seats::Seats;
+
+/// Without `--test-threads`, so many tests per processor may run while most of them sleep.
+const SLEEPERS: usize = 8;
 
 pub struct Suite<'a> {
     schedule: &'a Schedule,
@@ -110,8 +114,16 @@ impl<'a> Suite<'a> {
         let (checks, recorded) = Recorder { draft, scratch: scratch.path(), symbols, rules }
             .record(|tap| {
                 let (proofs, tries_every_rule) = (Proofs::default(), plan.is_whole);
-                let bench =
-                    Bench { scratch, symbols, tap, rules, proofs, baselines, tries_every_rule };
+                let bench = Bench {
+                    scratch,
+                    symbols,
+                    tap,
+                    rules,
+                    proofs,
+                    seats: Seats::new(self.threads),
+                    baselines,
+                    tries_every_rule,
+                };
                 let mut checks = self.check_tests(&plan.tests, &bench)?;
                 checks.extend(self.check_loops(&plan.loops, &bench)?);
                 anyhow::Ok(checks)
@@ -137,11 +149,12 @@ impl<'a> Suite<'a> {
     fn each<'i, T: Sync, R: Send>(
         &self,
         items: &'i [T],
+        threads: usize,
         is_serial: impl Fn(&T) -> bool,
         work: impl Fn(&&T) -> Result<R> + Sync,
     ) -> Result<Vec<(R, &'i T)>> {
         let (alone, together): (Vec<&T>, Vec<&T>) = items.iter().partition(|item| is_serial(item));
-        let mut results = parallel::map(&together, self.threads, &work)?;
+        let mut results = parallel::map(&together, threads, &work)?;
         results.extend(parallel::map(&alone, 1, &work)?);
         Ok(results.into_iter().zip(together.into_iter().chain(alone)).collect())
     }
@@ -155,11 +168,14 @@ impl<'a> Suite<'a> {
         };
         // One that awaits another's proof is finished last, so that the order does not decide its verdict.
         let check = |test: &&Test| {
-            let checked = self.terminal.during(&test.full_name, || test::check(test, bench))?;
+            let check = || self.terminal.during(&test.full_name, || test::check(test, bench));
+            let checked = bench.seats.seated(check)?;
             self.terminal.advance(false);
             Ok(if checked.awaiting.is_empty() { Ok(finish(checked, test)) } else { Err(checked) })
         };
-        let results = self.each(tests, |test| test.settings.serial, check)?.into_iter();
+        let threads =
+            self.threads * if self.schedule.test_threads.is_some() { 1 } else { SLEEPERS };
+        let results = self.each(tests, threads, |test| test.settings.serial, check)?.into_iter();
         Ok(results
             .map(|(result, test)| result.unwrap_or_else(|awaiting| finish(awaiting, test)))
             .collect())
@@ -176,7 +192,7 @@ impl<'a> Suite<'a> {
             Ok(check)
         };
         Ok(self
-            .each(loops, |plan| plan.settings.serial, check)?
+            .each(loops, self.threads, |plan| plan.settings.serial, check)?
             .into_iter()
             .map(|(check, _)| check)
             .collect())

@@ -39,7 +39,7 @@ pub struct Schedule {
     pub second_proof: Iteration,
     /// To fail, having lost blocks in each.
     pub lost_proof: Iteration,
-    /// Whether lost blocks wait for the verdict on other sites that grow.
+    /// Whether doubts are followed up, such as other sites that grow beside lost blocks.
     pub is_thorough: bool,
 }
 
@@ -182,7 +182,13 @@ pub fn judge(history: &History, budget: Bytes, schedule: Schedule, moment: Momen
     let within_budget = fits(&seen)
         && last >= if moment == Moment::Midway { schedule.noisy } else { STILL }
         && !climbers.iter().any(|climber| climber.trend.is_accelerating());
-    if (rest_is_quiet && seen.sites.is_empty()) || ((rest_is_quiet || rest_climbs) && within_budget)
+    // A container that gains an element now and then shows at first only by such writes.
+    let may_be_filling = moment == Moment::Midway
+        && schedule.is_thorough
+        && last < schedule.noisy
+        && history.last_written().is_some_and(|at| last - at < schedule.still);
+    if (rest_is_quiet && seen.sites.is_empty() && !may_be_filling)
+        || ((rest_is_quiet || rest_climbs) && within_budget)
     {
         return Judgement::Clean(seen);
     }

@@ -131,6 +131,11 @@ impl History {
             .any(|(_, blocks)| blocks.keys().any(|&(of, _)| of == site))
     }
 
+    /// The iteration of the latest look that found a block written in a new place.
+    pub fn last_written(&self) -> Option<Iteration> {
+        self.looks.iter().rfind(|(_, blocks)| !blocks.is_empty()).map(|&(at, _)| at)
+    }
+
     /// The sites with a block that keeps being written in new places, and the bytes per iteration.
     ///
     /// A counter or a ring that has wrapped writes where it wrote before. A vector with spare

@@ -2,13 +2,12 @@
 
 #![forbid(unsafe_code)]
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::Ordering::Acquire;
 
 use object::{Object, ObjectSymbol};
-use rustc_hash::FxHashMap;
 
-use super::elf;
+use super::elf::Elf;
 use super::heap::Heap;
 use super::sites::Call;
 use super::symbols::{Symbols, module_name};
@@ -41,7 +40,7 @@ pub fn inspect_test(heap: &Heap) -> Result<(), Obstacle> {
 
 /// What a program's file says about its allocator.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Suspicion {
+pub enum Suspicion {
     None,
     /// It exports `malloc`, which comes before the tracer's.
     OwnMalloc,
@@ -49,38 +48,33 @@ enum Suspicion {
     GlobalAllocator,
 }
 
-/// Checks processes after their end.
-#[derive(Default)]
-pub struct Inspector(FxHashMap<PathBuf, Suspicion>);
-
-impl Inspector {
-    pub fn inspect(&mut self, heap: &mut Heap, symbols: &Symbols) -> Result<(), Obstacle> {
-        let program = heap.ledger.program();
-        let suspicion = *self.0.entry(program.clone()).or_insert_with(|| suspicion(&program));
-        // A forked child need not have allocated at all.
-        if suspicion == Suspicion::None || heap.ledger.is_fork() {
+/// Checks any other process.
+pub fn inspect(heap: &mut Heap, symbols: &Symbols) -> Result<(), Obstacle> {
+    let program = heap.ledger.program();
+    let suspicion = symbols
+        .binary(&program)
+        .map_or(Suspicion::None, |it| *it.allocator.get_or_init(|| suspicion(&it.elf)));
+    // A forked child need not have allocated at all.
+    if suspicion == Suspicion::None || heap.ledger.is_fork() {
+        return Ok(());
+    }
+    // An allocator that only wraps the system's shows as the caller of `malloc`.
+    let mut unnamed = 0;
+    for site in heap.allocated()?.into_keys() {
+        let calls = heap.calls(site);
+        let is_in_program = calls[0].module.as_ref().is_some_and(|module| module.path == program);
+        unnamed += usize::from(is_in_program && symbols.function(&calls[0]).is_none());
+        if suspicion == Suspicion::OwnMalloc
+            || unnamed > MOST_BOOKKEEPING_SITES
+            || (is_in_program && is_from_global_allocator(&calls, symbols))
+        {
             return Ok(());
         }
-        // An allocator that only wraps the system's shows as the caller of `malloc`.
-        let mut unnamed = 0;
-        for site in heap.allocated()?.into_keys() {
-            let calls = heap.calls(site);
-            let is_in_program =
-                calls[0].module.as_ref().is_some_and(|module| module.path == program);
-            unnamed += usize::from(is_in_program && symbols.function(&calls[0]).is_none());
-            if suspicion == Suspicion::OwnMalloc
-                || unnamed > MOST_BOOKKEEPING_SITES
-                || (is_in_program && is_from_global_allocator(&calls, symbols))
-            {
-                return Ok(());
-            }
-        }
-        Err(bypass(&program))
     }
+    Err(bypass(&program))
 }
 
-fn suspicion(program: &Path) -> Suspicion {
-    let Some(elf) = elf::open(program) else { return Suspicion::None };
+fn suspicion(elf: &Elf) -> Suspicion {
     if elf.dynamic_symbols().any(|symbol| symbol.name() == Ok("malloc") && !symbol.is_undefined()) {
         return Suspicion::OwnMalloc;
     }

@@ -79,6 +79,10 @@ impl Table {
         })
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (std::ops::Range<u64>, &'static str)> {
+        self.0.iter().cloned()
+    }
+
     pub fn at(&self, address: u64) -> Option<&'static str> {
         let (range, name) =
             &self.0[self.0.partition_point(|(range, _)| range.start <= address).checked_sub(1)?];

@@ -4,11 +4,16 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use gimli::{AttributeValue, EndianSlice, NativeEndian, UnitOffset, UnitRef};
+use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use gimli::{AttributeValue, DwarfFileType, EndianSlice, NativeEndian, UnitOffset, UnitRef};
 use object::{Object, ObjectSection};
 
-use super::elf::Elf;
+use super::elf::{self, Elf};
 
 type Reader = EndianSlice<'static, NativeEndian>;
 type LazyUnit = (gimli::UnitHeader<Reader>, OnceCell<Option<gimli::Unit<Reader>>>);
@@ -17,9 +22,11 @@ type LazyUnit = (gimli::UnitHeader<Reader>, OnceCell<Option<gimli::Unit<Reader>>
 const MOST_REFERENCES: usize = 4;
 
 pub struct Lines {
-    context: addr2line::Context<Reader>,
+    context: Context<Reader>,
     /// In order. Link-time optimisation leaves references from one to another.
     units: OnceCell<Vec<LazyUnit>>,
+    /// The `.dwp` file beside the binary, which has all its split units.
+    package: Option<gimli::DwarfPackage<Reader>>,
 }
 
 #[derive(Default)]
@@ -36,30 +43,65 @@ pub fn has_debug_info(elf: &Elf) -> bool {
     elf.section_by_name(".debug_info").is_some_and(|section| section.size() > 0)
 }
 
+/// Empty if it is not there.
+fn section(elf: &Elf, name: Option<&str>) -> Result<Reader, gimli::Error> {
+    let section = name.and_then(|name| elf.section_by_name(name));
+    let data: &'static [u8] = match section.and_then(|it| it.uncompressed_data().ok()) {
+        Some(Cow::Borrowed(data)) => data,
+        // Like the mapping of the file, it is needed until the command ends.
+        Some(Cow::Owned(data)) => data.leak(),
+        None => &[],
+    };
+    Ok(Reader::new(data, NativeEndian))
+}
+
 impl Lines {
-    pub fn of(elf: &Elf) -> Option<Self> {
-        let section = |id: gimli::SectionId| -> Result<Reader, gimli::Error> {
-            let data: &'static [u8] = match elf
-                .section_by_name(id.name())
-                .and_then(|section| section.uncompressed_data().ok())
-            {
-                Some(Cow::Borrowed(data)) => data,
-                // Like the mapping of the file, it is needed until the command ends.
-                Some(Cow::Owned(data)) => data.leak(),
-                None => &[],
+    /// `elf` has the debug info of the binary at `path`.
+    pub fn of(elf: &Elf, path: &Path) -> Option<Self> {
+        let dwarf = gimli::Dwarf::load(|id| section(elf, Some(id.name()))).ok()?;
+        let package = elf::open(&path.with_added_extension("dwp")).and_then(|file| {
+            let empty = Reader::new(&[], NativeEndian);
+            gimli::DwarfPackage::load(|id| section(&file, id.dwo_name()), empty).ok()
+        });
+        Some(Self { context: Context::from_dwarf(dwarf).ok()?, units: OnceCell::new(), package })
+    }
+
+    /// Brings a look-up to its end, with the split units that it asks for.
+    fn complete<L: LookupContinuation<Buf = Reader>>(
+        &self,
+        mut lookup: LookupResult<L>,
+    ) -> L::Output {
+        loop {
+            lookup = match lookup {
+                LookupResult::Output(output) => return output,
+                LookupResult::Load { load, continuation } => {
+                    continuation.resume(self.split_unit(&load).map(Arc::new))
+                }
             };
-            Ok(Reader::new(data, NativeEndian))
-        };
-        let context = addr2line::Context::from_dwarf(gimli::Dwarf::load(section).ok()?).ok()?;
-        Some(Self { context, units: OnceCell::new() })
+        }
+    }
+
+    fn split_unit(&self, load: &SplitDwarfLoad<Reader>) -> Option<gimli::Dwarf<Reader>> {
+        let packed =
+            self.package.as_ref().and_then(|it| it.find_cu(load.dwo_id, &load.parent).ok()?);
+        packed.or_else(|| {
+            let parts = [load.comp_dir, Some(load.path?)].into_iter().flatten();
+            let file =
+                elf::open(&PathBuf::from_iter(parts.map(|it| OsStr::from_bytes(it.slice()))))?;
+            let mut dwarf = gimli::Dwarf::load(|id| section(&file, id.dwo_name())).ok()?;
+            dwarf.make_dwo(&load.parent);
+            // One from a later build would give wrong names.
+            let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
+            (unit.dwo_id == Some(load.dwo_id)).then_some(dwarf)
+        })
     }
 
     /// The frames at an address, innermost first. Damaged debug info gives fewer.
     pub fn at(&self, address: u64) -> Vec<Line> {
-        let Ok(mut frames) = self.context.find_frames(address).skip_all_loads() else {
+        let Ok(mut frames) = self.complete(self.context.find_frames(address)) else {
             return Vec::new();
         };
-        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads();
+        let unit = self.complete(self.context.find_dwarf_and_unit(address));
         let lines = std::iter::from_fn(|| frames.next().ok().flatten()).map(|frame| Line {
             instance: unit
                 .zip(frame.dw_die_offset)
@@ -82,7 +124,9 @@ impl Lines {
             let origin = entry.attr_value(gimli::DW_AT_abstract_origin);
             match origin.or(entry.attr_value(gimli::DW_AT_specification))? {
                 AttributeValue::UnitRef(other) => offset = other,
-                AttributeValue::DebugInfoRef(other) => {
+                AttributeValue::DebugInfoRef(other)
+                    if unit.dwarf.file_type == DwarfFileType::Main =>
+                {
                     (unit, offset) = self.locate(unit.dwarf, other)?
                 }
                 _ => return None,

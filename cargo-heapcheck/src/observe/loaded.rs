@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use object::read::elf::ProgramHeader;
 use object::{NativeEndian, Object, ObjectSymbol, SymbolKind};
 
+use super::allocator::Suspicion;
 use super::elf::{self, Elf, Table};
 use super::memory::{Mapping, PAGE};
 use super::sites::{Call, Module};
@@ -25,6 +26,7 @@ pub struct Binary {
     pub thread_locals: u64,
     /// Whether it has or uses C++ type information.
     pub has_classes: bool,
+    pub allocator: OnceLock<Suspicion>,
     /// Its statics and its thread-locals.
     variables: OnceLock<[Table; 2]>,
 }
@@ -49,7 +51,16 @@ impl Binary {
         let mut symbols = elf.dynamic_symbols().chain(elf.symbols());
         let has_classes = symbols
             .any(|it| it.name_bytes().is_ok_and(|name| name.starts_with(b"_ZTVN10__cxxabiv1")));
-        Some(Self { name, elf, module, extent, thread_locals, has_classes, variables })
+        Some(Self {
+            name,
+            elf,
+            module,
+            extent,
+            thread_locals,
+            has_classes,
+            allocator: OnceLock::new(),
+            variables,
+        })
     }
 
     fn variables(&self) -> &[Table; 2] {
@@ -60,6 +71,11 @@ impl Binary {
             [SymbolKind::Data, SymbolKind::Tls]
                 .map(|kind| Table::of([&self.elf].into_iter().chain(&separate), kind))
         })
+    }
+
+    /// Each with its place in the file's own terms, and its symbol.
+    pub fn statics(&self) -> impl Iterator<Item = (Range<u64>, &'static str)> {
+        self.variables()[0].iter()
     }
 
     /// The symbol of the thread-local at an offset into its block.

@@ -17,5 +17,6 @@ pub mod resources;
 pub mod runtime;
 pub mod scan;
 pub mod sites;
+pub mod statics;
 pub mod symbols;
 pub mod unwind;

@@ -129,9 +129,12 @@ impl ModuleSymbols {
     }
 
     fn frames(&self, address: u64, root: &Path) -> Vec<Frame> {
-        let dwarf = self
-            .lines
-            .get_or_init(|| self.with_debug_info.as_ref().and_then(Lines::of).map(Mutex::new));
+        let dwarf = self.lines.get_or_init(|| {
+            self.with_debug_info
+                .as_ref()
+                .and_then(|elf| Lines::of(elf, Path::new(&self.path)))
+                .map(Mutex::new)
+        });
         let mut lines = dwarf.as_ref().map(|lines| lock(lines).at(address)).unwrap_or_default();
         if lines.is_empty() {
             lines.push(Line::default());

@@ -12,5 +12,7 @@ pub mod perf;
 pub mod port;
 pub mod process;
 pub mod ptrace;
+pub mod seats;
 pub mod usage;
 pub mod waiting;
+pub mod warden;

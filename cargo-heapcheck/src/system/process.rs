@@ -5,9 +5,10 @@
 use std::fs;
 
 use rustix::process::{Pid, Signal};
+use serde::{Deserialize, Serialize};
 
 /// A process, told apart from a later one with the same id by the time at which it started.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Identity {
     pub pid: u32,
     started: u64,

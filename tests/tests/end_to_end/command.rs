@@ -38,6 +38,11 @@ pub fn isolated(program: impl AsRef<OsStr>) -> Command {
     ] {
         command.env_remove(name);
     }
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("CARGO_PROFILE_"))
+    {
+        command.env_remove(name);
+    }
     command.stdin(Stdio::null());
     command
 }
@@ -91,6 +96,13 @@ impl Heapcheck {
         self
     }
 
+    /// Runs it with mounts of its own, which `script` makes.
+    pub fn with_mounts(self, script: &str) -> Self {
+        let script = format!("set -e; {script}; \"$@\"");
+        self.env("MOUNTING", script)
+            .through_shell("exec unshare --mount sh -c \"$MOUNTING\" sh \"$@\"")
+    }
+
     /// Starts it, and waits for a line of standard error that has `words`.
     pub fn until_it_says(mut self, words: &str) -> Background {
         let mut child = self.command.stderr(Stdio::piped()).spawn().unwrap();
@@ -106,13 +118,20 @@ impl Heapcheck {
 
     /// Runs it, and requires this exit status.
     #[track_caller]
-    pub fn exits(mut self, status: i32) -> Outcome {
+    pub fn exits(self, status: i32) -> Outcome {
+        let (actual, outcome) = self.ends();
+        assert_eq!(actual, Some(status), "{}", outcome.stderr);
+        outcome
+    }
+
+    /// Runs it, and gives its exit status too.
+    pub fn ends(mut self) -> (Option<i32>, Outcome) {
         let output = self.command.output().unwrap();
-        let stderr = String::from_utf8(output.stderr).unwrap();
-        assert_eq!(output.status.code(), Some(status), "{stderr}");
         let report = std::fs::read(self.scratch.path().join("report.json"));
         let report = report.map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap());
-        Outcome { stdout: String::from_utf8(output.stdout).unwrap(), stderr, report }
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        (output.status.code(), Outcome { stdout, stderr, report })
     }
 }
 

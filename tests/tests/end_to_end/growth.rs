@@ -79,14 +79,3 @@ fn a_check_without_time_is_too_slow_unless_it_stands_still() {
     );
     assert!(text(&outcome.check("leaks::forgotten_box")["help"]).contains("--time"));
 }
-
-#[test]
-fn optimised_stripped_and_link_time_optimised_tests_are_measured() {
-    let outcome = in_crates("test -p growth --release forgotten_box temporary_blocks")
-        .env("CARGO_PROFILE_RELEASE_LTO", "fat")
-        .env("CARGO_PROFILE_RELEASE_STRIP", "true")
-        .exits(1);
-    assert_eq!(outcome.verdicts(), ["clean::temporary_blocks pass", "leaks::forgotten_box fail"]);
-    assert_eq!(growth(outcome.check("leaks::forgotten_box")), 112.0);
-    outcome.says("there is no debug info");
-}

@@ -1,6 +1,7 @@
-//! Ctrl-C leaves no process and no scratch file.
+//! Ctrl-C, or a kill, leaves no process and no scratch file.
 
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -9,7 +10,15 @@ use tempfile::TempDir;
 use crate::command::{Heapcheck, in_crates, isolated};
 use crate::project::Project;
 
-fn is_running(pid: &str) -> bool {
+/// After a kill, others have to clean up, and the scratch folder is the last to go.
+pub fn await_empty(folder: &Path) {
+    for _ in (0..6000).take_while(|_| folder.read_dir().unwrap().count() > 0) {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    assert_eq!(folder.read_dir().unwrap().count(), 0);
+}
+
+pub fn is_running(pid: &str) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
@@ -29,10 +38,8 @@ fn interrupt(heapcheck: Heapcheck, signal: i32) {
     assert_eq!(scratch.path().read_dir().unwrap().count(), 1);
     isolated("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status().unwrap();
     assert_eq!(child.wait().unwrap().signal(), Some(signal));
-    // After a kill, others have to clean up, and the scratch folder is the last to go.
-    for _ in (0..6000).take_while(|_| signal == 9 && scratch.path().read_dir().unwrap().count() > 0)
-    {
-        std::thread::sleep(Duration::from_millis(10));
+    if signal == 9 {
+        await_empty(scratch.path());
     }
     assert_eq!(pids.split_whitespace().filter(|pid| is_running(pid)).collect::<Vec<_>>(), [""; 0]);
     assert_eq!(scratch.path().read_dir().unwrap().count(), 0);
@@ -40,7 +47,7 @@ fn interrupt(heapcheck: Heapcheck, signal: i32) {
 
 #[test]
 fn of_tests() {
-    for signal in [2, 15] {
+    for signal in [2, 9, 15] {
         interrupt(in_crates("test -p broken-tests hangs"), signal);
     }
 }
@@ -49,7 +56,9 @@ fn of_tests() {
 fn of_a_program_that_ignores_it() {
     let project = Project::empty();
     let script = "trap '' INT TERM; setsid sleep 600 & echo $$ $! > \"$PID_FILE\"; wait";
-    interrupt(project.heapcheck("run -- sh -c").arg(script), 2);
+    for signal in [2, 9] {
+        interrupt(project.heapcheck("run -- sh -c").arg(script), signal);
+    }
 }
 
 #[test]

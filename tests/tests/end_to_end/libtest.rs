@@ -7,6 +7,7 @@ use crate::project::{CLEAN_TEST, Project};
 fn what_tests_commonly_do_works() {
     let outcome = in_crates("test -p libtest").exits(0);
     let expected = [
+        "counts_in_a_static_of_its_own pass",
         "exits cannot-repeat",
         "has_cargos_environment pass",
         "ignored_leak skipped",
@@ -14,6 +15,7 @@ fn what_tests_commonly_do_works() {
         "panics pass",
         "prints pass",
         "returns_a_result pass",
+        "sets_a_static_that_holds_a_block cannot-repeat",
         "works_once cannot-repeat",
         "an_empty_environment_is_empty pass",
         "starts_the_packages_binary pass",
@@ -25,8 +27,9 @@ fn what_tests_commonly_do_works() {
             .ends_with("not judged: greeter")
     );
     assert!(text(&outcome.check("knows_its_thread")["notes"][0]).contains("thread-local"));
+    assert!(text(&outcome.check("counts_in_a_static_of_its_own")["notes"][0]).ends_with("`DROPS`"));
     assert!(!outcome.stderr.contains("already set") && outcome.stdout.is_empty());
-    outcome.says("7 passed, 2 inconclusive (2 cannot-repeat), 2 skipped");
+    outcome.says("8 passed, 3 inconclusive (3 cannot-repeat), 2 skipped");
 }
 
 #[test]
@@ -49,7 +52,9 @@ fn an_ignored_test_runs_only_on_request_and_never_looks_clean() {
 fn runtimes_and_test_libraries_work_and_leave_no_files() {
     let outcome = in_crates("test -p ecosystem --time 10min").exits(1);
     let expected = [
-        "insta_snapshot cannot-repeat",
+        "insta_inline pass",
+        "insta_snapshot pass",
+        "insta_with_a_counter_and_a_leak fail",
         "proptest_cases pass",
         "rayon_pool pass",
         "tokio_on_one_thread pass",
@@ -57,6 +62,7 @@ fn runtimes_and_test_libraries_work_and_leave_no_files() {
         "tokio_task_that_leaks fail",
     ];
     assert_eq!(outcome.verdicts(), expected);
+    assert_eq!(growth(outcome.check("insta_with_a_counter_and_a_leak")), 24.0);
     assert_eq!(growth(outcome.check("tokio_task_that_leaks")), 80.0);
     assert_eq!(fixture("crates/ecosystem/src/snapshots").read_dir().unwrap().count(), 1);
 }

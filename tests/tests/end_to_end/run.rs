@@ -85,10 +85,3 @@ fn another_preloaded_library_and_an_awkward_temporary_folder_do_no_harm() {
         ("++", (77, 1))
     );
 }
-
-#[test]
-fn separate_debug_info_is_found() {
-    let project = Project::empty().with_program("leaks", LEAKS, "");
-    project.run("objcopy --only-keep-debug --compress-debug-sections leaks leaks.debug && objcopy -S --add-gnu-debuglink=leaks.debug leaks");
-    project.heapcheck("run -- ./leaks").exits(0).says("keep at leaks.c:2");
-}

@@ -1,6 +1,7 @@
 //! Repeats a test or a section of it in one process, measuring after each iteration, until the judge has an answer.
 
 mod grace;
+mod resetting;
 mod sampling;
 mod scanning;
 
@@ -68,6 +69,7 @@ pub struct Repetition<'a> {
     /// The iteration after which the heap was last scanned.
     scanned: Iteration,
     holdings: Holdings,
+    resets: resetting::Resets,
     settler: Settler,
     threads_at_first: usize,
     contents: Option<Contents>,
@@ -97,6 +99,7 @@ impl<'a> Repetition<'a> {
             first_reach: None,
             scanned: 0,
             holdings: Holdings::default(),
+            resets: resetting::Resets::default(),
             threads_at_first: 1,
             contents: None,
             fastest: Duration::MAX,
@@ -145,6 +148,9 @@ impl<'a> Repetition<'a> {
         if !self.test.settings.repeat && !self.is_section {
             return Ok(Conclusion::RanOnce);
         }
+        if self.process.mostly_sleeps() {
+            self.bench.seats.stand_up();
+        }
         let start = Instant::now();
         loop {
             let moment = self.moment(start.elapsed());
@@ -182,6 +188,7 @@ impl<'a> Repetition<'a> {
     }
 
     fn iterate(&mut self, limit: Duration, is_sampled: bool) -> Result<Option<Failure>, Obstacle> {
+        self.reset_statics()?;
         let (start, has_events) = (Instant::now(), is_sampled && self.gauge.terms.need_events());
         let mut ending = self.process.iterate(limit, has_events.then_some(&mut self.gauge))?;
         if let (Ending::Leaving, pid, Some(heap)) =
@@ -226,7 +233,7 @@ impl<'a> Repetition<'a> {
         if is_libtest {
             allocator::inspect_test(self.heap()?)?;
         } else {
-            allocator::Inspector::default().inspect(self.heap()?, symbols)?;
+            allocator::inspect(self.heap()?, symbols)?;
         }
         if is_libtest
             && self.heap()?.ledger.header().handshake.harness_allocations.load(Relaxed) == 0

@@ -16,7 +16,7 @@ use self::roles::Roles;
 use self::rounds::{Conclusion, Rounds};
 use self::stage::Stage;
 use super::account::{Account, Measured};
-use super::baseline::Keeper;
+use super::baseline::Comparer;
 use super::bench::Bench;
 use super::resources;
 use super::wording::{self, Wording};
@@ -53,9 +53,9 @@ pub fn check(plan: &Loop, bench: &Bench, progress: &dyn Fn()) -> Result<Check> {
         (&plan.baseline, measured, &plan.selection)
     {
         let accept = format!("cargo heapcheck accept --exact {selection}");
-        let keeper =
-            Keeper { file, mode: bench.baselines, tolerance: plan.settings.tolerance, accept };
-        keeper.settle(&mut check, measured, || {
+        let comparer =
+            Comparer { file, mode: bench.baselines, tolerance: plan.settings.tolerance, accept };
+        comparer.settle(&mut check, measured, || {
             let again =
                 (start.elapsed() < plan.settings.time).then(|| attempt(plan, bench, progress));
             Ok(again.transpose()?.and_then(|(_, measured)| Some(measured?.profile)))

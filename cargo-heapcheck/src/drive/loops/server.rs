@@ -47,7 +47,6 @@ pub struct Server<'a> {
     at_ready: Option<BTreeSet<usize>>,
     /// `None` until warm-up is over: a launcher may yet hand over to a daemon.
     pub roles: Option<Roles<'a>>,
-    allocators: allocator::Inspector,
 }
 
 impl<'a> Server<'a> {
@@ -71,7 +70,7 @@ impl<'a> Server<'a> {
         let preloaded = program.environment.iter().rfind(|(name, _)| name == "LD_PRELOAD");
         let preload = inbox.preload(preloaded.map(|(_, value)| value));
         program.environment.push(("LD_PRELOAD".into(), preload.into()));
-        let (mut keeper, mut command) = Keeper::new(Some(earlier), None)?;
+        let (mut keeper, mut command) = Keeper::new(earlier.line())?;
         let family = Family::start(&mut command, inbox, None)?;
         drop(command);
         let launcher = keeper.start(program)?.map_err(|cause| {
@@ -80,16 +79,7 @@ impl<'a> Server<'a> {
                 "check that its program and the loop's folder exist",
             )
         })?;
-        Ok(Self {
-            name,
-            terms,
-            keeper,
-            family,
-            launcher,
-            at_ready: None,
-            roles: None,
-            allocators: Default::default(),
-        })
+        Ok(Self { name, terms, keeper, family, launcher, at_ready: None, roles: None })
     }
 
     pub fn note_ready(&mut self) -> Result<(), Mishap> {
@@ -141,7 +131,7 @@ impl<'a> Server<'a> {
             None if image.was_replaced => false,
             // A daemon is a fork, and does not show which allocator its launcher chose.
             None if exit == Some(0) => {
-                self.allocators.inspect(&mut image.heap, self.terms.symbols)?;
+                allocator::inspect(&mut image.heap, self.terms.symbols)?;
                 false
             }
             None => self.at_ready.as_ref().is_some_and(|ready| ready.contains(&image.arrival)),
@@ -238,7 +228,7 @@ impl<'a> Server<'a> {
         self.require_traced()?;
         let (mut caveats, stacks) = (BTreeSet::new(), self.family.stacks.clone());
         for Image { heap, pid, .. } in self.family.running() {
-            self.allocators.inspect(heap, self.terms.symbols)?;
+            allocator::inspect(heap, self.terms.symbols)?;
             caveats.extend(
                 runtime::caveat(*pid, &heap.ledger.program())
                     .map(|it| format!("`{}` {it}", self.name)),

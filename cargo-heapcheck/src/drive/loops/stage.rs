@@ -38,7 +38,7 @@ impl<'a> Stage<'a> {
         let mut variables = plan.recipe.env.clone();
         variables.insert(PORT_VARIABLE.to_owned(), port.number.to_string());
         variables.insert("HEAPCHECK_TMP".to_owned(), folder.path().display().to_string());
-        let (commands, mut keeper) = Keeper::new(None, Some(bench.scratch.path()))?;
+        let (commands, mut keeper) = Keeper::new(bench.scratch.warden.line())?;
         let process = Child::spawn(&mut keeper)?;
         let mut stage = Self {
             plan,

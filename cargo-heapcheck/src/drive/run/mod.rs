@@ -9,12 +9,11 @@ use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use heapcheck_tracer::ledger::Reader;
 use heapcheck_tracer::protocol::Orders;
 use rustix::process::Signal;
 
 use super::account::Account;
-use heapcheck_tracer::ledger::Reader;
-
 use super::family::{Family, Image};
 use super::gauge::{Gauge, Terms};
 use super::inbox::Inbox;
@@ -101,7 +100,6 @@ pub fn check(
         tries_every_rule: run.tries_every_rule,
         denies_lost: run.denies_lost,
         gauges: BTreeMap::new(),
-        allocators: allocator::Inspector::default(),
         processes: Vec::new(),
         obstacles: Vec::new(),
         notes: Vec::new(),
@@ -122,7 +120,6 @@ struct Watch<'a> {
     denies_lost: bool,
     /// Those of the images that were followed or scanned, by their arrival.
     gauges: BTreeMap<usize, Gauge<'a>>,
-    allocators: allocator::Inspector,
     processes: Vec<Ended>,
     obstacles: Vec<Obstacle>,
     notes: Vec<String>,
@@ -269,7 +266,7 @@ impl Watch<'_> {
             self.gauges.remove(arrival).unwrap_or_else(|| Gauge::new(self.terms, heap.stacks()));
         gauge.record(if ended.was_replaced { BTreeMap::new() } else { heap.live()? });
         if !ended.was_replaced {
-            self.allocators.inspect(heap, self.terms.symbols)?;
+            allocator::inspect(heap, self.terms.symbols)?;
         }
         let mut samples = Vec::new();
         if self.terms.need_samples() {

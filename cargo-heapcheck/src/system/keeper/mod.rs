@@ -8,11 +8,10 @@ mod serve;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -56,17 +55,19 @@ pub struct Keeper {
 impl Keeper {
     /// Also gives the command that starts it.
     ///
-    /// A keeper stops its programs when the line to it closes. This one holds the line of the
-    /// `earlier` open, so that they stop in reverse order. It removes `scratch` if the command
-    /// could not.
-    pub fn new(earlier: Option<&Self>, scratch: Option<&Path>) -> io::Result<(Self, Command)> {
+    /// A keeper stops its programs when the line to it closes. This one holds an `earlier` line
+    /// open, so that they stop in reverse order.
+    pub fn new(earlier: BorrowedFd) -> io::Result<(Self, Command)> {
         let ((ours, theirs), output) = (UnixStream::pair()?, Capture::new()?);
-        let held = earlier.map(|earlier| earlier.line.get_ref().try_clone()).transpose()?;
-        let mut command = Command::new(PathBuf::from("/proc/self/exe"));
-        command.arg0("cargo-heapcheck").arg(KEEP).args(scratch).process_group(0);
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("cargo-heapcheck").arg(KEEP).process_group(0);
         command.stdin(OwnedFd::from(theirs)).stderr(output.stdio()?);
-        command.stdout(held.map_or_else(Stdio::null, |held| OwnedFd::from(held).into()));
+        command.stdout(earlier.try_clone_to_owned()?);
         Ok((Self { line: BufReader::new(ours), statuses: HashMap::new(), output }, command))
+    }
+
+    pub fn line(&self) -> BorrowedFd<'_> {
+        self.line.get_ref().as_fd()
     }
 
     fn send(&mut self, request: &Request) -> io::Result<()> {

@@ -4,7 +4,6 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
@@ -20,7 +19,7 @@ use crate::system::process;
 /// Between `TERM` and `KILL`.
 pub const GRACE: Duration = Duration::from_secs(5);
 
-pub fn serve(scratch: Option<&Path>) -> io::Result<()> {
+pub fn serve() -> io::Result<()> {
     // A signal that is meant for the command by name must leave its keepers to clean up.
     interrupt::install()?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
@@ -31,10 +30,8 @@ pub fn serve(scratch: Option<&Path>) -> io::Result<()> {
         let replies = Arc::clone(&replies);
         move || reap(&replies, &woken)
     });
-    let mut is_abandoned = true;
     for line in BufReader::new(requests).lines().map_while(Result::ok) {
         let Ok(Request::Start(program)) = serde_json::from_str(&line) else {
-            is_abandoned = false;
             break;
         };
         // Held meanwhile, so that no end is told before its start.
@@ -49,7 +46,7 @@ pub fn serve(scratch: Option<&Path>) -> io::Result<()> {
     if stop_descendants() {
         let _ = reaper.join();
     }
-    scratch.filter(|_| is_abandoned).map_or(Ok(()), std::fs::remove_dir_all)
+    Ok(())
 }
 
 fn reply(line: &mut UnixStream, reply: &Reply) {

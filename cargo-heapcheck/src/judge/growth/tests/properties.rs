@@ -147,8 +147,9 @@ struct Leak {
 impl Leak {
     fn generate(rng: &mut Rng, window: Iteration) -> Self {
         let container = pick(rng, &CONTAINERS);
-        // Use of spare capacity must show in each of the last two quarters of the window.
-        let longest = if matches!(container, Container::Linked) { window - 1 } else { window / 4 };
+        // In a slower test, use of spare capacity must show in each of the window's last two quarters.
+        let is_free = matches!(container, Container::Linked) || window == 16;
+        let longest = if is_free { window - 1 } else { window / 4 };
         Self {
             pace: Pace::generate(rng, longest.max(1).into()),
             container,

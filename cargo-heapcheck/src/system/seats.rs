@@ -1,0 +1,61 @@
+//! Limits how many threads are at work, not counting those that have stood up to wait.
+
+#![forbid(unsafe_code)]
+
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::thread::{self, ThreadId};
+
+use super::parallel::lock;
+
+pub struct Seats {
+    count: usize,
+    taken: Mutex<Vec<ThreadId>>,
+    freed: Condvar,
+}
+
+impl Seats {
+    pub fn new(count: usize) -> Self {
+        Self { count, taken: Mutex::default(), freed: Condvar::new() }
+    }
+
+    /// Waits for a seat, and keeps it until `work` ends or calls [`Seats::stand_up`].
+    pub fn seated<T>(&self, work: impl FnOnce() -> T) -> T {
+        struct Leaving<'a>(&'a Seats);
+
+        impl Drop for Leaving<'_> {
+            fn drop(&mut self) {
+                self.0.stand_up();
+            }
+        }
+
+        let taken = self.freed.wait_while(lock(&self.taken), |taken| taken.len() >= self.count);
+        taken.unwrap_or_else(PoisonError::into_inner).push(thread::current().id());
+        let _leaving = Leaving(self);
+        work()
+    }
+
+    pub fn stand_up(&self) {
+        lock(&self.taken).retain(|&it| it != thread::current().id());
+        self.freed.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn one_who_stands_up_lets_another_in() {
+        let (seats, (send, receive)) = (Seats::new(1), mpsc::channel());
+        thread::scope(|scope| {
+            seats.seated(|| {
+                scope.spawn(|| seats.seated(|| send.send("second").unwrap()));
+                send.send("first").unwrap();
+                seats.stand_up();
+                assert_eq!(Vec::from_iter(receive.iter().take(2)), ["first", "second"]);
+            });
+        });
+    }
+}

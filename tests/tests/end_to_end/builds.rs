@@ -1,0 +1,98 @@
+//! However a program is built, its leak is exact, and has its line wherever there is debug info.
+
+use crate::command::{Heapcheck, Outcome, growth, has_tool, skip};
+use crate::project::{CLEAN_TEST, LEAKING_TEST, Project};
+
+const LINE: &str = "src/lib.rs:3 keeps 40 B";
+
+fn with_profile(settings: &str) -> Project {
+    let manifest = format!("[package]\nname = 'app'\nedition = '2024'\n[profile.dev]\n{settings}");
+    Project::library(&[LEAKING_TEST, CLEAN_TEST].concat()).with("Cargo.toml", manifest)
+}
+
+#[track_caller]
+fn measure(command: Heapcheck) -> Outcome {
+    let outcome = command.exits(1);
+    assert_eq!(outcome.verdicts(), ["clean pass", "leaks fail"]);
+    assert_eq!(growth(outcome.check("leaks")), 40.0);
+    outcome
+}
+
+#[test]
+fn debug_info_may_be_split_or_compressed() {
+    for split in ["unpacked", "packed"] {
+        let project = with_profile(&format!("split-debuginfo = '{split}'"));
+        measure(project.heapcheck("test")).says(LINE).says("type: Box<[u8; 40]>");
+    }
+    for method in ["zlib", "zstd"] {
+        let flags =
+            format!("-Clink-arg=-Wl,--compress-debug-sections={method} -Clinker-features=-lld");
+        measure(with_profile("").heapcheck("test").env("RUSTFLAGS", flags))
+            .says(LINE)
+            .says("type: Box<[u8; 40]>");
+    }
+}
+
+#[test]
+fn link_time_optimisation_keeps_the_line() {
+    measure(with_profile("opt-level = 3\nlto = 'fat'").heapcheck("test")).says(LINE);
+}
+
+#[test]
+fn a_stripped_binary_has_no_line_and_says_so() {
+    for settings in ["strip = 'debuginfo'", "strip = true\nopt-level = 3\nlto = 'thin'"] {
+        measure(with_profile(settings).heapcheck("test")).says("there is no debug info");
+    }
+}
+
+#[test]
+fn panics_may_abort() {
+    let program = LEAKING_TEST.replace("#[test]\nfn leaks", "\nfn main");
+    let project = with_profile("panic = 'abort'").with("src/main.rs", program);
+    measure(project.heapcheck("test")).says(LINE);
+    project.heapcheck("run --bin app --deny lost").exits(1).says("src/main.rs:3");
+}
+
+#[test]
+fn std_may_be_a_shared_library() {
+    measure(with_profile("").heapcheck("test").env("RUSTFLAGS", "-Cprefer-dynamic")).says(LINE);
+}
+
+#[test]
+fn the_compiler_may_be_nightly() {
+    if has_tool("rustc +nightly --version", "a nightly build") {
+        let project = with_profile("");
+        let nightly =
+            "export RUSTUP_TOOLCHAIN=nightly; export CARGO=$(rustup which cargo); exec \"$@\"";
+        measure(project.heapcheck("test").through_shell(nightly)).says(LINE);
+        project.run("grep -rq 'rustc version .*-nightly' target/debug/deps");
+    }
+}
+
+fn stripped_program(linking: &str) -> Project {
+    let source = "#include <stdlib.h>\nvoid *kept; void keep(void) { kept = malloc(33); }\nint main(void) { keep(); }";
+    let project = Project::empty().with_program("leaks", source, "-Wl,--build-id=0xabcdef01");
+    project.run(&format!("objcopy --only-keep-debug --compress-debug-sections leaks leaks.debug && objcopy -S {linking} leaks"));
+    project
+}
+
+#[test]
+fn a_debug_file_is_found_by_its_link() {
+    let project = stripped_program("--add-gnu-debuglink=leaks.debug");
+    project.heapcheck("run -- ./leaks").exits(0).says("keep at leaks.c:2");
+}
+
+#[test]
+fn a_debug_file_is_found_by_build_id() {
+    if !std::path::Path::new("/usr/lib/debug").is_dir() {
+        return skip("a debug file in /usr/lib/debug, which is not there");
+    }
+    if has_tool("unshare --mount true", "a debug file in /usr/lib/debug") {
+        let project = stripped_program("");
+        project
+            .run("mkdir -p debug/.build-id/ab && mv leaks.debug debug/.build-id/ab/cdef01.debug");
+        let command =
+            project.heapcheck("run -- ./leaks").with_mounts("mount --bind debug /usr/lib/debug");
+        command.exits(0).says("keep at leaks.c:2");
+    }
+}
