@@ -1,7 +1,7 @@
 //! Keeps the measurements of one process: its history, what the rules say of its sites, and the
 //! figures of single iterations.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -75,6 +75,8 @@ impl<'a> Terms<'a> {
 
 pub struct Known {
     pub label: Label,
+    /// How a path through its blocks names it.
+    pub link: OnceCell<String>,
     line: Arc<LineName>,
     sighting: Sighting,
 }
@@ -160,7 +162,7 @@ impl<'a> Gauge<'a> {
         let stack = self.stack(site);
         let label = self.terms.rules.label(&stack, &sighting);
         let line = Arc::new(LineName::of(self.role.as_deref(), &stack, &label.stable_type));
-        let known = Rc::new(Known { label, line, sighting });
+        let known = Rc::new(Known { label, link: OnceCell::new(), line, sighting });
         self.known.insert(site, Rc::clone(&known));
         known
     }

@@ -44,13 +44,15 @@ fn name(gauge: &mut Gauge, link: Link) -> String {
         Link::Inherited => return "a block from before the fork".to_owned(),
         Link::Omitted => return "…".to_owned(),
     };
-    match gauge.know(site).label.type_name.name.as_str() {
+    let known = gauge.know(site);
+    let make = || match known.label.type_name.name.as_str() {
         UNKNOWN_TYPE => match gauge.stack(site).lead() {
             Some(lead) => format!("{UNKNOWN_TYPE} from {}", lead.plain_name()),
             None => UNKNOWN_TYPE.to_owned(),
         },
         name => name.to_owned(),
-    }
+    };
+    known.link.get_or_init(make).clone()
 }
 
 /// The loss's cycle, if that is why it stays. The nodes of a tree or a list that was forgotten

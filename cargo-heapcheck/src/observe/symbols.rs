@@ -70,19 +70,18 @@ impl Symbols {
     }
 
     pub fn stack(&self, calls: &[Call]) -> Stack {
-        let mut frames = Vec::new();
-        for call in calls {
-            match &call.module {
+        let mut frames = Vec::with_capacity(calls.len());
+        for calls in calls.chunk_by(|a, b| a.module == b.module) {
+            match &calls[0].module {
                 Some(module) if module.path.to_string_lossy().ends_with(TRACER_SUFFIX) => {}
                 Some(module) => self.with_module(module, |module| {
                     let mut known = lock(&module.frames);
-                    frames.extend_from_slice(
-                        known
-                            .entry(call.address)
-                            .or_insert_with(|| module.frames(call.address, &self.root)),
-                    );
+                    for &Call { address, .. } in calls {
+                        let read = || module.frames(address, &self.root);
+                        frames.extend_from_slice(known.entry(address).or_insert_with(read));
+                    }
                 }),
-                None => frames.push(Frame {
+                None => frames.extend(calls.iter().map(|call| Frame {
                     function: None,
                     file: None,
                     line: None,
@@ -90,7 +89,7 @@ impl Symbols {
                     address: Some(call.address),
                     origin: Origin::Library,
                     detail: None,
-                }),
+                })),
             }
         }
         Stack(frames)

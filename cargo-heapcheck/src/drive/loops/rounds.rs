@@ -83,7 +83,7 @@ impl<'s, 'a> Rounds<'s, 'a> {
             && !conclusion.rulings.values().any(Ruling::has_growing_resource)
         {
             self.notes.push(
-                "no process allocated in any step; check that the step reaches them".to_owned(),
+                "no process allocated in any step: they may need no heap for it, or the step may not reach them".to_owned(),
             );
         }
         Ok(conclusion)
