@@ -75,6 +75,8 @@ pub struct TestProcess {
     /// How often the process has asked whether to go on.
     iterations: Iteration,
     pub last_ending: Ending,
+    /// Whether its first blocks start with a pattern, against which a zero that is written shows.
+    pub fills_blocks: bool,
     /// The programs of the processes that the test has started.
     children: BTreeSet<String>,
     /// How often the first iteration was found asleep, and how often awake.
@@ -113,6 +115,7 @@ impl TestProcess {
             output,
             iterations: 0,
             last_ending: Ending::TimedOut(Duration::ZERO),
+            fills_blocks: mode != REPEAT_ON_NEW_THREADS,
             children: BTreeSet::new(),
             looks: [0; 2],
         })

@@ -161,7 +161,9 @@ pub fn judge(history: &History, budget: Bytes, schedule: Schedule, moment: Momen
     // Growth that moves from stack to stack shows only in what the climbing sites leave over.
     let rest = history.total.without(sites_of(&climbers).keys().map(|site| &history.sites[site]));
     let rest_trend = Trend::of(&rest, last);
-    let rest_is_quiet = is_quiet(&rest, &rest_trend, last, schedule, moment);
+    // Blocks that nothing writes to hide no growth, so they count as nothing kept.
+    let is_inert = history.is_untouched() && (last >= schedule.still || moment != Moment::Midway);
+    let rest_is_quiet = is_inert || is_quiet(&rest, &rest_trend, last, schedule, moment);
     let rest_climbs = !rest_is_quiet && rest_trend.is_climbing();
     if rest_climbs {
         let sites = share_out(rest_trend.rate(), history, &sites_of(&climbers));

@@ -20,6 +20,8 @@ pub struct History {
     pub iterations: Iteration,
     pub total: Series,
     pub sites: BTreeMap<SiteId, Series>,
+    /// Whether the looks at the contents would have shown any write to any block.
+    pub sees_all_writes: bool,
     /// For each look at the contents, the bytes of each block that had changed for the first time.
     looks: Vec<(Iteration, FirstWrites)>,
     /// For each scan, what was lost at each site.
@@ -101,6 +103,7 @@ impl History {
         Self {
             scans: self.scans.iter().map(scan).collect(),
             iterations: self.iterations,
+            sees_all_writes: self.sees_all_writes,
             total: self.total.without(others.into_iter().map(|(_, series)| series)),
             sites: wanted.into_iter().map(|(&site, series)| (site, series.clone())).collect(),
             looks: self.looks.iter().map(look).collect(),
@@ -120,6 +123,11 @@ impl History {
         moved
             .chain(self.looks.iter().flat_map(|(_, writes)| writes.keys().map(|block| block.0)))
             .collect()
+    }
+
+    /// Whether all is as the first iteration has left it, to the last byte.
+    pub fn is_untouched(&self) -> bool {
+        self.sees_all_writes && self.looks.len() > 1 && self.restless().is_empty()
     }
 
     /// Whether a block of the site has been written in a new place of late.

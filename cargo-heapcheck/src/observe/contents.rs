@@ -13,8 +13,6 @@ use super::memory::Memory;
 use crate::check::Obstacle;
 use crate::quantity::SiteId;
 
-/// A smaller block is full within the shortest run anyway.
-const SMALLEST: u64 = 4;
 /// Spare capacity is in the largest blocks, so those are watched, up to these limits.
 const MOST_BLOCKS: usize = 2048;
 const MOST_BYTES_EACH: u64 = 16 << 20;
@@ -33,12 +31,19 @@ pub struct Contents {
     memory: Memory,
     watched: FxHashMap<Block, Watched>,
     numbered: u64,
+    /// Whether every look has taken in every block, whole.
+    pub is_complete: bool,
 }
 
 impl Contents {
     /// Fails where the system does not let a process read its child's memory.
     pub fn open(pid: u32) -> io::Result<Self> {
-        Ok(Self { memory: Memory::open(pid)?, watched: FxHashMap::default(), numbered: 0 })
+        Ok(Self {
+            memory: Memory::open(pid)?,
+            watched: FxHashMap::default(),
+            numbered: 0,
+            is_complete: true,
+        })
     }
 
     /// The bytes that have changed for the first time since the last look, by site and block.
@@ -50,18 +55,22 @@ impl Contents {
         let mut before = std::mem::take(&mut self.watched);
         let mut writes = BTreeMap::new();
         let mut room = MOST_BYTES;
-        for block in largest_blocks(heap)? {
+        let blocks = largest_blocks(heap)?;
+        self.is_complete &= blocks.len() < MOST_BLOCKS;
+        for block in blocks {
             let (site, length) =
                 (heap.site_of(block.ledger_site)?, block.size.min(MOST_BYTES_EACH));
-            let Some(left) = room.checked_sub(length).filter(|_| is_watched(site)) else {
-                continue;
-            };
-            room = left;
-            let mut now = vec![0; length as usize];
-            // Another thread may have freed it.
-            if self.memory.read(block.address, &mut now).is_err() {
+            if !is_watched(site) {
                 continue;
             }
+            let mut now = vec![0; if length <= room { length as usize } else { 0 }];
+            // Another thread may have freed it.
+            let is_read = !now.is_empty() && self.memory.read(block.address, &mut now).is_ok();
+            self.is_complete &= is_read && length == block.size;
+            if !is_read {
+                continue;
+            }
+            room -= length;
             let watched = match before.remove(&block) {
                 None => {
                     self.numbered += 1;
@@ -100,7 +109,7 @@ fn largest_blocks(heap: &mut Heap) -> Result<Vec<Block>, Obstacle> {
         blocks.sort_unstable_by_key(|block| (Reverse(block.size), block.address));
         blocks.truncate(MOST_BLOCKS);
     };
-    let (mut blocks, mut least) = (Vec::new(), SMALLEST);
+    let (mut blocks, mut least) = (Vec::new(), 1);
     heap.each_block(|block| {
         if block.size >= least {
             blocks.push(block);

@@ -285,6 +285,7 @@ impl<'a> Repetition<'a> {
         if let (Some(contents), Some(heap)) = (&mut self.contents, &mut self.process.heap) {
             let written = contents.first_writes(heap, |site| self.gauge.bears_on_growth(site))?;
             self.gauge.history.record_first_writes(written);
+            self.gauge.history.sees_all_writes = contents.is_complete && self.process.fills_blocks;
         }
         self.scan_for_losses()?;
         let mut ruling = self.ruling(moment);

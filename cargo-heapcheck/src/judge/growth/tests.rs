@@ -9,6 +9,7 @@ struct Case {
     sites: Vec<Box<dyn Fn(i64) -> i64>>,
     /// The bytes of site 0 that have ever been written.
     written: Box<dyn Fn(i64) -> i64>,
+    sees_all_writes: bool,
     /// The blocks of site 0, of 8 bytes each, that a scan finds lost.
     lost: fn(i64) -> i64,
     affordable: Iteration,
@@ -20,6 +21,7 @@ fn case(site: impl Fn(i64) -> i64 + 'static) -> Case {
     Case {
         sites: vec![Box::new(site)],
         written: Box::new(|_| 0),
+        sees_all_writes: false,
         lost: |_| 0,
         affordable: 16,
         most: 65_536,
@@ -34,7 +36,7 @@ impl Case {
     }
 
     fn writing(self, written: impl Fn(i64) -> i64 + 'static) -> Self {
-        Self { written: Box::new(written), ..self }
+        Self { written: Box::new(written), sees_all_writes: true, ..self }
     }
 
     fn slow(self, most: Iteration) -> Self {
@@ -44,6 +46,7 @@ impl Case {
     /// The verdict in words, and the iteration at which it came.
     fn run(&self) -> (String, Iteration) {
         let mut history = History::default();
+        history.sees_all_writes = self.sees_all_writes;
         let mut looked_at = 1;
         for now in 1..=i64::from(self.most) {
             let change =
@@ -292,4 +295,12 @@ fn a_quick_test_that_loses_blocks_still_gets_a_verdict_on_its_other_sites() {
     losing().and(|at| 16 * at).check("leak 0:8 1:16", 2048);
     losing().and(|at| 16 * at.min(100)).check("lost 0:8", 256);
     losing().and(|at| 16 * at).slow(100).check("lost 0:8", 4);
+}
+
+#[test]
+fn a_slow_test_passes_sooner_if_what_it_keeps_is_seen_to_be_untouched() {
+    assert_eq!(case(|_| 64).slow(100).run(), ("clean".to_owned(), 5));
+    assert_eq!(case(|_| 64).writing(|_| 8).slow(100).run(), ("clean".to_owned(), 2));
+    assert_eq!(case(|_| 64).writing(|_| 8).run(), ("clean".to_owned(), 16));
+    assert_eq!(case(|_| 4096).writing(|at| 8 * at).slow(100).run().0, "still-growing 0:8");
 }
