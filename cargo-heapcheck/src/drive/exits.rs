@@ -27,7 +27,7 @@ pub fn see_off(pid: u32, heap: &mut Heap, gauge: &mut Gauge) -> Result<(), Obsta
 }
 
 /// It will not wait at its exit, or no longer.
-pub fn dismiss(ledger: &Ledger) {
+fn dismiss(ledger: &Ledger) {
     let leaving = &ledger.header().leaving;
     leaving.store(Leaving::Dismissed as u32, Release);
     let _ = futex::wake(leaving, futex::Flags::empty(), 1);

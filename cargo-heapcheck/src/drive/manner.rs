@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::failure::Failure;
+use super::test::Checked;
 use super::test_process::Threading;
+use crate::check::Verdict;
 use crate::observe::harness::Harness;
 use crate::observe::loaded::Binary;
 use crate::observe::statics::Static;
@@ -17,15 +19,9 @@ const INSTA: [&str; 2] =
 #[derive(Clone)]
 pub struct Manner {
     pub threading: Threading,
-    /// The statics that are reset before each iteration.
-    pub resets: Vec<Reset>,
-}
-
-#[derive(Clone, PartialEq, Eq)]
-pub struct Reset {
-    pub variable: Static,
-    /// Whether it is reset even if it holds blocks, which are then no growth.
-    pub is_bookkeeping: bool,
+    /// The statics that are reset before each iteration: insta's, and the test's own.
+    insta: Vec<Static>,
+    pub own: Vec<Static>,
 }
 
 impl Manner {
@@ -33,21 +29,50 @@ impl Manner {
         // A test that must not run twice gets no second try, so its only one is as `cargo test` has it.
         let threading =
             if test.settings.repeat { Threading::OneThread } else { Threading::NewThreads };
-        Self { threading, resets: Vec::new() }
+        Self { threading, insta: Vec::new(), own: Vec::new() }
     }
 
-    /// The next to try, if there is one.
+    /// The next to try, if there is one. Each changes a little more than the one before.
     pub fn after(&self, failure: &Failure, test: &Test, symbols: &Symbols) -> Option<Self> {
         (test.settings.repeat && failure.may_be_mended()).then_some(())?;
-        if self.resets.is_empty() && failure.iteration > 1 {
-            let resets =
-                binary(test, symbols).map(|it| resets(&it, &test.name)).unwrap_or_default();
-            if !resets.is_empty() {
-                return Some(Self { resets, ..*self });
+        if let Some(binary) = binary(test, symbols).filter(|_| failure.iteration > 1) {
+            let insta = Static::find(&binary, "insta", |name| INSTA.contains(&name));
+            if insta != self.insta {
+                return Some(Self { insta, ..self.clone() });
+            }
+            let own = own_statics(&binary, &test.name);
+            if own != self.own {
+                return Some(Self { own, ..self.clone() });
             }
         }
         (self.threading == Threading::OneThread && test.harness == Harness::Libtest)
-            .then(|| Self { threading: Threading::NewThreads, resets: self.resets.clone() })
+            .then(|| Self { threading: Threading::NewThreads, ..self.clone() })
+    }
+
+    pub fn without(&self, spared: &Static) -> Self {
+        Self {
+            own: Vec::from_iter(self.own.iter().filter(|it| *it != spared).cloned()),
+            ..self.clone()
+        }
+    }
+
+    pub fn resets(&self) -> Vec<Static> {
+        [&self.insta[..], &self.own].concat()
+    }
+
+    /// How it differs from the first, as far as that bears on a verdict.
+    pub fn notes(&self, test: &Test, checked: &Checked) -> Vec<String> {
+        let (mut notes, verdict) = (Vec::new(), checked.check.verdict);
+        let has_new_threads = self.threading != Self::first(test).threading;
+        if has_new_threads && verdict == Verdict::Pass && !checked.has_sections {
+            notes.push("it works only on a new thread each time, so a thread-local that grows would not be seen".to_owned());
+        }
+        if !self.own.is_empty() && matches!(verdict, Verdict::Pass | Verdict::Fail) {
+            let names = self.own.iter().filter_map(|it| it.name.rsplit(':').next());
+            let names = Vec::from_iter(names.map(|name| format!("`{name}`"))).join(", ");
+            notes.push(format!("it repeats only with these statics of its own reset: {names}"));
+        }
+        notes
     }
 }
 
@@ -57,14 +82,11 @@ pub fn binary(test: &Test, symbols: &Symbols) -> Option<Arc<Binary>> {
 
 /// A static that is declared within a test's function is made for one run of it, and no other code
 /// can count on its value. Only counters and flags are taken: any other may own a thread or a file.
-fn resets(binary: &Binary, test: &str) -> Vec<Reset> {
+fn own_statics(binary: &Binary, test: &str) -> Vec<Static> {
     let is_within = |name: &str| {
         let rest = name.split_once("::").and_then(|(_, path)| path.strip_prefix(test));
         rest.is_some_and(|rest| rest.starts_with("::"))
     };
     let own = Static::find(binary, test.rsplit(':').next().unwrap_or(test), is_within);
-    let own = own.into_iter().filter(Static::is_counter).map(|it| (it, false));
-    let insta = Static::find(binary, "insta", |name| INSTA.contains(&name));
-    let all = own.chain(insta.into_iter().map(|it| (it, true)));
-    all.map(|(variable, is_bookkeeping)| Reset { variable, is_bookkeeping }).collect()
+    own.into_iter().filter(Static::is_counter).collect()
 }

@@ -10,7 +10,7 @@ use super::bench::Bench;
 use super::failure::Failure;
 use super::gauge::{Gauge, Terms};
 use super::iterations::{Conclusion, Repetition};
-use super::manner::Manner;
+use super::manner::{self, Manner};
 use super::proofs::Signature;
 use super::test_process::TestProcess;
 use super::wording::{self, Wording};
@@ -47,6 +47,14 @@ impl Checked {
         Self::new(Check::error(&test.full_name, Kind::Test, obstacle))
     }
 
+    fn has_leaked(&self) -> bool {
+        [FindingKind::Growth, FindingKind::Resource].iter().any(|&it| self.check.has_finding(it))
+    }
+
+    fn is_growing(&self) -> bool {
+        self.has_leaked() || self.check.cause == Some(Cause::StillGrowing)
+    }
+
     /// The final word, once every other test has been checked.
     pub fn finish(mut self, test: &Test, bench: &Bench) -> Check {
         if let Some(witness) = bench.proofs.witness(&self.awaiting, Evidence::UntilTheEnd) {
@@ -71,6 +79,11 @@ pub fn check(test: &Test, bench: &Bench) -> Result<Checked> {
             Ok(again.and_then(|(checked, _)| Some(checked.measured?.profile)))
         })?;
     }
+    if let Some(obstacle) =
+        missing_types(test, bench).filter(|_| checked.check.verdict != Verdict::Fail)
+    {
+        checked = Checked::error(test, obstacle);
+    }
     if checked.check.baseline.is_some() && !test.binary.target.has_debug_info {
         checked.check.notes.push("without debug info its baseline has no types, and no functions that were inlined; set `debug` in the Cargo profile".to_owned());
     }
@@ -79,24 +92,47 @@ pub fn check(test: &Test, bench: &Bench) -> Result<Checked> {
     Ok(checked)
 }
 
+/// Its sites would be `void*`, and a budget for a type would hold whatever the test does.
+fn missing_types(test: &Test, bench: &Bench) -> Option<Obstacle> {
+    let entry = bench.rules.budget_for_inferred_type()?;
+    let file = bench.symbols.missing_unit(&manner::binary(test, bench.symbols)?.module)?;
+    Some(Obstacle::new(
+        format!(
+            "its split debug info lacks {}, which the budget for `{}` ({}) needs",
+            file.display(),
+            entry.name,
+            entry.place
+        ),
+        "build it afresh after `cargo clean`, or take `split-debuginfo` out of the Cargo profile",
+    ))
+}
+
 fn measure(test: &Test, bench: &Bench) -> Result<(Checked, Manner)> {
     let mut manner = Manner::first(test);
-    loop {
-        let (mut checked, failure) = attempt(test, bench, &manner)?;
-        if let Some(next) = failure.and_then(|it| manner.after(&it, test, bench.symbols)) {
-            manner = next;
-            continue;
+    let mut checked = loop {
+        let (checked, failure) = attempt(test, bench, &manner)?;
+        match failure.and_then(|it| manner.after(&it, test, bench.symbols)) {
+            Some(next) => manner = next,
+            None => break checked,
         }
-        let has_new_threads = manner.threading != Manner::first(test).threading;
-        if has_new_threads && checked.check.verdict == Verdict::Pass && !checked.has_sections {
-            checked.check.notes.push("it works only on a new thread each time, so a thread-local that grows would not be seen".to_owned());
+    };
+    // A flag may guard what is set up once, and then its reset is what leaks.
+    for variable in manner.own.clone() {
+        if manner.own.len() > 1 && checked.is_growing() {
+            let fewer = manner.without(&variable);
+            if let (other, None) = attempt(test, bench, &fewer)? {
+                (checked, manner) = (other, fewer);
+            }
         }
-        return Ok((checked, manner));
     }
+    let notes = manner.notes(test, &checked);
+    checked.check.notes.extend(notes);
+    Ok((checked, manner))
 }
 
 /// Also gives how the test failed, unless it had shown growth by then.
 fn attempt(test: &Test, bench: &Bench, manner: &Manner) -> Result<(Checked, Option<Failure>)> {
+    bench.seats.sit_down();
     let terms = Terms {
         symbols: bench.symbols,
         rules: bench.rules,
@@ -110,7 +146,7 @@ fn attempt(test: &Test, bench: &Bench, manner: &Manner) -> Result<(Checked, Opti
         Err(cause) => return Ok((Checked::error(test, cause.into()), None)),
     };
     let mut repetition =
-        Repetition::new(test, bench, &mut process, gauge).resetting(&manner.resets);
+        Repetition::new(test, bench, &mut process, gauge).resetting(manner.resets());
     let outcome = repetition.conclude().and_then(|conclusion| match conclusion {
         Conclusion::HasSections => sections::check(test, bench, repetition.process, terms),
         conclusion => {
@@ -125,9 +161,7 @@ fn attempt(test: &Test, bench: &Bench, manner: &Manner) -> Result<(Checked, Opti
         checked.check.output = process.heap.is_none().then(|| process.output.tail().ok()).flatten();
         (checked, None)
     });
-    let has_grown = [FindingKind::Growth, FindingKind::Resource]
-        .iter()
-        .any(|&kind| checked.check.has_finding(kind));
+    let failure = failure.filter(|_| !checked.has_leaked());
     let (exit, children) = process.stop()?;
     checked.check.processes.iter_mut().for_each(|process| process.exit = exit);
     if !children.is_empty() {
@@ -136,7 +170,7 @@ fn attempt(test: &Test, bench: &Bench, manner: &Manner) -> Result<(Checked, Opti
             Vec::from_iter(children).join(", ")
         ));
     }
-    Ok((checked, failure.filter(|_| !has_grown)))
+    Ok((checked, failure))
 }
 
 /// `index` is the place that its process will have in the check.

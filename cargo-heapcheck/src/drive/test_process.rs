@@ -33,8 +33,6 @@ use crate::system::process;
 /// How long exit handlers may take after the last iteration.
 const EXIT_LIMIT: Duration = Duration::from_secs(10);
 
-const MOST_LOOKS: u32 = 200;
-
 /// A test that fails on a later iteration must not leave pending snapshots or regression files in
 /// the user's tree.
 const NO_FILES: [(&str, &str); 3] = [
@@ -79,7 +77,7 @@ pub struct TestProcess {
     pub fills_blocks: bool,
     /// The programs of the processes that the test has started.
     children: BTreeSet<String>,
-    /// How often the first iteration was found asleep, and how often awake.
+    /// How often the latest iteration was found asleep, and how often awake.
     looks: [u32; 2],
 }
 
@@ -125,7 +123,7 @@ impl TestProcess {
         self.family.first.pid()
     }
 
-    /// Whether its first iteration mostly waited, and not for a child or for a processor.
+    /// Whether its latest iteration mostly waited, and not for a child or for a processor.
     pub fn mostly_sleeps(&self) -> bool {
         let [asleep, awake] = self.looks;
         asleep >= 2 + 3 * awake && self.family.arrivals == 0
@@ -155,7 +153,7 @@ impl TestProcess {
         limit: Duration,
         follower: Option<&mut Gauge>,
     ) -> Result<Ending, Obstacle> {
-        self.last_ending = Ending::TimedOut(limit);
+        (self.last_ending, self.looks) = (Ending::TimedOut(limit), [0; 2]);
         self.last_ending = self.next_ending(limit, follower)?;
         Ok(self.last_ending)
     }
@@ -202,7 +200,8 @@ impl TestProcess {
                         continue;
                     }
                     self.output.shed()?;
-                    if self.iterations == 0 && self.looks.iter().sum::<u32>() < MOST_LOOKS {
+                    // Ever more seldom, since a look asks each thread.
+                    if start.elapsed() >= TICK * self.looks.iter().sum::<u32>().pow(2) / 4 {
                         self.looks[usize::from(process::is_busy(self.pid()))] += 1;
                     }
                 }

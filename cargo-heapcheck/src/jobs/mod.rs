@@ -15,7 +15,6 @@ mod suite;
 mod test;
 
 use std::ffi::OsString;
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -53,13 +52,9 @@ pub fn main() -> ExitCode {
 /// The command starts itself in these roles too.
 fn serve_command(words: &[OsString]) -> Option<Result<()>> {
     Some(match words.get(1..)? {
-        [role, program, ..] if role == launch::DESCRIBE => {
-            launch::describe(program.clone()).map_err(Into::into)
-        }
+        [role, program, ..] if role == launch::DESCRIBE => launch::describe(program.clone()),
         [role] if role == keeper::KEEP => keeper::serve().map_err(Into::into),
-        [role, scratch] if role == warden::WATCH => {
-            warden::serve(Path::new(scratch)).map_err(Into::into)
-        }
+        [role] if role == warden::WATCH => warden::serve().map_err(Into::into),
         _ => return None,
     })
 }

@@ -51,6 +51,8 @@ pub enum Owner {
     Harness,
     /// The loader's, std's or glibc's own records.
     Runtime,
+    /// insta's, in comparing a value with its snapshot.
+    Insta,
     Test,
     /// The test's, in starting another thread or on one.
     Threads,
@@ -99,6 +101,8 @@ pub fn owner(harness: Harness, calls: &[Call], symbols: &Symbols) -> Owner {
         || is_printing_panic
     {
         Owner::Runtime
+    } else if paths().any(|path| path == "insta::runtime::assert_snapshot") {
+        Owner::Insta
     } else if !is_in_test || has("::spawn_unchecked") {
         Owner::Threads
     } else {

@@ -27,6 +27,9 @@ pub struct Lines {
     units: OnceCell<Vec<LazyUnit>>,
     /// The `.dwp` file beside the binary, which has all its split units.
     package: Option<gimli::DwarfPackage<Reader>>,
+    binary: PathBuf,
+    /// The file of a split unit that was needed, and not found.
+    pub missing: OnceCell<PathBuf>,
 }
 
 #[derive(Default)]
@@ -63,7 +66,8 @@ impl Lines {
             let empty = Reader::new(&[], NativeEndian);
             gimli::DwarfPackage::load(|id| section(&file, id.dwo_name()), empty).ok()
         });
-        Some(Self { context: Context::from_dwarf(dwarf).ok()?, units: OnceCell::new(), package })
+        let (context, binary) = (Context::from_dwarf(dwarf).ok()?, path.to_owned());
+        Some(Self { context, units: OnceCell::new(), package, binary, missing: OnceCell::new() })
     }
 
     /// Brings a look-up to its end, with the split units that it asks for.
@@ -84,16 +88,23 @@ impl Lines {
     fn split_unit(&self, load: &SplitDwarfLoad<Reader>) -> Option<gimli::Dwarf<Reader>> {
         let packed =
             self.package.as_ref().and_then(|it| it.find_cu(load.dwo_id, &load.parent).ok()?);
-        packed.or_else(|| {
-            let parts = [load.comp_dir, Some(load.path?)].into_iter().flatten();
-            let file =
-                elf::open(&PathBuf::from_iter(parts.map(|it| OsStr::from_bytes(it.slice()))))?;
+        let parts = [load.comp_dir, load.path].into_iter().flatten();
+        let named = PathBuf::from_iter(parts.map(|it| OsStr::from_bytes(it.slice())));
+        // The name is wrong if the build has been moved, or has had its paths remapped.
+        let beside = self.binary.with_file_name(named.file_name().unwrap_or_default());
+        let read = |path: &Path| {
+            let file = elf::open(path)?;
             let mut dwarf = gimli::Dwarf::load(|id| section(&file, id.dwo_name())).ok()?;
             dwarf.make_dwo(&load.parent);
             // One from a later build would give wrong names.
             let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
             (unit.dwo_id == Some(load.dwo_id)).then_some(dwarf)
-        })
+        };
+        let found = packed.or_else(|| read(&named)).or_else(|| read(&beside));
+        if found.is_none() {
+            self.missing.get_or_init(|| named);
+        }
+        found
     }
 
     /// The frames at an address, innermost first. Damaged debug info gives fewer.

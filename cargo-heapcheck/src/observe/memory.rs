@@ -84,6 +84,10 @@ impl Memory {
         Ok(Self { file: File::open(format!("{folder}/mem"))?, folder })
     }
 
+    pub fn open_for_writing(&self) -> io::Result<File> {
+        File::options().write(true).open(format!("{}/mem", self.folder))
+    }
+
     pub fn mappings(&self) -> io::Result<Vec<Mapping>> {
         self.listing("smaps")
     }

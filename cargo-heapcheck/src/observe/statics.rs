@@ -80,10 +80,11 @@ pub struct Resetter {
 
 impl Resetter {
     pub fn open(pid: u32, binary: &Binary, symbols: &Symbols) -> io::Result<Self> {
-        let modules = Modules::of(&Memory::open(pid)?.layout()?, symbols);
+        let memory = Memory::open(pid)?;
+        let modules = Modules::of(&memory.layout()?, symbols);
         let loaded = modules.0.iter().find(|it| it.binary.module == binary.module);
         let bias = loaded.ok_or_else(|| io::Error::other("its file has been replaced"))?.bias;
-        Ok(Self { memory: File::options().write(true).open(format!("/proc/{pid}/mem"))?, bias })
+        Ok(Self { memory: memory.open_for_writing()?, bias })
     }
 
     pub fn reset(&self, variable: &Static) -> io::Result<()> {

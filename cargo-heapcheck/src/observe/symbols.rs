@@ -69,6 +69,11 @@ impl Symbols {
         self.with_module(call.module.as_ref()?, |module| module.function(call.address))
     }
 
+    /// The file of a split unit of its debug info that has been looked for in vain.
+    pub fn missing_unit(&self, module: &Arc<Module>) -> Option<PathBuf> {
+        self.with_module(module, |it| lock(it.lines.get()?.as_ref()?).missing.get().cloned())
+    }
+
     pub fn stack(&self, calls: &[Call]) -> Stack {
         let mut frames = Vec::with_capacity(calls.len());
         for calls in calls.chunk_by(|a, b| a.module == b.module) {

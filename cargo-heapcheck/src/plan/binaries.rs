@@ -140,7 +140,6 @@ impl Built {
             (!cargo.build.release && cargo.build.profile.is_none()).then_some("--profile=test"),
         );
         let output = cargo::run(&mut command, Errors::Captured)?;
-        let help = "fix the build; cargo's messages are above";
         for message in messages(&output.stdout) {
             if let Message::CompilerMessage(message) = message
                 && matches!(message.message.level, DiagnosticLevel::Error | DiagnosticLevel::Ice)
@@ -151,21 +150,14 @@ impl Built {
                         id,
                         Obstacle::new(
                             format!("the build failed: {}", message.message.message),
-                            help,
+                            FIX_THE_BUILD,
                         ),
                     ));
                 }
             }
         }
         if self.failures.is_empty() {
-            let complaint = first_error(&output.stderr);
-            if is_about_the_selection(&complaint) {
-                return Err(usage("cargo refused the selection; its message is above"));
-            }
-            self.failures.push((
-                BUILD.to_owned(),
-                Obstacle::new(format!("the build failed{complaint}"), help),
-            ));
+            self.failures.push((BUILD.to_owned(), build_failure(&output.stderr)?));
         }
         for (target, path) in test_executables(&output.stdout, workspace) {
             let alone =
@@ -177,12 +169,12 @@ impl Built {
 }
 
 /// Cargo's first error, after a colon, or nothing.
-pub fn first_error(stderr: &str) -> String {
+fn first_error(stderr: &str) -> String {
     stderr.lines().find_map(|line| line.strip_prefix("error")).unwrap_or_default().to_owned()
 }
 
 /// Cargo exits with the same status for a wrong flag as for a failed build.
-pub fn is_about_the_selection(complaint: &str) -> bool {
+fn is_about_the_selection(complaint: &str) -> bool {
     let signs = [
         "did not match any packages",
         "package ID specification",
@@ -198,4 +190,15 @@ pub fn is_about_the_selection(complaint: &str) -> bool {
         "is not defined",
     ];
     signs.iter().any(|sign| complaint.contains(sign))
+}
+
+const FIX_THE_BUILD: &str = "fix the build; cargo's messages are above";
+
+/// What cargo's standard error says of a failed build. A wrong selection is a usage error.
+pub fn build_failure(stderr: &str) -> Result<Obstacle> {
+    let complaint = first_error(stderr);
+    if is_about_the_selection(&complaint) {
+        return Err(usage("cargo refused the selection; its message is above"));
+    }
+    Ok(Obstacle::new(format!("the build failed{complaint}"), FIX_THE_BUILD))
 }

@@ -8,7 +8,6 @@ use super::launch::{self, Launch};
 use super::recipe::CargoTarget;
 use crate::check::Obstacle;
 use crate::observe::executable;
-use crate::status::usage;
 use crate::system::child::Errors;
 
 /// Builds it, and gives how `cargo run` would start it.
@@ -30,14 +29,6 @@ pub fn build(cargo: Cargo, target: &CargoTarget) -> Result<Result<Launch, Obstac
         cargo.silently_building("run").args(&selection).arg("--color=never"),
         Errors::Captured,
     )?;
-    if binaries::is_about_the_selection(&binaries::first_error(&output.stderr)) {
-        return Err(usage("cargo refused the selection; its message is above"));
-    }
-    let failure = || {
-        Obstacle::new(
-            format!("the build failed{}", binaries::first_error(&output.stderr)),
-            "fix the build; cargo's messages are above",
-        )
-    };
-    Ok(launches.into_iter().next().ok_or_else(failure))
+    let failure = binaries::build_failure(&output.stderr)?;
+    Ok(launches.into_iter().next().ok_or(failure))
 }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use std::fs;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,8 @@ pub struct Identity {
 
 struct Stat {
     state: char,
+    /// In ticks.
+    times: [u32; 4],
     threads: usize,
     started: u64,
 }
@@ -28,6 +31,9 @@ fn stat(path: &str) -> Option<Stat> {
         std::str::from_utf8(after_name).ok()?.split_whitespace().take(20).collect();
     Some(Stat {
         state: fields.first()?.chars().next()?,
+        times: Vec::from_iter(fields.get(11..15)?.iter().map(|it| it.parse().unwrap_or(u32::MAX)))
+            .try_into()
+            .ok()?,
         threads: fields.get(17)?.parse().ok()?,
         started: fields.get(19)?.parse().ok()?,
     })
@@ -122,6 +128,11 @@ pub fn descriptors(pid: u32) -> Option<std::collections::BTreeSet<u64>> {
 /// Without going through them, which kernels before 6.2 cannot do.
 pub fn descriptor_count(pid: u32) -> Option<usize> {
     Some(fs::metadata(format!("/proc/{pid}/fd")).ok()?.len() as usize).filter(|&count| count > 0)
+}
+
+/// Its own time in user code and in the kernel, then that of the children that it has waited for.
+pub fn times(pid: u32) -> Option<[Duration; 4]> {
+    Some(stat(&format!("/proc/{pid}/stat"))?.times.map(|ticks| Duration::from_millis(10) * ticks))
 }
 
 pub fn thread_count(pid: u32) -> usize {

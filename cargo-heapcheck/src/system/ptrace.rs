@@ -89,7 +89,7 @@ impl Tracee {
     }
 
     /// Attaches, and asks it to stop.
-    pub fn seize(self) -> io::Result<()> {
+    fn seize(self) -> io::Result<()> {
         // SAFETY: the request takes no pointer.
         unsafe { self.request(libc::PTRACE_SEIZE, 0) }.and_then(|()| self.interrupt())
     }

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use std::collections::HashSet;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread::{self, ThreadId};
 
@@ -9,7 +10,7 @@ use super::parallel::lock;
 
 pub struct Seats {
     count: usize,
-    taken: Mutex<Vec<ThreadId>>,
+    taken: Mutex<HashSet<ThreadId>>,
     freed: Condvar,
 }
 
@@ -28,14 +29,22 @@ impl Seats {
             }
         }
 
-        let taken = self.freed.wait_while(lock(&self.taken), |taken| taken.len() >= self.count);
-        taken.unwrap_or_else(PoisonError::into_inner).push(thread::current().id());
+        self.sit_down();
         let _leaving = Leaving(self);
         work()
     }
 
+    /// Waits for a seat, unless this thread has one.
+    pub fn sit_down(&self) {
+        let thread = thread::current().id();
+        let must_wait =
+            |taken: &mut HashSet<_>| taken.len() >= self.count && !taken.contains(&thread);
+        let taken = self.freed.wait_while(lock(&self.taken), must_wait);
+        taken.unwrap_or_else(PoisonError::into_inner).insert(thread);
+    }
+
     pub fn stand_up(&self) {
-        lock(&self.taken).retain(|&it| it != thread::current().id());
+        lock(&self.taken).remove(&thread::current().id());
         self.freed.notify_one();
     }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::io::{self, BufRead, PipeWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal};
@@ -22,6 +22,7 @@ pub const WATCH: &str = "--watch-processes";
 
 #[derive(Serialize, Deserialize)]
 pub enum News {
+    Scratch(PathBuf),
     /// It stands for those below it too.
     Process(Identity),
     Group(u32),
@@ -39,9 +40,11 @@ impl Warden {
     pub fn start(scratch: &Path) -> io::Result<Self> {
         let (theirs, line) = io::pipe()?;
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("cargo-heapcheck").arg(WATCH).arg(scratch).process_group(0);
+        command.arg0("cargo-heapcheck").arg(WATCH).process_group(0);
         command.stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null());
-        Ok(Self { _process: Child::spawn(&mut command)?, line })
+        let warden = Self { _process: Child::spawn(&mut command)?, line };
+        warden.tell(&News::Scratch(scratch.to_owned()));
+        Ok(warden)
     }
 
     /// Whoever holds a copy open keeps the warden waiting.
@@ -57,13 +60,14 @@ impl Warden {
 }
 
 /// The warden's own side.
-pub fn serve(scratch: &Path) -> io::Result<()> {
+pub fn serve() -> io::Result<()> {
     // A signal that is meant for the command by name must leave this to clean up.
     interrupt::install()?;
-    let (mut processes, mut groups) = (Vec::new(), BTreeSet::new());
+    let (mut scratch, mut processes, mut groups) = (None, Vec::new(), BTreeSet::new());
     let lines = io::stdin().lock().lines().map_while(Result::ok);
     for news in lines.filter_map(|line| serde_json::from_str(&line).ok()) {
         match news {
+            News::Scratch(folder) => scratch = Some(folder),
             News::Process(process) => {
                 if processes.len() == processes.capacity() {
                     processes.retain(|it: &Identity| it.is_running());
@@ -91,7 +95,7 @@ pub fn serve(scratch: &Path) -> io::Result<()> {
     for _ in (0..500).take_while(|_| stopped.iter().any(|process| process.is_running())) {
         std::thread::sleep(interrupt::TICK);
     }
-    std::fs::remove_dir_all(scratch)
+    scratch.map_or(Ok(()), std::fs::remove_dir_all)
 }
 
 pub fn kill_group(group: u32) {

@@ -5,11 +5,11 @@
 
 use core::ffi::CStr;
 
-/// The file that those paths are links to.
-pub const TRACER_FILE: &str = "tracer.so";
-
 /// How the path of any heapcheck tracer ends.
 pub const TRACER_SUFFIX: &str = ".heapcheck.so";
+
+/// The file that the checks' paths are links to.
+pub const TRACER_FILE: &str = "tracer.heapcheck.so";
 
 /// What the command wants of every process, from its start. The tracer's path has it, as the
 /// hexadecimal digit before [`TRACER_SUFFIX`].

@@ -34,6 +34,19 @@ fn debug_info_may_be_split_or_compressed() {
 }
 
 #[test]
+fn split_debug_info_may_have_moved_and_a_types_budget_needs_it() {
+    let project = with_profile("split-debuginfo = 'unpacked'");
+    let flags = format!("--remap-path-prefix\x1f{}=/elsewhere", project.path().display());
+    let check = || {
+        let command = project.heapcheck("test").env("CARGO_ENCODED_RUSTFLAGS", &flags);
+        command.config("[defaults]\ngrowth = 40\n[[type]]\nname = 'Box<[u8; 40]>'\npeak = 8")
+    };
+    check().exits(1).says("`peak` for `Box<[u8; 40]>` is 40 B");
+    project.run("rm target/debug/deps/*.dwo");
+    check().exits(3).says("its split debug info lacks");
+}
+
+#[test]
 fn link_time_optimisation_keeps_the_line() {
     measure(with_profile("opt-level = 3\nlto = 'fat'").heapcheck("test")).says(LINE);
 }

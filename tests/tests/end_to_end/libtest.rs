@@ -7,6 +7,7 @@ use crate::project::{CLEAN_TEST, Project};
 fn what_tests_commonly_do_works() {
     let outcome = in_crates("test -p libtest").exits(0);
     let expected = [
+        "counts_and_guards_its_set_up pass",
         "counts_in_a_static_of_its_own pass",
         "exits cannot-repeat",
         "has_cargos_environment pass",
@@ -29,7 +30,7 @@ fn what_tests_commonly_do_works() {
     assert!(text(&outcome.check("knows_its_thread")["notes"][0]).contains("thread-local"));
     assert!(text(&outcome.check("counts_in_a_static_of_its_own")["notes"][0]).ends_with("`DROPS`"));
     assert!(!outcome.stderr.contains("already set") && outcome.stdout.is_empty());
-    outcome.says("8 passed, 3 inconclusive (3 cannot-repeat), 2 skipped");
+    outcome.says("9 passed, 3 inconclusive (3 cannot-repeat), 2 skipped");
 }
 
 #[test]
@@ -55,6 +56,7 @@ fn runtimes_and_test_libraries_work_and_leave_no_files() {
         "insta_inline pass",
         "insta_snapshot pass",
         "insta_with_a_counter_and_a_leak fail",
+        "insta_with_a_leak_by_its_counter fail",
         "proptest_cases pass",
         "rayon_pool pass",
         "tokio_on_one_thread pass",

@@ -28,10 +28,9 @@ fn failing(name: &str, loops: &str) -> Outcome {
 fn a_rust_service_fails_on_its_leaking_route_alone() {
     if has_tool("curl --version", "the HTTP service") {
         assert_eq!(passing("http-service", "fixed").verdicts(), ["fixed pass"]);
-        example("http-service", "--max-iterations 320 leaky")
-            .exits(1)
-            .says("src/main.rs:22 keeps")
-            .says("HashMap<u64, String>");
+        let outcome = example("http-service", "--max-iterations 320 leaky").exits(1);
+        outcome.says("src/main.rs:22 keeps").says("HashMap<u64, String>");
+        assert!(!outcome.stderr.contains("heapcheck_tracer"), "{}", outcome.stderr);
     }
 }
 

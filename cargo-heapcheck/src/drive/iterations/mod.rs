@@ -148,10 +148,7 @@ impl<'a> Repetition<'a> {
         if !self.test.settings.repeat && !self.is_section {
             return Ok(Conclusion::RanOnce);
         }
-        if self.process.mostly_sleeps() {
-            self.bench.seats.stand_up();
-        }
-        let start = Instant::now();
+        let mut start = Instant::now();
         loop {
             let moment = self.moment(start.elapsed());
             if (moment != Moment::Midway || growth::is_checkpoint(self.gauge.history.iterations))
@@ -159,6 +156,7 @@ impl<'a> Repetition<'a> {
             {
                 return Ok(conclusion);
             }
+            start += self.take_turn();
             if let Some(failure) = self.iterate(self.hang_limit(), false)? {
                 let moment =
                     if failure.exhausted().is_some() { Moment::Exhausted } else { Moment::Last };
@@ -171,6 +169,17 @@ impl<'a> Repetition<'a> {
                 return Ok(Conclusion::Failed(failure, Some(ruling)));
             }
         }
+    }
+
+    /// A test that sleeps needs no seat. Gives how long it has waited for one.
+    fn take_turn(&self) -> Duration {
+        let (start, seats) = (Instant::now(), &self.bench.seats);
+        if self.process.mostly_sleeps() {
+            seats.stand_up()
+        } else {
+            seats.sit_down()
+        }
+        start.elapsed()
     }
 
     /// A test that waits for ever on its second run should not cost the whole `timeout`.

@@ -2,20 +2,20 @@
 
 use super::Repetition;
 use crate::check::Obstacle;
-use crate::drive::manner::{self, Reset};
-use crate::observe::statics::Resetter;
+use crate::drive::manner;
+use crate::observe::statics::{Resetter, Static};
 
 #[derive(Default)]
 pub struct Resets {
-    wanted: Vec<Reset>,
+    wanted: Vec<Static>,
     resetter: Option<Resetter>,
     /// How many sites the history had at the last look at what the statics hold.
-    sites: usize,
+    sites: Option<usize>,
 }
 
 impl Repetition<'_> {
-    pub fn resetting(self, wanted: &[Reset]) -> Self {
-        Self { resets: Resets { wanted: wanted.to_vec(), ..Resets::default() }, ..self }
+    pub fn resetting(self, wanted: Vec<Static>) -> Self {
+        Self { resets: Resets { wanted, ..Resets::default() }, ..self }
     }
 
     /// Where that cannot be done the test fails again, and a note says why.
@@ -23,10 +23,10 @@ impl Repetition<'_> {
         if self.resets.wanted.is_empty() || self.gauge.history.iterations == 0 {
             return Ok(());
         }
-        if self.gauge.history.sites.len() != self.resets.sites {
+        if self.resets.sites != Some(self.gauge.history.sites.len()) {
+            self.resets.sites = Some(self.gauge.history.sites.len());
             self.scan()?;
-            self.forget_bookkeeping();
-            self.resets.sites = self.gauge.history.sites.len();
+            self.spare_holders();
         }
         if let Some(cause) = self.gauge.unscanned.clone().or_else(|| self.write_statics().err()) {
             self.notes.push(format!("its statics could not be reset: {cause}"));
@@ -35,14 +35,12 @@ impl Repetition<'_> {
         Ok(())
     }
 
-    /// A reset would make lost blocks of what the static holds.
-    fn forget_bookkeeping(&mut self) {
-        let Some(reach) = self.gauge.reach.clone() else { return };
-        for (&site, paths) in &reach.paths {
-            let holds = |it: &Reset| paths.iter().any(|path| *path.root == it.variable.name);
-            self.resets.wanted.retain(|it| it.is_bookkeeping || !holds(it));
-            if self.resets.wanted.iter().any(holds) {
-                self.gauge.forget(site);
+    /// A reset would make lost blocks of what a static points to, which matters if those count.
+    fn spare_holders(&mut self) {
+        let paths = self.gauge.reach.iter().flat_map(|reach| &reach.paths);
+        for (_, paths) in paths.filter(|&(&site, _)| self.gauge.is_counted(site)) {
+            for path in paths.iter().filter(|path| path.through.is_empty()) {
+                self.resets.wanted.retain(|it| *path.root != it.name);
             }
         }
     }
@@ -53,19 +51,10 @@ impl Repetition<'_> {
             Some(resetter) => resetter,
             none => {
                 let binary = manner::binary(self.test, symbols).ok_or("its file is gone")?;
-                let own = resets.wanted.iter().filter(|it| !it.is_bookkeeping);
-                let names = own.filter_map(|it| it.variable.name.rsplit(':').next());
-                let names = Vec::from_iter(names.map(|name| format!("`{name}`"))).join(", ");
-                if !names.is_empty() {
-                    self.notes.push(format!(
-                        "these statics of the test were reset before each iteration: {names}"
-                    ));
-                }
                 let opened = Resetter::open(self.process.pid(), &binary, symbols);
                 none.insert(opened.map_err(|error| error.to_string())?)
             }
         };
-        let written = resets.wanted.iter().try_for_each(|it| resetter.reset(&it.variable));
-        written.map_err(|error| error.to_string())
+        resets.wanted.iter().try_for_each(|it| resetter.reset(it)).map_err(|it| it.to_string())
     }
 }
