@@ -36,6 +36,8 @@ static GOES_PAST_EXIT: AtomicBool = AtomicBool::new(false);
 static ESCAPE: AtomicUsize = AtomicUsize::new(0);
 /// The id of the process that the command drives.
 static DRIVEN: AtomicU32 = AtomicU32::new(0);
+/// The command's own.
+static COMMAND: AtomicU32 = AtomicU32::new(0);
 /// The repeating thread's id, from the start of an iteration until libtest starts the test.
 static BEFORE_TEST: AtomicU64 = AtomicU64::new(0);
 static ALLOCATIONS_BEFORE_MAIN: AtomicU64 = AtomicU64::new(0);
@@ -77,9 +79,7 @@ unsafe extern "C" fn heapcheck_repeat(count: c_int, arguments: List, _: List) ->
         status
     };
     let Some(header) = PROCESS.header() else { return call_main() };
-    let die_with_command = [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize];
-    // SAFETY: the request takes no pointer.
-    let _ = unsafe { kernel::call(libc::SYS_prctl, die_with_command) };
+    COMMAND.store(kernel::parent_id(), Relaxed);
     ALLOCATIONS_BEFORE_MAIN.store(allocations(), Relaxed);
     DRIVEN.store(kernel::process_id(), Relaxed);
     PROCESS.extras.fetch_or(if FILLS.load(Relaxed) { FILL } else { 0 }, Relaxed);
@@ -131,7 +131,13 @@ extern "C" fn await_reply(header: &Header, saved: &Saved) -> u32 {
     pause::standing(header, saved, None, || {
         let question = handshake.ended.fetch_add(1, Release) + 1;
         events::ring_bell(header);
+        let mut waits = 0;
         loop {
+            // The warden ends this process with its descendants, unless that has been killed too.
+            waits += 1;
+            if waits > 2 && kernel::parent_id() != COMMAND.load(Relaxed) {
+                break Reply::Stop as u32;
+            }
             match handshake.answered.load(Acquire) {
                 answered if answered == question => break handshake.reply.load(Relaxed),
                 answered => kernel::wait(&handshake.answered, answered),
