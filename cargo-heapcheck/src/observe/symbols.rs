@@ -66,7 +66,8 @@ impl Symbols {
 
     /// The function that a call is in, from the symbol table alone.
     pub fn function(&self, call: &Call) -> Option<Arc<str>> {
-        self.with_module(call.module.as_ref()?, |module| module.function(call.address))
+        let module = call.module.as_ref().filter(|module| !is_tracer(module))?;
+        self.with_module(module, |module| module.function(call.address))
     }
 
     /// The file of a split unit of its debug info that has been looked for in vain.
@@ -78,7 +79,7 @@ impl Symbols {
         let mut frames = Vec::with_capacity(calls.len());
         for calls in calls.chunk_by(|a, b| a.module == b.module) {
             match &calls[0].module {
-                Some(module) if module.path.to_string_lossy().ends_with(TRACER_SUFFIX) => {}
+                Some(module) if is_tracer(module) => {}
                 Some(module) => self.with_module(module, |module| {
                     let mut known = lock(&module.frames);
                     for &Call { address, .. } in calls {
@@ -99,6 +100,11 @@ impl Symbols {
         }
         Stack(frames)
     }
+}
+
+/// It has another path in each check, so it would be read for each.
+fn is_tracer(module: &Module) -> bool {
+    module.path.as_os_str().as_encoded_bytes().ends_with(TRACER_SUFFIX.as_bytes())
 }
 
 impl ModuleSymbols {

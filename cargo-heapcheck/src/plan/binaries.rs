@@ -19,6 +19,8 @@ use crate::system::child::Errors;
 /// The name of the check that stands for a build that failed before any target.
 const BUILD: &str = "build";
 
+const FIX_THE_BUILD: &str = "fix the build; cargo's messages are above";
+
 pub struct Binary {
     pub target: Target,
     pub launch: Launch,
@@ -191,8 +193,6 @@ fn is_about_the_selection(complaint: &str) -> bool {
     ];
     signs.iter().any(|sign| complaint.contains(sign))
 }
-
-const FIX_THE_BUILD: &str = "fix the build; cargo's messages are above";
 
 /// What cargo's standard error says of a failed build. A wrong selection is a usage error.
 pub fn build_failure(stderr: &str) -> Result<Obstacle> {

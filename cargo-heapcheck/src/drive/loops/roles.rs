@@ -2,7 +2,7 @@
 //! process itself, its forks, and each other program. A role's figures are its members' sums.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Mishap, server};
 use crate::drive::family::Image;
@@ -22,6 +22,15 @@ type Amounts = BTreeMap<SiteId, Amount>;
 
 fn add(sums: &mut Amounts, amounts: impl IntoIterator<Item = (SiteId, Amount)>) {
     amounts.into_iter().for_each(|(site, amount)| *sums.entry(site).or_default() += amount);
+}
+
+/// The role of a process that runs `program`, under a declared one that runs `main`.
+pub fn name(declared: &str, main: &Path, program: &Path, is_main: bool) -> String {
+    match program == main {
+        _ if is_main => declared.to_owned(),
+        true => format!("{declared}/worker"),
+        false => format!("{declared}/{}", module_name(program)),
+    }
 }
 
 pub struct Role<'a> {
@@ -103,11 +112,7 @@ impl<'a> Roles<'a> {
 
     fn admit(&mut self, image: &Image) -> usize {
         let (program, is_main) = (image.heap.ledger.program(), image.pid == self.main);
-        let name = match program == self.program {
-            _ if is_main => self.name.to_owned(),
-            true => format!("{}/worker", self.name),
-            false => format!("{}/{}", self.name, module_name(&program)),
-        };
+        let name = name(self.name, &self.program, &program, is_main);
         let index = self.all.iter().position(|role| role.name == name).unwrap_or_else(|| {
             let mut gauge = Gauge::new(self.terms, self.stacks.clone());
             gauge.role = Some(name.clone());

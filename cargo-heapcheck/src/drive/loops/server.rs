@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use heapcheck_tracer::ledger::Reader;
 
 use super::Mishap;
-use super::roles::Roles;
+use super::roles::{self, Roles};
 use crate::drive::bench::Bench;
 use crate::drive::family::{Family, Image};
 use crate::drive::gauge::Terms;
@@ -162,17 +162,13 @@ impl<'a> Server<'a> {
         Ok(sum)
     }
 
-    /// Each of its processes, with a name like that of its role.
+    /// Each of its processes, with the name of its role.
     pub fn members(&self) -> Vec<(String, u32)> {
         let all = self.descendants();
         let main = all.iter().find(|it| !is_wrapper(&it.program())).or(all.first());
-        let name = |process: &Identity| match process.program() {
-            _ if Some(process) == main => self.name.to_owned(),
-            program if main.is_some_and(|it| it.program() == program) => {
-                format!("{}/worker", self.name)
-            }
-            program => format!("{}/{}", self.name, module_name(&program)),
-        };
+        let program = main.map(|it| it.program()).unwrap_or_default();
+        let name =
+            |it: &Identity| roles::name(self.name, &program, &it.program(), Some(it) == main);
         all.iter().map(|process| (name(process), process.pid)).collect()
     }
 

@@ -96,8 +96,7 @@ pub fn process_id() -> u32 {
 }
 
 pub fn parent_id() -> u32 {
-    // SAFETY: the call takes nothing.
-    unsafe { call(libc::SYS_getppid, []) }.unwrap_or(0) as u32
+    identity(libc::SYS_getppid)
 }
 
 pub fn thread_id() -> u32 {
