@@ -33,7 +33,7 @@ int main(int count, char **words) {
     if (!strcmp(words[1], "blocks")) {
         for (long at = 0; at < size; at++) keep();
     } else if (!strcmp(words[1], "stacks")) {
-        for (long at = 0; at < size; at++) descend(1 << 20 | at);
+        for (long at = 0; at < size; at++) descend((size < 1 << 20 ? 1 << 20 : 1 << 24) | at);
     } else if (!strcmp(words[1], "threads")) {
         pthread_t *threads = calloc(size, sizeof *threads);
         pthread_barrier_init(&all_started, NULL, size);

@@ -138,6 +138,7 @@ fn attempt(test: &Test, bench: &Bench, manner: &Manner) -> Result<(Checked, Opti
         rules: bench.rules,
         budgets: &test.settings.budgets,
         has_baseline: test.baseline.is_some(),
+        allowed: test.settings.allow.as_deref(),
         harness: Some(test.harness),
     };
     let gauge = Gauge::new(terms, Stacks::default());

@@ -49,6 +49,8 @@ pub struct Settings {
     pub serial: bool,
     pub repeat: bool,
     pub skip: Option<String>,
+    /// Why all its growth is accepted.
+    pub allow: Option<String>,
 }
 
 impl Default for Settings {
@@ -64,6 +66,7 @@ impl Default for Settings {
             serial: false,
             repeat: true,
             skip: None,
+            allow: None,
         }
     }
 }
@@ -112,6 +115,7 @@ impl Settings {
         set(&mut self.deny, entry.deny.clone());
         set(&mut self.serial, entry.serial);
         set(&mut self.repeat, entry.repeat);
+        set(&mut self.allow, entry.allow.as_ref().map(|reason| Some(reason.get_ref().clone())));
         set(&mut self.skip, entry.skip.as_ref().map(|skip| skip.0.clone()));
     }
 }

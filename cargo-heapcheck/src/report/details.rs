@@ -7,7 +7,7 @@ use anstyle::Style;
 
 use super::leaks::{self, Leak, Line};
 use super::paragraph::{Paragraph, note};
-use super::style::{BAD, DOUBT, FAINT, inert, paint};
+use super::style::{BAD, DOUBT, FAINT, STRONG, inert, paint};
 use super::{breaches, frames, holders, idle, live, plot, resources};
 use crate::check::{Cause, Check, FindingKind, Kind, Process, Site, Verdict};
 use crate::quantity::{count, size};
@@ -15,6 +15,7 @@ use crate::quantity::{count, size};
 pub const MOST_FRAMES: usize = 12;
 const MOST_OUTPUT_LINES: usize = 30;
 const MOST_LINES_PER_CHECK: usize = 8;
+const MOST_ENTRIES: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct Details<'a> {
@@ -81,6 +82,7 @@ impl Details<'_> {
             Site::grows_unaccepted,
         ));
         paragraphs.extend(self.leaks(BAD, "error", leaks::losing(checks, true), leaks::is_lost));
+        paragraphs.extend(on_purpose(checks));
         paragraphs
     }
 
@@ -220,4 +222,27 @@ impl Details<'_> {
             paragraph.field("note", ["there is no debug info to give the line; install it or build with it (in a Cargo profile: `debug = true` and no `strip`)".to_owned()]);
         }
     }
+}
+
+/// One entry for each test that a single `[[allow]]` would not make pass.
+fn on_purpose(checks: &[Check]) -> Option<String> {
+    let needs_its_own = |check: &&Check| {
+        let lines = leaks::lines(check.sites().filter(|site| site.grows_unaccepted()));
+        let resources = resources::lines(check).len();
+        let has_leaked = check.has_finding(FindingKind::Growth)
+            || (resources > 0 && check.has_finding(FindingKind::Resource));
+        let lacks_entry = lines.iter().any(|line| line.allow_entries().is_none());
+        check.kind == Kind::Test && has_leaked && (lines.len() + resources > 1 || lacks_entry)
+    };
+    let entry = |check: &Check| {
+        // In a pattern, other signs than these are refused.
+        let is_sign = |it: char| !it.is_alphanumeric() && !" :-_/.".contains(it);
+        let pattern = check.name.replace(is_sign, "?");
+        format!("[[test]]\nmatch = \"{pattern}\"\nallow = \"TODO: say why\"")
+    };
+    let entries = Vec::from_iter(checks.iter().filter(needs_its_own).take(MOST_ENTRIES).map(entry));
+    let mut paragraph =
+        Paragraph::new(STRONG, "note", "one entry accepts all that a test leaks on purpose");
+    paragraph.allow("grow", &entries.join("\n"));
+    (!entries.is_empty()).then_some(paragraph.text)
 }

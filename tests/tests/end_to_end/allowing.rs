@@ -80,3 +80,20 @@ fn what_valgrind_itself_generates_suppresses_that_leak_alone() {
         project.read("old.supp")
     );
 }
+
+#[test]
+fn one_printed_entry_accepts_all_that_a_test_leaks_and_nothing_of_another() {
+    let on_purpose = "#[test]\nfn on_purpose() {
+        std::mem::forget(std::hint::black_box(vec![1u8; 10]));
+        std::mem::forget(std::hint::black_box(vec![1u8; 20]));
+        std::mem::forget(std::fs::File::open(\"/dev/null\"));
+    }\n";
+    let project = Project::library(&[on_purpose, LEAKING_TEST].concat());
+    let failure = project.heapcheck("test --max-iterations 300").exits(1).stderr;
+    let entry = failure.lines().skip_while(|line| line.trim() != "[[test]]").take(3);
+    assert_eq!(failure.matches("[[test]]").count(), 1);
+    let outcome = project.heapcheck("test").config(&Vec::from_iter(entry).join("\n")).exits(1);
+    assert_eq!(outcome.verdicts(), ["leaks fail", "on_purpose pass"]);
+    assert_eq!(growth(outcome.check("on_purpose")), 30.0);
+    project.heapcheck("test").config("[defaults]\nallow = 'all'").exits(2).says("[[test]]");
+}

@@ -25,6 +25,9 @@ fn debug_info_may_be_split_or_compressed() {
         measure(project.heapcheck("test")).says(LINE).says("type: Box<[u8; 40]>");
     }
     for method in ["zlib", "zstd"] {
+        if !has_tool(&format!("ld --help | grep -q {method}"), "compressed debug info") {
+            continue;
+        }
         let flags =
             format!("-Clink-arg=-Wl,--compress-debug-sections={method} -Clinker-features=-lld");
         measure(with_profile("").heapcheck("test").env("RUSTFLAGS", flags))

@@ -115,7 +115,8 @@ impl<'a> Gauge<'a> {
             return Rc::clone(known);
         }
         let stack = self.stack(site);
-        let label = self.terms.rules.label(&stack, &sighting);
+        let mut label = self.terms.rules.label(&stack, &sighting);
+        label.allowed = label.allowed.or(self.terms.allowed.map(str::to_owned));
         let line = Arc::new(LineName::of(self.role.as_deref(), &stack, &label.stable_type));
         let known = Rc::new(Known { label, link: OnceCell::new(), line, sighting });
         self.known.insert(site, Rc::clone(&known));
@@ -168,7 +169,7 @@ impl<'a> Gauge<'a> {
 
     pub fn ruling(&mut self, schedule: Schedule, moment: Moment) -> Ruling {
         let terms = self.terms;
-        let sites = if terms.rules.bear_on_growth() { self.history.restless() } else { [].into() };
+        let sites = if terms.divide_growth() { self.history.restless() } else { [].into() };
         let part = |site: SiteId| {
             let Known { label, .. } = &*self.know(site);
             let mut types = label.budgeted_as.iter().rev().map(|&index| Part::Type(index));

@@ -28,7 +28,7 @@ impl Gauge<'_> {
             let empty = self.tallies.histories[kind].only(|_| false);
             return parts::judge(&empty, &BTreeMap::new(), |_| Bytes(0), schedule, moment);
         }
-        let sites = if rules.bear_on_growth() { restless } else { [].into() };
+        let sites = if self.terms.divide_growth() { restless } else { [].into() };
         let allowed = sites.into_iter().filter(|&site| self.know(site).label.allowed.is_some());
         let parts = allowed.map(|site| (site, Part::Allowed)).collect();
         let budget =

@@ -15,6 +15,8 @@ pub struct Terms<'a> {
     pub rules: &'a Rules,
     pub budgets: &'a Budgets,
     pub has_baseline: bool,
+    /// Why all its growth is accepted.
+    pub allowed: Option<&'a str>,
     /// What runs its tests, and is to be left out.
     pub harness: Option<Harness>,
 }
@@ -24,6 +26,11 @@ impl<'a> Terms<'a> {
         self.has_baseline
             || self.budgets.keys().any(|&it| is_wanted(it))
             || self.rules.has_type_budget(is_wanted)
+    }
+
+    /// Whether some growth may be accepted, or have a budget of its own.
+    pub fn divide_growth(self) -> bool {
+        self.allowed.is_some() || self.rules.bear_on_growth()
     }
 
     pub fn need_samples(self) -> bool {

@@ -64,6 +64,7 @@ impl<'a> Server<'a> {
             rules: bench.rules,
             budgets,
             has_baseline,
+            allowed: None,
             harness: None,
         };
         let inbox = Inbox::open(bench.scratch, terms.orders(), feed)?;

@@ -43,6 +43,9 @@ const ALONE: Duration = Duration::from_millis(5);
 /// A wait for stragglers that takes longer than this is announced.
 const NOTICEABLE: Duration = Duration::from_secs(1);
 
+/// Each takes a few KiB in the report.
+const MOST_SITES: usize = 1_000_000;
+
 pub struct Run<'a> {
     pub name: String,
     pub launch: Launch,
@@ -75,6 +78,7 @@ pub fn check(
         rules: run.rules,
         budgets: &run.budgets,
         has_baseline: false,
+        allowed: None,
         harness: None,
     };
     let inbox = Inbox::open(
@@ -265,6 +269,15 @@ impl Watch<'_> {
         let mut gauge =
             self.gauges.remove(arrival).unwrap_or_else(|| Gauge::new(self.terms, heap.stacks()));
         gauge.record(if ended.was_replaced { BTreeMap::new() } else { heap.live()? });
+        if gauge.history.sites.len() > MOST_SITES {
+            return Err(Obstacle::new(
+                format!(
+                    "`{}` has live blocks from more than a million stacks, too many to list",
+                    ended.process.name
+                ),
+                "check a shorter run, or a smaller input",
+            ));
+        }
         if !ended.was_replaced {
             allocator::inspect(heap, self.terms.symbols)?;
         }

@@ -138,6 +138,7 @@ with_budgets! {
         pub serial: Option<bool>,
         pub repeat: Option<bool>,
         pub skip: Option<Skip>,
+        pub allow: Option<Spanned<String>>,
         pub baseline: Option<bool>,
         pub tolerance: Option<Percentage>,
     }
@@ -157,7 +158,11 @@ impl Config {
         let file: File = toml::from_str(&source.text).map_err(|error| {
             source.error(error.span().unwrap_or_default().start, &with_suggestion(error.message()))
         })?;
-        if let Some(key) = file.defaults.r#match.as_ref().or(file.defaults.package.as_ref()) {
+        if let Some(key) = [&file.defaults.r#match, &file.defaults.package, &file.defaults.allow]
+            .into_iter()
+            .flatten()
+            .next()
+        {
             return Err(source.error(
                 key.span().start,
                 "[defaults] applies to every test\nmove this to a [[test]] entry",
@@ -168,6 +173,12 @@ impl Config {
             let (pattern, package) = (entry.r#match.take(), entry.package.take());
             if pattern.is_none() && package.is_none() {
                 return Err(source.error(start, "this entry does not say which tests it is for\nadd `match = \"NAME\"`, in which `*` stands for anything"));
+            }
+            if let Some(reason) = entry.allow.as_ref().filter(|it| it.get_ref().trim().is_empty()) {
+                return Err(source.error(
+                    reason.span().start,
+                    "the reason is empty\nsay why the test is meant to grow",
+                ));
             }
             Ok(TestEntry {
                 place: source.place(pattern.as_ref().map_or(start, |pattern| pattern.span().start)),

@@ -75,8 +75,10 @@ fn each_table_has_exactly_the_parsers_keys_and_describes_them() {
     for table in places(&schema).iter().filter(|place| place.keys().next().is_some()) {
         let mut known = Place { template: table.key("unknown"), ..table.clone() }.expected("0");
         // These two are parsed there only to say where they belong.
-        known
-            .retain(|key| table.template != "defaults = @" || (key != "match" && key != "package"));
+        known.retain(|key| {
+            table.template != "defaults = @"
+                || !["match", "package", "allow"].contains(&key.as_str())
+        });
         let described = table.keys().map(|(name, _)| name.clone());
         assert_eq!(BTreeSet::from_iter(described), known, "{}", table.template);
         assert_eq!(table.node["additionalProperties"], false, "{}", table.template);
