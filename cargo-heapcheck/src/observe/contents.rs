@@ -63,13 +63,17 @@ impl Contents {
             if !is_watched(site) {
                 continue;
             }
-            let mut now = vec![0; if length <= room { length as usize } else { 0 }];
-            // Another thread may have freed it.
-            let is_read = !now.is_empty() && self.memory.read(block.address, &mut now).is_ok();
-            self.is_complete &= is_read && length == block.size;
-            if !is_read {
+            if length > room {
+                self.is_complete = false;
                 continue;
             }
+            let mut now = vec![0; length as usize];
+            // Another thread may have freed it.
+            if self.memory.read(block.address, &mut now).is_err() {
+                self.is_complete = false;
+                continue;
+            }
+            self.is_complete &= length == block.size;
             room -= length;
             let watched = match before.remove(&block) {
                 None => {

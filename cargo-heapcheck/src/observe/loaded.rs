@@ -63,11 +63,14 @@ impl Binary {
         })
     }
 
+    /// The file that has its symbols, if it has been stripped of them.
+    pub fn separate_symbols(&self) -> Option<Elf> {
+        self.elf.symbol_table().is_none().then(|| elf::debug_file(&self.elf, &self.module.path))?
+    }
+
     fn variables(&self) -> &[Table; 2] {
         self.variables.get_or_init(|| {
-            let separate = self.elf.symbol_table().is_none();
-            let separate =
-                separate.then(|| elf::debug_file(&self.elf, &self.module.path)).flatten();
+            let separate = self.separate_symbols();
             [SymbolKind::Data, SymbolKind::Tls]
                 .map(|kind| Table::of([&self.elf].into_iter().chain(&separate), kind))
         })

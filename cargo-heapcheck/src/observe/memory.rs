@@ -85,7 +85,7 @@ impl Memory {
     }
 
     pub fn open_for_writing(&self) -> io::Result<File> {
-        File::options().write(true).open(format!("{}/mem", self.folder))
+        File::options().read(true).write(true).open(format!("{}/mem", self.folder))
     }
 
     pub fn mappings(&self) -> io::Result<Vec<Mapping>> {

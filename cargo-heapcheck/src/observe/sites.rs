@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use heapcheck_tracer::ledger::{self, MAX_FRAMES, Node, Page, PageKind};
+use heapcheck_tracer::protocol::TRACER_SUFFIX;
 use rustc_hash::FxHashMap;
 
 use super::ledger::{damaged, path};
@@ -24,6 +25,13 @@ const NOWHERE: u64 = u64::MAX - 1;
 pub struct Module {
     pub path: PathBuf,
     pub build_id: Vec<u8>,
+}
+
+impl Module {
+    /// By a check's path for it, or by the file that those lead to.
+    pub fn is_tracer(&self) -> bool {
+        self.path.as_os_str().as_encoded_bytes().ends_with(TRACER_SUFFIX.as_bytes())
+    }
 }
 
 /// A frame before it is symbolised.

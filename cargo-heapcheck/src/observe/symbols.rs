@@ -5,7 +5,6 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use heapcheck_tracer::protocol::TRACER_SUFFIX;
 use object::SymbolKind;
 use rustc_hash::FxHashMap;
 
@@ -66,7 +65,8 @@ impl Symbols {
 
     /// The function that a call is in, from the symbol table alone.
     pub fn function(&self, call: &Call) -> Option<Arc<str>> {
-        let module = call.module.as_ref().filter(|module| !is_tracer(module))?;
+        // The tracer has another path in each check, so it would be read for each.
+        let module = call.module.as_ref().filter(|module| !module.is_tracer())?;
         self.with_module(module, |module| module.function(call.address))
     }
 
@@ -79,7 +79,7 @@ impl Symbols {
         let mut frames = Vec::with_capacity(calls.len());
         for calls in calls.chunk_by(|a, b| a.module == b.module) {
             match &calls[0].module {
-                Some(module) if is_tracer(module) => {}
+                Some(module) if module.is_tracer() => {}
                 Some(module) => self.with_module(module, |module| {
                     let mut known = lock(&module.frames);
                     for &Call { address, .. } in calls {
@@ -100,11 +100,6 @@ impl Symbols {
         }
         Stack(frames)
     }
-}
-
-/// It has another path in each check, so it would be read for each.
-fn is_tracer(module: &Module) -> bool {
-    module.path.as_os_str().as_encoded_bytes().ends_with(TRACER_SUFFIX.as_bytes())
 }
 
 impl ModuleSymbols {

@@ -51,12 +51,7 @@ impl Pattern {
         if !self.has_module(&binary.name) {
             return matches;
         }
-        let separate = binary
-            .elf
-            .symbol_table()
-            .is_none()
-            .then(|| elf::debug_file(&binary.elf, &binary.module.path))
-            .flatten();
+        let separate = binary.separate_symbols();
         let symbols = separate
             .iter()
             .chain([&binary.elf])

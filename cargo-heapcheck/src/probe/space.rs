@@ -1,6 +1,5 @@
 //! The memory and the code of a process that is probed.
 
-use heapcheck_tracer::protocol::TRACER_FILE;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -81,9 +80,8 @@ impl<'a> Space<'a> {
         }
         let known = addresses.iter().skip(1).take_while(|&&it| self.is_code(it)).count();
         let calls = addresses.into_iter().take(known + 1).map(|address| self.call(address));
-        // In a loop, the tracer's hooks lie between a program and its C library. Time in them is shown.
-        let is_hook =
-            |call: &Call| call.module.as_ref().is_some_and(|it| it.path.ends_with(TRACER_FILE));
+        // In a loop, the tracer's hooks lie between a program and its C library. No stack is left empty.
+        let is_hook = |call: &Call| call.module.as_ref().is_some_and(|it| it.is_tracer());
         calls
             .enumerate()
             .filter(|(depth, call)| *depth == 0 || !is_hook(call))

@@ -155,10 +155,12 @@ fn is_thread_busy(pid: u32, thread: u32) -> bool {
 
 /// Whether the command itself was started with `signal` ignored.
 pub fn ignores(signal: i32) -> bool {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    has_signal(std::process::id(), "SigIgn", signal)
+}
+
+/// Whether a signal is in one of the sets that a thread's `status` has.
+pub fn has_signal(thread: u32, set: &str, signal: i32) -> bool {
+    let mask = status_field(thread, set).and_then(|it| u64::from_str_radix(&it, 16).ok());
     mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
 

@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use heapcheck_tracer::protocol::TRACER_FILE;
-
 use super::Gauge;
 use crate::judge::growth::{Moment, Schedule};
 use crate::judge::parts::{self, Part, Ruling};
@@ -64,9 +62,10 @@ impl Gauge<'_> {
             heap.ledger.program(),
         );
         let libraries = || {
-            modules.0.iter().filter(|it| {
-                it.binary.module.path != program && !it.binary.module.path.ends_with(TRACER_FILE)
-            })
+            modules
+                .0
+                .iter()
+                .filter(|it| it.binary.module.path != program && !it.binary.module.is_tracer())
         };
         for (index, function) in unfound {
             if called >> index & 1 == 1

@@ -74,7 +74,7 @@ fn each_table_has_exactly_the_parsers_keys_and_describes_them() {
     let schema = schema();
     for table in places(&schema).iter().filter(|place| place.keys().next().is_some()) {
         let mut known = Place { template: table.key("unknown"), ..table.clone() }.expected("0");
-        // These two are parsed there only to say where they belong.
+        // These are parsed there only to say where they belong.
         known.retain(|key| {
             table.template != "defaults = @"
                 || !["match", "package", "allow"].contains(&key.as_str())

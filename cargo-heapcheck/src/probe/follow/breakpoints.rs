@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use crate::system::process;
+use crate::observe::memory::Memory;
 
 const TRAP: u8 = 0xcc;
 const SYSTEM_CALL: [u8; 2] = [0x0f, 0x05];
@@ -18,12 +18,8 @@ pub struct Breakpoints {
 }
 
 impl Breakpoints {
-    pub fn new(pid: u32) -> io::Result<Self> {
-        // The main thread may have ended before the others.
-        let thread = process::threads(pid).find(|&thread| process::thread_is_alive(pid, thread));
-        let path = format!("/proc/{pid}/task/{}/mem", thread.unwrap_or(pid));
-        let memory = File::options().read(true).write(true).open(path)?;
-        Ok(Self { memory, originals: RefCell::default() })
+    pub fn new(memory: &Memory) -> io::Result<Self> {
+        Ok(Self { memory: memory.open_for_writing()?, originals: RefCell::default() })
     }
 
     /// A forked child has a copy of the parent's code, from any moment of the fork.

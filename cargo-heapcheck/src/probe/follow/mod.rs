@@ -126,8 +126,9 @@ impl<'a> Follower<'a> {
     }
 
     fn image(&self, pid: u32) -> io::Result<Rc<Image<'a>>> {
-        let space = RefCell::new(Space::open(pid, self.binaries)?);
-        Ok(Rc::new(Image { space, breakpoints: Breakpoints::new(pid)? }))
+        let space = Space::open(pid, self.binaries)?;
+        let breakpoints = Breakpoints::new(&space.memory)?;
+        Ok(Rc::new(Image { space: RefCell::new(space), breakpoints }))
     }
 
     fn adopt(&mut self, tracee: Tracee, root: u32, image: Rc<Image<'a>>, is_loose: bool) {

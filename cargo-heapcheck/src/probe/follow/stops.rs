@@ -161,7 +161,5 @@ impl Follower<'_> {
 }
 
 fn has_trap_pending(tracee: Tracee) -> bool {
-    let signals =
-        process::status_field(tracee.0, "SigPnd").and_then(|it| u64::from_str_radix(&it, 16).ok());
-    signals.is_some_and(|signals| signals & 1 << (libc::SIGTRAP - 1) != 0)
+    process::has_signal(tracee.0, "SigPnd", libc::SIGTRAP)
 }
