@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use heapcheck_tracer::protocol::{Orders, SOCKET_SUFFIX, TRACER_SUFFIX};
+use heapcheck_tracer::protocol::{SOCKET_SUFFIX, TRACER_SUFFIX, TracerOptions};
 use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
@@ -32,8 +32,8 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub fn open(scratch: &Scratch, orders: Orders, feed: Option<Feed>) -> Result<Self> {
-        let orders = Orders { record: feed.is_some(), ..orders };
+    pub fn open(scratch: &Scratch, orders: TracerOptions, feed: Option<Feed>) -> Result<Self> {
+        let orders = TracerOptions { record: feed.is_some(), ..orders };
         let tracer = scratch.new_tracer_path(orders)?;
         let socket = PathBuf::from(format!("{}{SOCKET_SUFFIX}", tracer.display()));
         let listener = UnixListener::bind(&socket)

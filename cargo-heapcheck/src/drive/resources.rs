@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use heapcheck_tracer::ledger::resources::Deed;
+use heapcheck_tracer::ledger::resources::ResourceEvent;
 
 use super::account::PLOT_POINTS;
 use super::gauge::Gauge;
@@ -152,7 +152,7 @@ pub fn add_to_log(gauge: &Gauge, name: &str, check: &mut Check) {
         check.log.push(Event {
             time: logged.nanoseconds,
             process: name.to_owned(),
-            event: ["acquire", "release", "owner-comes", "owner-goes"][logged.deed as usize]
+            event: ["acquire", "release", "owner-comes", "owner-goes"][logged.event as usize]
                 .to_owned(),
             resource: logged.resource.as_ref().map(|(kind, ..)| kind.to_string()),
             handle: logged.resource.as_ref().map(|&(_, handle, _)| handle),
@@ -162,7 +162,8 @@ pub fn add_to_log(gauge: &Gauge, name: &str, check: &mut Check) {
                 .resource
                 .as_ref()
                 .and_then(|&(.., site)| gauge.stack(site).lead().cloned()),
-            is_unreleased: logged.deed == Deed::Acquire && held.contains(&logged.acquisition),
+            is_unreleased: logged.event == ResourceEvent::Acquire
+                && held.contains(&logged.acquisition),
         });
     }
     check.notes.extend(

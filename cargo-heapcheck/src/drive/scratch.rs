@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
-use heapcheck_tracer::protocol::{LONGEST_TRACER_PATH, Orders, TRACER_FILE, TRACER_SUFFIX};
+use heapcheck_tracer::protocol::{LONGEST_TRACER_PATH, TRACER_FILE, TRACER_SUFFIX, TracerOptions};
 use rustix::fs::StatVfsMountFlags;
 use tempfile::TempDir;
 
@@ -85,7 +85,7 @@ impl Scratch {
     }
 
     /// A path of the tracer that no other check has.
-    pub fn new_tracer_path(&self, orders: Orders) -> Result<PathBuf> {
+    pub fn new_tracer_path(&self, orders: TracerOptions) -> Result<PathBuf> {
         let number = self.checks.fetch_add(1, Ordering::Relaxed);
         let path = self.path().join(format!("{number}-{:x}{TRACER_SUFFIX}", orders.digit()));
         std::os::unix::fs::symlink(TRACER_FILE, &path)

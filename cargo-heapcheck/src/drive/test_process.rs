@@ -172,7 +172,7 @@ impl TestProcess {
             match (&mut self.heap, status) {
                 (Some(heap), _) => {
                     let handshake = &heap.ledger.header().handshake;
-                    let bell = handshake.bell.load(Acquire);
+                    let bell = handshake.wakeup_futex.load(Acquire);
                     let has_returned = handshake.ended.load(Acquire) == self.iterations + 1;
                     if let Some(gauge) = &mut follower {
                         gauge.follow(heap, status.is_some())?;

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use heapcheck_tracer::ledger::resources::Log;
 use heapcheck_tracer::ledger::{
     CAPACITY, HEADER_BYTES, Header, LOG_OFFSET, Label, Launch, MAGIC, PAGES_OFFSET, Page, Reader,
-    Ring, Shortfall, Text,
+    Ring, Text, TraceFailure,
 };
 use heapcheck_tracer::protocol::LIBRARY_VERSION;
 use rustix::fs::SealFlags;
@@ -140,7 +140,7 @@ impl Ledger {
 
     /// Fails if the accounts are incomplete.
     pub fn vouch(&self) -> Result<(), Obstacle> {
-        let code = self.header().shortfall.load(Acquire);
+        let code = self.header().failure.load(Acquire);
         if self.header().magic.load(Relaxed) != MAGIC {
             return Err(damaged());
         }
@@ -157,31 +157,31 @@ impl Ledger {
             ));
         }
         let shorter = "check a shorter run, or a smaller input";
-        let (what, help) = match Shortfall::ALL.into_iter().find(|&cause| cause as u32 == code) {
+        let (what, help) = match TraceFailure::ALL.into_iter().find(|&cause| cause as u32 == code) {
             None if code == 0 => return Ok(()),
             None => return Err(damaged()),
-            Some(Shortfall::Memory) => (
+            Some(TraceFailure::Memory) => (
                 "the system refused it memory",
                 "raise the process's limits (`ulimit -v`), or free some memory",
             ),
-            Some(Shortfall::Pages) => (
+            Some(TraceFailure::Pages) => (
                 "its ledger is full",
                 "raise the limit on file sizes (`ulimit -f`), or check a shorter run",
             ),
-            Some(Shortfall::Sites) => {
+            Some(TraceFailure::Sites) => {
                 ("the process has more than 8 million distinct stacks", shorter)
             }
-            Some(Shortfall::Modules) => {
+            Some(TraceFailure::Modules) => {
                 ("the process has loaded more than 65,535 libraries", shorter)
             }
-            Some(Shortfall::Address) => {
+            Some(TraceFailure::Address) => {
                 ("a block lies above 47 bits of address", "use an allocator that stays below that")
             }
-            Some(Shortfall::Unread) => (
+            Some(TraceFailure::Unread) => (
                 "heapcheck took none of its events for two minutes",
                 "check again, on a machine that is less busy",
             ),
-            Some(Shortfall::Kernel) => {
+            Some(TraceFailure::Kernel) => {
                 ("the kernel lacks MADV_WIPEONFORK", "use Linux 4.14 or later, without emulation")
             }
         };

@@ -21,16 +21,16 @@ impl Seats {
 
     /// Waits for a seat, and keeps it until `work` ends or calls [`Seats::stand_up`].
     pub fn seated<T>(&self, work: impl FnOnce() -> T) -> T {
-        struct Leaving<'a>(&'a Seats);
+        struct ExitState<'a>(&'a Seats);
 
-        impl Drop for Leaving<'_> {
+        impl Drop for ExitState<'_> {
             fn drop(&mut self) {
                 self.0.stand_up();
             }
         }
 
         self.sit_down();
-        let _leaving = Leaving(self);
+        let _leaving = ExitState(self);
         work()
     }
 

@@ -14,7 +14,7 @@ pub const TRACER_FILE: &str = "tracer.heapcheck.so";
 /// What the command wants of every process, from its start. The tracer's path has it, as the
 /// hexadecimal digit before [`TRACER_SUFFIX`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Orders {
+pub struct TracerOptions {
     /// Write every allocation and release to the judge's ring.
     pub events: bool,
     /// Wait at a normal exit, for a scan of the heap.
@@ -25,7 +25,7 @@ pub struct Orders {
     pub resources: bool,
 }
 
-impl Orders {
+impl TracerOptions {
     pub fn digit(self) -> u32 {
         u32::from(self.events)
             | u32::from(self.wait_at_exit) << 1

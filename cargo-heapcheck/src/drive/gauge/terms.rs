@@ -1,6 +1,6 @@
 //! What a process is held to, and what must be measured for that.
 
-use heapcheck_tracer::protocol::Orders;
+use heapcheck_tracer::protocol::TracerOptions;
 
 use crate::judge::budget::{Budget, Budgets};
 use crate::judge::parts::Part;
@@ -41,8 +41,8 @@ impl<'a> Terms<'a> {
         self.limits(|figure| figure == Figure::Peak)
     }
 
-    pub fn orders(self) -> Orders {
-        Orders { events: self.need_events(), resources: true, ..Orders::default() }
+    pub fn orders(self) -> TracerOptions {
+        TracerOptions { events: self.need_events(), resources: true, ..TracerOptions::default() }
     }
 
     pub fn growth_budget(self, part: Part) -> Option<&'a Budget> {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use heapcheck_tracer::ledger::Reader;
-use heapcheck_tracer::protocol::Orders;
+use heapcheck_tracer::protocol::TracerOptions;
 use rustix::process::Signal;
 
 use super::account::Account;
@@ -83,7 +83,7 @@ pub fn check(
     };
     let inbox = Inbox::open(
         scratch,
-        Orders { wait_at_exit: true, resources: false, ..terms.orders() },
+        TracerOptions { wait_at_exit: true, resources: false, ..terms.orders() },
         feed,
     )?;
     let mut command = run.launch.command();
@@ -156,7 +156,7 @@ impl Watch<'_> {
         let newest = self.family.running().max_by_key(|image| image.arrival);
         match newest.map(|image| &image.heap.ledger).filter(|ledger| ledger.exit().is_none()) {
             Some(ledger) => {
-                exits::listen(ledger, ledger.header().handshake.bell.load(Acquire), limit)
+                exits::listen(ledger, ledger.header().handshake.wakeup_futex.load(Acquire), limit)
             }
             None => self.family.pause_for(limit),
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use heapcheck_tracer::ledger::resources::{Deed, LOG_ENTRIES};
+use heapcheck_tracer::ledger::resources::{LOG_ENTRIES, ResourceEvent};
 
 use super::{Holdings, Record};
 use crate::check::Obstacle;
@@ -13,7 +13,7 @@ use crate::quantity::SiteId;
 
 pub struct Logged {
     pub nanoseconds: u64,
-    pub deed: Deed,
+    pub event: ResourceEvent,
     /// For a resource: its kind, its handle, and the stack of the call.
     pub resource: Option<(Arc<str>, u64, SiteId)>,
     /// The process, and the serial of what it has acquired.
@@ -37,22 +37,22 @@ impl Holdings {
         let entries = Vec::from_iter(entries.filter_map(|entry| {
             Some((
                 entry.nanoseconds.load(Relaxed),
-                *Deed::ALL.get(entry.deed.load(Relaxed) as usize)?,
-                Record::of(&entry.holding),
+                *ResourceEvent::ALL.get(entry.event.load(Relaxed) as usize)?,
+                Record::of(&entry.record),
             ))
         }));
         heap.ledger.catch_up()?;
         let mut logged = Vec::new();
-        for (nanoseconds, deed, record) in entries {
-            let resource = match (deed, self.name(record.kind, heap, kinds)) {
-                (Deed::OwnerComes | Deed::OwnerGoes, _) => None,
+        for (nanoseconds, event, record) in entries {
+            let resource = match (event, self.name(record.kind, heap, kinds)) {
+                (ResourceEvent::OwnerComes | ResourceEvent::OwnerGoes, _) => None,
                 (_, Some(kind)) => Some((kind, record.handle, heap.site_of_node(record.node)?)),
                 (_, None) => continue,
             };
             let labels = record.labels.map(|id| Some(heap.ledger.label(id)?.0));
             logged.push(Logged {
                 nanoseconds,
-                deed,
+                event,
                 resource,
                 acquisition: (pid, record.serial),
                 labels,

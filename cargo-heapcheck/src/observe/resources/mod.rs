@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use heapcheck_tracer::ledger::Page;
 use heapcheck_tracer::ledger::resources::{
-    CHILDREN, DETACHED, FDS, Holding, MAPPINGS, NAMED, THREADS,
+    CHILDREN, DETACHED, FDS, MAPPINGS, NAMED, ResourceRecord, THREADS,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -54,7 +54,7 @@ struct Record {
 }
 
 impl Record {
-    fn of(holding: &Holding) -> Self {
+    fn of(holding: &ResourceRecord) -> Self {
         Self {
             serial: holding.serial.load(Acquire),
             kind: holding.kind.load(Relaxed),
@@ -95,7 +95,7 @@ impl Holdings {
         heap.ledger.catch_up()?;
         self.looks += 1;
         self.latest = self.latest.end..heap.ledger.log().map_or(0, |log| log.written.load(Acquire));
-        let holdings = heap.ledger.pages().iter().flat_map(Page::finished::<Holding>);
+        let holdings = heap.ledger.pages().iter().flat_map(Page::finished::<ResourceRecord>);
         let mut records =
             Vec::from_iter(holdings.map(Record::of).filter(|record| record.serial != 0));
         let serials = FxHashSet::from_iter(records.iter().map(|record| record.serial));

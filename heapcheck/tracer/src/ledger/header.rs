@@ -11,8 +11,8 @@ pub struct Header {
     pub pages: AtomicU32,
     /// Site ids handed out so far.
     pub site_ids: AtomicU32,
-    /// The first [`Shortfall`], or 0 while the accounts are complete.
-    pub shortfall: AtomicU32,
+    /// The first [`TraceFailure`], or 0 while the accounts are complete.
+    pub failure: AtomicU32,
     /// The exit status plus one, or 0 if the process has not called `exit` or `_exit`.
     pub exit: AtomicU32,
     /// Whether the process began by `fork`.
@@ -22,8 +22,8 @@ pub struct Header {
     pub handshake: Handshake,
     pub section: Section,
     pub pause: Pause,
-    /// The [`Leaving`], on which the process sleeps.
-    pub leaving: AtomicU32,
+    /// The [`ExitState`], on which the process sleeps.
+    pub exit_state: AtomicU32,
     /// Whether `malloc` is glibc's.
     pub is_glibc_heap: AtomicU32,
     /// Whether the program has asked how much of a block it may use beyond the requested size.
@@ -45,7 +45,7 @@ pub struct Header {
 #[repr(C)]
 pub struct Handshake {
     /// The futex that the command sleeps on. The process adds one whenever it needs attention.
-    pub bell: AtomicU32,
+    pub wakeup_futex: AtomicU32,
     /// How often the process has asked.
     pub ended: AtomicU32,
     /// The [`Stage`] at which it last did.
@@ -87,12 +87,12 @@ pub struct Pause {
 /// How far a process is with its exit, where it waits for a scan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
-pub enum Leaving {
+pub enum ExitState {
     NotYet = 0,
     Waiting = 1,
     /// The command is at work.
     Held = 2,
-    Dismissed = 3,
+    Resumed = 3,
 }
 
 /// The part of a test that the library repeats.
@@ -118,7 +118,7 @@ pub enum Reply {
 /// Why the tracer stopped keeping complete accounts. The program goes on regardless.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
-pub enum Shortfall {
+pub enum TraceFailure {
     /// The kernel refused memory or address space.
     Memory = 1,
     /// The ledger's file is full.
@@ -133,7 +133,7 @@ pub enum Shortfall {
     Unread = 7,
 }
 
-impl Shortfall {
+impl TraceFailure {
     pub const ALL: [Self; 7] = [
         Self::Memory,
         Self::Pages,

@@ -17,7 +17,7 @@ pub mod resources;
 pub mod slot;
 
 pub use events::{Event, EventKind, RING_EVENTS, Reader, Ring, Stamp};
-pub use header::{Handshake, Header, Leaving, Pause, Reply, Section, Shortfall, Stage};
+pub use header::{ExitState, Handshake, Header, Pause, Reply, Section, Stage, TraceFailure};
 pub use page::{Label, Launch, Module, Node, Page, PageKind, Record, Site, Text};
 
 /// "heapck" and the layout's version. The tracer is embedded in its reader, so they always agree.

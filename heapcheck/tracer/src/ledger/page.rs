@@ -27,7 +27,7 @@ pub enum PageKind {
     Module = 4,
     Launches = 5,
     Labels = 6,
-    Holdings = 7,
+    Resources = 7,
 }
 
 /// Something that pages hold an array of.

@@ -13,12 +13,12 @@ pub const MAPPINGS: u32 = 3;
 /// Marks a kind that the program has named itself. The rest is the id of its [`super::Label`].
 pub const NAMED: u32 = 1 << 31;
 
-/// A thread's [`Holding::extent`] once nothing is going to join it.
+/// A thread's [`ResourceRecord::extent`] once nothing is going to join it.
 pub const DETACHED: u64 = 1;
 
 /// One resource. Unlike other records, these are reused.
 #[repr(C)]
-pub struct Holding {
+pub struct ResourceRecord {
     /// Counts the process's acquisitions. 0 if the record is free.
     pub serial: AtomicU64,
     pub handle: AtomicU64,
@@ -33,8 +33,8 @@ pub struct Holding {
 }
 
 // SAFETY: only atomic integers.
-unsafe impl Record for Holding {
-    const KIND: PageKind = PageKind::Holdings;
+unsafe impl Record for ResourceRecord {
+    const KIND: PageKind = PageKind::Resources;
 }
 
 pub const LOG_ENTRIES: usize = 4096;
@@ -50,21 +50,21 @@ pub struct Log {
 pub struct Entry {
     /// `CLOCK_MONOTONIC`.
     pub nanoseconds: AtomicU64,
-    /// A [`Deed`].
-    pub deed: AtomicU32,
+    /// A [`ResourceEvent`].
+    pub event: AtomicU32,
     /// For a release, the stack is the one that released it.
-    pub holding: Holding,
+    pub record: ResourceRecord,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
-pub enum Deed {
+pub enum ResourceEvent {
     Acquire,
     Release,
     OwnerComes,
     OwnerGoes,
 }
 
-impl Deed {
+impl ResourceEvent {
     pub const ALL: [Self; 4] = [Self::Acquire, Self::Release, Self::OwnerComes, Self::OwnerGoes];
 }

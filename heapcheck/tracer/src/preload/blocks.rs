@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 use super::process::PROCESS;
 use super::{arch, kernel};
-use crate::ledger::Shortfall;
+use crate::ledger::TraceFailure;
 use crate::ledger::slot::{self, Block, Slots};
 
 const REGION_BITS: usize = 32;
@@ -71,11 +71,11 @@ impl BlockTable {
 
     fn region(&self, address: usize, bytes: usize) -> Option<*mut PageEntry> {
         let Some(cell) = self.regions.get(address >> REGION_BITS) else {
-            return PROCESS.fall_short(Shortfall::Address);
+            return PROCESS.fall_short(TraceFailure::Address);
         };
         if cell.load(Acquire).is_null() {
             let Some(ours) = kernel::map_private(bytes) else {
-                return PROCESS.fall_short(Shortfall::Memory);
+                return PROCESS.fall_short(TraceFailure::Memory);
             };
             if cell.compare_exchange(ptr::null_mut(), ours.as_ptr(), AcqRel, Acquire).is_err() {
                 // SAFETY: nobody else has seen our mapping.

@@ -4,15 +4,17 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::process::{EVENTS, PROCESS, RECORDED};
 use super::{kernel, thread};
-use crate::ledger::{EventKind, HEADER_BYTES, Header, RING_EVENTS, Reader, Ring, Shortfall, Stamp};
+use crate::ledger::{
+    EventKind, HEADER_BYTES, Header, RING_EVENTS, Reader, Ring, Stamp, TraceFailure,
+};
 
 /// Two minutes in all. Naps are counted, since the clock runs on while a job is suspended.
 const NAP_NANOSECONDS: i64 = 200_000;
 const MOST_NAPS: u32 = 600_000;
 
 pub fn ring_bell(header: &Header) {
-    header.handshake.bell.fetch_add(1, Release);
-    kernel::wake(&header.handshake.bell);
+    header.handshake.wakeup_futex.fetch_add(1, Release);
+    kernel::wake(&header.handshake.wakeup_futex);
 }
 
 /// To each ring that is on.
@@ -76,5 +78,5 @@ fn await_reader(reader: Reader, count: u64) -> Option<()> {
         kernel::nap(NAP_NANOSECONDS);
     }
     PROCESS.extras.fetch_and(!flag(reader), Relaxed);
-    if is_wanted() { PROCESS.fall_short(Shortfall::Unread) } else { None }
+    if is_wanted() { PROCESS.fall_short(TraceFailure::Unread) } else { None }
 }

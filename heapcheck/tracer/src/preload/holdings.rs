@@ -10,8 +10,8 @@ use super::process::PROCESS;
 use super::table::Table;
 use super::thread::{self, State};
 use super::{clock, kernel};
-use crate::ledger::resources::{Deed, Holding, LOG_ENTRIES, Log};
-use crate::ledger::{LOG_OFFSET, Label, Shortfall};
+use crate::ledger::resources::{LOG_ENTRIES, Log, ResourceEvent, ResourceRecord};
+use crate::ledger::{LOG_OFFSET, Label, TraceFailure};
 
 /// All zeroes is valid.
 pub struct Shared {
@@ -24,11 +24,11 @@ unsafe impl Sync for Shared {}
 
 pub struct Book {
     is_prepared: bool,
-    held: Table<&'static Holding>,
+    held: Table<&'static ResourceRecord>,
     /// A stack, by positions from 1.
-    free: Table<&'static Holding>,
+    free: Table<&'static ResourceRecord>,
     free_count: u64,
-    page: Cursor<Holding>,
+    page: Cursor<ResourceRecord>,
     acquisitions: u64,
     /// Ids by the hashes of their texts.
     names: Table<u32>,
@@ -57,7 +57,7 @@ pub fn with_book<T>(work: impl FnOnce(&mut Book, &mut State) -> T) -> Option<T> 
         let book = unsafe { &mut *shared.book.get() };
         let result = book.prepare().map(|()| work(book, state));
         shared.is_locked.store(false, Release);
-        result.or_else(|| PROCESS.fall_short(Shortfall::Memory))
+        result.or_else(|| PROCESS.fall_short(TraceFailure::Memory))
     })?
 }
 
@@ -78,7 +78,7 @@ fn key(kind: u32, handle: u64) -> u64 {
     (handle ^ u64::from(kind).wrapping_mul(0xa076_1d64_78bd_642f)).max(1)
 }
 
-fn fill(record: &Holding, kind: u32, [serial, handle, extent]: [u64; 3], origin: Origin) {
+fn fill(record: &ResourceRecord, kind: u32, [serial, handle, extent]: [u64; 3], origin: Origin) {
     record.kind.store(kind, Relaxed);
     record.handle.store(handle, Relaxed);
     record.extent.store(extent, Relaxed);
@@ -97,7 +97,7 @@ impl Book {
         Some(())
     }
 
-    pub fn find(&self, kind: u32, handle: u64) -> Option<&'static Holding> {
+    pub fn find(&self, kind: u32, handle: u64) -> Option<&'static ResourceRecord> {
         // SAFETY: the book is prepared before it is lent.
         unsafe { self.held.get(key(kind, handle)) }
     }
@@ -106,8 +106,8 @@ impl Book {
     pub fn search(
         &self,
         kind: u32,
-        is_wanted: impl Fn(&Holding) -> bool,
-    ) -> Option<&'static Holding> {
+        is_wanted: impl Fn(&ResourceRecord) -> bool,
+    ) -> Option<&'static ResourceRecord> {
         self.held.values().find(|held| held.kind.load(Relaxed) == kind && is_wanted(held))
     }
 
@@ -118,21 +118,21 @@ impl Book {
         if let Some(record) = self.find(kind, handle).or_else(|| self.new_record(key(kind, handle)))
         {
             fill(record, kind, numbers, origin);
-            log(Deed::Acquire, kind, numbers, origin);
+            log(ResourceEvent::Acquire, kind, numbers, origin);
         }
     }
 
-    fn new_record(&mut self, key: u64) -> Option<&'static Holding> {
+    fn new_record(&mut self, key: u64) -> Option<&'static ResourceRecord> {
         let reused = (self.free_count > 0).then(|| self.free.remove(self.free_count)).flatten();
         self.free_count = self.free_count.saturating_sub(1);
         let record = reused.or_else(|| self.page.append(|| Some(0), |_, _| {}))?;
-        self.held.insert(key, record).or_else(|| PROCESS.fall_short(Shortfall::Memory))?;
+        self.held.insert(key, record).or_else(|| PROCESS.fall_short(TraceFailure::Memory))?;
         Some(record)
     }
 
-    pub fn release(&mut self, record: &'static Holding, origin: Origin) {
+    pub fn release(&mut self, record: &'static ResourceRecord, origin: Origin) {
         let (kind, handle) = (record.kind.load(Relaxed), record.handle.load(Relaxed));
-        log(Deed::Release, kind, [record.serial.swap(0, Release), handle, 0], origin);
+        log(ResourceEvent::Release, kind, [record.serial.swap(0, Release), handle, 0], origin);
         if self.held.remove(key(kind, handle)).is_some()
             && self.free.insert(self.free_count + 1, record).is_some()
         {
@@ -171,14 +171,14 @@ impl Book {
 }
 
 /// The caller has the book.
-pub fn log(deed: Deed, kind: u32, numbers: [u64; 3], origin: Origin) {
+pub fn log(event: ResourceEvent, kind: u32, numbers: [u64; 3], origin: Origin) {
     let Some(header) = PROCESS.header() else { return };
     // SAFETY: the log is mapped with the header, and there is a book only if the file has it.
     let log = unsafe { &*((&raw const *header as usize + LOG_OFFSET) as *const Log) };
     let written = log.written.load(Relaxed);
     let entry = &log.entries[written as usize % LOG_ENTRIES];
     entry.nanoseconds.store(clock::now(), Relaxed);
-    entry.deed.store(deed as u32, Relaxed);
-    fill(&entry.holding, kind, numbers, origin);
+    entry.event.store(event as u32, Relaxed);
+    fill(&entry.record, kind, numbers, origin);
     log.written.store(written.wrapping_add(1), Release);
 }

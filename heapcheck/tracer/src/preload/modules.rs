@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
 use super::process::PROCESS;
 use super::{arch, memory_map};
-use crate::ledger::{Module, Shortfall};
+use crate::ledger::{Module, TraceFailure};
 
 const MOST_MODULES: usize = u16::MAX as usize;
 
@@ -191,7 +191,7 @@ impl Modules {
         let position = self.known().iter().position(is_same).or_else(|| {
             let position = self.count.fetch_add(1, AcqRel) as usize;
             let known =
-                self.known.get(position).or_else(|| PROCESS.fall_short(Shortfall::Modules))?;
+                self.known.get(position).or_else(|| PROCESS.fall_short(TraceFailure::Modules))?;
             let (_, page) = PROCESS.pages.take::<Module>(0, 0)?;
             let record = &page.records::<Module>()[0];
             record.number.store(position as u32 + 1, Relaxed);

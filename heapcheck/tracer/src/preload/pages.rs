@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicPtr, AtomicUsize};
 use super::arch::PAGE;
 use super::kernel::{self, Descriptor, call};
 use super::process::PROCESS;
-use crate::ledger::{CAPACITY, HEADER_BYTES, Header, PAGES_OFFSET, Page, Record, Shortfall};
+use crate::ledger::{CAPACITY, HEADER_BYTES, Header, PAGES_OFFSET, Page, Record, TraceFailure};
 
 /// The fewest ledger pages that fill whole pages of memory.
 const FIRST_SEGMENT: usize = 64;
@@ -76,10 +76,10 @@ impl Pages {
         let capacity = self.capacity.load(Relaxed);
         let next = |taken: u32| ((taken as usize) < capacity).then_some(taken + 1);
         let Ok(index) = PROCESS.header()?.pages.fetch_update(AcqRel, Acquire, next) else {
-            return PROCESS.fall_short(Shortfall::Pages);
+            return PROCESS.fall_short(TraceFailure::Pages);
         };
         let Some(page) = self.page(index as usize) else {
-            return PROCESS.fall_short(Shortfall::Memory);
+            return PROCESS.fall_short(TraceFailure::Memory);
         };
         page.base.store(base, Relaxed);
         page.count.store(count, Relaxed);

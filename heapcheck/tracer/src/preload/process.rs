@@ -12,8 +12,8 @@ use super::modules::{self, Modules};
 use super::pages::Pages;
 use super::thread::Pool;
 use super::{announce, arch, clock, holdings, memory_map, next};
-use crate::ledger::{Header, MAGIC, Shortfall};
-use crate::protocol::Orders;
+use crate::ledger::{Header, MAGIC, TraceFailure};
+use crate::protocol::TracerOptions;
 
 const CLOSED: u32 = 0;
 const OPENING: u32 = 1;
@@ -57,8 +57,8 @@ pub static PROCESS: Process = unsafe { core::mem::zeroed() };
 /// The ledger of this process or, in a forked child that has none yet, of its parent.
 static INHERITED: AtomicPtr<Header> = AtomicPtr::new(core::ptr::null_mut());
 
-pub fn orders() -> Orders {
-    modules::tracer_path().map(Orders::of).unwrap_or_default()
+pub fn orders() -> TracerOptions {
+    modules::tracer_path().map(TracerOptions::of).unwrap_or_default()
 }
 
 impl Process {
@@ -69,8 +69,8 @@ impl Process {
 
     /// Records that the accounts are incomplete from here on.
     #[cold]
-    pub fn fall_short<T>(&self, cause: Shortfall) -> Option<T> {
-        let _ = self.header()?.shortfall.compare_exchange(0, cause as u32, Release, Relaxed);
+    pub fn fall_short<T>(&self, cause: TraceFailure) -> Option<T> {
+        let _ = self.header()?.failure.compare_exchange(0, cause as u32, Release, Relaxed);
         None
     }
 
@@ -104,12 +104,12 @@ impl Process {
             kernel::advise(&raw const *self as usize, size_of::<Self>(), libc::MADV_WIPEONFORK)
         };
         if wiped.is_err() {
-            return self.fall_short(Shortfall::Kernel);
+            return self.fall_short(TraceFailure::Kernel);
         }
         INHERITED.store(header, Release);
         self.id.store(kernel::process_id(), Relaxed);
         if self.pages.has_room() {
-            let Orders { events, record, resources, .. } = orders();
+            let TracerOptions { events, record, resources, .. } = orders();
             self.has_resources.store(resources, Relaxed);
             self.extras.store(u32::from(events) * EVENTS + u32::from(record) * RECORDED, Relaxed);
         }

@@ -10,7 +10,7 @@ use super::pages::Cursor;
 use super::process::PROCESS;
 use super::table::Table;
 use super::unwind::{Registers, Shortcuts, Stack, Start};
-use crate::ledger::{Node, Record, Shortfall, Site, slot};
+use crate::ledger::{Node, Record, Site, TraceFailure, slot};
 
 #[repr(C)]
 pub struct Sites {
@@ -99,7 +99,7 @@ impl Sites {
             site.owner.store(owner, Relaxed);
             site.operation.store(operation, Relaxed);
         })?;
-        self.by_stack.insert(hash, site).or_else(|| PROCESS.fall_short(Shortfall::Memory))?;
+        self.by_stack.insert(hash, site).or_else(|| PROCESS.fall_short(TraceFailure::Memory))?;
         Some(site)
     }
 
@@ -122,7 +122,7 @@ impl Sites {
                 },
             )?;
             let inserted = self.nodes_by_stack.insert(frame.hash, id);
-            inserted.or_else(|| PROCESS.fall_short(Shortfall::Memory))?;
+            inserted.or_else(|| PROCESS.fall_short(TraceFailure::Memory))?;
         }
         Some(id)
     }
@@ -133,6 +133,6 @@ fn first_id_of_new_page() -> Option<u64> {
         |used: u32| used.checked_add(Site::PER_PAGE as u32).filter(|&last| last <= slot::MAX_SITE);
     match PROCESS.header()?.site_ids.fetch_update(Relaxed, Relaxed, next) {
         Ok(used) => Some(u64::from(used) + 1),
-        Err(_) => PROCESS.fall_short(Shortfall::Sites),
+        Err(_) => PROCESS.fall_short(TraceFailure::Sites),
     }
 }

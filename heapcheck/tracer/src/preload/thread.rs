@@ -15,7 +15,7 @@ use super::process::PROCESS;
 use super::sites::Sites;
 use super::unwind::Stack;
 use super::{arch, kernel};
-use crate::ledger::{Launch, Shortfall};
+use crate::ledger::{Launch, TraceFailure};
 
 /// The thread word of a thread that is being set up, or cannot be traced.
 const NO_STATE: usize = 1;
@@ -136,7 +136,7 @@ fn not_idle() -> Option<&'static Thread> {
     if !PROCESS.open() {
         return None;
     }
-    let thread = PROCESS.threads.take().or_else(|| PROCESS.fall_short(Shortfall::Memory))?;
+    let thread = PROCESS.threads.take().or_else(|| PROCESS.fall_short(TraceFailure::Memory))?;
     arch::set_thread_word(&raw const *thread as usize);
     Some(thread)
 }

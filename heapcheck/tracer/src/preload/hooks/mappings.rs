@@ -3,7 +3,7 @@
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::ledger::resources::{Holding, MAPPINGS};
+use crate::ledger::resources::{MAPPINGS, ResourceRecord};
 use crate::preload::arch::{Caller, PAGE};
 use crate::preload::holdings::{self, Book, Origin};
 use crate::preload::next::{self, passing_hooks};
@@ -14,8 +14,8 @@ fn end(start: usize, length: usize) -> u64 {
     start.saturating_add(length).saturating_add(PAGE - 1) as u64 / PAGE as u64 * PAGE as u64
 }
 
-fn overlapping(book: &Book, start: u64, end: u64) -> Option<&'static Holding> {
-    let overlaps = |it: &Holding| {
+fn overlapping(book: &Book, start: u64, end: u64) -> Option<&'static ResourceRecord> {
+    let overlaps = |it: &ResourceRecord| {
         it.handle.load(Relaxed) < end && start < it.handle.load(Relaxed) + it.extent.load(Relaxed)
     };
     book.find(MAPPINGS, start).or_else(|| book.search(MAPPINGS, overlaps))

@@ -4,7 +4,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::ledger::Label;
-use crate::ledger::resources::{Deed, NAMED};
+use crate::ledger::resources::{NAMED, ResourceEvent};
 use crate::preload::arch::Caller;
 use crate::preload::holdings::{self, Origin};
 use crate::preload::process::PROCESS;
@@ -65,7 +65,7 @@ unsafe extern "C" fn owner_comes(name: *const u8, length: usize) -> u32 {
     let add = |book: &mut holdings::Book, _: &mut _| {
         // SAFETY: the program passes a string.
         let (owner, _) = book.new_label(unsafe { text(name, length) })?;
-        holdings::log(Deed::OwnerComes, 0, [0; 3], Origin { owner, ..Origin::default() });
+        holdings::log(ResourceEvent::OwnerComes, 0, [0; 3], Origin { owner, ..Origin::default() });
         Some(owner)
     };
     PROCESS
@@ -82,7 +82,12 @@ extern "C" fn owner_goes(owner: u32) {
     if let Some(label) = PROCESS.pages.record::<Label>(owner) {
         label.is_gone.store(1, Relaxed);
         holdings::with_book(|_, _| {
-            holdings::log(Deed::OwnerGoes, 0, [0; 3], Origin { owner, ..Origin::default() })
+            holdings::log(
+                ResourceEvent::OwnerGoes,
+                0,
+                [0; 3],
+                Origin { owner, ..Origin::default() },
+            )
         });
     }
 }

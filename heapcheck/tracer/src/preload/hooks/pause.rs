@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crate::ledger::{Header, Leaving};
+use crate::ledger::{ExitState, Header};
 use crate::preload::arch::{self, Saved};
 use crate::preload::{events, kernel};
 
@@ -31,18 +31,18 @@ pub fn standing<T>(
 
 /// Waits until the command has scanned the heap of this process, which is about to end.
 pub fn await_dismissal(header: &Header) {
-    let leaving = &header.leaving;
-    let change = |from: Leaving, to: Leaving| {
+    let leaving = &header.exit_state;
+    let change = |from: ExitState, to: ExitState| {
         leaving.compare_exchange(from as u32, to as u32, AcqRel, Acquire).is_ok()
     };
-    if !change(Leaving::NotYet, Leaving::Waiting) {
+    if !change(ExitState::NotYet, ExitState::Waiting) {
         return;
     }
     events::ring_bell(header);
     for waits in 0..MOST_WAITS {
         let state = leaving.load(Acquire);
-        if state == Leaving::Dismissed as u32
-            || (waits >= MOST_WAITS_UNHEARD && change(Leaving::Waiting, Leaving::Dismissed))
+        if state == ExitState::Resumed as u32
+            || (waits >= MOST_WAITS_UNHEARD && change(ExitState::Waiting, ExitState::Resumed))
         {
             return;
         }
