@@ -6,16 +6,16 @@ use std::sync::Arc;
 
 use super::gauge::Gauge;
 use super::{holders, resources};
-use crate::check::{Breach, Finding, FindingKind, Process, Share, Site};
 use crate::judge::baseline::{LineName, Profile};
-use crate::judge::budget;
 use crate::judge::growth::Growth;
-use crate::judge::parts::{Part, Ruling};
-use crate::judge::reach::{Loss, Reach};
-use crate::judge::sample::{Group, Sample, Weight};
-use crate::observe::harness::{self, Owner};
-use crate::quantity::{Amount, Figure, Iteration, Rate, SiteId, size};
-use crate::stack::Frame;
+use crate::judge::parts::{GrowthByGroup, Part};
+use crate::model::budget;
+use crate::model::harness::Attribution;
+use crate::model::reach::{Loss, Reach};
+use crate::model::sample::{Group, Sample, Weight};
+use crate::model::stack::Frame;
+use crate::model::units::{Amount, Figure, Iteration, Rate, SiteId, size};
+use crate::report::schema::{Breach, Finding, FindingKind, Process, Share, Site};
 
 pub const PLOT_POINTS: Iteration = 32;
 const MOST_SHARES: usize = 10;
@@ -95,7 +95,7 @@ impl<'g, 'a> Account<'g, 'a> {
         let mut lines = BTreeMap::new();
         for (id, value) in weight.heaviest() {
             let line = (
-                self.gauge.stack(id).lead().map(Frame::spot),
+                self.gauge.stack(id).lead().map(Frame::location),
                 self.gauge.know(id).label.type_name.name.clone(),
             );
             lines.entry(line).or_insert((id, 0.0)).1 += value;
@@ -112,8 +112,11 @@ impl<'g, 'a> Account<'g, 'a> {
         for id in Vec::from_iter(self.gauge.history.sites.keys().copied()) {
             let mut site = self.scanned_site(id, reach.as_ref().map(|_| true));
             site.allowed = self.gauge.allowance(id);
-            let is_record =
-                site.stack.0.iter().any(|frame| harness::is_record_of_threads(frame.name()));
+            let is_record = site
+                .stack
+                .0
+                .iter()
+                .any(|frame| crate::model::std_internals::is_record_of_threads(frame.name()));
             uncounted.extend((is_record || site.allowed.is_some()).then_some(id));
             site.live = site.live
                 - reach.as_ref().and_then(|it| it.lost.get(&id).copied()).unwrap_or_default();
@@ -167,13 +170,13 @@ impl<'g, 'a> Account<'g, 'a> {
             value: it.live.bytes as f64,
         };
         let place =
-            self.process.sites[owner].stack.lead().map(|lead| format!(" from {}", lead.spot()));
+            self.process.sites[owner].stack.lead().map(|lead| format!(" from {}", lead.location()));
         let message = format!("has lost {amount}{}", place.unwrap_or_default());
         Finding { sites: sites.map(share).collect(), ..Finding::new(FindingKind::Lost, message) }
     }
 
     /// Lists every site that grew within the first `last` iterations, fastest first.
-    pub fn list_growth(&mut self, ruling: &Ruling, last: Iteration) {
+    pub fn list_growth(&mut self, ruling: &GrowthByGroup, last: Iteration) {
         let (within_budget, growing) = (ruling.within_budget(), ruling.growing());
         let site = |(&id, &rate): (&SiteId, &Rate)| {
             let series = self.gauge.history.sites.get(&id).cloned().unwrap_or_default();
@@ -203,7 +206,7 @@ impl<'g, 'a> Account<'g, 'a> {
     }
 
     /// Gives a finding for each that leaks or breaks a budget.
-    pub fn list_resources(&mut self, ruling: &Ruling) -> Vec<Finding> {
+    pub fn list_resources(&mut self, ruling: &GrowthByGroup) -> Vec<Finding> {
         resources::enter(self.gauge, ruling, &mut self.process, self.index)
     }
 
@@ -213,10 +216,10 @@ impl<'g, 'a> Account<'g, 'a> {
     }
 
     /// What it would mean if the parts that decide the ruling were leaks.
-    pub fn growth_findings(&self, ruling: &Ruling) -> Vec<Finding> {
+    pub fn growth_findings(&self, ruling: &GrowthByGroup) -> Vec<Finding> {
         ruling
             .gravest()
-            .map(|(part, judgement)| self.growth_finding(*part, judgement.growth()))
+            .map(|(part, verdict)| self.growth_finding(*part, verdict.growth()))
             .collect()
     }
 
@@ -288,7 +291,8 @@ impl<'g, 'a> Account<'g, 'a> {
             }
         }
         // A server and its clients are scheduled as threads are.
-        let has_threads = self.gauge.terms.harness.is_none() || self.gauge.has_met(Owner::Threads);
+        let has_threads =
+            self.gauge.terms.harness.is_none() || self.gauge.has_met(Attribution::Threads);
         let profile = Profile::of(samples, has_threads);
         let example = |(name, (id, _))| (Arc::clone(name), (self.index, self.site(id)));
         Measured { profile, examples: heaviest.into_iter().map(example).collect() }

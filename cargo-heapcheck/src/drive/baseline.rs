@@ -7,16 +7,17 @@ use anyhow::Result;
 use similar::{ChangeTag, TextDiff};
 
 use super::account::Measured;
-use crate::check::{
-    self, BaselineState, Breach, Check, Finding, FindingKind, Obstacle, Share, Verdict,
-};
 use crate::judge::baseline::compare::{self, Comparison, Rise};
 use crate::judge::baseline::format::{self, Baseline, Fault};
 use crate::judge::baseline::{Lines, Profile};
+use crate::model::error::MeasureError;
+use crate::model::units::count;
+use crate::os::files;
 use crate::plan::baselines::{self, BaselineFile};
 use crate::plan::source::{self, Source};
-use crate::quantity::count;
-use crate::system::files;
+use crate::report::schema::{
+    self, BaselineState, Breach, Check, Finding, FindingKind, Share, Verdict,
+};
 
 /// Some figures differ only from one process to the next, so a change is measured in this many.
 const PROCESSES: usize = 3;
@@ -48,8 +49,8 @@ impl Comparer<'_> {
     ) -> Result<()> {
         let stored = match self.read() {
             Ok(stored) => stored,
-            Err(obstacle) => {
-                obstruct(check, obstacle);
+            Err(error) => {
+                obstruct(check, error);
                 return Ok(());
             }
         };
@@ -74,7 +75,7 @@ impl Comparer<'_> {
             (false, _) => BaselineState::Matches,
         };
         self.describe(check, state, &comparison, &mut measured);
-        let mut outcome = check::Baseline {
+        let mut outcome = schema::Baseline {
             file: shown(&self.file.path),
             state,
             diff: if state == BaselineState::Matches {
@@ -90,27 +91,27 @@ impl Comparer<'_> {
                 outcome.pending = pending;
                 check.baseline = Some(outcome);
             }
-            Err(obstacle) => {
+            Err(error) => {
                 check.baseline = (state != BaselineState::Written).then_some(outcome);
-                obstruct(check, obstacle);
+                obstruct(check, error);
             }
         }
         Ok(())
     }
 
     /// `None` if there is none, or none that accepting should keep.
-    fn read(&self) -> Result<Option<Lines>, Obstacle> {
+    fn read(&self) -> Result<Option<Lines>, MeasureError> {
         if self.file.path.symlink_metadata().is_err() {
             return Ok(None);
         }
         let name = shown(&self.file.path);
         let source = Source::read(&self.file.path).map_err(|error| {
-            Obstacle::new(error.to_string(), "restore the file from version control")
+            MeasureError::new(error.to_string(), "restore the file from version control")
         })?;
         let repair = format!("repair it by hand, or write it afresh with `{}`", self.accept);
         match self.file.parse(&source.text) {
             Ok(baseline) => Ok(Some(baseline.lines)),
-            Err(Fault::Newer { version }) => Err(Obstacle::new(
+            Err(Fault::Newer { version }) => Err(MeasureError::new(
                 format!(
                     "{name} is in a newer format (version {version}) than this heapcheck reads ({})",
                     format::VERSION
@@ -119,9 +120,9 @@ impl Comparer<'_> {
             )),
             Err(_) if self.mode == Mode::Accept => Ok(None),
             Err(Fault::Conflict { line }) => {
-                Err(Obstacle::new(format!("{name}:{line} has a merge-conflict marker"), repair))
+                Err(MeasureError::new(format!("{name}:{line} has a merge-conflict marker"), repair))
             }
-            Err(Fault::Malformed { line, cause }) => Err(Obstacle::new(
+            Err(Fault::Malformed { line, cause }) => Err(MeasureError::new(
                 format!("{name}:{line} is not a valid baseline: {cause}"),
                 repair,
             )),
@@ -190,12 +191,12 @@ impl Comparer<'_> {
         check: &str,
         state: BaselineState,
         lines: Lines,
-    ) -> Result<Option<String>, Obstacle> {
+    ) -> Result<Option<String>, MeasureError> {
         let text =
             Baseline { check: check.to_owned(), build: self.file.build.clone(), lines }.text();
         let pending = baselines::pending(&self.file.path);
         let refusal = |path: &Path, error: std::io::Error| {
-            Obstacle::new(
+            MeasureError::new(
                 format!("cannot write {}: {error}", shown(path)),
                 match error.kind() {
                     ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some space",
@@ -219,12 +220,13 @@ impl Comparer<'_> {
 }
 
 /// A failure stays one.
-fn obstruct(check: &mut Check, obstacle: Obstacle) {
+fn obstruct(check: &mut Check, error: MeasureError) {
+    let error = crate::report::sentences::errors::explain(&error);
     if check.verdict == Verdict::Fail {
-        check.notes.push(format!("{}; {}", obstacle.reason, obstacle.help));
+        check.notes.push(format!("{}; {}", error.reason, error.help));
     } else {
         (check.verdict, check.cause) = (Verdict::Error, None);
-        (check.reason, check.help) = (obstacle.reason, Some(obstacle.help));
+        (check.reason, check.help) = (error.reason, Some(error.help));
     }
 }
 

@@ -5,17 +5,17 @@ use super::proofs::Proofs;
 use super::scratch::Scratch;
 use crate::judge::rules::Rules;
 use crate::observe::symbols::Symbols;
-use crate::recording::recorder::Tap;
-use crate::system::seats::Seats;
+use crate::os::job_slots::JobSlots;
+use crate::recording::recorder::RecorderHandle;
 
 pub struct Bench<'a> {
     pub scratch: &'a Scratch,
     pub symbols: &'a Symbols,
-    pub tap: Option<Tap>,
+    pub tap: Option<RecorderHandle>,
     pub rules: &'a Rules,
     pub proofs: Proofs,
     /// A test that mostly sleeps gives up its own.
-    pub seats: Seats,
+    pub slots: JobSlots,
     pub baselines: Mode,
     /// Whether to find out which rules match nothing, which can take reading all debug info.
     pub tries_every_rule: bool,

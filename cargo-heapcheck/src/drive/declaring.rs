@@ -5,11 +5,11 @@ use heapcheck_tracer::declared::{DECLARATIONS, DLSYM_PLACEHOLDER, Declaration, P
 use object::read::elf::{ElfFile64, Sym};
 use object::{NativeEndian, Object, ObjectSection, ObjectSymbol};
 
-use crate::judge::rules::resources::Function;
+use crate::model::resource_kinds::DeclaredFunction;
 
 const MISSING: &str = "the tracer was linked without what declared resources need";
 
-pub fn declare(tracer: &[u8], functions: &[Function]) -> Result<Vec<u8>> {
+pub fn declare(tracer: &[u8], functions: &[DeclaredFunction]) -> Result<Vec<u8>> {
     let mut copy = tracer.to_vec();
     if functions.is_empty() {
         return Ok(copy);
@@ -29,7 +29,7 @@ pub fn declare(tracer: &[u8], functions: &[Function]) -> Result<Vec<u8>> {
     };
     rename(DLSYM_PLACEHOLDER, "dlsym")?;
     let mut declarations = Vec::new();
-    for (index, Function { name, declaration, .. }) in functions.iter().enumerate() {
+    for (index, DeclaredFunction { name, declaration, .. }) in functions.iter().enumerate() {
         if functions[..index].iter().all(|earlier| earlier.name != *name) {
             rename(&format!("{PLACEHOLDER}{index:02o}"), name)?;
         }

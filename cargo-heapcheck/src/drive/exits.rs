@@ -7,7 +7,7 @@ use heapcheck_tracer::ledger::ExitState;
 use rustix::thread::futex;
 
 use super::gauge::Gauge;
-use crate::check::Obstacle;
+use crate::model::error::MeasureError;
 use crate::observe::heap::Heap;
 use crate::observe::ledger::Ledger;
 
@@ -16,7 +16,7 @@ pub fn is_waiting(ledger: &Ledger) -> bool {
 }
 
 /// Scans it, unless it has given up waiting, and lets it go.
-pub fn see_off(pid: u32, heap: &mut Heap, gauge: &mut Gauge) -> Result<(), Obstacle> {
+pub fn see_off(pid: u32, heap: &mut Heap, gauge: &mut Gauge) -> Result<(), MeasureError> {
     let leaving = &heap.ledger.header().exit_state;
     let is_held = leaving
         .compare_exchange(ExitState::Waiting as u32, ExitState::Held as u32, AcqRel, Acquire)

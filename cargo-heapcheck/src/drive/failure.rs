@@ -1,10 +1,10 @@
 //! Reads what it means when an iteration does not end with the test having passed.
 
 use super::test_process::Ending;
-use crate::check::Obstacle;
-use crate::observe::harness::Harness;
-use crate::quantity::Iteration;
-use crate::system::child::describe_end;
+use crate::model::error::MeasureError;
+use crate::model::exit::describe_end;
+use crate::model::harness::Harness;
+use crate::model::units::Iteration;
 
 const PASSED: &str = "test result: ok. 1 passed;";
 
@@ -57,13 +57,13 @@ impl Failure {
     }
 
     /// Whether it is std that refuses to run `main` again, whatever the test does.
-    pub fn toolchain_obstacle(&self) -> Option<Obstacle> {
+    pub fn toolchain_obstacle(&self) -> Option<MeasureError> {
         let has_started = self.output.contains("running 1 test");
         let is_refused = self.output.contains("fatal runtime error") && !has_started
             || self.output.contains("called re-entrantly");
         (self.iteration > 1 && is_refused && !matches!(self.ending, Ending::Returned(_))).then(
             || {
-                Obstacle::new(
+                MeasureError::new(
                     "this version of Rust's standard library does not let `main` run twice",
                     "update cargo-heapcheck, or check with a toolchain that its README names",
                 )
@@ -88,7 +88,7 @@ impl Failure {
     }
 
     /// For the first iteration.
-    pub fn obstacle(&self) -> Obstacle {
+    pub fn error(&self) -> MeasureError {
         let help = match self.ending {
             Ending::TimedOut(_) => {
                 "if it is slow and not hung, raise `timeout` in heapcheck.toml; to leave it out, set `skip`"
@@ -100,6 +100,6 @@ impl Failure {
                 "make it pass under `cargo test` when run alone; in heapcheck.toml, `serial = true` keeps other tests away and `skip` leaves it out"
             }
         };
-        Obstacle::new(format!("the test {} in its first iteration", self.what_happened()), help)
+        MeasureError::new(format!("the test {} in its first iteration", self.what_happened()), help)
     }
 }

@@ -13,12 +13,12 @@ use rustix::process::Signal;
 use super::inbox::Inbox;
 use crate::observe::heap::Heap;
 use crate::observe::ledger::Ledger;
-use crate::observe::sites::Stacks;
-use crate::system::child::Child;
-use crate::system::interrupt::TICK;
-use crate::system::orphans::Orphans;
-use crate::system::process::Identity;
-use crate::system::warden::{self, News};
+use crate::observe::sites::CallTree;
+use crate::os::child::Child;
+use crate::os::interrupt::TICK;
+use crate::os::orphans::Orphans;
+use crate::os::process::Identity;
+use crate::os::watchdog::{self, News};
 
 /// Asking which processes have ended costs a system call for each, so it is done this seldom.
 const SWEEP: Duration = Duration::from_millis(100);
@@ -43,7 +43,7 @@ pub struct Family {
     orphans: Option<Orphans>,
     running: BTreeMap<u32, Image>,
     ended: Vec<Image>,
-    pub stacks: Stacks,
+    pub stacks: CallTree,
     pub arrivals: usize,
     /// For each pid, when its latest ledger arrived.
     latest_arrival: BTreeMap<u32, usize>,
@@ -61,7 +61,7 @@ impl Family {
         orphans: Option<Orphans>,
     ) -> std::io::Result<Self> {
         let first = Child::spawn(command)?;
-        Identity::of(first.pid()).inspect(|&it| inbox.warden.tell(&News::Process(it)));
+        Identity::of(first.pid()).inspect(|&it| inbox.watchdog.tell(&News::Process(it)));
         Ok(Self {
             first,
             is_group: false,
@@ -69,7 +69,7 @@ impl Family {
             orphans,
             running: BTreeMap::new(),
             ended: Vec::new(),
-            stacks: Stacks::default(),
+            stacks: CallTree::default(),
             arrivals: 0,
             latest_arrival: BTreeMap::new(),
             launches: Vec::new(),
@@ -82,7 +82,7 @@ impl Family {
     pub fn start_group(command: &mut Command, inbox: Inbox) -> std::io::Result<Self> {
         let mut family = Self::start(command.process_group(0), inbox, None)?;
         family.is_group = true;
-        family.inbox.warden.tell(&News::Group(family.first.pid()));
+        family.inbox.watchdog.tell(&News::Group(family.first.pid()));
         Ok(family)
     }
 
@@ -131,7 +131,7 @@ impl Family {
             heap: Heap::new(ledger, &self.stacks),
             was_replaced: false,
         };
-        image.identity.inspect(|&it| self.inbox.warden.tell(&News::Process(it)));
+        image.identity.inspect(|&it| self.inbox.watchdog.tell(&News::Process(it)));
         if let Some(mut before) = self.running.remove(&pid) {
             self.note_launches(&mut before);
             // A fork is a new process with an old id. An `exec` ends every block of the old image.
@@ -260,8 +260,8 @@ impl Drop for Family {
         self.kill();
         if self.is_group {
             // A group's id is not reused while it has members.
-            warden::kill_group(self.first.pid());
-            self.inbox.warden.tell(&News::GroupEnded(self.first.pid()));
+            watchdog::kill_group(self.first.pid());
+            self.inbox.watchdog.tell(&News::GroupEnded(self.first.pid()));
         }
     }
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::gauge::Gauge;
-use crate::check::{Member, Site};
-use crate::judge::reach::{Link, Loss, Path};
 use crate::judge::rules::UNKNOWN_TYPE;
-use crate::quantity::{Amount, SiteId};
+use crate::model::reach::{Link, Loss, Path};
+use crate::model::units::{Amount, SiteId};
+use crate::report::schema::{Member, Site};
 
 const MOST_OTHER_PATHS: usize = 3;
 

@@ -17,8 +17,9 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
 use super::scratch::Scratch;
 use crate::observe::ledger::Ledger;
-use crate::recording::recorder::Feed;
-use crate::system::warden::Warden;
+use crate::observe::ledger::LedgerSink;
+use crate::os::watchdog::Watchdog;
+use crate::recording::recorder::LedgerSender;
 
 pub struct Inbox {
     tracer: PathBuf,
@@ -27,12 +28,16 @@ pub struct Inbox {
     /// Connections whose ledger is still on its way, with the sender's pid.
     waiting: Vec<(u32, UnixStream)>,
     /// The recorder gets each ledger too.
-    feed: Option<Feed>,
-    pub warden: Arc<Warden>,
+    feed: Option<LedgerSender>,
+    pub watchdog: Arc<Watchdog>,
 }
 
 impl Inbox {
-    pub fn open(scratch: &Scratch, orders: TracerOptions, feed: Option<Feed>) -> Result<Self> {
+    pub fn open(
+        scratch: &Scratch,
+        orders: TracerOptions,
+        feed: Option<LedgerSender>,
+    ) -> Result<Self> {
         let orders = TracerOptions { record: feed.is_some(), ..orders };
         let tracer = scratch.new_tracer_path(orders)?;
         let socket = PathBuf::from(format!("{}{SOCKET_SUFFIX}", tracer.display()));
@@ -48,7 +53,7 @@ impl Inbox {
             listener,
             waiting: Vec::new(),
             feed,
-            warden: Arc::clone(&scratch.warden),
+            watchdog: Arc::clone(&scratch.watchdog),
         })
     }
 

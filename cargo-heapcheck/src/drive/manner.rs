@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::failure::Failure;
 use super::test::Checked;
 use super::test_process::Threading;
-use crate::check::Verdict;
-use crate::observe::harness::Harness;
+use crate::model::harness::Harness;
 use crate::observe::loaded::Binary;
 use crate::observe::statics::Static;
 use crate::observe::symbols::Symbols;
 use crate::plan::tests::Test;
+use crate::report::schema::Verdict;
 
 /// In these insta notes the assertions that it has seen, to number them or to refuse a second.
 const INSTA: [&str; 2] =

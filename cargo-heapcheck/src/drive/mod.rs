@@ -15,6 +15,7 @@ mod inbox;
 mod iterations;
 pub mod loops;
 mod manner;
+pub mod peaks;
 pub mod proofs;
 pub mod resources;
 pub mod run;

@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::judge::growth::Evidence;
-use crate::stack::{Frame, Stack};
-use crate::system::parallel::lock;
+use crate::model::stack::{Frame, Stack};
+use crate::os::parallel::lock;
 
 /// The part of a stack that two tests can have in common: all that lies inside the test itself.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -18,7 +18,7 @@ impl Signature {
             let path = frame.name().split("::{").next().unwrap_or_default();
             path.split_once("::").is_some_and(|(_, within_crate)| within_crate == test)
         };
-        let frames = stack.essence();
+        let frames = stack.relevant_frames();
         // A site in the test itself is that test's alone.
         let inside = frames.iter().position(|frame| is_test(frame)).unwrap_or(frames.len()).max(1);
         Self(

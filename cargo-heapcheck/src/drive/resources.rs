@@ -7,15 +7,17 @@ use heapcheck_tracer::ledger::resources::ResourceEvent;
 use super::account::PLOT_POINTS;
 use super::gauge::Gauge;
 use super::tallies::Source;
-use crate::check::resources::{Event, Labelled, Outliving, Place, Resource, ResourceSite};
-use crate::check::{Breach, Check, Finding, FindingKind, Obstacle, Process, Verdict};
 use crate::judge::causes;
-use crate::judge::growth::Judgement;
-use crate::judge::parts::Ruling;
-use crate::judge::rules::resources::{BUILT_IN, Resources, amount};
-use crate::observe::harness::Owner;
+use crate::judge::growth::GrowthVerdict;
+use crate::judge::parts::GrowthByGroup;
+use crate::model::error::MeasureError;
+use crate::model::harness::Attribution;
+use crate::model::resource_kinds::{BUILT_IN, ResourceKinds};
+use crate::model::units::{Figure, Rate, count, size};
 use crate::observe::resources::log::Logged;
-use crate::quantity::{Figure, Rate, count, size};
+use crate::report::schema::resources::{Event, Labelled, Outliving, Place, Resource, ResourceSite};
+use crate::report::schema::{Breach, Check, Finding, FindingKind, Process, Verdict};
+use crate::report::sentences::phrases::amount;
 
 const MOST_LABELS: usize = 5;
 const MOST_OUTLIVING: usize = 20;
@@ -46,7 +48,7 @@ pub fn labels(gauge: &Gauge, source: &Source, growth: f64) -> Vec<Labelled> {
 /// Enters a process's resources, and gives a finding for each that leaks or breaks a budget.
 pub fn enter(
     gauge: &mut Gauge,
-    ruling: &Ruling,
+    ruling: &GrowthByGroup,
     process: &mut Process,
     index: usize,
 ) -> Vec<Finding> {
@@ -106,7 +108,7 @@ pub fn enter(
                 ..Finding::new(FindingKind::Resource, words + &over.unwrap_or_default())
             }
         };
-        if let Some(Judgement::Leak(growth, _)) = own.map(Ruling::overall) {
+        if let Some(GrowthVerdict::Leak(growth, _)) = own.map(GrowthByGroup::overall) {
             let rate = growth.total().bytes;
             findings.push(finding(
                 format!("leaks {} per iteration", amount(&name, rate)),
@@ -145,7 +147,7 @@ pub fn add_to_log(gauge: &Gauge, name: &str, check: &mut Check) {
         logged
             .resource
             .as_ref()
-            .is_none_or(|&(.., site)| gauge.owner(site).is_none_or(Owner::is_counted))
+            .is_none_or(|&(.., site)| gauge.owner(site).is_none_or(Attribution::is_counted))
     };
     for logged in gauge.tallies.log.iter().filter(is_own) {
         let [owner, operation] = logged.labels.clone();
@@ -233,12 +235,12 @@ pub fn outliving_note(process: &Process) -> Option<String> {
 }
 
 /// A declared function that no process had was not watched, so no check has passed.
-pub fn require_found(kinds: &Resources, checks: &mut [Check]) -> Option<Obstacle> {
+pub fn require_found(kinds: &ResourceKinds, checks: &mut [Check]) -> Option<MeasureError> {
     let unfound = kinds.unfound();
     let (_, function) =
         unfound.first().filter(|_| checks.iter().any(|check| !check.processes.is_empty()))?;
     let entry = &kinds.entries[function.declaration.kind as usize];
-    let obstacle = Obstacle::new(
+    let error = MeasureError::new(
         format!(
             "`{}` was never found in a shared library, so `{}` ({}) was not measured",
             function.name,
@@ -251,8 +253,12 @@ pub fn require_found(kinds: &Resources, checks: &mut [Check]) -> Option<Obstacle
         .iter_mut()
         .filter(|check| matches!(check.verdict, Verdict::Pass | Verdict::Inconclusive))
     {
-        (check.verdict, check.cause, check.reason, check.help) =
-            (Verdict::Error, None, obstacle.reason.clone(), Some(obstacle.help.clone()));
+        (check.verdict, check.cause, check.reason, check.help) = (
+            Verdict::Error,
+            None,
+            crate::report::sentences::errors::explain(&error).reason,
+            Some(crate::report::sentences::errors::explain(&error).help),
+        );
     }
-    Some(obstacle)
+    Some(error)
 }

@@ -11,8 +11,8 @@ use heapcheck_tracer::protocol::{LONGEST_TRACER_PATH, TRACER_FILE, TRACER_SUFFIX
 use rustix::fs::StatVfsMountFlags;
 use tempfile::TempDir;
 
-use crate::judge::rules::resources::Function;
-use crate::system::warden::Warden;
+use crate::model::resource_kinds::DeclaredFunction;
+use crate::os::watchdog::Watchdog;
 
 const TRACER: &[u8] = include_bytes!(env!("HEAPCHECK_TRACER"));
 
@@ -22,23 +22,23 @@ const OWN_LENGTH: usize = "/heapcheck-123456/1234567-0".len() + TRACER_SUFFIX.le
 pub struct Scratch {
     folder: TempDir,
     checks: AtomicUsize,
-    pub warden: Arc<Warden>,
+    pub watchdog: Arc<Watchdog>,
 }
 
 impl Scratch {
     /// The tracer in it has hooks for the declared `functions`.
-    pub fn new(functions: &[Function]) -> Result<Self> {
+    pub fn new(functions: &[DeclaredFunction]) -> Result<Self> {
         let tracer = super::declaring::declare(TRACER, functions)?;
         let mut refusals = Vec::new();
         for parent in [std::env::temp_dir(), "/tmp".into(), "/dev/shm".into(), "/var/tmp".into()] {
             match Self::within(&parent, &tracer) {
                 Ok(folder) => {
-                    let warden =
-                        Warden::start(folder.path()).context("cannot start a helper process")?;
+                    let watchdog =
+                        Watchdog::start(folder.path()).context("cannot start a helper process")?;
                     return Ok(Self {
                         folder,
                         checks: AtomicUsize::new(1),
-                        warden: Arc::new(warden),
+                        watchdog: Arc::new(watchdog),
                     });
                 }
                 Err(error) => refusals.push(format!("{}: {error:#}", parent.display())),

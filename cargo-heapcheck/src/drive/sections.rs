@@ -10,11 +10,12 @@ use super::iterations::{Conclusion, Repetition};
 use super::test::{self, Checked};
 use super::test_process::{Ending, TestProcess};
 use super::wording;
-use crate::check::{Cause, Check, Kind, Obstacle, Verdict};
-use crate::judge::budget::{Budget, Budgets};
-use crate::observe::{executable, ledger};
+use crate::model::budget::{Budget, Budgets};
+use crate::model::error::MeasureError;
+use crate::model::units::{Figure, count, grouped};
+use crate::observe::ledger;
 use crate::plan::tests::Test;
-use crate::quantity::{Figure, count, grouped};
+use crate::report::schema::{Cause, Check, Kind, Verdict};
 
 /// The process waits at the start of its first section. Also gives how the test failed, if it did.
 pub fn check(
@@ -22,7 +23,7 @@ pub fn check(
     bench: &Bench,
     process: &mut TestProcess,
     terms: Terms,
-) -> Result<(Checked, Option<Failure>), Obstacle> {
+) -> Result<(Checked, Option<Failure>), MeasureError> {
     let mut whole =
         Checked::new(Check::new(&test.full_name, Kind::Test, Verdict::Pass, "does not grow"));
     whole.has_sections = true;
@@ -73,9 +74,11 @@ fn check_one(
     process: &mut TestProcess,
     terms: Terms,
     whole: &mut Checked,
-) -> Result<String, Obstacle> {
-    let heap =
-        process.heap.as_mut().ok_or_else(|| executable::untraced(&test.binary.target.name))?;
+) -> Result<String, MeasureError> {
+    let heap = process
+        .heap
+        .as_mut()
+        .ok_or_else(|| MeasureError::Untraced { program: test.binary.target.name.clone() })?;
     heap.start_afresh()?;
     let section = &heap.ledger.header().section;
     let place = format!("{}:{}", ledger::path(&section.file).display(), section.line.load(Relaxed));
@@ -96,7 +99,7 @@ fn check_one(
     if let Ending::Returned(_) = repetition.process.last_ending {
         let reason =
             format!("the test ended while `iterate at {place}` was running on another thread");
-        return Err(Obstacle::new(reason, "have the test wait for that thread or task"));
+        return Err(MeasureError::new(reason, "have the test wait for that thread or task"));
     }
     let Checked { check: mut part, measured, .. } =
         test::describe(test, bench, &mut repetition, &conclusion, index);

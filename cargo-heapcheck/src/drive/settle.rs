@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::system::process::{has_busy_thread, thread_count};
+use crate::os::process::{has_busy_thread, thread_count};
 
 const LONGEST: Duration = Duration::from_millis(40);
 const SHORTEST: Duration = Duration::from_micros(300);

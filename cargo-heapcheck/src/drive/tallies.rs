@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::check::Obstacle;
-use crate::judge::history::History;
-use crate::judge::rules::resources::Resources;
+use crate::model::error::MeasureError;
+use crate::model::history::History;
+use crate::model::resource_kinds::ResourceKinds;
+use crate::model::units::{Amount, Iteration, SiteId};
 use crate::observe::heap::Heap;
 use crate::observe::resources::describe::Describer;
 use crate::observe::resources::log::Logged;
-use crate::observe::resources::{Held, Holdings};
-use crate::quantity::{Amount, Iteration, SiteId};
+use crate::observe::resources::{HeldResource, ResourceWatcher};
 
 const MOST_EXAMPLES: usize = 3;
 
@@ -37,7 +37,7 @@ pub type Source = (Option<Arc<str>>, SiteId);
 pub struct Tallies {
     /// A resource counts as one byte, so that it gets the verdict and the budgets of blocks.
     pub histories: BTreeMap<Arc<str>, History>,
-    pub held: Vec<Held>,
+    pub held: Vec<HeldResource>,
     pub examples: BTreeMap<Source, Vec<String>>,
     /// What each site has gained since the first iteration, by its labels.
     pub gains: BTreeMap<Source, BTreeMap<Labels, Amount>>,
@@ -49,7 +49,7 @@ pub struct Tallies {
 
 impl Tallies {
     /// Adds iteration number `iteration`.
-    pub fn record(&mut self, held: Vec<Held>, iteration: Iteration, kinds: &Resources) {
+    pub fn record(&mut self, held: Vec<HeldResource>, iteration: Iteration, kinds: &ResourceKinds) {
         let mut counts: BTreeMap<&Arc<str>, BTreeMap<SiteId, Amount>> =
             kinds.standing().map(|kind| (kind, BTreeMap::new())).collect();
         held.iter().for_each(|it| {
@@ -76,26 +76,28 @@ impl Tallies {
         &mut self,
         pid: u32,
         heap: &mut Heap,
-        holdings: &mut Holdings,
-        kinds: &Resources,
-    ) -> Result<(), Obstacle> {
+        holdings: &mut ResourceWatcher,
+        kinds: &ResourceKinds,
+    ) -> Result<(), MeasureError> {
         let mut describer = Describer::default();
         let mut held = Vec::from_iter(self.held.iter().filter(|held| held.pid == pid));
         held.sort_by_key(|held| std::cmp::Reverse(held.serial));
         let histories = self.histories.iter();
-        let restless = BTreeSet::from_iter(
-            histories
-                .flat_map(|(kind, it)| it.restless().into_iter().map(move |site| (kind, site))),
-        );
+        let changed_sites =
+            BTreeSet::from_iter(histories.flat_map(|(kind, it)| {
+                it.changed_sites().into_iter().map(move |site| (kind, site))
+            }));
         for held in held {
             let (source, labels) =
                 ((Some(Arc::clone(&held.kind)), held.site), Labels::of(held.labels, heap));
             if let Some((owner, true)) = &labels.owner {
                 *self.outliving.entry((owner.clone(), Arc::clone(&held.kind))).or_default() += 1;
             }
-            if held.is_new && restless.contains(&(&held.kind, held.site)) {
+            if held.is_new && changed_sites.contains(&(&held.kind, held.site)) {
                 let examples = self.examples.entry(source.clone()).or_default();
-                examples.extend((examples.len() < MOST_EXAMPLES).then(|| describer.describe(held)));
+                examples.extend((examples.len() < MOST_EXAMPLES).then(|| {
+                    crate::report::sentences::phrases::resource(&describer.describe(held))
+                }));
                 self.gains.entry(source).or_default().entry(labels).or_default().bytes += 1;
             }
         }

@@ -15,12 +15,13 @@ use super::proofs::Signature;
 use super::test_process::TestProcess;
 use super::wording::{self, Wording};
 use super::{resources, sections};
-use crate::check::{Cause, Check, Finding, FindingKind, Kind, Obstacle, Process, Verdict};
-use crate::judge::growth::{Evidence, Judgement};
-use crate::judge::parts::Ruling;
-use crate::observe::sites::Stacks;
+use crate::judge::growth::{Evidence, GrowthVerdict};
+use crate::judge::parts::GrowthByGroup;
+use crate::model::error::MeasureError;
+use crate::observe::sites::CallTree;
+use crate::os::interrupt;
 use crate::plan::tests::Test;
-use crate::system::interrupt;
+use crate::report::schema::{Cause, Check, Finding, FindingKind, Kind, Process, Verdict};
 
 pub struct Checked {
     pub(super) check: Check,
@@ -43,8 +44,8 @@ impl Checked {
         }
     }
 
-    fn error(test: &Test, obstacle: Obstacle) -> Self {
-        Self::new(Check::error(&test.full_name, Kind::Test, obstacle))
+    fn error(test: &Test, error: MeasureError) -> Self {
+        Self::new(Check::error(&test.full_name, Kind::Test, error))
     }
 
     fn has_leaked(&self) -> bool {
@@ -79,10 +80,10 @@ pub fn check(test: &Test, bench: &Bench) -> Result<Checked> {
             Ok(again.and_then(|(checked, _)| Some(checked.measured?.profile)))
         })?;
     }
-    if let Some(obstacle) =
+    if let Some(error) =
         missing_types(test, bench).filter(|_| checked.check.verdict != Verdict::Fail)
     {
-        checked = Checked::error(test, obstacle);
+        checked = Checked::error(test, error);
     }
     if checked.check.baseline.is_some() && !test.binary.target.has_debug_info {
         checked.check.notes.push("without debug info its baseline has no types, and no functions that were inlined; set `debug` in the Cargo profile".to_owned());
@@ -93,10 +94,10 @@ pub fn check(test: &Test, bench: &Bench) -> Result<Checked> {
 }
 
 /// Its sites would be `void*`, and a budget for a type would hold whatever the test does.
-fn missing_types(test: &Test, bench: &Bench) -> Option<Obstacle> {
+fn missing_types(test: &Test, bench: &Bench) -> Option<MeasureError> {
     let entry = bench.rules.budget_for_inferred_type()?;
     let file = bench.symbols.missing_unit(&manner::binary(test, bench.symbols)?.module)?;
-    Some(Obstacle::new(
+    Some(MeasureError::new(
         format!(
             "its split debug info lacks {}, which the budget for `{}` ({}) needs",
             file.display(),
@@ -132,7 +133,7 @@ fn measure(test: &Test, bench: &Bench) -> Result<(Checked, Manner)> {
 
 /// Also gives how the test failed, unless it had shown growth by then.
 fn attempt(test: &Test, bench: &Bench, manner: &Manner) -> Result<(Checked, Option<Failure>)> {
-    bench.seats.sit_down();
+    bench.slots.acquire();
     let terms = Terms {
         symbols: bench.symbols,
         rules: bench.rules,
@@ -141,7 +142,7 @@ fn attempt(test: &Test, bench: &Bench, manner: &Manner) -> Result<(Checked, Opti
         allowed: test.settings.allow.as_deref(),
         harness: Some(test.harness),
     };
-    let gauge = Gauge::new(terms, Stacks::default());
+    let gauge = Gauge::new(terms, CallTree::default());
     let mut process = match TestProcess::start(test, manner.threading, bench, &gauge) {
         Ok(process) => process,
         Err(cause) => return Ok((Checked::error(test, cause.into()), None)),
@@ -157,8 +158,8 @@ fn attempt(test: &Test, bench: &Bench, manner: &Manner) -> Result<(Checked, Opti
         }
     });
     interrupt::check()?;
-    let (mut checked, failure) = outcome.unwrap_or_else(|obstacle| {
-        let mut checked = Checked::error(test, obstacle);
+    let (mut checked, failure) = outcome.unwrap_or_else(|error| {
+        let mut checked = Checked::error(test, error);
         checked.check.output = process.heap.is_none().then(|| process.output.tail().ok()).flatten();
         (checked, None)
     });
@@ -198,9 +199,9 @@ pub(super) fn describe(
         (repetition.gauge.terms.budgets, wording::unscanned(&repetition.gauge));
     let mut account = Account::new(&mut repetition.gauge, process, index);
     ruling.inspect(|ruling| account.list_growth(ruling, iterations));
-    let leaks_blocks = ruling.is_some_and(|it| matches!(it.overall(), Judgement::Leak(..)));
+    let leaks_blocks = ruling.is_some_and(|it| matches!(it.overall(), GrowthVerdict::Leak(..)));
     let findings = ruling.map(|ruling| account.growth_findings(ruling)).unwrap_or_default();
-    let of_resources = account.list_resources(ruling.unwrap_or(&Ruling::default()));
+    let of_resources = account.list_resources(ruling.unwrap_or(&GrowthByGroup::default()));
     let check = Check::new(&test.full_name, Kind::Test, Verdict::Pass, "");
     let mut wording =
         Wording { settings: &test.settings, budgets, check, judged, iterations, findings };
@@ -212,7 +213,7 @@ pub(super) fn describe(
         Conclusion::Witnessed(_, witness) => {
             wording::witnessed(&mut wording.check, std::mem::take(&mut wording.findings), witness)
         }
-        Conclusion::Judged(ruling, moment) => wording.ruling(ruling, *moment),
+        Conclusion::Judged(ruling, deadline) => wording.ruling(ruling, *deadline),
         Conclusion::Failed(failure, _) => {
             if !leaks_blocks {
                 wording.findings.clear();
@@ -221,7 +222,7 @@ pub(super) fn describe(
         }
     }
     if wording.check.verdict != Verdict::Error {
-        wording.resources(ruling.unwrap_or(&Ruling::default()), of_resources);
+        wording.resources(ruling.unwrap_or(&GrowthByGroup::default()), of_resources);
     }
     let (mut check, samples) = (wording.check, &repetition.samples);
     if judged <= 1 && check.verdict != Verdict::Pass {
@@ -250,7 +251,7 @@ pub(super) fn describe(
     check.notes.append(&mut repetition.notes);
     check.notes.extend(resources::outliving_note(&account.process));
     check.processes.push(account.process);
-    if ruling.is_some_and(Ruling::has_growing_resource) {
+    if ruling.is_some_and(GrowthByGroup::has_growing_resource) {
         resources::add_to_log(&repetition.gauge, &test.binary.target.name, &mut check);
         resources::conclude_log(&mut check);
     }
@@ -266,11 +267,13 @@ fn share_proofs(
 ) -> Vec<Signature> {
     let Conclusion::Judged(ruling, _) = conclusion else { return Vec::new() };
     match ruling.overall() {
-        Judgement::Leak(growth, evidence) if evidence != Evidence::Lost => {
+        GrowthVerdict::Leak(growth, evidence) if evidence != Evidence::Lost => {
             bench.proofs.add(repetition.signatures(&growth), evidence, &test.full_name);
             Vec::new()
         }
-        Judgement::Undecided(growth, _) if growth.awaits_proof => repetition.signatures(&growth),
+        GrowthVerdict::Undecided(growth, _) if growth.awaits_proof => {
+            repetition.signatures(&growth)
+        }
         _ => Vec::new(),
     }
 }

@@ -18,17 +18,17 @@ use super::exits;
 use super::family::Family;
 use super::gauge::Gauge;
 use super::inbox::Inbox;
-use crate::check::Obstacle;
-use crate::observe::harness::Harness;
+use crate::model::error::MeasureError;
+use crate::model::exit::exit_code;
+use crate::model::harness::Harness;
+use crate::model::units::Iteration;
 use crate::observe::heap::Heap;
-use crate::observe::sites::Stacks;
+use crate::observe::sites::CallTree;
 use crate::observe::symbols::module_name;
+use crate::os::capture::Capture;
+use crate::os::interrupt::{self, TICK};
+use crate::os::process;
 use crate::plan::tests::Test;
-use crate::quantity::Iteration;
-use crate::system::capture::Capture;
-use crate::system::child::exit_code;
-use crate::system::interrupt::{self, TICK};
-use crate::system::process;
 
 /// How long exit handlers may take after the last iteration.
 const EXIT_LIMIT: Duration = Duration::from_secs(10);
@@ -68,7 +68,7 @@ pub struct TestProcess {
     family: Family,
     /// `None` until the process has handed in its ledger.
     pub heap: Option<Heap>,
-    pub stacks: Stacks,
+    pub stacks: CallTree,
     pub output: Capture,
     /// How often the process has asked whether to go on.
     iterations: Iteration,
@@ -134,7 +134,7 @@ impl TestProcess {
         &mut self,
         limit: Duration,
         follower: Option<&mut Gauge>,
-    ) -> Result<Ending, Obstacle> {
+    ) -> Result<Ending, MeasureError> {
         if self.iterations > 0 {
             self.output.clear()?;
             self.reply(if follower.is_some() { Reply::GoOnWithEvents } else { Reply::GoOn });
@@ -143,7 +143,7 @@ impl TestProcess {
     }
 
     /// Ends a section, and waits for what the test does next.
-    pub fn leave_section(&mut self, limit: Duration) -> Result<Ending, Obstacle> {
+    pub fn leave_section(&mut self, limit: Duration) -> Result<Ending, MeasureError> {
         self.reply(Reply::Stop);
         self.wait(limit, None)
     }
@@ -152,7 +152,7 @@ impl TestProcess {
         &mut self,
         limit: Duration,
         follower: Option<&mut Gauge>,
-    ) -> Result<Ending, Obstacle> {
+    ) -> Result<Ending, MeasureError> {
         (self.last_ending, self.looks) = (Ending::TimedOut(limit), [0; 2]);
         self.last_ending = self.next_ending(limit, follower)?;
         Ok(self.last_ending)
@@ -162,7 +162,7 @@ impl TestProcess {
         &mut self,
         limit: Duration,
         mut follower: Option<&mut Gauge>,
-    ) -> Result<Ending, Obstacle> {
+    ) -> Result<Ending, MeasureError> {
         let start = Instant::now();
         loop {
             interrupt::check()?;

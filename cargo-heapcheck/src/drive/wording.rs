@@ -2,13 +2,13 @@
 
 use super::failure::Failure;
 use super::gauge::Gauge;
-use crate::check::{Cause, Check, Finding, FindingKind, Verdict};
-use crate::judge::budget::Budgets;
-use crate::judge::growth::{Evidence, Judgement, Moment};
-use crate::judge::parts::Ruling;
-use crate::judge::rules::resources::amount;
+use crate::judge::growth::{Deadline, Evidence, GrowthVerdict};
+use crate::judge::parts::GrowthByGroup;
+use crate::model::budget::Budgets;
+use crate::model::units::{self, Figure, Iteration, size};
 use crate::plan::settings::{Denial, Settings};
-use crate::quantity::{self, Figure, Iteration, size};
+use crate::report::schema::{Cause, Check, Finding, FindingKind, Verdict};
+use crate::report::sentences::phrases::amount;
 
 pub struct Wording<'a> {
     pub settings: &'a Settings,
@@ -94,29 +94,29 @@ impl Wording<'_> {
     /// The limit that ended it, and how to raise that.
     fn limit(&self) -> (String, &'static str) {
         if self.iterations >= self.settings.max_iterations {
-            let limit = format!("at the limit of {}", quantity::iterations(self.iterations));
+            let limit = format!("at the limit of {}", units::iterations(self.iterations));
             return (limit, "raise `max-iterations` in heapcheck.toml, or --max-iterations");
         }
         let time = humantime::format_duration(self.settings.time);
-        let limit = format!("when its {time} ran out, after {}", quantity::iterations(self.judged));
+        let limit = format!("when its {time} ran out, after {}", units::iterations(self.judged));
         (limit, "raise `time` in heapcheck.toml, or --time")
     }
 
-    pub fn ruling(&mut self, ruling: &Ruling, moment: Moment) {
+    pub fn ruling(&mut self, ruling: &GrowthByGroup, deadline: Deadline) {
         let (limit, raise) = self.limit();
         match ruling.overall() {
-            Judgement::Clean(_) | Judgement::Open(_) => {
+            GrowthVerdict::Clean(_) | GrowthVerdict::Open(_) => {
                 self.check.reason = self.accepted(ruling);
                 if self.budgets.contains_key(&Figure::Live) && !ruling.accepted().sites.is_empty() {
                     self.check.notes.push("`live` counts the sites that grow as they were after two iterations, so it does not limit a cache that is still filling".to_owned());
                 }
             }
-            Judgement::Leak(_, evidence) => {
+            GrowthVerdict::Leak(_, evidence) => {
                 self.fail();
-                if moment == Moment::Exhausted {
+                if deadline == Deadline::Exhausted {
                     self.check.notes.push(format!(
                         "it was stopped after {}, having gained more than {}",
-                        quantity::iterations(self.judged),
+                        units::iterations(self.judged),
                         size(super::iterations::MOST_GAINED as f64)
                     ));
                 } else if evidence == Evidence::UntilTheEnd {
@@ -125,7 +125,7 @@ impl Wording<'_> {
                     ));
                 }
             }
-            Judgement::Undecided(growth, cause) => {
+            GrowthVerdict::Undecided(growth, cause) => {
                 let reason = match cause {
                     Cause::StillGrowing => {
                         format!(
@@ -144,19 +144,19 @@ impl Wording<'_> {
     }
 
     /// Adds the verdict on resources to that on blocks.
-    pub fn resources(&mut self, ruling: &Ruling, findings: Vec<Finding>) {
+    pub fn resources(&mut self, ruling: &GrowthByGroup, findings: Vec<Finding>) {
         let (limit, raise) = self.limit();
         for (kind, own) in &ruling.resources {
             match (own.overall(), self.check.verdict) {
                 (
-                    Judgement::Leak(_, Evidence::UntilTheEnd),
+                    GrowthVerdict::Leak(_, Evidence::UntilTheEnd),
                     Verdict::Pass | Verdict::Inconclusive,
                 ) if self.check.output.is_none() => {
                     self.check.notes.push(format!(
                         "it was still growing {limit}; to rule out a pool that fills later, {raise}"
                     ));
                 }
-                (Judgement::Undecided(growth, cause), Verdict::Pass) => {
+                (GrowthVerdict::Undecided(growth, cause), Verdict::Pass) => {
                     self.inconclusive(
                         cause,
                         match cause {
@@ -181,7 +181,7 @@ impl Wording<'_> {
         }
     }
 
-    fn accepted(&self, ruling: &Ruling) -> String {
+    fn accepted(&self, ruling: &GrowthByGroup) -> String {
         let grows = format!("grows by {} per iteration", size(ruling.accepted().total().bytes));
         let budget = self.budgets.get(&Figure::Growth).filter(|_| ruling.parts.len() == 1);
         match (ruling.within_budget().sites.is_empty(), ruling.allowed.sites.is_empty(), budget) {
@@ -199,15 +199,16 @@ impl Wording<'_> {
         let happened = format!(
             "{} in iteration {}",
             failure.what_happened(),
-            quantity::grouped(failure.iteration.into())
+            units::grouped(failure.iteration.into())
         );
         self.check.output = Some(failure.output.clone());
-        let obstacle = failure.toolchain_obstacle().or_else(|| {
-            (failure.iteration == 1 && !failure.is_clean_exit()).then(|| failure.obstacle())
+        let error = failure.toolchain_obstacle().or_else(|| {
+            (failure.iteration == 1 && !failure.is_clean_exit()).then(|| failure.error())
         });
-        if let Some(obstacle) = obstacle {
+        if let Some(error) = error {
+            let error = crate::report::sentences::errors::explain(&error);
             (self.check.verdict, self.check.reason, self.check.help) =
-                (Verdict::Error, obstacle.reason, Some(obstacle.help));
+                (Verdict::Error, error.reason, Some(error.help));
         } else if has_leaked {
             self.fail();
             self.check.notes.push(format!("it grew steadily until it {happened}"));

@@ -1,6 +1,6 @@
 //! Tells whether one process's growth goes in step with another's leak of handles.
 
-use crate::quantity::Rate;
+use crate::model::units::Rate;
 
 /// Rates that were measured over a few hundred iterations agree this well.
 const TOLERANCE: f64 = 0.1;

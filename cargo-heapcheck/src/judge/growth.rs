@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::history::History;
-use super::series::Series;
 use super::trend::Trend;
-use crate::check::Cause;
-use crate::quantity::{Bytes, Iteration, Rate, SiteId};
+use crate::model::history::History;
+use crate::model::series::Series;
+use crate::model::units::{Bytes, Iteration, Rate, SiteId};
+use crate::report::schema::Cause;
 
 /// A bounded cache of up to this many entries is never taken for a leak.
 const CACHE_ENTRIES: usize = 1024;
 
 /// Leaps that take a container from a few elements to several times [`CACHE_ENTRIES`].
-const LEAPS_PAST_A_CACHE: usize = 10;
+const DOUBLINGS_PAST_A_CACHE: usize = 10;
 
 /// Standing still for this long is a pass when no more iterations can be had.
 const STILL: Iteration = 4;
@@ -77,17 +77,17 @@ impl Schedule {
 
 /// Whether more iterations can follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Moment {
-    Midway,
+pub enum Deadline {
+    Ahead,
     /// The time or the number of iterations is used up.
-    Last,
+    Reached,
     /// The memory or the descriptors are, which no harmless cache does.
     Exhausted,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Judgement {
-    /// More iterations are needed. Never the answer after [`Moment::Midway`] has passed.
+pub enum GrowthVerdict {
+    /// More iterations are needed. Never the answer after [`Deadline::Ahead`] has passed.
     Open(Growth),
     /// No growth, or none beyond the budget.
     Clean(Growth),
@@ -95,7 +95,7 @@ pub enum Judgement {
     Undecided(Growth, Cause),
 }
 
-impl Judgement {
+impl GrowthVerdict {
     pub fn growth(&self) -> &Growth {
         let (Self::Open(growth)
         | Self::Clean(growth)
@@ -149,7 +149,12 @@ struct Climber<'a> {
     sites: BTreeMap<SiteId, Rate>,
 }
 
-pub fn judge(history: &History, budget: Bytes, schedule: Schedule, moment: Moment) -> Judgement {
+pub fn judge(
+    history: &History,
+    budget: Bytes,
+    schedule: Schedule,
+    deadline: Deadline,
+) -> GrowthVerdict {
     let last = history.iterations;
     let mut climbers: Vec<Climber> = Vec::new();
     for (&site, series) in &history.sites {
@@ -162,8 +167,9 @@ pub fn judge(history: &History, budget: Bytes, schedule: Schedule, moment: Momen
     let rest = history.total.without(sites_of(&climbers).keys().map(|site| &history.sites[site]));
     let rest_trend = Trend::of(&rest, last);
     // Blocks that nothing writes to hide no growth, so they count as nothing kept.
-    let is_inert = history.is_untouched() && (last >= schedule.still || moment != Moment::Midway);
-    let rest_is_quiet = is_inert || is_quiet(&rest, &rest_trend, last, schedule, moment);
+    let is_inert =
+        history.is_untouched() && (last >= schedule.still || deadline != Deadline::Ahead);
+    let rest_is_quiet = is_inert || is_quiet(&rest, &rest_trend, last, schedule, deadline);
     let rest_climbs = !rest_is_quiet && rest_trend.is_climbing();
     if rest_climbs {
         let sites = share_out(rest_trend.rate(), history, &sites_of(&climbers));
@@ -174,7 +180,7 @@ pub fn judge(history: &History, budget: Bytes, schedule: Schedule, moment: Momen
     for (site, bytes) in history.filling() {
         seen.entry(site).or_insert(Rate { bytes, blocks: 0.0 });
     }
-    let awaits_proof = last >= if moment == Moment::Midway { schedule.second_proof } else { 8 }
+    let awaits_proof = last >= if deadline == Deadline::Ahead { schedule.second_proof } else { 8 }
         && !climbers.is_empty()
         && climbers.iter().any(|climber| climber.trend.is_steady());
     let mut seen = Growth { sites: seen, awaits_proof };
@@ -182,34 +188,38 @@ pub fn judge(history: &History, budget: Bytes, schedule: Schedule, moment: Momen
     let fits = |growth: &Growth| budget > Bytes(0) && growth.total().bytes <= budget.0 as f64;
     seen.awaits_proof &= !fits(&seen);
     let within_budget = fits(&seen)
-        && last >= if moment == Moment::Midway { schedule.noisy } else { STILL }
+        && last >= if deadline == Deadline::Ahead { schedule.noisy } else { STILL }
         && !climbers.iter().any(|climber| climber.trend.is_accelerating());
     // A container that gains an element now and then shows at first only by such writes.
-    let may_be_filling = moment == Moment::Midway
+    let may_be_filling = deadline == Deadline::Ahead
         && schedule.is_thorough
         && last < schedule.noisy
         && history.last_written().is_some_and(|at| last - at < schedule.still);
     if (rest_is_quiet && seen.sites.is_empty() && !may_be_filling)
         || ((rest_is_quiet || rest_climbs) && within_budget)
     {
-        return Judgement::Clean(seen);
+        return GrowthVerdict::Clean(seen);
     }
 
-    if rest_climbs && moment != Moment::Exhausted && is_due_to_settled_sites(&rest, history) {
+    if rest_climbs && deadline != Deadline::Exhausted && is_due_to_settled_sites(&rest, history) {
         climbers.pop();
     }
-    climbers.retain(|climber| moment == Moment::Exhausted || climber.trend.is_steady());
+    climbers.retain(|climber| deadline == Deadline::Exhausted || climber.trend.is_steady());
     let leak = Growth { sites: sites_of(&climbers), awaits_proof: false };
     let evidence =
-        climbers.iter().filter_map(|climber| evidence(climber, history, schedule, moment)).max();
-    match (evidence, moment) {
-        (Some(evidence), _) if !fits(&leak) => Judgement::Leak(leak, evidence),
-        _ if let Some(lost) = piled_up(history, &seen, schedule, moment).filter(|it| !fits(it)) => {
-            Judgement::Leak(lost, Evidence::Lost)
+        climbers.iter().filter_map(|climber| evidence(climber, history, schedule, deadline)).max();
+    match (evidence, deadline) {
+        (Some(evidence), _) if !fits(&leak) => GrowthVerdict::Leak(leak, evidence),
+        _ if let Some(lost) =
+            piled_up(history, &seen, schedule, deadline).filter(|it| !fits(it)) =>
+        {
+            GrowthVerdict::Leak(lost, Evidence::Lost)
         }
-        (_, Moment::Midway) => Judgement::Open(seen),
-        _ if seen.sites.is_empty() => Judgement::Undecided(gains_so_far(history), Cause::TooSlow),
-        _ => Judgement::Undecided(seen, Cause::StillGrowing),
+        (_, Deadline::Ahead) => GrowthVerdict::Open(seen),
+        _ if seen.sites.is_empty() => {
+            GrowthVerdict::Undecided(gains_so_far(history), Cause::TooSlow)
+        }
+        _ => GrowthVerdict::Undecided(seen, Cause::StillGrowing),
     }
 }
 
@@ -224,14 +234,14 @@ fn piled_up(
     history: &History,
     seen: &Growth,
     schedule: Schedule,
-    moment: Moment,
+    deadline: Deadline,
 ) -> Option<Growth> {
-    let sites = history.piling(LOSING_SCANS - usize::from(moment != Moment::Midway))?;
+    let sites = history.piling(LOSING_SCANS - usize::from(deadline != Deadline::Ahead))?;
     // What else grows may be a second leak, or a cache that holds these blocks by disguised pointers.
     let awaits_others =
         schedule.is_thorough && seen.sites.keys().any(|site| !sites.contains_key(site));
-    let is_due =
-        moment != Moment::Midway || (history.iterations >= schedule.lost_proof && !awaits_others);
+    let is_due = deadline != Deadline::Ahead
+        || (history.iterations >= schedule.lost_proof && !awaits_others);
     is_due.then_some(Growth { sites, awaits_proof: false })
 }
 
@@ -244,12 +254,12 @@ fn is_quiet(
     trend: &Trend,
     last: Iteration,
     schedule: Schedule,
-    moment: Moment,
+    deadline: Deadline,
 ) -> bool {
     let kept_nothing = series.steps().is_empty();
     let stands_still =
         last >= schedule.still && trend.still_for() + 1 >= schedule.still && trend.has_settled();
-    if moment == Moment::Midway {
+    if deadline == Deadline::Ahead {
         return stands_still || (last >= schedule.noisy && trend.is_noise());
     }
     kept_nothing
@@ -262,25 +272,25 @@ fn evidence(
     climber: &Climber,
     history: &History,
     schedule: Schedule,
-    moment: Moment,
+    deadline: Deadline,
 ) -> Option<Evidence> {
     let (trend, last) = (&climber.trend, history.iterations);
-    let leaps = trend.leaps();
+    let doublings = trend.doublings();
     // A full hash table can double once more as its entries are replaced.
-    let late_leaps = leaps.iter().filter(|&&at| at as usize > CACHE_ENTRIES).count();
+    let late_doublings = doublings.iter().filter(|&&at| at as usize > CACHE_ENTRIES).count();
     // A full cache whose entries differ in size gains a few times more, by chance.
     let (gains, late_gains) = trend.lasting_gains();
     let outgrew_a_cache = (gains > CACHE_ENTRIES && late_gains > CACHE_ENTRIES / 8)
-        || (leaps.len() > LEAPS_PAST_A_CACHE && late_leaps >= 2);
+        || (doublings.len() > DOUBLINGS_PAST_A_CACHE && late_doublings >= 2);
     if last >= schedule.long_proof || (last >= schedule.proof && outgrew_a_cache) {
         return Some(Evidence::Conclusive);
     }
     let goes_on =
-        !trend.is_leaping() || climber.sites.keys().any(|&site| history.was_just_written(site));
-    let is_enough = match moment {
-        Moment::Midway => false,
-        Moment::Last => last >= schedule.last_resort && goes_on,
-        Moment::Exhausted => last >= STILL,
+        !trend.is_doubling() || climber.sites.keys().any(|&site| history.was_just_written(site));
+    let is_enough = match deadline {
+        Deadline::Ahead => false,
+        Deadline::Reached => last >= schedule.last_resort && goes_on,
+        Deadline::Exhausted => last >= STILL,
     };
     is_enough.then_some(Evidence::UntilTheEnd)
 }

@@ -3,8 +3,8 @@
 //! A frame's file tells the container, and its name in the debug info has the type arguments.
 //! Neither depends on the mangling scheme.
 
-use crate::names::{self, simple_type};
-use crate::stack::{Frame, Stack};
+use crate::model::names::{self, simple_type};
+use crate::model::stack::{Frame, Stack};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TypeName {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::growth::{self, Growth, Judgement, Moment, Schedule};
-use super::history::History;
-use crate::quantity::{Bytes, SiteId};
+use super::growth::{self, Deadline, Growth, GrowthVerdict, Schedule};
+use crate::model::history::History;
+use crate::model::units::{Bytes, SiteId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
@@ -16,11 +16,11 @@ pub enum Part {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Ruling {
-    pub parts: Vec<(Part, Judgement)>,
+pub struct GrowthByGroup {
+    pub parts: Vec<(Part, GrowthVerdict)>,
     pub allowed: Growth,
     /// That on each kind of resource. All else here is about blocks.
-    pub resources: BTreeMap<Arc<str>, Ruling>,
+    pub resources: BTreeMap<Arc<str>, GrowthByGroup>,
 }
 
 /// A site that is not in `parts` belongs to the rest.
@@ -29,9 +29,9 @@ pub fn judge(
     parts: &BTreeMap<SiteId, Part>,
     budget: impl Fn(Part) -> Bytes,
     schedule: Schedule,
-    moment: Moment,
-) -> Ruling {
-    let mut ruling = Ruling::default();
+    deadline: Deadline,
+) -> GrowthByGroup {
+    let mut ruling = GrowthByGroup::default();
     for part in BTreeSet::from_iter(parts.values().copied().chain([Part::Rest])) {
         let is_member = |site| parts.get(&site).copied().unwrap_or(Part::Rest) == part;
         let own = (!parts.is_empty()).then(|| history.only(is_member));
@@ -39,39 +39,39 @@ pub fn judge(
         match part {
             Part::Allowed => {
                 ruling.allowed = growth::so_far(own);
-                // The rate of a container that doubles takes a few of its leaps to measure.
-                if moment == Moment::Midway
+                // The rate of a container that doubles takes a few of its doublings to measure.
+                if deadline == Deadline::Ahead
                     && own.iterations < schedule.noisy
                     && !ruling.allowed.sites.is_empty()
                 {
-                    ruling.parts.push((part, Judgement::Open(Growth::default())));
+                    ruling.parts.push((part, GrowthVerdict::Open(Growth::default())));
                 }
             }
-            _ => ruling.parts.push((part, growth::judge(own, budget(part), schedule, moment))),
+            _ => ruling.parts.push((part, growth::judge(own, budget(part), schedule, deadline))),
         }
     }
     ruling
 }
 
-impl Ruling {
-    fn gravity(judgement: &Judgement) -> u8 {
-        match judgement {
-            Judgement::Clean(_) => 0,
-            Judgement::Undecided(..) => 1,
-            Judgement::Open(_) => 2,
-            Judgement::Leak(..) => 3,
+impl GrowthByGroup {
+    fn gravity(verdict: &GrowthVerdict) -> u8 {
+        match verdict {
+            GrowthVerdict::Clean(_) => 0,
+            GrowthVerdict::Undecided(..) => 1,
+            GrowthVerdict::Open(_) => 2,
+            GrowthVerdict::Leak(..) => 3,
         }
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(self.overall(), Judgement::Open(_))
+        matches!(self.overall(), GrowthVerdict::Open(_))
     }
 
     pub fn has_leak(&self) -> bool {
         [self]
             .into_iter()
             .chain(self.resources.values())
-            .any(|it| matches!(it.overall(), Judgement::Leak(..)))
+            .any(|it| matches!(it.overall(), GrowthVerdict::Leak(..)))
     }
 
     pub fn has_growing_resource(&self) -> bool {
@@ -88,28 +88,32 @@ impl Ruling {
         let blocks = Vec::from_iter(rulings.clone().map(Self::overall));
         let resources =
             Vec::from_iter(rulings.flat_map(|it| it.resources.values()).map(Self::overall));
-        let leaks = |all: &[Judgement]| all.iter().any(|it| matches!(it, Judgement::Leak(..)));
-        let is_steady = |all: &[Judgement]| {
+        let leaks =
+            |all: &[GrowthVerdict]| all.iter().any(|it| matches!(it, GrowthVerdict::Leak(..)));
+        let is_steady = |all: &[GrowthVerdict]| {
             !leaks(all)
-                && all.iter().any(|it| matches!(it, Judgement::Open(growth) if growth.awaits_proof))
+                && all
+                    .iter()
+                    .any(|it| matches!(it, GrowthVerdict::Open(growth) if growth.awaits_proof))
         };
         match leaks(&blocks) || leaks(&resources) {
             true => is_thorough && (is_steady(&blocks) || is_steady(&resources)),
-            false => blocks.iter().chain(&resources).any(|it| matches!(it, Judgement::Open(_))),
+            false => blocks.iter().chain(&resources).any(|it| matches!(it, GrowthVerdict::Open(_))),
         }
     }
 
     /// The parts that decide the verdict.
-    pub fn gravest(&self) -> impl Iterator<Item = &(Part, Judgement)> {
-        let most = self.parts.iter().map(|(_, judgement)| Self::gravity(judgement)).max();
-        self.parts.iter().filter(move |(_, judgement)| Some(Self::gravity(judgement)) == most)
+    pub fn gravest(&self) -> impl Iterator<Item = &(Part, GrowthVerdict)> {
+        let most = self.parts.iter().map(|(_, verdict)| Self::gravity(verdict)).max();
+        self.parts.iter().filter(move |(_, verdict)| Some(Self::gravity(verdict)) == most)
     }
 
-    /// The gravest judgement, with the growth of all parts that have it.
-    pub fn overall(&self) -> Judgement {
-        let mut gravest = self.gravest().map(|(_, judgement)| judgement);
-        let mut overall = gravest.next().cloned().unwrap_or(Judgement::Clean(Growth::default()));
-        for other in gravest.map(Judgement::growth) {
+    /// The gravest verdict, with the growth of all parts that have it.
+    pub fn overall(&self) -> GrowthVerdict {
+        let mut gravest = self.gravest().map(|(_, verdict)| verdict);
+        let mut overall =
+            gravest.next().cloned().unwrap_or(GrowthVerdict::Clean(Growth::default()));
+        for other in gravest.map(GrowthVerdict::growth) {
             let growth = overall.growth_mut();
             growth.sites.extend(other.sites.clone());
             growth.awaits_proof &= other.awaits_proof;
@@ -127,7 +131,7 @@ impl Ruling {
     /// The growth that samples allow for. A gain that is undecided does not count as growth.
     pub fn established(&self) -> Growth {
         match self.overall() {
-            Judgement::Undecided(..) => self.accepted(),
+            GrowthVerdict::Undecided(..) => self.accepted(),
             _ => self.growing(),
         }
     }
@@ -141,8 +145,8 @@ impl Ruling {
     /// The growth of the parts that are within their budgets.
     pub fn within_budget(&self) -> Growth {
         let clean =
-            self.parts.iter().filter(|(_, judgement)| matches!(judgement, Judgement::Clean(_)));
-        let sites = clean.flat_map(|(_, judgement)| judgement.growth().sites.clone()).collect();
+            self.parts.iter().filter(|(_, verdict)| matches!(verdict, GrowthVerdict::Clean(_)));
+        let sites = clean.flat_map(|(_, verdict)| verdict.growth().sites.clone()).collect();
         Growth { sites, awaits_proof: false }
     }
 }
@@ -150,21 +154,21 @@ impl Ruling {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::quantity::Amount;
+    use crate::model::units::Amount;
 
     /// Site 0 gains 10 bytes per iteration, and site 1 gains 100.
-    fn ruling(parts: &[(u32, Part)], rest: u64, typed: u64) -> Ruling {
+    fn ruling(parts: &[(u32, Part)], rest: u64, typed: u64) -> GrowthByGroup {
         let mut history = History::default();
         for _ in 0..2048 {
             history.record([(SiteId(0), Amount::block(10)), (SiteId(1), Amount::block(100))]);
         }
         let parts = parts.iter().map(|&(site, part)| (SiteId(site), part)).collect();
         let budget = |part| Bytes(if part == Part::Rest { rest } else { typed });
-        judge(&history, &parts, budget, Schedule::for_test(16), Moment::Midway)
+        judge(&history, &parts, budget, Schedule::for_test(16), Deadline::Ahead)
     }
 
-    fn leaked(ruling: &Ruling) -> Option<f64> {
-        matches!(ruling.overall(), Judgement::Leak(..))
+    fn leaked(ruling: &GrowthByGroup) -> Option<f64> {
+        matches!(ruling.overall(), GrowthVerdict::Leak(..))
             .then(|| ruling.overall().growth().total().bytes)
     }
 

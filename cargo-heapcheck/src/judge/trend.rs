@@ -3,8 +3,8 @@
 //! Every window is a fixed share of the run, so each question means the same after 8 iterations
 //! as after 8,000.
 
-use super::series::{Series, Step};
-use crate::quantity::{Iteration, Rate};
+use crate::model::series::{Series, Step};
+use crate::model::units::{Iteration, Rate};
 
 /// A series has settled once it has stood still for more than this many of its longest pauses.
 /// A container that doubles pauses for twice as long each time.
@@ -108,16 +108,16 @@ impl<'a> Trend<'a> {
     }
 
     /// The iterations at which it grew by a third or more, as a container does when it is full.
-    pub fn leaps(&self) -> Vec<Iteration> {
-        let is_leap = |pair: &&[Step]| {
+    pub fn doublings(&self) -> Vec<Iteration> {
+        let is_doubling_step = |pair: &&[Step]| {
             pair[1].amount.weight() as f64 >= pair[0].amount.weight() as f64 * 1.33
         };
-        self.floor.steps().windows(2).filter(is_leap).map(|pair| pair[1].from).collect()
+        self.floor.steps().windows(2).filter(is_doubling_step).map(|pair| pair[1].from).collect()
     }
 
-    /// Whether it grows by rare leaps, between which only the contents show that it goes on.
-    pub fn is_leaping(&self) -> bool {
-        self.leaps()
+    /// Whether it grows by rare doublings, between which only the contents show that it goes on.
+    pub fn is_doubling(&self) -> bool {
+        self.doublings()
             .last()
             .is_some_and(|&at| self.floor.steps().last().is_some_and(|step| step.from == at))
     }

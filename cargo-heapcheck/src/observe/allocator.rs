@@ -11,7 +11,8 @@ use super::elf::Elf;
 use super::heap::Heap;
 use super::sites::Call;
 use super::symbols::{Symbols, module_name};
-use crate::check::Obstacle;
+use crate::model::error::MeasureError;
+use crate::model::std_internals::{self, DEFAULT_ALLOCATOR_SYMBOL, RUST_MAIN_SYMBOL};
 
 /// libtest makes about 150 allocations before it starts a test. std makes a few that go straight
 /// to the system, whatever the global allocator is.
@@ -31,7 +32,7 @@ const KNOWN: [(&str, &str); 5] = [
 
 /// Checks a test process after its first iteration. Whatever the allocator is called, libtest's
 /// own allocations show whether it uses `malloc`.
-pub fn inspect_test(heap: &Heap) -> Result<(), Obstacle> {
+pub fn inspect_test(heap: &Heap) -> Result<(), MeasureError> {
     match heap.ledger.header().handshake.harness_allocations.load(Acquire).checked_sub(1) {
         Some(seen) if seen < FEWEST_IN_HARNESS => Err(bypass(&heap.ledger.program())),
         _ => Ok(()),
@@ -49,7 +50,7 @@ pub enum Suspicion {
 }
 
 /// Checks any other process.
-pub fn inspect(heap: &mut Heap, symbols: &Symbols) -> Result<(), Obstacle> {
+pub fn inspect(heap: &mut Heap, symbols: &Symbols) -> Result<(), MeasureError> {
     let program = heap.ledger.program();
     let suspicion = symbols
         .binary(&program)
@@ -84,7 +85,9 @@ fn suspicion(elf: &Elf) -> Suspicion {
     };
     let is_suspect = match elf.symbol_table() {
         // Optimised code may keep the name of neither the default allocator nor another.
-        Some(_) => defines("lang_start") && !defines("__rdl_dealloc") && !contains("libstd-"),
+        Some(_) => {
+            defines(RUST_MAIN_SYMBOL) && !defines(DEFAULT_ALLOCATOR_SYMBOL) && !contains("libstd-")
+        }
         None => contains("/rustc/") && known_allocator(elf.data()).is_some(),
     };
     if is_suspect { Suspicion::GlobalAllocator } else { Suspicion::None }
@@ -93,11 +96,8 @@ fn suspicion(elf: &Elf) -> Suspicion {
 /// Whether Rust code called `malloc`, other than std for its own records.
 fn is_from_global_allocator(calls: &[Call], symbols: &Symbols) -> bool {
     let names: Vec<_> = calls.iter().take(8).filter_map(|call| symbols.function(call)).collect();
-    let is_bookkeeping = |name: &str| {
-        name.contains("std::thread::thread::Thread") || name.starts_with("std::sys::thread_local::")
-    };
     names.first().is_some_and(|name| name.contains("::"))
-        && !names.iter().any(|name| is_bookkeeping(name))
+        && !names.iter().any(|name| std_internals::bypasses_global_allocator(name))
 }
 
 fn known_allocator(file: &[u8]) -> Option<&'static str> {
@@ -107,23 +107,7 @@ fn known_allocator(file: &[u8]) -> Option<&'static str> {
         .map(|&(_, name)| name)
 }
 
-fn bypass(program: &Path) -> Obstacle {
+fn bypass(program: &Path) -> MeasureError {
     let allocator = std::fs::read(program).ok().and_then(|file| known_allocator(&file));
-    let name = match allocator {
-        Some("jemalloc") => "tikv_jemallocator::Jemalloc",
-        Some("mimalloc") => "mimalloc::MiMalloc",
-        Some("snmalloc") => "snmalloc_rs::SnMalloc",
-        Some("rpmalloc") => "rpmalloc::RpMalloc",
-        _ => "YourAllocator",
-    };
-    Obstacle::new(
-        format!(
-            "`{}` has a global allocator{} that bypasses malloc, so its blocks cannot be seen",
-            module_name(program),
-            allocator.map(|name| format!(" ({name})")).unwrap_or_default(),
-        ),
-        format!(
-            "wrap it, with the `heapcheck` crate as a dependency:\n#[global_allocator]\nstatic ALLOCATOR: heapcheck::Traced<{name}> = heapcheck::Traced::new({name});"
-        ),
-    )
+    MeasureError::BypassesMalloc { program: module_name(program), allocator }
 }

@@ -10,9 +10,9 @@ use super::heap::{Block, Heap};
 use super::loaded::Modules;
 use super::memory::Memory;
 use super::symbols::Symbols;
-use crate::check::Obstacle;
-use crate::names;
-use crate::quantity::SiteId;
+use crate::model::error::MeasureError;
+use crate::model::names;
+use crate::model::units::SiteId;
 
 const LONGEST_NAME: usize = 4096;
 
@@ -21,7 +21,7 @@ pub fn of(
     pid: u32,
     heap: &mut Heap,
     symbols: &Symbols,
-) -> Result<BTreeMap<SiteId, String>, Obstacle> {
+) -> Result<BTreeMap<SiteId, String>, MeasureError> {
     let Ok(memory) = Memory::open(pid) else { return Ok(BTreeMap::new()) };
     let modules = Modules::of(&memory.mappings().unwrap_or_default(), symbols);
     let mut examples: FxHashMap<u32, Block> = FxHashMap::default();

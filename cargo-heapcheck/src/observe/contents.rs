@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::heap::{Block, Heap};
 use super::memory::Memory;
-use crate::check::Obstacle;
-use crate::quantity::SiteId;
+use crate::model::error::MeasureError;
+use crate::model::units::SiteId;
 
 /// Spare capacity is in the largest blocks, so those are watched, up to these limits.
 const MOST_BLOCKS: usize = 2048;
@@ -51,7 +51,7 @@ impl Contents {
         &mut self,
         heap: &mut Heap,
         mut is_watched: impl FnMut(SiteId) -> bool,
-    ) -> Result<BTreeMap<(SiteId, u64), u64>, Obstacle> {
+    ) -> Result<BTreeMap<(SiteId, u64), u64>, MeasureError> {
         let mut before = std::mem::take(&mut self.watched);
         let mut writes = BTreeMap::new();
         let mut room = MOST_BYTES;
@@ -108,7 +108,7 @@ impl Watched {
     }
 }
 
-fn largest_blocks(heap: &mut Heap) -> Result<Vec<Block>, Obstacle> {
+fn largest_blocks(heap: &mut Heap) -> Result<Vec<Block>, MeasureError> {
     let keep_largest = |blocks: &mut Vec<Block>| {
         blocks.sort_unstable_by_key(|block| (Reverse(block.size), block.address));
         blocks.truncate(MOST_BLOCKS);

@@ -12,9 +12,9 @@ use object::{Architecture, NativeEndian, Object, ObjectSymbol};
 
 use super::elf::{self, Elf};
 use super::symbols::module_name;
-use crate::check::Obstacle;
-
-pub const PLATFORM: &str = "x86_64-unknown-linux-gnu";
+use crate::model::error::MeasureError;
+use crate::model::harness::Harness;
+use crate::model::std_internals::{PANIC_ABORT_MAIN, TEST_BOUNDARIES};
 
 const SANITIZERS: [(&str, &str); 5] = [
     ("__asan_init", "AddressSanitizer"),
@@ -23,15 +23,6 @@ const SANITIZERS: [(&str, &str); 5] = [
     ("__msan_init", "MemorySanitizer"),
     ("__lsan_init", "LeakSanitizer"),
 ];
-
-pub fn unsupported_platform(subject: &str) -> Obstacle {
-    Obstacle::new(
-        format!(
-            "{subject} is for an unsupported platform: heapcheck traces Linux programs on x86-64 with glibc"
-        ),
-        format!("build for {PLATFORM}"),
-    )
-}
 
 /// The file that executing `program` would run.
 pub fn locate(program: &OsStr) -> Option<PathBuf> {
@@ -55,24 +46,19 @@ pub fn is_native(path: &Path) -> bool {
 }
 
 /// Finds what is known to defeat the tracer. A script passes: its interpreter is traced.
-pub fn inspect(path: &Path) -> Result<(), Obstacle> {
+pub fn inspect(path: &Path) -> Result<(), MeasureError> {
     inspect_for(path, false)
 }
 
 /// Also finds what defeats repeating.
-pub fn inspect_test(path: &Path) -> Result<(), Obstacle> {
+pub fn inspect_test(path: &Path) -> Result<(), MeasureError> {
     inspect_for(path, true)
 }
 
-fn inspect_for(path: &Path, is_test: bool) -> Result<(), Obstacle> {
-    let name = format!("`{}`", module_name(path));
+fn inspect_for(path: &Path, is_test: bool) -> Result<(), MeasureError> {
+    let program = module_name(path);
     if changes_privileges(path) {
-        return Err(Obstacle::new(
-            format!(
-                "{name} is setuid, setgid or has file capabilities, so the loader refuses to preload the tracer"
-            ),
-            "check a plain copy of it (`cp` drops these bits), as a user with the rights that it needs",
-        ));
+        return Err(MeasureError::ChangesPrivileges { program });
     }
     let mut magic = [0; 4];
     if std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_err()
@@ -80,44 +66,29 @@ fn inspect_for(path: &Path, is_test: bool) -> Result<(), Obstacle> {
     {
         return Ok(());
     }
-    let elf = elf::open(path)
-        .filter(|elf| elf.architecture() == Architecture::X86_64)
-        .ok_or_else(|| unsupported_platform(&name))?;
+    let Some(elf) = elf::open(path).filter(|elf| elf.architecture() == Architecture::X86_64) else {
+        return Err(MeasureError::UnsupportedProgram { program, loader: None });
+    };
     match interpreter(&elf) {
         // The loader itself has no interpreter, and can be run as a program.
-        None if name.starts_with("`ld-linux") => {}
-        None => {
-            return Err(Obstacle::new(
-                format!("{name} is statically linked, so the tracer cannot be preloaded into it"),
-                format!(
-                    "link it dynamically: build for {PLATFORM}, without `-static` or `+crt-static`"
-                ),
-            ));
-        }
+        None if program.starts_with("ld-linux") => {}
+        None => return Err(MeasureError::StaticallyLinked { program }),
         Some(loader) if !loader.contains("ld-linux") => {
-            return Err(unsupported_platform(&format!("{name}, which uses {loader},")));
+            return Err(MeasureError::UnsupportedProgram { program, loader: Some(loader) });
         }
         Some(_) => {}
     }
-    let aborting = memchr::memmem::Finder::new("test_main_static_abort");
+    let aborting = memchr::memmem::Finder::new(PANIC_ABORT_MAIN);
     for symbol in
         elf.dynamic_symbols().chain(elf.symbols()).filter_map(|symbol| symbol.name_bytes().ok())
     {
         if let Some((_, sanitizer)) =
             SANITIZERS.iter().find(|(marker, _)| marker.as_bytes() == symbol)
         {
-            return Err(Obstacle::new(
-                format!("{name} is built with {sanitizer}, which replaces malloc"),
-                "build it without the sanitizer (`-Zsanitizer`, `-fsanitize`)",
-            ));
+            return Err(MeasureError::Sanitized { program, sanitizer });
         }
         if is_test && symbol.len() < 80 && aborting.find(symbol).is_some() {
-            return Err(Obstacle::new(
-                format!(
-                    "{name} is built with `-Zpanic-abort-tests`, which runs each test in a process of its own, where it cannot be repeated"
-                ),
-                "build it without that flag",
-            ));
+            return Err(MeasureError::PanicAbortTests { program });
         }
     }
     Ok(())
@@ -140,12 +111,14 @@ fn changes_privileges(path: &Path) -> bool {
             && rustix::fs::getxattr(path, "security.capability", &mut [0u8; 64]).is_ok())
 }
 
-/// The error for a process that ran without handing over a ledger, for no reason that its file shows.
-pub fn untraced(name: &str) -> Obstacle {
-    Obstacle::new(
-        format!(
-            "`{name}` was not traced: it never loaded the tracer, or could not reach heapcheck"
-        ),
-        "it must be dynamically linked to glibc 2.35 or later, find its libraries, and be allowed to use Unix sockets and memfd_create",
-    )
+/// Tells what runs the tests of a target that has `harness = false`.
+pub fn harness(binary: &Path) -> Harness {
+    let elf = elf::open(binary);
+    let mut names =
+        elf.iter().flat_map(|elf| elf.symbols()).filter_map(|symbol| symbol.name().ok());
+    let is_boundary = |name: &str| {
+        (name.contains("run_single") || name.contains("perform"))
+            && TEST_BOUNDARIES[1..].contains(&&*elf::demangle(name))
+    };
+    if names.any(is_boundary) { Harness::Mimic } else { Harness::Other }
 }

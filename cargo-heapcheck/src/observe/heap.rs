@@ -14,9 +14,9 @@ use rustc_hash::FxHashMap;
 
 use super::events::{self, Event};
 use super::ledger::Ledger;
-use super::sites::{Call, Sites, Stacks};
-use crate::check::Obstacle;
-use crate::quantity::{Amount, SiteId};
+use super::sites::{Call, CallTree, Sites};
+use crate::model::error::MeasureError;
+use crate::model::units::{Amount, SiteId};
 
 /// A page's slots, with the two spare ones, two to a word.
 type Words = [u64; slot::PER_PAGE / 2 + 1];
@@ -43,7 +43,7 @@ pub struct Heap {
 }
 
 impl Heap {
-    pub fn new(ledger: Ledger, stacks: &Stacks) -> Self {
+    pub fn new(ledger: Ledger, stacks: &CallTree) -> Self {
         Self {
             ledger,
             sites: Sites::among(stacks),
@@ -53,7 +53,7 @@ impl Heap {
         }
     }
 
-    pub fn stacks(&self) -> Stacks {
+    pub fn stacks(&self) -> CallTree {
         self.sites.stacks.clone()
     }
 
@@ -62,7 +62,7 @@ impl Heap {
     }
 
     /// Takes the events that are waiting, as each site's changes in bytes, in order.
-    pub fn take_events(&mut self, has_ended: bool) -> Result<Vec<(SiteId, i64)>, Obstacle> {
+    pub fn take_events(&mut self, has_ended: bool) -> Result<Vec<(SiteId, i64)>, MeasureError> {
         let change = |event: Event| {
             let bytes = event.size as i64;
             (SiteId(event.site), if event.kind == EventKind::Acquired { bytes } else { -bytes })
@@ -81,22 +81,22 @@ impl Heap {
     }
 
     /// Since the process began.
-    pub fn allocation_count(&mut self) -> Result<u64, Obstacle> {
+    pub fn allocation_count(&mut self) -> Result<u64, MeasureError> {
         self.ledger.catch_up()?;
         let sites = self.ledger.pages().iter().flat_map(Page::finished::<Site>);
         Ok(sites.fold(0, |sum, site| sum.wrapping_add(site.allocations.load(Relaxed))))
     }
 
-    pub fn site_of(&mut self, ledger_site: u32) -> Result<SiteId, Obstacle> {
+    pub fn site_of(&mut self, ledger_site: u32) -> Result<SiteId, MeasureError> {
         self.sites.resolve(self.ledger.pages(), ledger_site)
     }
 
-    pub fn site_of_node(&mut self, node: u32) -> Result<SiteId, Obstacle> {
+    pub fn site_of_node(&mut self, node: u32) -> Result<SiteId, MeasureError> {
         self.sites.of_node(self.ledger.pages(), node)
     }
 
     /// What [`Heap::changes`] has given after its first call, by site and by the ids of its labels.
-    pub fn gains_by_labels(&mut self) -> Result<Vec<(SiteId, [u32; 2], Amount)>, Obstacle> {
+    pub fn gains_by_labels(&mut self) -> Result<Vec<(SiteId, [u32; 2], Amount)>, MeasureError> {
         let (pages, gains) = (self.ledger.pages(), self.gains.iter().flatten());
         let labelled = |(&site, &gain)| {
             Ok((self.sites.resolve(pages, site)?, self.sites.labels(pages, site)?, gain))
@@ -108,7 +108,7 @@ impl Heap {
     pub fn merge_sites<'a>(
         &mut self,
         sites: impl Iterator<Item = &'a mut SiteId>,
-    ) -> Result<(), Obstacle> {
+    ) -> Result<(), MeasureError> {
         let mut known: FxHashMap<SiteId, SiteId> = FxHashMap::default();
         for site in sites {
             *site = match known.entry(*site) {
@@ -120,7 +120,7 @@ impl Heap {
     }
 
     /// In the order of their addresses, but for those that `Traced` reports.
-    pub fn each_block(&mut self, mut visit: impl FnMut(Block)) -> Result<(), Obstacle> {
+    pub fn each_block(&mut self, mut visit: impl FnMut(Block)) -> Result<(), MeasureError> {
         self.ledger.catch_up()?;
         let mut pages = Vec::from_iter(
             block_pages(&self.ledger).map(|(_, page)| (page.base.load(Relaxed), page)),
@@ -147,7 +147,7 @@ impl Heap {
     }
 
     /// What is live at each site that has a block.
-    pub fn live(&mut self) -> Result<BTreeMap<SiteId, Amount>, Obstacle> {
+    pub fn live(&mut self) -> Result<BTreeMap<SiteId, Amount>, MeasureError> {
         let mut sums: FxHashMap<u32, Amount> = FxHashMap::default();
         self.each_block(|block| {
             *sums.entry(block.ledger_site).or_default() += Amount::block(block.size)
@@ -156,7 +156,7 @@ impl Heap {
     }
 
     /// What each site has allocated since the process began.
-    pub fn allocated(&mut self) -> Result<BTreeMap<SiteId, Amount>, Obstacle> {
+    pub fn allocated(&mut self) -> Result<BTreeMap<SiteId, Amount>, MeasureError> {
         self.ledger.catch_up()?;
         let sites = self.ledger.pages().iter().flat_map(Page::finished::<Site>);
         let amount = |site: &Site| Amount {
@@ -169,7 +169,7 @@ impl Heap {
     }
 
     /// What each site has allocated since the last call.
-    pub fn new_allocations(&mut self) -> Result<BTreeMap<SiteId, Amount>, Obstacle> {
+    pub fn new_allocations(&mut self) -> Result<BTreeMap<SiteId, Amount>, MeasureError> {
         let now = self.allocated()?;
         let since = |(&site, &amount): (&SiteId, &Amount)| {
             (site, amount - self.counted.get(&site).copied().unwrap_or_default())
@@ -180,7 +180,7 @@ impl Heap {
     }
 
     /// Has the next [`Heap::changes`] give all that is live, and discards what came before.
-    pub fn start_afresh(&mut self) -> Result<(), Obstacle> {
+    pub fn start_afresh(&mut self) -> Result<(), MeasureError> {
         self.seen.clear();
         self.gains = None;
         self.skip_events();
@@ -188,7 +188,7 @@ impl Heap {
     }
 
     /// The sites whose live amount differs from that at the last call.
-    pub fn changes(&mut self) -> Result<BTreeMap<SiteId, Amount>, Obstacle> {
+    pub fn changes(&mut self) -> Result<BTreeMap<SiteId, Amount>, MeasureError> {
         self.ledger.catch_up()?;
         let mut sums: FxHashMap<u32, Amount> = FxHashMap::default();
         for (index, page) in block_pages(&self.ledger) {
@@ -221,8 +221,8 @@ impl Heap {
     fn by_site(
         &mut self,
         sums: FxHashMap<u32, Amount>,
-    ) -> Result<BTreeMap<SiteId, Amount>, Obstacle> {
-        self.ledger.vouch()?;
+    ) -> Result<BTreeMap<SiteId, Amount>, MeasureError> {
+        self.ledger.validate()?;
         let mut sites: BTreeMap<SiteId, Amount> = BTreeMap::new();
         // In the order in which they first allocated, so that the sites' numbers tell that too.
         let sums = BTreeMap::from_iter(

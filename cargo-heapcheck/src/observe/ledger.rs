@@ -15,11 +15,10 @@ use heapcheck_tracer::ledger::{
     CAPACITY, HEADER_BYTES, Header, LOG_OFFSET, Label, Launch, MAGIC, PAGES_OFFSET, Page, Reader,
     Ring, Text, TraceFailure,
 };
-use heapcheck_tracer::protocol::LIBRARY_VERSION;
 use rustix::fs::SealFlags;
 use rustix::mm::{MapFlags, MremapFlags, ProtFlags};
 
-use crate::check::Obstacle;
+use crate::model::error::MeasureError;
 
 /// A thread leaves at most one page blank, for the moment between taking and labelling it.
 const MOST_BLANK_PAGES: usize = 8192;
@@ -58,7 +57,7 @@ impl Ledger {
     }
 
     /// Extends [`Ledger::pages`] to those that the process has taken by now.
-    pub fn catch_up(&mut self) -> Result<(), Obstacle> {
+    pub fn catch_up(&mut self) -> Result<(), MeasureError> {
         let fitting = self.file_size.saturating_sub(PAGES_OFFSET) / size_of::<Page>();
         let pages = (self.header().pages.load(Acquire) as usize).clamp(self.pages, fitting);
         let needed = PAGES_OFFSET + pages * size_of::<Page>();
@@ -75,7 +74,7 @@ impl Ledger {
         let mut blank = self.pages()[known..].iter().filter(|page| page.kind.load(Relaxed) == 0);
         if blank.nth(MOST_BLANK_PAGES).is_some() {
             self.pages = known;
-            return self.vouch().and(Err(damaged()));
+            return self.validate().and(Err(MeasureError::DamagedLedger));
         }
         Ok(())
     }
@@ -139,53 +138,19 @@ impl Ledger {
     }
 
     /// Fails if the accounts are incomplete.
-    pub fn vouch(&self) -> Result<(), Obstacle> {
+    pub fn validate(&self) -> Result<(), MeasureError> {
         let code = self.header().failure.load(Acquire);
         if self.header().magic.load(Relaxed) != MAGIC {
-            return Err(damaged());
+            return Err(MeasureError::DamagedLedger);
         }
-        if let Some(version) = self.header().foreign_library.load(Acquire).checked_sub(1) {
-            return Err(Obstacle::new(
-                format!(
-                    "its heapcheck library needs version {version} of the tracer's interface, and this command has version {LIBRARY_VERSION}"
-                ),
-                if version > LIBRARY_VERSION.into() {
-                    "upgrade the command: `cargo install --locked cargo-heapcheck`"
-                } else {
-                    "upgrade the `heapcheck` dependency in Cargo.toml"
-                },
-            ));
+        if let Some(needed) = self.header().foreign_library.load(Acquire).checked_sub(1) {
+            return Err(MeasureError::LibraryVersion { needed });
         }
-        let shorter = "check a shorter run, or a smaller input";
-        let (what, help) = match TraceFailure::ALL.into_iter().find(|&cause| cause as u32 == code) {
-            None if code == 0 => return Ok(()),
-            None => return Err(damaged()),
-            Some(TraceFailure::Memory) => (
-                "the system refused it memory",
-                "raise the process's limits (`ulimit -v`), or free some memory",
-            ),
-            Some(TraceFailure::Pages) => (
-                "its ledger is full",
-                "raise the limit on file sizes (`ulimit -f`), or check a shorter run",
-            ),
-            Some(TraceFailure::Sites) => {
-                ("the process has more than 8 million distinct stacks", shorter)
-            }
-            Some(TraceFailure::Modules) => {
-                ("the process has loaded more than 65,535 libraries", shorter)
-            }
-            Some(TraceFailure::Address) => {
-                ("a block lies above 47 bits of address", "use an allocator that stays below that")
-            }
-            Some(TraceFailure::Unread) => (
-                "heapcheck took none of its events for two minutes",
-                "check again, on a machine that is less busy",
-            ),
-            Some(TraceFailure::Kernel) => {
-                ("the kernel lacks MADV_WIPEONFORK", "use Linux 4.14 or later, without emulation")
-            }
-        };
-        Err(Obstacle::new(format!("the tracer ran out of room: {what}"), help))
+        match TraceFailure::ALL.into_iter().find(|&failure| failure as u32 == code) {
+            Some(failure) => Err(MeasureError::TracerFailed(failure)),
+            None if code == 0 => Ok(()),
+            None => Err(MeasureError::DamagedLedger),
+        }
     }
 }
 
@@ -196,13 +161,14 @@ impl Drop for Ledger {
     }
 }
 
-pub fn damaged() -> Obstacle {
-    Obstacle::new(
-        "the program has overwritten the tracer's ledger",
-        "it writes through a stray pointer; look for that with valgrind or AddressSanitizer",
-    )
-}
-
 pub fn path<const N: usize>(text: &Text<N>) -> PathBuf {
     OsString::from_vec(text.bytes().collect()).into()
+}
+
+/// Takes a mapping of its own of each ledger of a check. The recorder is one.
+pub trait LedgerSink {
+    fn add(&self, pid: u32, ledger: Ledger);
+
+    /// Takes a snapshot of the processes that are running, and returns when that is done.
+    fn snapshot(&self, name: &str);
 }

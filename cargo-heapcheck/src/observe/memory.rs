@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use crate::system::process;
+use crate::os::process;
 
 pub const PAGE: u64 = 4096;
 

@@ -6,14 +6,11 @@ use std::path::{Component, Path, PathBuf};
 
 use heapcheck_tracer::protocol::TRACER_SUFFIX;
 
-use crate::stack::Origin;
+use crate::model::stack::Origin;
+use crate::model::std_internals::{RUNTIME_FOLDERS, RUNTIME_PREFIXES};
 
 const RUNTIME_MODULES: [&str; 7] =
     ["libc.so", "ld-linux", "libstd-", "libtest-", "libstdc++.so", "libc++.so", "libgcc_s.so"];
-const RUNTIME_FOLDERS: [&str; 4] =
-    ["/rustc/", "/rust/deps/", "/rustlib/src/rust/", "/include/c++/"];
-const RUNTIME_PREFIXES: [&str; 8] =
-    ["std::", "core::", "alloc::", "test::", "hashbrown::", "__rust", "__gnu_cxx::", "getopts::"];
 const DEPENDENCY_FOLDERS: [&str; 3] = ["/registry/src/", "/git/checkouts/", "/vendor/"];
 const SYSTEM_FOLDERS: [&str; 2] = ["/usr/include", "/usr/lib"];
 

@@ -7,6 +7,7 @@ use std::path::Path;
 use object::Object;
 
 use super::elf;
+use crate::model::runtime::ManagedRuntime;
 
 /// The runtime; how the names of its programs and libraries begin; and the variable that makes it
 /// use `malloc`, if there is one.
@@ -21,8 +22,8 @@ const RUNTIMES: [(&str, &[&str], Option<&str>); 8] = [
     ("Julia", &["libjulia"], None),
 ];
 
-/// What a verdict on this running process does not cover.
-pub fn caveat(pid: u32, program: &Path) -> Option<String> {
+/// Finds the runtime that a running process is on.
+pub fn find(pid: u32, program: &Path) -> Option<ManagedRuntime> {
     let read = |name| std::fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default();
     let (maps, environment) = (read("maps"), read("environ"));
     let maps = String::from_utf8_lossy(&maps);
@@ -53,8 +54,5 @@ pub fn caveat(pid: u32, program: &Path) -> Option<String> {
     let (name, setting) = found
         .map(|&(name, _, setting)| (name, setting))
         .or_else(|| is_go().then_some(("Go", None)))?;
-    let advice = setting.map(|setting| format!("; set {setting} to see them")).unwrap_or_default();
-    Some(format!(
-        "runs on {name}, which keeps its objects outside malloc, where growth is not seen{advice}"
-    ))
+    Some(ManagedRuntime { name, setting })
 }

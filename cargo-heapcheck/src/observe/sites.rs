@@ -13,9 +13,9 @@ use heapcheck_tracer::ledger::{self, MAX_FRAMES, Node, Page, PageKind};
 use heapcheck_tracer::protocol::TRACER_SUFFIX;
 use rustc_hash::FxHashMap;
 
-use super::ledger::{damaged, path};
-use crate::check::Obstacle;
-use crate::quantity::SiteId;
+use super::ledger::path;
+use crate::model::error::MeasureError;
+use crate::model::units::SiteId;
 
 /// The address of the one call in a stack that is unknown.
 const NOWHERE: u64 = u64::MAX - 1;
@@ -45,7 +45,7 @@ pub struct Call {
 
 /// The stacks of one process, or of several that are judged as one. A clone shares them.
 #[derive(Clone, Default)]
-pub struct Stacks(Rc<RefCell<Trie>>);
+pub struct CallTree(Rc<RefCell<Trie>>);
 
 /// A site's id is that of its innermost node.
 #[derive(Default)]
@@ -55,7 +55,7 @@ struct Trie {
     modules: Vec<Arc<Module>>,
 }
 
-impl Stacks {
+impl CallTree {
     /// Innermost first.
     pub fn calls(&self, site: SiteId) -> Vec<Call> {
         let nodes = &self.0.borrow().nodes;
@@ -92,7 +92,7 @@ impl Stacks {
 /// Where one ledger's sites are among the stacks.
 #[derive(Default)]
 pub struct Sites {
-    pub stacks: Stacks,
+    pub stacks: CallTree,
     /// The ledger's module numbers, as an index among the stacks' modules and a bias.
     ledger_modules: FxHashMap<u32, (usize, u64)>,
     ledger_nodes: FxHashMap<u32, SiteId>,
@@ -104,7 +104,7 @@ pub struct Sites {
 }
 
 impl Sites {
-    pub fn among(stacks: &Stacks) -> Self {
+    pub fn among(stacks: &CallTree) -> Self {
         Self { stacks: stacks.clone(), ..Self::default() }
     }
 
@@ -112,35 +112,35 @@ impl Sites {
         &mut self,
         pages: &'p [Page],
         ledger_site: u32,
-    ) -> Result<&'p ledger::Site, Obstacle> {
+    ) -> Result<&'p ledger::Site, MeasureError> {
         self.index(pages);
         let (&first, &page) =
-            self.site_pages.range(..=ledger_site).next_back().ok_or_else(damaged)?;
+            self.site_pages.range(..=ledger_site).next_back().ok_or(MeasureError::DamagedLedger)?;
         pages[page]
             .finished::<ledger::Site>()
             .get((ledger_site - first) as usize)
-            .ok_or_else(damaged)
+            .ok_or(MeasureError::DamagedLedger)
     }
 
     /// The site of a block or an event.
-    pub fn resolve(&mut self, pages: &[Page], ledger_site: u32) -> Result<SiteId, Obstacle> {
+    pub fn resolve(&mut self, pages: &[Page], ledger_site: u32) -> Result<SiteId, MeasureError> {
         let node = self.record(pages, ledger_site)?.node.load(Relaxed);
-        self.merge(pages, node).ok_or_else(damaged)
+        self.merge(pages, node).ok_or(MeasureError::DamagedLedger)
     }
 
     /// The ids of its owner and its operation.
-    pub fn labels(&mut self, pages: &[Page], ledger_site: u32) -> Result<[u32; 2], Obstacle> {
+    pub fn labels(&mut self, pages: &[Page], ledger_site: u32) -> Result<[u32; 2], MeasureError> {
         let record = self.record(pages, ledger_site)?;
         Ok([record.owner.load(Relaxed), record.operation.load(Relaxed)])
     }
 
     /// The site whose innermost frame is a node of the ledger. For 0 it has no frames.
-    pub fn of_node(&mut self, pages: &[Page], node: u32) -> Result<SiteId, Obstacle> {
+    pub fn of_node(&mut self, pages: &[Page], node: u32) -> Result<SiteId, MeasureError> {
         self.index(pages);
         if node == 0 {
             Ok(self.stacks.node(None, None, NOWHERE))
         } else {
-            self.merge(pages, node).ok_or_else(damaged)
+            self.merge(pages, node).ok_or(MeasureError::DamagedLedger)
         }
     }
 

@@ -13,7 +13,7 @@ use super::elf::{self, Elf};
 use super::loaded::{Binary, Modules};
 use super::memory::Memory;
 use super::symbols::Symbols;
-use crate::names;
+use crate::model::names;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Static {

@@ -13,8 +13,8 @@ use super::lines::{self, Line, Lines};
 use super::loaded::Binary;
 use super::origin;
 use super::sites::{Call, Module};
-use crate::stack::{Detail, Frame, Origin, Stack};
-use crate::system::parallel::lock;
+use crate::model::stack::{Detail, Frame, Origin, Stack};
+use crate::os::parallel::lock;
 
 pub use super::origin::module_name;
 

@@ -8,7 +8,7 @@ use heapcheck_tracer::ledger::MAX_FRAMES;
 use object::{Object, ObjectSection};
 
 use super::loaded::{Loaded, Modules};
-use crate::system::ptrace::Registers;
+use crate::os::ptrace::Registers;
 
 /// Where a thread stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use xxhash_rust::xxh64::xxh64;
 
 use super::binaries::Built;
-use super::cli::Build;
 use super::config::Config;
 use super::source::Source;
 use super::workspace::{Target, Workspace};
+use crate::commands::cli::Build;
 use crate::judge::baseline::format::{Baseline, Fault};
-use crate::observe::executable::PLATFORM;
+use crate::model::platform::TARGET;
 
 const FOLDER: &str = "heapcheck-baselines";
 
@@ -103,7 +103,7 @@ fn file(
         let hash = xxh64(stem.as_bytes(), 0) as u32;
         stem = format!("{}-{hash:08x}", &stem[..stem.floor_char_boundary(LONGEST_STEM)]);
     }
-    let build = [vec![PLATFORM.to_owned(), profile], features].concat().join(" ");
+    let build = [vec![TARGET.to_owned(), profile], features].concat().join(" ");
     BaselineFile { path: folder.join(format!("{stem}.snap")), check, build }
 }
 

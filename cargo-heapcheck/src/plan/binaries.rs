@@ -8,13 +8,13 @@ use cargo_metadata::Message;
 use cargo_metadata::diagnostic::DiagnosticLevel;
 
 use super::cargo::{self, Cargo};
-use super::cli::TestOptions;
 use super::launch::{self, Launch};
 use super::workspace::{Target, Workspace};
-use crate::check::Obstacle;
+use crate::commands::cli::TestOptions;
+use crate::model::error::MeasureError;
+use crate::model::error::usage;
 use crate::observe::executable;
-use crate::status::usage;
-use crate::system::child::Errors;
+use crate::os::child::Errors;
 
 /// The name of the check that stands for a build that failed before any target.
 const BUILD: &str = "build";
@@ -30,7 +30,7 @@ pub struct Binary {
 pub struct Built {
     pub binaries: Vec<Binary>,
     /// The id of each target that cannot be run, and why.
-    pub failures: Vec<(String, Obstacle)>,
+    pub failures: Vec<(String, MeasureError)>,
 }
 
 pub fn build(cargo: Cargo, workspace: &Workspace, options: &TestOptions) -> Result<Built> {
@@ -38,10 +38,10 @@ pub fn build(cargo: Cargo, workspace: &Workspace, options: &TestOptions) -> Resu
         .build
         .target
         .as_deref()
-        .filter(|&target| target != executable::PLATFORM && target != "host-tuple")
+        .filter(|&target| target != crate::model::platform::TARGET && target != "host-tuple")
     {
         let failure =
-            (BUILD.to_owned(), executable::unsupported_platform(&format!("`--target {target}`")));
+            (BUILD.to_owned(), MeasureError::UnsupportedTarget { triple: target.to_owned() });
         return Ok(Built { binaries: Vec::new(), failures: vec![failure] });
     }
     let (packages, targets) = (options.packages.flags(), options.targets.flags());
@@ -121,13 +121,13 @@ impl Built {
                     self.binaries.push(Binary { target, launch: launches.swap_remove(index) })
                 }
                 None => {
-                    let obstacle = executable::inspect(&path).err().unwrap_or_else(|| {
-                        Obstacle::new(
+                    let error = executable::inspect(&path).err().unwrap_or_else(|| {
+                        MeasureError::new(
                             format!("cargo did not say how to start it{complaint}"),
                             "check that `cargo test` works with the same flags",
                         )
                     });
-                    self.failures.push((target.id(), obstacle));
+                    self.failures.push((target.id(), error));
                 }
             }
         }
@@ -150,7 +150,7 @@ impl Built {
                 if !self.failures.iter().any(|(failed, _)| *failed == id) {
                     self.failures.push((
                         id,
-                        Obstacle::new(
+                        MeasureError::new(
                             format!("the build failed: {}", message.message.message),
                             FIX_THE_BUILD,
                         ),
@@ -195,10 +195,10 @@ fn is_about_the_selection(complaint: &str) -> bool {
 }
 
 /// What cargo's standard error says of a failed build. A wrong selection is a usage error.
-pub fn build_failure(stderr: &str) -> Result<Obstacle> {
+pub fn build_failure(stderr: &str) -> Result<MeasureError> {
     let complaint = first_error(stderr);
     if is_about_the_selection(&complaint) {
         return Err(usage("cargo refused the selection; its message is above"));
     }
-    Ok(Obstacle::new(format!("the build failed{complaint}"), FIX_THE_BUILD))
+    Ok(MeasureError::new(format!("the build failed{complaint}"), FIX_THE_BUILD))
 }

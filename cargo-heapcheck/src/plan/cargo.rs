@@ -7,8 +7,8 @@ use anyhow::Result;
 use clap::ColorChoice;
 use clap::ValueEnum;
 
-use super::cli::{Appearance, Build, Limits, Packages, Targets};
-use crate::system::child::{self, Errors, Output};
+use crate::commands::cli::{Appearance, Build, Limits, Packages, Targets};
+use crate::os::child::{self, Errors, Output};
 
 #[derive(Clone, Copy)]
 pub struct Cargo<'a> {

@@ -13,7 +13,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::cargo;
-use crate::system::child::{Errors, Output};
+use crate::os::child::{Errors, Output};
 
 /// The runner's first argument, and the start of the line that it prints.
 pub const DESCRIBE: &str = "--describe-launch";

@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::binaries::Binary;
-use crate::check::Obstacle;
+use crate::model::error::MeasureError;
+use crate::model::harness::Harness;
 use crate::observe::executable;
-use crate::observe::harness::Harness;
-use crate::system::child::{self, Errors};
-use crate::system::interrupt;
+use crate::os::child::{self, Errors};
+use crate::os::interrupt;
 
 const LIMIT: Duration = Duration::from_secs(120);
 
@@ -19,16 +19,17 @@ const LIMIT_FOR_UNKNOWN: Duration = Duration::from_secs(15);
 
 pub enum Listing {
     /// Each name, whether it is ignored, and what keeps all of them from being traced.
-    Tests(Vec<(String, bool)>, Harness, Option<Obstacle>),
+    Tests(Vec<(String, bool)>, Harness, Option<MeasureError>),
     /// The reason to skip the binary.
     Unlisted(String),
-    Failed(Obstacle),
+    Failed(MeasureError),
 }
 
 pub fn list(binary: &Binary) -> Result<Listing> {
     let path = binary.launch.path();
-    let harness = if binary.target.has_harness() { Harness::Libtest } else { Harness::own(&path) };
-    let obstacle = executable::inspect_test(&path).err();
+    let harness =
+        if binary.target.has_harness() { Harness::Libtest } else { executable::harness(&path) };
+    let untraceable = executable::inspect_test(&path).err();
     let listed = names(binary, harness, None).and_then(|all| {
         let ignored =
             if all.is_empty() { Vec::new() } else { names(binary, harness, Some("--ignored"))? };
@@ -47,9 +48,9 @@ pub fn list(binary: &Binary) -> Result<Listing> {
             unlisted("it lists none, or only benchmarks")
         }
         (Err(error), Harness::Other) => unlisted(&format!("{error:#}")),
-        (Ok(tests), _) => Listing::Tests(tests, harness, obstacle),
-        (Err(error), _) => Listing::Failed(obstacle.unwrap_or_else(|| {
-            Obstacle::new(
+        (Ok(tests), _) => Listing::Tests(tests, harness, untraceable),
+        (Err(error), _) => Listing::Failed(untraceable.unwrap_or_else(|| {
+            MeasureError::new(
                 format!("cannot list its tests: {error:#}"),
                 "check that `cargo test -- --list` works",
             )
@@ -68,7 +69,7 @@ fn names(binary: &Binary, harness: Harness, flag: Option<&str>) -> Result<Vec<St
     ensure!(
         output.status.success(),
         "it {}: {}",
-        child::describe_end(output.status),
+        crate::model::exit::describe_end(output.status),
         output.stderr.trim()
     );
     let is_entry =

@@ -6,15 +6,16 @@ use anyhow::Result;
 
 use super::baselines::{self, BaselineFile};
 use super::cargo::Cargo;
-use super::cli::{Limits, LoopFlags};
 use super::config::{Config, Layer, LoopEntry};
 use super::launch::Launch;
-use super::partition::{self, Partition};
+use super::loop_spec::{self, LoopSpec, ProcessSpec, Ready, ReadyPort, Settle, Start};
 use super::program;
-use super::recipe::{self, Declared, Ready, ReadyPort, Recipe, Settle, Start};
 use super::settings::Settings;
 use super::tests::Plan;
-use crate::check::{Check, Kind, Obstacle, Verdict};
+use crate::commands::cli::{Limits, LoopFlags};
+use crate::model::error::MeasureError;
+use crate::model::partition::{self, Partition};
+use crate::report::schema::{Check, Kind, Verdict};
 
 /// The name of the loop that flags describe.
 const UNNAMED: &str = "loop";
@@ -22,7 +23,7 @@ const UNNAMED: &str = "loop";
 pub struct Loop {
     pub name: String,
     /// Each process has the loop's budgets under its own.
-    pub recipe: Recipe,
+    pub spec: LoopSpec,
     /// For each process, its program and its environment; `sh` for a command.
     pub launches: Vec<Launch>,
     pub folder: PathBuf,
@@ -35,8 +36,8 @@ pub struct Loop {
 impl Loop {
     /// Those that always run.
     pub fn steps(&self) -> u64 {
-        u64::from(self.recipe.warmup)
-            + u64::from(self.recipe.iterations.min(self.settings.max_iterations))
+        u64::from(self.spec.warmup)
+            + u64::from(self.spec.iterations.min(self.settings.max_iterations))
     }
 }
 
@@ -62,11 +63,9 @@ impl Planner<'_> {
                 Some(reason) => {
                     plan.settled.push(Check::new(&entry.name, Kind::Loop, Verdict::Skipped, reason))
                 }
-                None => match self.launches(&entry.recipe)? {
+                None => match self.launches(&entry.spec)? {
                     Ok(launches) => plan.loops.push(self.prepare(entry, settings, launches)),
-                    Err(obstacle) => {
-                        plan.settled.push(Check::error(&entry.name, Kind::Loop, obstacle))
-                    }
+                    Err(error) => plan.settled.push(Check::error(&entry.name, Kind::Loop, error)),
                 },
             }
         }
@@ -74,24 +73,24 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn launches(&self, recipe: &Recipe) -> Result<Result<Vec<Launch>, Obstacle>> {
-        let launch = |process: &Declared| match &process.start {
+    fn launches(&self, spec: &LoopSpec) -> Result<Result<Vec<Launch>, MeasureError>> {
+        let launch = |process: &ProcessSpec| match &process.start {
             Start::Shell(_) => Ok(Ok(Launch::here("sh".into()))),
             Start::Target(target, _) => program::build(self.cargo, target),
         };
-        Ok(recipe.processes.iter().map(launch).collect::<Result<Vec<_>>>()?.into_iter().collect())
+        Ok(spec.processes.iter().map(launch).collect::<Result<Vec<_>>>()?.into_iter().collect())
     }
 
     fn prepare(&self, entry: &LoopEntry, mut settings: Settings, launches: Vec<Launch>) -> Loop {
-        let mut recipe = entry.recipe.clone();
-        for process in &mut recipe.processes {
+        let mut spec = entry.spec.clone();
+        for process in &mut spec.processes {
             process.budgets =
                 settings.budgets.clone().into_iter().chain(process.budgets.clone()).collect();
         }
         if settings.max_iterations == Settings::default().max_iterations {
-            settings.max_iterations = settings.max_iterations.max(recipe.iterations.min(1 << 30));
+            settings.max_iterations = settings.max_iterations.max(spec.iterations.min(1 << 30));
         }
-        settings.serial |= recipe.has_fixed_port();
+        settings.serial |= spec.has_fixed_port();
         let is_declared = self.config.loops.iter().any(|declared| std::ptr::eq(declared, entry));
         let build = self.cargo.build;
         let words = [
@@ -102,12 +101,12 @@ impl Planner<'_> {
         ]
         .concat();
         let is_built =
-            recipe.processes.iter().any(|process| matches!(process.start, Start::Target(..)));
+            spec.processes.iter().any(|process| matches!(process.start, Start::Target(..)));
         let baseline =
             baselines::of_loop(&self.config.folder, &entry.name, is_built.then_some(build));
         Loop {
             name: entry.name.clone(),
-            recipe,
+            spec,
             launches,
             folder: if is_declared { self.config.folder.clone() } else { ".".into() },
             selection: shlex::try_join(words.iter().map(String::as_str))
@@ -121,14 +120,14 @@ impl Planner<'_> {
 
 /// The loop that `--start` and `--step` describe, if they are given.
 pub fn from_flags(flags: &LoopFlags) -> Option<LoopEntry> {
-    let mut processes: Vec<Declared> = Vec::new();
+    let mut processes: Vec<ProcessSpec> = Vec::new();
     for command in &flags.start {
         let start = Start::Shell(command.clone());
         let mut name = start.name();
         if processes.iter().any(|earlier| earlier.name == name) {
             name += &format!("-{}", processes.len() + 1);
         }
-        processes.push(Declared {
+        processes.push(ProcessSpec {
             name,
             start,
             env: [].into(),
@@ -144,15 +143,17 @@ pub fn from_flags(flags: &LoopFlags) -> Option<LoopEntry> {
             .map(|port| port.map_or(ReadyPort::Given, |it| ReadyPort::Fixed(it.get()))),
         timeout: None,
     };
-    let recipe = Recipe {
+    let spec = LoopSpec {
         step: flags.step.clone()?,
-        warmup: flags.warmup.unwrap_or(recipe::DEFAULT_WARMUP),
-        iterations: flags.iterations.map_or(recipe::DEFAULT_ITERATIONS, std::num::NonZeroU32::get),
+        warmup: flags.warmup.unwrap_or(loop_spec::DEFAULT_WARMUP),
+        iterations: flags
+            .iterations
+            .map_or(loop_spec::DEFAULT_ITERATIONS, std::num::NonZeroU32::get),
         env: [].into(),
         idle: None,
         settle: Settle { quiet: flags.settle, ..Settle::default() },
         processes,
     };
     let layer = Layer { budgets: flags.budgets.given(), ..Layer::default() };
-    Some(LoopEntry { name: UNNAMED.to_owned(), recipe: recipe.with_obvious_readiness(), layer })
+    Some(LoopEntry { name: UNNAMED.to_owned(), spec: spec.with_obvious_readiness(), layer })
 }

@@ -5,14 +5,12 @@
 pub mod baselines;
 pub mod binaries;
 pub mod cargo;
-pub mod cli;
 pub mod config;
 pub mod launch;
 mod listing;
+pub mod loop_spec;
 pub mod loops;
-pub mod partition;
 pub mod program;
-pub mod recipe;
 pub mod settings;
 pub mod source;
 pub mod tests;

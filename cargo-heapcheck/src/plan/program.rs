@@ -5,13 +5,13 @@ use anyhow::Result;
 use super::binaries;
 use super::cargo::{self, Cargo};
 use super::launch::{self, Launch};
-use super::recipe::CargoTarget;
-use crate::check::Obstacle;
+use super::loop_spec::CargoTarget;
+use crate::model::error::MeasureError;
 use crate::observe::executable;
-use crate::system::child::Errors;
+use crate::os::child::Errors;
 
 /// Builds it, and gives how `cargo run` would start it.
-pub fn build(cargo: Cargo, target: &CargoTarget) -> Result<Result<Launch, Obstacle>> {
+pub fn build(cargo: Cargo, target: &CargoTarget) -> Result<Result<Launch, MeasureError>> {
     let package = target.package.iter().flat_map(|package| ["--package", package]);
     let (name, selection) =
         (&target.name, Vec::from_iter(package.chain([target.flag, &target.name])));
@@ -21,9 +21,9 @@ pub fn build(cargo: Cargo, target: &CargoTarget) -> Result<Result<Launch, Obstac
     )?;
     // For another platform the runner would be the user's, and really run the program.
     if let Some(path) = binaries::executable_named(&built.stdout, name)
-        && let Err(obstacle) = executable::inspect(&path)
+        && let Err(error) = executable::inspect(&path)
     {
-        return Ok(Err(obstacle));
+        return Ok(Err(error));
     }
     let (launches, output) = launch::ask(
         cargo.silently_building("run").args(&selection).arg("--color=never"),

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::cli::Limits;
 use super::config::{Config, Layer};
-use crate::check::Cause;
-use crate::judge::budget::Budgets;
-use crate::quantity::Iteration;
+use crate::commands::cli::Limits;
+use crate::model::budget::Budgets;
+use crate::model::units::Iteration;
+use crate::report::schema::Cause;
 
 pub const DEFAULT_TIME: Duration = Duration::from_secs(30);
 
@@ -124,8 +124,8 @@ impl Settings {
 mod tests {
     use super::super::config::tests::parse;
     use super::*;
-    use crate::judge::budget::Budget;
-    use crate::quantity::Figure;
+    use crate::model::budget::Budget;
+    use crate::model::units::Figure;
 
     #[test]
     fn later_entries_and_then_flags_override() {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::status::usage;
+use crate::model::error::usage;
 
 pub struct Source {
     /// As shown in messages.

@@ -6,16 +6,17 @@ use anyhow::Result;
 
 use super::baselines::{self, BaselineFile};
 use super::binaries::{Binary, Built};
-use super::cli::{Filter, TestOptions};
 use super::config::Config;
 use super::listing::{Listing, list};
 use super::loops::Loop;
-use super::partition;
 use super::settings::Settings;
 use super::workspace::Workspace;
-use crate::check::{Check, Kind, Obstacle, Verdict};
-use crate::observe::harness::Harness;
-use crate::system::parallel;
+use crate::commands::cli::{Filter, TestOptions};
+use crate::model::error::MeasureError;
+use crate::model::harness::Harness;
+use crate::model::partition;
+use crate::os::parallel;
+use crate::report::schema::{Check, Kind, Verdict};
 
 pub struct Test<'a> {
     pub binary: &'a Binary,
@@ -63,21 +64,21 @@ pub fn plan<'a>(
 ) -> Result<Plan<'a>> {
     let mut plan = Plan::default();
     plan.settled.extend(
-        built.failures.iter().map(|(id, obstacle)| Check::error(id, Kind::Test, obstacle.clone())),
+        built.failures.iter().map(|(id, error)| Check::error(id, Kind::Test, error.clone())),
     );
-    let mut found: Vec<(Test, Option<Obstacle>)> = Vec::new();
+    let mut found: Vec<(Test, Option<MeasureError>)> = Vec::new();
     for (binary, listing) in
         built.binaries.iter().zip(parallel::map(&built.binaries, threads, list)?)
     {
         let id = binary.target.id();
         match listing {
-            Listing::Failed(obstacle) => plan.settled.push(Check::error(&id, Kind::Test, obstacle)),
+            Listing::Failed(error) => plan.settled.push(Check::error(&id, Kind::Test, error)),
             Listing::Unlisted(reason) if options.filter.patterns.is_empty() => {
                 plan.settled.push(Check::new(&id, Kind::Test, Verdict::Skipped, reason));
             }
             Listing::Unlisted(_) => {}
-            Listing::Tests(tests, harness, obstacle) => {
-                let obstacle = obstacle.or_else(|| unknown_types(binary, config));
+            Listing::Tests(tests, harness, error) => {
+                let error = error.or_else(|| unknown_types(binary, config));
                 found.extend(tests.into_iter().map(|(name, ignored)| {
                     let full_name = format!("{id} {name}");
                     let settings = Settings::for_test(
@@ -101,7 +102,7 @@ pub fn plan<'a>(
                         selection,
                         baseline,
                     };
-                    (test, obstacle.clone())
+                    (test, error.clone())
                 }))
             }
         }
@@ -122,16 +123,16 @@ pub fn plan<'a>(
         let mut dealt = 0..;
         found.retain(|(test, _)| share.has(&test.name, dealt.next().unwrap_or_default()));
     }
-    for (test, obstacle) in found {
+    for (test, error) in found {
         let is_left_out =
             test.ignored && !options.filter.ignored && !options.filter.include_ignored;
         let skip = test.settings.skip.as_deref().or(is_left_out.then_some("ignored"));
-        match (skip, obstacle) {
+        match (skip, error) {
             (Some(reason), _) => {
                 plan.settled.push(Check::new(&test.full_name, Kind::Test, Verdict::Skipped, reason))
             }
-            (None, Some(obstacle)) => {
-                plan.settled.push(Check::error(&test.full_name, Kind::Test, obstacle))
+            (None, Some(error)) => {
+                plan.settled.push(Check::error(&test.full_name, Kind::Test, error))
             }
             (None, None) => plan.tests.push(test),
         }
@@ -153,7 +154,7 @@ fn unused_entries(
     config: &Config,
     workspace: &Workspace,
     built: &Built,
-    found: &[(Test, Option<Obstacle>)],
+    found: &[(Test, Option<MeasureError>)],
 ) -> Vec<String> {
     // Cargo's default selection need not be the whole workspace.
     let is_built = |package: &str| built.has(package);
@@ -177,10 +178,10 @@ impl Filter {
 }
 
 /// Every site would be a `void*`, and such a budget would hold whatever the test does.
-fn unknown_types(binary: &Binary, config: &Config) -> Option<Obstacle> {
+fn unknown_types(binary: &Binary, config: &Config) -> Option<MeasureError> {
     let entry =
         config.rules.budget_for_inferred_type().filter(|_| !binary.target.has_debug_info)?;
-    Some(Obstacle::new(
+    Some(MeasureError::new(
         format!(
             "it has no debug info to tell types by, which the budget for `{}` ({}) needs",
             entry.name, entry.place

@@ -8,8 +8,8 @@ use cargo_metadata::{Metadata, PackageId, TargetKind};
 
 use super::cargo::{self, Cargo};
 use super::config;
-use crate::status::usage;
-use crate::system::child::Errors;
+use crate::model::error::usage;
+use crate::os::child::Errors;
 
 pub struct Workspace {
     pub root: PathBuf,

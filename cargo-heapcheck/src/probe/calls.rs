@@ -16,11 +16,11 @@ use super::stacks::Stacks;
 use super::tables::{self, Counts};
 use super::target::Target;
 use super::{Answer, Argument};
+use crate::model::error::usage;
+use crate::model::units::count;
 use crate::observe::unwind::Position;
-use crate::quantity::count;
+use crate::os::ptrace::Registers;
 use crate::recording::table::{Cell, Row, Table};
-use crate::status::usage;
-use crate::system::ptrace::Registers;
 
 const MOST_FUNCTIONS: usize = 200;
 
@@ -259,7 +259,7 @@ impl Calls<'_, '_> {
 }
 
 fn thread_time(stop: &Stop) -> Duration {
-    crate::system::usage::thread_time(stop.thread).unwrap_or_default()
+    crate::os::usage::thread_time(stop.thread).unwrap_or_default()
 }
 
 impl Observer for Calls<'_, '_> {

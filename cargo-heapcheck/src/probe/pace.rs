@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use signal_hook::consts::{SIGALRM, SIGTSTP, SIGUSR1, SIGUSR2, SIGXCPU};
 
 use super::tables::{self, Counts};
-use crate::quantity::grouped;
+use crate::model::units::grouped;
+use crate::os::interrupt;
 use crate::recording::table::{Cell, Row, Table};
-use crate::system::interrupt;
 
 const MOST_NAMES: usize = 3;
 

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::binaries::Binaries;
-use crate::check::idle::Counted;
+use crate::model::idle::Counted;
+use crate::model::stack::{Frame, Stack};
 use crate::observe::sites::Call;
-use crate::stack::{Frame, Stack};
 
 const GENERATED: &str = "(generated code)";
 

@@ -14,11 +14,11 @@ use super::stacks::Stacks;
 use super::tables::{self, Counts, Histogram};
 use super::target::Target;
 use super::{Answer, Argument, argument};
+use crate::model::units::{count, grouped};
 use crate::observe::memory::Memory;
 use crate::observe::unwind::Position;
-use crate::quantity::{count, grouped};
+use crate::os::ptrace::Registers;
 use crate::recording::table::{Cell, Row, Table};
-use crate::system::ptrace::Registers;
 
 const READS: [Sysno; 7] = [
     Sysno::read,

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{Resource, Rlimit, Signal};
 
-use crate::status::usage;
-use crate::system::interrupt::TICK;
-use crate::system::orphans::Orphans;
-use crate::system::process::{self, Identity};
-use crate::system::{self, gate, ptrace};
+use crate::model::error::usage;
+use crate::os::interrupt::TICK;
+use crate::os::orphans::Orphans;
+use crate::os::process::{self, Identity};
+use crate::os::{self, gate, ptrace};
 
 /// From SIGTERM to SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
@@ -113,9 +113,9 @@ impl Target {
 
     /// Its CPU time so far, in user code and in the kernel. Only differences have a meaning.
     pub fn times(&mut self) -> [Duration; 2] {
-        let members = self.members().into_iter().filter_map(|it| system::process::times(it.pid));
+        let members = self.members().into_iter().filter_map(|it| os::process::times(it.pid));
         // The time of an orphan that has ended has passed to this process.
-        let own = system::process::times(std::process::id()).filter(|_| self.is_command());
+        let own = os::process::times(std::process::id()).filter(|_| self.is_command());
         let ended = own.map(|[.., user, kernel]| [Duration::ZERO, Duration::ZERO, user, kernel]);
         (members.chain(ended))
             .fold([Duration::ZERO; 2], |sum, it| [sum[0] + it[0] + it[2], sum[1] + it[1] + it[3]])

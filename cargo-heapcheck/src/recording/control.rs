@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::status::usage;
-use crate::system::process::{self, Identity};
+use crate::model::error::usage;
+use crate::os::process::{self, Identity};
 
 const SOCKET: &str = "recorder";
 const PATIENCE: Duration = Duration::from_secs(1);

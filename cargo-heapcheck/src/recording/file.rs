@@ -10,8 +10,8 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Row};
 
 use super::life::Time;
-use crate::status::usage;
-use crate::system::{files, interrupt};
+use crate::model::error::usage;
+use crate::os::{files, interrupt};
 
 /// "hpck".
 const APPLICATION_ID: u32 = 0x6870_636b;

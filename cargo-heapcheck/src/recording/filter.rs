@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use clap::{Args, ValueEnum};
 
 use super::life::{Life, Short, Time, Totals};
-use crate::quantity::{Bytes, parse_duration};
+use crate::model::units::{Bytes, parse_duration};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Order {

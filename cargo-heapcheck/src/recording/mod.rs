@@ -18,10 +18,6 @@ pub mod table;
 pub mod text;
 pub mod views;
 
-/// A loop's, after its warm-up and after its last iteration.
-pub const FIRST_SNAPSHOT: &str = "first";
-pub const LAST_SNAPSHOT: &str = "last";
-
 /// What a process never freed.
 const END_SNAPSHOT: &str = "end";
 

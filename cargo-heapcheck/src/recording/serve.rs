@@ -12,8 +12,8 @@ use axum::response::{IntoResponse, Response};
 
 use super::file::{self, Recording};
 use super::page::{self, Address};
-use crate::status::{UsageError, usage};
-use crate::system::interrupt::{self, TICK};
+use crate::model::error::{UsageError, usage};
+use crate::os::interrupt::{self, TICK};
 
 /// Views that are made at once. More wait their turn.
 const MOST_AT_ONCE: usize = 16;

@@ -7,8 +7,8 @@ use rusqlite::types::ValueRef;
 
 use super::file::{self, Recording};
 use super::table::{Cell, Row, Table};
-use crate::quantity::{count, size};
-use crate::status::usage;
+use crate::model::error::usage;
+use crate::model::units::{count, size};
 
 const LONGEST_VALUE: i32 = 16 << 20;
 

@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::file::{Damage, Recording};
+use crate::model::stack::{Frame, Origin};
 use crate::report::style::inert;
-use crate::stack::{Frame, Origin};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Location {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::life::Time;
 use super::stacks::Location;
-use crate::quantity::{duration, grouped, size};
+use crate::model::units::{duration, grouped, size};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell {

@@ -7,8 +7,8 @@ use anstyle::AnsiColor;
 use super::frames::site_line;
 use super::paragraph::Paragraph;
 use super::style::{BAD, FAINT, paint};
-use crate::check::{Baseline, BaselineState, Check, Finding, FindingKind};
-use crate::quantity::count;
+use crate::model::units::count;
+use crate::report::schema::{Baseline, BaselineState, Check, Finding, FindingKind};
 
 const MOST_SITES: usize = 5;
 const MOST_DIFF_LINES: usize = 40;

@@ -9,8 +9,8 @@ use super::leaks::{self, Leak, Line};
 use super::paragraph::{Paragraph, note};
 use super::style::{BAD, DOUBT, FAINT, STRONG, inert, paint};
 use super::{breaches, frames, holders, idle, live, plot, resources};
-use crate::check::{Cause, Check, FindingKind, Kind, Process, Site, Verdict};
-use crate::quantity::{count, size};
+use crate::model::units::{count, size};
+use crate::report::schema::{Cause, Check, FindingKind, Kind, Process, Site, Verdict};
 
 pub const MOST_FRAMES: usize = 12;
 const MOST_OUTPUT_LINES: usize = 30;

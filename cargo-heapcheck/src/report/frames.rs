@@ -3,13 +3,13 @@
 use anstyle::Style;
 
 use super::style::{FAINT, STRONG, inert, paint};
-use crate::check::Site;
-use crate::check::idle::Counted;
-use crate::quantity::count;
-use crate::stack::{Frame, Origin, Stack};
+use crate::model::idle::Counted;
+use crate::model::stack::{Frame, Origin, Stack};
+use crate::model::units::count;
+use crate::report::schema::Site;
 
 pub fn name(lead: Option<&Frame>) -> String {
-    lead.map_or_else(|| "unknown code".to_owned(), Frame::spot)
+    lead.map_or_else(|| "unknown code".to_owned(), Frame::location)
 }
 
 pub fn type_name(site: &Site) -> String {
@@ -27,7 +27,7 @@ pub fn stack_lines(stack: &Stack, is_whole: bool, most: usize) -> Vec<String> {
     if is_whole {
         stack.0.iter().map(frame_line).collect()
     } else {
-        frame_lines(&stack.essence(), stack.lead(), most)
+        frame_lines(&stack.relevant_frames(), stack.lead(), most)
     }
 }
 
@@ -86,7 +86,8 @@ pub fn counted(
 ) -> Vec<String> {
     let share = *number as f64 * 100.0 / total.max(1) as f64;
     let heading = paint(STRONG, &format!("{share:.1} %, {}", count(*number as usize, unit)));
-    let innermost = stack.0.first().filter(|&it| !is_whole && stack.essence().first() != Some(&it));
+    let innermost =
+        stack.0.first().filter(|&it| !is_whole && stack.relevant_frames().first() != Some(&it));
     let lines =
         innermost.map(frame_line).into_iter().chain(stack_lines(stack, is_whole, MOST_PROBED));
     [heading].into_iter().chain(lines.map(|line| format!("  {line}"))).collect()

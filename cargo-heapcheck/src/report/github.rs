@@ -9,9 +9,9 @@ use super::details::Details;
 use super::json::Report;
 use super::style::inert;
 use super::{breaches, holders, leaks, markdown, resources};
-use crate::check::{Cause, Check, Finding, FindingKind, Kind, Site, Verdict};
-use crate::stack::{Frame, Origin};
-use crate::system::files;
+use crate::model::stack::{Frame, Origin};
+use crate::os::files;
+use crate::report::schema::{Cause, Check, Finding, FindingKind, Kind, Site, Verdict};
 
 /// GitHub's limits, for each severity in a step and for one message.
 const MOST_ANNOTATIONS: usize = 10;

@@ -4,8 +4,8 @@ use super::frames;
 use super::leaks::Line;
 use super::paragraph::Paragraph;
 use super::style::{FAINT, STRONG, inert, paint};
-use crate::check::{Member, Site};
-use crate::quantity::{count, size};
+use crate::model::units::{count, size};
+use crate::report::schema::{Member, Site};
 
 const ARROW: &str = " → ";
 const MOST_LINES: usize = 10;

@@ -4,9 +4,9 @@ use super::details::Details;
 use super::frames;
 use super::paragraph::Paragraph;
 use super::style::{BAD, inert};
-use crate::check::idle::{Diagnosis, Syscall};
-use crate::check::{Check, Finding, FindingKind};
-use crate::quantity::grouped;
+use crate::model::idle::{Diagnosis, Syscall};
+use crate::model::units::grouped;
+use crate::report::schema::{Check, Finding, FindingKind};
 
 pub fn paragraphs(details: Details, check: &Check) -> impl Iterator<Item = String> {
     let findings = check.findings.iter().filter(|it| it.kind == FindingKind::Idle);

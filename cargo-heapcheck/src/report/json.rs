@@ -6,10 +6,10 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::summary::Summary;
-use crate::check::Check;
-use crate::plan::partition::Partition;
+use crate::model::error::usage;
+use crate::model::partition::Partition;
 use crate::plan::source::Source;
-use crate::status::usage;
+use crate::report::schema::Check;
 
 const VERSION: u64 = 1;
 

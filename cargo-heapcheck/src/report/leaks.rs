@@ -4,9 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{frames, plot};
-use crate::check::{Check, FindingKind, Process, Site, Verdict};
-use crate::quantity::{Amount, Rate, size};
-use crate::stack::{Frame, Stack};
+use crate::model::stack::{Frame, Stack};
+use crate::model::units::{Amount, Rate, size};
+use crate::report::schema::{Check, FindingKind, Process, Site, Verdict};
 
 const MOST_TYPES: usize = 4;
 
@@ -89,7 +89,8 @@ pub fn allow_entry(stack: &Stack) -> Option<String> {
     let lead = stack.lead().filter(|lead| !lead.is_runtime())?;
     // Code without a name would be the whole module, so the nearest function that has one stands for it.
     let is_named = |frame: &&Frame| frame.function.is_some() && !frame.is_runtime();
-    let named = stack.essence().into_iter().find(is_named).filter(|_| lead.function.is_none());
+    let named =
+        stack.relevant_frames().into_iter().find(is_named).filter(|_| lead.function.is_none());
     let name = serde_json::to_string(&named.unwrap_or(lead).plain_name()).ok()?;
     let function = if named.is_some() { format!("\"...\", {name}") } else { name };
     Some(format!("[[allow]]\nstack = [{function}]\nreason = \"TODO: say why\""))
@@ -104,7 +105,7 @@ pub fn has_failed_for_growth(check: &Check) -> bool {
 type Key = Option<String>;
 
 fn key(lead: Option<&Frame>) -> Key {
-    lead.map(Frame::spot)
+    lead.map(Frame::location)
 }
 
 /// Heaviest first.

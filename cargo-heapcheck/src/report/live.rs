@@ -6,8 +6,8 @@ use super::leaks::{self, Line};
 use super::paragraph::note;
 use super::style::{MARGIN, STRONG, status};
 use super::{frames, holders};
-use crate::check::{Check, Process, Site};
-use crate::quantity::{Amount, count, size};
+use crate::model::units::{Amount, count, size};
+use crate::report::schema::{Check, Process, Site};
 
 const MOST_FRAMES: usize = 6;
 const MOST_LINES: usize = 5;

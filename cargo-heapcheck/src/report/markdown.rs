@@ -4,8 +4,8 @@
 use super::details::Details;
 use super::json::Report;
 use super::style::inert;
-use crate::check::{BaselineState, Check, Verdict};
-use crate::quantity::{count, size};
+use crate::model::units::{count, size};
+use crate::report::schema::{BaselineState, Check, Verdict};
 
 /// GitHub drops a longer job summary whole.
 pub const LONGEST: usize = 1 << 20;
@@ -95,7 +95,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::check::Kind;
+    use crate::report::schema::Kind;
 
     #[test]
     fn text_cannot_leave_its_span_or_block() {

@@ -18,6 +18,8 @@ mod paragraph;
 mod plot;
 pub mod probe;
 mod resources;
+pub mod schema;
+pub mod sentences;
 pub mod style;
 pub mod summary;
 pub mod terminal;

@@ -11,8 +11,9 @@ use super::details::Details;
 use super::json::Report;
 use super::terminal::Terminal;
 use super::{github, junit, markdown};
-use crate::plan::cli::OutputOptions;
-use crate::status::{Status, usage};
+use crate::commands::cli::OutputOptions;
+use crate::model::error::usage;
+use crate::model::status::Status;
 
 #[derive(Default)]
 pub struct Outputs {

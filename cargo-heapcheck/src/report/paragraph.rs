@@ -6,8 +6,8 @@ use std::path::Path;
 use anstyle::Style;
 
 use super::style::{MARGIN, STRONG, inert, paint};
-use crate::check::{Check, Kind};
-use crate::stack::Frame;
+use crate::model::stack::Frame;
+use crate::report::schema::{Check, Kind};
 
 const LONGEST_SOURCE_LINE: usize = 160;
 

@@ -3,8 +3,8 @@
 use anstyle::Style;
 
 use super::style::{padded, paint};
-use crate::check::{Check, Process};
-use crate::quantity::{Figure, Iteration, iterations};
+use crate::model::units::{Figure, Iteration, iterations};
+use crate::report::schema::{Check, Process};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 

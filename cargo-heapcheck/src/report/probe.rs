@@ -6,10 +6,10 @@ use serde_json::{Map, Value, json};
 
 use super::frames;
 use super::style::{FAINT, STRONG, paint};
-use crate::check::idle::Counted;
+use crate::model::idle::Counted;
+use crate::model::units::{count, duration};
 use crate::probe::Answer;
 use crate::probe::pace::Pace;
-use crate::quantity::{count, duration};
 use crate::recording::table::{Row, Table};
 use crate::recording::text::{self, Extras, Format};
 

@@ -8,11 +8,11 @@ use super::details::{Details, MOST_FRAMES};
 use super::paragraph::Paragraph;
 use super::style::{BAD, DOUBT, FAINT, inert, padded, paint};
 use super::{frames, leaks, plot};
-use crate::check::resources::{Event, Labelled, Resource, ResourceSite};
-use crate::check::{Cause, Check, Finding, Kind, Process};
-use crate::judge::rules::resources::amount;
-use crate::quantity::{count, decimal, duration, grouped};
-use crate::stack::Frame;
+use crate::model::stack::Frame;
+use crate::model::units::{count, decimal, duration, grouped};
+use crate::report::schema::resources::{Event, Labelled, Resource, ResourceSite};
+use crate::report::schema::{Cause, Check, Finding, Kind, Process};
+use crate::report::sentences::phrases::amount;
 
 const MOST_LINES: usize = 8;
 const MOST_EVENTS: usize = 24;
@@ -68,7 +68,8 @@ pub fn lines(check: &Check) -> Vec<Line<'_>> {
                 .filter(is_shown)
                 .filter(|_| finding.is_some() || check.cause == Some(Cause::StillGrowing))
             {
-                let place = *places.entry(site.stack.lead().map(Frame::spot)).or_insert(own.len());
+                let place =
+                    *places.entry(site.stack.lead().map(Frame::location)).or_insert(own.len());
                 own.extend((place == own.len()).then(|| Line {
                     check,
                     finding,
@@ -89,7 +90,7 @@ pub fn paragraphs(details: Details, checks: &[Check], have_failed: bool) -> Vec<
     let (mut groups, mut places) = (Vec::<Vec<Line>>::new(), BTreeMap::new());
     for line in checks.iter().flat_map(lines).filter(|line| line.finding.is_some() == have_failed) {
         let place = *places
-            .entry((line.lead().map(Frame::spot), &line.resource.name))
+            .entry((line.lead().map(Frame::location), &line.resource.name))
             .or_insert(groups.len());
         groups.resize_with(places.len(), Vec::new);
         groups[place].push(line);
@@ -183,7 +184,7 @@ fn log(check: &Check, kind: &str, verbose: bool) -> Vec<String> {
             handle,
             event.owner.clone(),
             event.operation.clone(),
-            event.frame.as_ref().map(|it| format!("in {}", it.spot())),
+            event.frame.as_ref().map(|it| format!("in {}", it.location())),
         ];
         let words = Vec::from_iter(words.into_iter().flatten()).join(" ");
         let text = inert(&format!("{:>9} {process}{} {words}", duration(event.time), event.event));

@@ -5,8 +5,8 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::check::{Cause, Check, Verdict};
-use crate::quantity::{count, grouped, size};
+use crate::model::units::{count, grouped, size};
+use crate::report::schema::{Cause, Check, Verdict};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Summary {

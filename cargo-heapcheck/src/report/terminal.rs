@@ -12,11 +12,11 @@ use super::details::Details;
 use super::plot;
 use super::style::{BAD, DOUBT, GOOD, STRONG, inert, paint, status};
 use super::summary::Summary;
-use crate::check::{BaselineState, Check, Kind, Verdict};
-use crate::plan::cli::Appearance;
-use crate::quantity::{count, iterations};
-use crate::status::Status;
-use crate::system::parallel::lock;
+use crate::commands::cli::Appearance;
+use crate::model::status::Status;
+use crate::model::units::{count, iterations};
+use crate::os::parallel::lock;
+use crate::report::schema::{BaselineState, Check, Kind, Verdict};
 
 pub struct Terminal {
     quiet: bool,

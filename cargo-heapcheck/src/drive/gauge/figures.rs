@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Gauge;
-use crate::check::Obstacle;
 use crate::judge::growth::Growth;
-use crate::judge::sample::{Group, Sample};
+use crate::model::error::MeasureError;
+use crate::model::sample::{Group, Sample};
+use crate::model::units::{Amount, Figure, SiteId};
 use crate::observe::heap::Heap;
-use crate::quantity::{Amount, Figure, SiteId};
 
 /// Replaying reads debug info, which would stall the process, so events wait up to this number.
 const MOST_PENDING: usize = 1 << 22;
 
 impl Gauge<'_> {
     /// Takes in the events that are waiting, and tells whether there were any.
-    pub fn follow(&mut self, heap: &mut Heap, has_ended: bool) -> Result<bool, Obstacle> {
+    pub fn follow(&mut self, heap: &mut Heap, has_ended: bool) -> Result<bool, MeasureError> {
         let events = heap.take_events(has_ended)?;
         self.pending.extend(&events);
         if self.pending.len() >= MOST_PENDING {

@@ -13,20 +13,21 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::terms::Terms;
 use super::tallies::Tallies;
-use crate::check::Obstacle;
+use crate::drive::peaks::Peaks;
 use crate::judge::baseline::LineName;
-use crate::judge::growth::{Moment, Schedule};
-use crate::judge::history::History;
-use crate::judge::parts::{self, Part, Ruling};
-use crate::judge::peak::Peaks;
-use crate::judge::reach::Reach;
+use crate::judge::growth::{Deadline, Schedule};
+use crate::judge::parts::{self, GrowthByGroup, Part};
 use crate::judge::rules::{Label, Sighting};
-use crate::observe::harness::{self, Owner};
+use crate::model::error::MeasureError;
+use crate::model::harness::Attribution;
+use crate::model::history::History;
+use crate::model::reach::Reach;
+use crate::model::stack::Stack;
+use crate::model::units::{Amount, Bytes, SiteId};
+use crate::observe::harness::{self};
 use crate::observe::heap::Heap;
-use crate::observe::sites::Stacks;
+use crate::observe::sites::CallTree;
 use crate::observe::{classes, scan};
-use crate::quantity::{Amount, Bytes, SiteId};
-use crate::stack::Stack;
 
 pub struct Known {
     pub label: Label,
@@ -38,7 +39,7 @@ pub struct Known {
 
 pub struct Gauge<'a> {
     pub terms: Terms<'a>,
-    pub stacks: Stacks,
+    pub stacks: CallTree,
     pub history: History,
     pub tallies: Tallies,
     /// In a loop, or a test with sections, the name that its lines in a baseline begin with.
@@ -48,7 +49,7 @@ pub struct Gauge<'a> {
     /// Why the latest scan could not be made.
     pub unscanned: Option<String>,
     classes: BTreeMap<SiteId, String>,
-    owners: RefCell<FxHashMap<SiteId, Owner>>,
+    owners: RefCell<FxHashMap<SiteId, Attribution>>,
     thread_records: FxHashMap<SiteId, bool>,
     known: FxHashMap<SiteId, Rc<Known>>,
     /// Sites whose blocks other threads give back in their own time.
@@ -58,7 +59,7 @@ pub struct Gauge<'a> {
 }
 
 impl<'a> Gauge<'a> {
-    pub fn new(terms: Terms<'a>, stacks: Stacks) -> Self {
+    pub fn new(terms: Terms<'a>, stacks: CallTree) -> Self {
         Self {
             terms,
             stacks,
@@ -82,18 +83,18 @@ impl<'a> Gauge<'a> {
     }
 
     /// `None` without a harness.
-    pub fn owner(&self, site: SiteId) -> Option<Owner> {
+    pub fn owner(&self, site: SiteId) -> Option<Attribution> {
         let harness = self.terms.harness?;
-        let find = || harness::owner(harness, &self.stacks.calls(site), self.terms.symbols);
+        let find = || harness::attribute(harness, &self.stacks.calls(site), self.terms.symbols);
         Some(*self.owners.borrow_mut().entry(site).or_insert_with(find))
     }
 
     pub fn is_counted(&self, site: SiteId) -> bool {
-        self.owner(site).is_none_or(Owner::is_counted)
+        self.owner(site).is_none_or(Attribution::is_counted)
     }
 
     /// Whether a site of this owner has been seen.
-    pub fn has_met(&self, owner: Owner) -> bool {
+    pub fn has_met(&self, owner: Attribution) -> bool {
         self.owners.borrow().values().any(|&met| met == owner)
     }
 
@@ -129,12 +130,12 @@ impl<'a> Gauge<'a> {
         self.reach.as_ref()?.is_reachable(site, gained.unwrap_or_default())
     }
 
-    pub fn learn_classes(&mut self, pid: u32, heap: &mut Heap) -> Result<(), Obstacle> {
+    pub fn learn_classes(&mut self, pid: u32, heap: &mut Heap) -> Result<(), MeasureError> {
         self.classes.extend(classes::of(pid, heap, self.terms.symbols)?);
         Ok(())
     }
 
-    pub fn scan(&mut self, pid: u32, heap: &mut Heap) -> Result<(), Obstacle> {
+    pub fn scan(&mut self, pid: u32, heap: &mut Heap) -> Result<(), MeasureError> {
         self.scan_all([(pid, heap)])
     }
 
@@ -142,7 +143,7 @@ impl<'a> Gauge<'a> {
     pub fn scan_all<'h>(
         &mut self,
         processes: impl IntoIterator<Item = (u32, &'h mut Heap)>,
-    ) -> Result<(), Obstacle> {
+    ) -> Result<(), MeasureError> {
         (self.reach, self.unscanned) = (None, None);
         let mut all: Option<Reach> = None;
         for (pid, heap) in processes {
@@ -153,7 +154,11 @@ impl<'a> Gauge<'a> {
                     }
                     all.get_or_insert_default().join(scanned.reach);
                 }
-                Err(error) => self.unscanned = Some(scan::refusal(&error)),
+                Err(error) => {
+                    self.unscanned = Some(crate::report::sentences::phrases::access_failure(
+                        &scan::access_failure(&error),
+                    ))
+                }
             }
         }
         all.as_ref().inspect(|reach| self.history.record_lost(&reach.lost));
@@ -167,9 +172,9 @@ impl<'a> Gauge<'a> {
         self.history.record(changes);
     }
 
-    pub fn ruling(&mut self, schedule: Schedule, moment: Moment) -> Ruling {
+    pub fn ruling(&mut self, schedule: Schedule, deadline: Deadline) -> GrowthByGroup {
         let terms = self.terms;
-        let sites = if terms.divide_growth() { self.history.restless() } else { [].into() };
+        let sites = if terms.divide_growth() { self.history.changed_sites() } else { [].into() };
         let part = |site: SiteId| {
             let Known { label, .. } = &*self.know(site);
             let mut types = label.budgeted_as.iter().rev().map(|&index| Part::Type(index));
@@ -178,12 +183,12 @@ impl<'a> Gauge<'a> {
         };
         let parts = sites.into_iter().filter_map(part).collect();
         let budget = |part| Bytes(terms.growth_budget(part).map_or(0, |budget| budget.limit));
-        let ruling = parts::judge(&self.history, &parts, budget, schedule, moment);
+        let ruling = parts::judge(&self.history, &parts, budget, schedule, deadline);
         let kinds = Vec::from_iter(self.tallies.histories.keys().cloned());
         let resources = kinds
             .into_iter()
-            .map(|kind| (Arc::clone(&kind), self.resource_ruling(&kind, schedule, moment)));
-        Ruling { resources: resources.collect(), ..ruling }
+            .map(|kind| (Arc::clone(&kind), self.resource_ruling(&kind, schedule, deadline)));
+        GrowthByGroup { resources: resources.collect(), ..ruling }
     }
 
     /// Why the site's growth is accepted. Its rule has then had an effect.
@@ -194,7 +199,7 @@ impl<'a> Gauge<'a> {
     }
 
     /// Tries the `[[type]]` entries that have matched nothing so far on all sites of a process.
-    pub fn try_unused_types(&mut self, heap: &mut Heap) -> Result<(), Obstacle> {
+    pub fn try_unused_types(&mut self, heap: &mut Heap) -> Result<(), MeasureError> {
         if self.terms.rules.has_unused_types() {
             for site in heap.allocated()?.into_keys() {
                 if self.terms.rules.has_unused_types() && self.is_counted(site) {

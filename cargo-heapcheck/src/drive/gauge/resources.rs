@@ -4,39 +4,39 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Gauge;
-use crate::judge::growth::{Moment, Schedule};
-use crate::judge::parts::{self, Part, Ruling};
-use crate::observe::harness;
+use crate::judge::growth::{Deadline, Schedule};
+use crate::judge::parts::{self, GrowthByGroup, Part};
+use crate::model::units::{Bytes, Figure, SiteId};
 use crate::observe::heap::Heap;
 use crate::observe::loaded::Modules;
 use crate::observe::memory::Memory;
-use crate::observe::resources::Held;
-use crate::quantity::{Bytes, Figure, SiteId};
+use crate::observe::resources::HeldResource;
 
 impl Gauge<'_> {
     pub(super) fn resource_ruling(
         &mut self,
         kind: &str,
         schedule: Schedule,
-        moment: Moment,
-    ) -> Ruling {
-        let (rules, restless) = (self.terms.rules, self.tallies.histories[kind].restless());
+        deadline: Deadline,
+    ) -> GrowthByGroup {
+        let (rules, changed_sites) =
+            (self.terms.rules, self.tallies.histories[kind].changed_sites());
         // Unlike a block, a resource has no spare room that could hide growth for a few iterations.
-        if restless.is_empty() {
+        if changed_sites.is_empty() {
             let empty = self.tallies.histories[kind].only(|_| false);
-            return parts::judge(&empty, &BTreeMap::new(), |_| Bytes(0), schedule, moment);
+            return parts::judge(&empty, &BTreeMap::new(), |_| Bytes(0), schedule, deadline);
         }
-        let sites = if self.terms.divide_growth() { restless } else { [].into() };
+        let sites = if self.terms.divide_growth() { changed_sites } else { [].into() };
         let allowed = sites.into_iter().filter(|&site| self.know(site).label.allowed.is_some());
         let parts = allowed.map(|site| (site, Part::Allowed)).collect();
         let budget =
             rules.resources.entry(kind).and_then(|entry| entry.budgets.get(&Figure::Growth));
         let budget = |_| Bytes(budget.map_or(0, |budget| budget.limit));
-        parts::judge(&self.tallies.histories[kind], &parts, budget, schedule, moment)
+        parts::judge(&self.tallies.histories[kind], &parts, budget, schedule, deadline)
     }
 
     /// Adds what is held after the iteration that was just recorded.
-    pub fn record_resources(&mut self, mut held: Vec<Held>) {
+    pub fn record_resources(&mut self, mut held: Vec<HeldResource>) {
         held.retain(|held| self.bears_on_growth(held.site) && !self.is_thread_record(held.site));
         self.tallies.record(held, self.history.iterations, &self.terms.rules.resources);
     }
@@ -46,7 +46,7 @@ impl Gauge<'_> {
         *self.thread_records.entry(site).or_insert_with(|| {
             let innermost =
                 self.stacks.calls(site).first().and_then(|call| self.terms.symbols.function(call));
-            innermost.is_some_and(|name| harness::is_record_of_threads(&name))
+            innermost.is_some_and(|name| crate::model::std_internals::is_record_of_threads(&name))
         })
     }
 

@@ -2,12 +2,12 @@
 
 use heapcheck_tracer::protocol::TracerOptions;
 
-use crate::judge::budget::{Budget, Budgets};
 use crate::judge::parts::Part;
 use crate::judge::rules::Rules;
-use crate::observe::harness::Harness;
+use crate::model::budget::{Budget, Budgets};
+use crate::model::harness::Harness;
+use crate::model::units::Figure;
 use crate::observe::symbols::Symbols;
-use crate::quantity::Figure;
 
 #[derive(Clone, Copy)]
 pub struct Terms<'a> {

@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::Repetition;
-use crate::check::Obstacle;
-use crate::judge::growth::Judgement;
-use crate::judge::history::History;
-use crate::judge::parts::Ruling;
-use crate::quantity::SiteId;
-use crate::system::interrupt::{self, TICK};
+use crate::judge::growth::GrowthVerdict;
+use crate::judge::parts::GrowthByGroup;
+use crate::model::error::MeasureError;
+use crate::model::history::History;
+use crate::model::units::SiteId;
+use crate::os::interrupt::{self, TICK};
 
 /// For a pool, and for threads that pile up.
 const GRACE: Duration = Duration::from_secs(1);
@@ -19,7 +19,10 @@ const GRACE_FOR_NEW_THREADS: Duration = Duration::from_secs(5);
 
 impl Repetition<'_> {
     /// Waits for such a round, leaves out the sites that it empties, and tells whether there were any.
-    pub(super) fn forget_what_comes_back(&mut self, ruling: &Ruling) -> Result<bool, Obstacle> {
+    pub(super) fn forget_what_comes_back(
+        &mut self,
+        ruling: &GrowthByGroup,
+    ) -> Result<bool, MeasureError> {
         if self.settler.threads <= 1 {
             return Ok(false);
         }
@@ -30,8 +33,8 @@ impl Repetition<'_> {
         };
         let (start, early) = (Instant::now(), (self.gauge.history.iterations / 16).clamp(1, 16));
         // Each leaking site, and what it held early on.
-        let leaking = |(ruling, history): (&Ruling, &History)| match ruling.overall() {
-            Judgement::Leak(growth, _) => Vec::from_iter(
+        let leaking = |(ruling, history): (&GrowthByGroup, &History)| match ruling.overall() {
+            GrowthVerdict::Leak(growth, _) => Vec::from_iter(
                 growth.sites.into_keys().map(|it| (it, history.sites[&it].at(early).weight())),
             ),
             _ => Vec::new(),

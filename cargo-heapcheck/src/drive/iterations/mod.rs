@@ -17,18 +17,18 @@ use super::gauge::Gauge;
 use super::proofs::Signature;
 use super::settle::Settler;
 use super::test_process::{Ending, TestProcess};
-use crate::check::Obstacle;
-use crate::judge::growth::{self, Evidence, Growth, Judgement, Moment, Schedule};
-use crate::judge::parts::Ruling;
-use crate::judge::reach::Reach;
-use crate::judge::sample::Sample;
+use crate::judge::growth::{self, Deadline, Evidence, Growth, GrowthVerdict, Schedule};
+use crate::judge::parts::GrowthByGroup;
+use crate::model::error::MeasureError;
+use crate::model::harness::Harness;
+use crate::model::reach::Reach;
+use crate::model::sample::Sample;
+use crate::model::units::Iteration;
+use crate::observe::allocator;
 use crate::observe::contents::Contents;
-use crate::observe::harness::Harness;
 use crate::observe::heap::Heap;
-use crate::observe::resources::{Held, Holdings};
-use crate::observe::{allocator, executable};
+use crate::observe::resources::{HeldResource, ResourceWatcher};
 use crate::plan::tests::Test;
-use crate::quantity::Iteration;
 
 /// What a clean test may take for the sake of a surer pass.
 const AFFORDABLE: Duration = Duration::from_millis(160);
@@ -41,14 +41,14 @@ const SHORTEST_HANG: Duration = Duration::from_secs(10);
 const HANG_FACTOR: u32 = 20;
 
 pub enum Conclusion {
-    Judged(Ruling, Moment),
+    Judged(GrowthByGroup, Deadline),
     /// It grows only at sites that this other check has shown to leak.
-    Witnessed(Ruling, String),
+    Witnessed(GrowthByGroup, String),
     RanOnce,
     /// The test has called the library's `iterate`, and waits there.
     HasSections,
     /// With the ruling on the iterations before, if there were any.
-    Failed(Failure, Option<Ruling>),
+    Failed(Failure, Option<GrowthByGroup>),
 }
 
 pub struct Repetition<'a> {
@@ -68,7 +68,7 @@ pub struct Repetition<'a> {
     pub first_reach: Option<Rc<Reach>>,
     /// The iteration after which the heap was last scanned.
     scanned: Iteration,
-    holdings: Holdings,
+    holdings: ResourceWatcher,
     resets: resetting::Resets,
     settler: Settler,
     threads_at_first: usize,
@@ -98,7 +98,7 @@ impl<'a> Repetition<'a> {
             notes: Vec::new(),
             first_reach: None,
             scanned: 0,
-            holdings: Holdings::default(),
+            holdings: ResourceWatcher::default(),
             resets: resetting::Resets::default(),
             threads_at_first: 1,
             contents: None,
@@ -107,7 +107,7 @@ impl<'a> Repetition<'a> {
         }
     }
 
-    pub fn conclude(&mut self) -> Result<Conclusion, Obstacle> {
+    pub fn conclude(&mut self) -> Result<Conclusion, MeasureError> {
         let conclusion = self.repeat()?;
         self.judged = self.gauge.history.iterations;
         let (pid, kinds) = (self.process.pid(), &self.bench.rules.resources);
@@ -116,7 +116,7 @@ impl<'a> Repetition<'a> {
             self.gauge.tallies.explain(pid, heap, &mut self.holdings, kinds)?;
         }
         match &conclusion {
-            Conclusion::Judged(_, Moment::Exhausted) => self.samples.clear(),
+            Conclusion::Judged(_, Deadline::Exhausted) => self.samples.clear(),
             Conclusion::Judged(ruling, _) => self.sample_warm(&ruling.established())?,
             Conclusion::Witnessed(ruling, _) => self.sample_warm(&ruling.growing())?,
             Conclusion::RanOnce | Conclusion::HasSections | Conclusion::Failed(..) => {}
@@ -127,7 +127,7 @@ impl<'a> Repetition<'a> {
         Ok(conclusion)
     }
 
-    fn repeat(&mut self) -> Result<Conclusion, Obstacle> {
+    fn repeat(&mut self) -> Result<Conclusion, MeasureError> {
         let failure = self.iterate(self.test.settings.timeout, true)?;
         if let Ending::SectionBegins = self.process.last_ending {
             return Ok(Conclusion::HasSections);
@@ -150,18 +150,21 @@ impl<'a> Repetition<'a> {
         }
         let mut start = Instant::now();
         loop {
-            let moment = self.moment(start.elapsed());
-            if (moment != Moment::Midway || growth::is_checkpoint(self.gauge.history.iterations))
-                && let Some(conclusion) = self.judge(moment)?
+            let deadline = self.deadline(start.elapsed());
+            if (deadline != Deadline::Ahead || growth::is_checkpoint(self.gauge.history.iterations))
+                && let Some(conclusion) = self.judge(deadline)?
             {
                 return Ok(conclusion);
             }
             start += self.take_turn();
             if let Some(failure) = self.iterate(self.hang_limit(), false)? {
-                let moment =
-                    if failure.exhausted().is_some() { Moment::Exhausted } else { Moment::Last };
-                let ruling = self.ruling(moment);
-                if matches!(ruling.overall(), Judgement::Leak(..))
+                let deadline = if failure.exhausted().is_some() {
+                    Deadline::Exhausted
+                } else {
+                    Deadline::Reached
+                };
+                let ruling = self.ruling(deadline);
+                if matches!(ruling.overall(), GrowthVerdict::Leak(..))
                     && matches!(failure.ending, Ending::Returned(_))
                 {
                     self.scan()?;
@@ -173,11 +176,11 @@ impl<'a> Repetition<'a> {
 
     /// A test that sleeps needs no seat. Gives how long it has waited for one.
     fn take_turn(&self) -> Duration {
-        let (start, seats) = (Instant::now(), &self.bench.seats);
+        let (start, slots) = (Instant::now(), &self.bench.slots);
         if self.process.mostly_sleeps() {
-            seats.stand_up()
+            slots.release()
         } else {
-            seats.sit_down()
+            slots.acquire()
         }
         start.elapsed()
     }
@@ -189,14 +192,18 @@ impl<'a> Repetition<'a> {
         settings.timeout.min(settings.time.max(SHORTEST_HANG).max(slow))
     }
 
-    fn heap(&mut self) -> Result<&mut Heap, Obstacle> {
+    fn heap(&mut self) -> Result<&mut Heap, MeasureError> {
         self.process
             .heap
             .as_mut()
-            .ok_or_else(|| executable::untraced(&self.test.binary.target.name))
+            .ok_or_else(|| MeasureError::Untraced { program: self.test.binary.target.name.clone() })
     }
 
-    fn iterate(&mut self, limit: Duration, is_sampled: bool) -> Result<Option<Failure>, Obstacle> {
+    fn iterate(
+        &mut self,
+        limit: Duration,
+        is_sampled: bool,
+    ) -> Result<Option<Failure>, MeasureError> {
         self.reset_statics()?;
         let (start, has_events) = (Instant::now(), is_sampled && self.gauge.terms.need_events());
         let mut ending = self.process.iterate(limit, has_events.then_some(&mut self.gauge))?;
@@ -208,7 +215,7 @@ impl<'a> Repetition<'a> {
         }
         (self.fastest, self.slowest) =
             (self.fastest.min(start.elapsed()), self.slowest.max(start.elapsed()));
-        self.heap()?.ledger.vouch()?;
+        self.heap()?.ledger.validate()?;
         let iteration = self.gauge.history.iterations + 1;
         if let Some(failure) =
             Failure::of(ending, self.test.harness, iteration, self.process.output.tail()?)
@@ -229,7 +236,7 @@ impl<'a> Repetition<'a> {
         Ok(None)
     }
 
-    fn held(&mut self) -> Result<Vec<Held>, Obstacle> {
+    fn held(&mut self) -> Result<Vec<HeldResource>, MeasureError> {
         let (pid, kinds) = (self.process.pid(), &self.bench.rules.resources);
         self.process
             .heap
@@ -237,7 +244,7 @@ impl<'a> Repetition<'a> {
             .map_or(Ok(Vec::new()), |heap| self.holdings.look(pid, heap, kinds))
     }
 
-    fn inspect_first_iteration(&mut self) -> Result<(), Obstacle> {
+    fn inspect_first_iteration(&mut self) -> Result<(), MeasureError> {
         let (symbols, is_libtest) = (self.bench.symbols, self.test.harness == Harness::Libtest);
         if is_libtest {
             allocator::inspect_test(self.heap()?)?;
@@ -247,7 +254,7 @@ impl<'a> Repetition<'a> {
         if is_libtest
             && self.heap()?.ledger.header().handshake.harness_allocations.load(Relaxed) == 0
         {
-            return Err(Obstacle::new(
+            return Err(MeasureError::new(
                 "libtest did not start the test in the way that heapcheck knows",
                 "update cargo-heapcheck, or check with a toolchain that its README names",
             ));
@@ -261,50 +268,51 @@ impl<'a> Repetition<'a> {
         Ok(())
     }
 
-    fn moment(&self, spent: Duration) -> Moment {
+    fn deadline(&self, spent: Duration) -> Deadline {
         let (settings, history) = (&self.test.settings, &self.gauge.history);
         let (last, total) = (history.iterations, &history.total);
         let kept_for_sample = Iteration::from(self.gauge.terms.need_samples());
         // Only a check that is growing is held to `time`. One that stands still is about to pass.
         let has_never_grown = total.steps().iter().all(|step| step.from == 1) && last <= 4;
         if last >= 4 && history.gained() > MOST_GAINED {
-            Moment::Exhausted
+            Deadline::Exhausted
         } else if last + kept_for_sample >= settings.max_iterations
             || (spent >= settings.time && !has_never_grown)
         {
-            Moment::Last
+            Deadline::Reached
         } else {
-            Moment::Midway
+            Deadline::Ahead
         }
     }
 
     fn schedule(&self) -> Schedule {
         // A baseline of something that changes must not depend on the machine's speed.
-        if self.gauge.terms.has_baseline && !self.gauge.history.restless().is_empty() {
+        if self.gauge.terms.has_baseline && !self.gauge.history.changed_sites().is_empty() {
             return Schedule::for_test(Iteration::MAX);
         }
         Schedule::for_test(AFFORDABLE.div_duration_f64(self.fastest) as Iteration)
     }
 
-    fn ruling(&mut self, moment: Moment) -> Ruling {
-        self.gauge.ruling(self.schedule(), moment)
+    fn ruling(&mut self, deadline: Deadline) -> GrowthByGroup {
+        self.gauge.ruling(self.schedule(), deadline)
     }
 
-    fn judge(&mut self, moment: Moment) -> Result<Option<Conclusion>, Obstacle> {
+    fn judge(&mut self, deadline: Deadline) -> Result<Option<Conclusion>, MeasureError> {
         if let (Some(contents), Some(heap)) = (&mut self.contents, &mut self.process.heap) {
             let written = contents.first_writes(heap, |site| self.gauge.bears_on_growth(site))?;
             self.gauge.history.record_first_writes(written);
             self.gauge.history.sees_all_writes = contents.is_complete && self.process.fills_blocks;
         }
         self.scan_for_losses()?;
-        let mut ruling = self.ruling(moment);
+        let mut ruling = self.ruling(deadline);
         let is_thorough = self.schedule().is_thorough;
-        let is_open = |ruling: &Ruling| Ruling::any_is_open([ruling].into_iter(), is_thorough);
+        let is_open =
+            |ruling: &GrowthByGroup| GrowthByGroup::any_is_open([ruling].into_iter(), is_thorough);
         if ruling.has_leak() && !is_open(&ruling) && self.forget_what_comes_back(&ruling)? {
-            ruling = self.ruling(moment);
+            ruling = self.ruling(deadline);
         }
-        let witness = |this: &Self, ruling: &Ruling| match ruling.overall() {
-            Judgement::Open(growth) if !ruling.has_growing_resource() => this.witness(&growth),
+        let witness = |this: &Self, ruling: &GrowthByGroup| match ruling.overall() {
+            GrowthVerdict::Open(growth) if !ruling.has_growing_resource() => this.witness(&growth),
             _ => None,
         };
         if (!is_open(&ruling) || witness(self, &ruling).is_some())
@@ -312,7 +320,7 @@ impl<'a> Repetition<'a> {
         {
             self.scan()?;
             // The rules may say something else of a site now.
-            ruling = self.ruling(moment);
+            ruling = self.ruling(deadline);
         }
         if is_open(&ruling) {
             return Ok(witness(self, &ruling).map(|witness| Conclusion::Witnessed(ruling, witness)));
@@ -321,7 +329,7 @@ impl<'a> Repetition<'a> {
         if ruling.is_open() {
             ruling.parts.clear();
         }
-        Ok(Some(Conclusion::Judged(ruling, moment)))
+        Ok(Some(Conclusion::Judged(ruling, deadline)))
     }
 
     fn witness(&self, growth: &Growth) -> Option<String> {

@@ -1,8 +1,8 @@
 //! Resets the statics that keep a test from running again.
 
 use super::Repetition;
-use crate::check::Obstacle;
 use crate::drive::manner;
+use crate::model::error::MeasureError;
 use crate::observe::statics::{Resetter, Static};
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ impl Repetition<'_> {
     }
 
     /// Where that cannot be done the test fails again, and a note says why.
-    pub(super) fn reset_statics(&mut self) -> Result<(), Obstacle> {
+    pub(super) fn reset_statics(&mut self) -> Result<(), MeasureError> {
         if self.resets.wanted.is_empty() || self.gauge.history.iterations == 0 {
             return Ok(());
         }

@@ -3,25 +3,25 @@
 use std::time::Instant;
 
 use super::{AFFORDABLE, Repetition};
-use crate::check::Obstacle;
 use crate::judge::growth::Growth;
-use crate::judge::sample::Sample;
-use crate::observe::harness::{Harness, Owner};
-use crate::quantity;
+use crate::model::error::MeasureError;
+use crate::model::harness::{Attribution, Harness};
+use crate::model::sample::Sample;
+use crate::model::units;
 
 /// Warm iterations whose figures are taken: of a slow test if they agree, and otherwise.
 const FEWEST_SAMPLES: usize = 3;
 pub const MOST_SAMPLES: usize = 16;
 
 impl Repetition<'_> {
-    fn sample(&mut self, growing: &Growth) -> Result<Sample, Obstacle> {
+    fn sample(&mut self, growing: &Growth) -> Result<Sample, MeasureError> {
         let allocated = self.heap()?.new_allocations()?;
         let mut sample = self.gauge.sample(&allocated);
         self.gauge.allow_for_growth(&mut sample, growing);
         Ok(sample)
     }
 
-    pub(super) fn sample_first(&mut self) -> Result<(), Obstacle> {
+    pub(super) fn sample_first(&mut self) -> Result<(), MeasureError> {
         if !self.gauge.terms.need_samples() {
             return Ok(());
         }
@@ -29,16 +29,16 @@ impl Repetition<'_> {
         if self.test.harness == Harness::Other {
             self.notes.push("its figures include those of its harness".to_owned());
         }
-        if self.gauge.has_met(Owner::Harness) || self.test.harness == Harness::Other {
+        if self.gauge.has_met(Attribution::Harness) || self.test.harness == Harness::Other {
             return Ok(());
         }
-        Err(Obstacle::new(
+        Err(MeasureError::new(
             "its binary has no symbols, so its figures cannot be told from libtest's",
             "budgets and baselines need them; take `strip` out of the Cargo profile",
         ))
     }
 
-    pub(super) fn sample_warm(&mut self, growing: &Growth) -> Result<(), Obstacle> {
+    pub(super) fn sample_warm(&mut self, growing: &Growth) -> Result<(), MeasureError> {
         if !self.gauge.terms.need_samples() {
             return Ok(());
         }
@@ -52,7 +52,7 @@ impl Repetition<'_> {
                 self.notes.push(format!(
                     "it {} after {}",
                     failure.what_happened(),
-                    quantity::iterations(failure.iteration - 1)
+                    units::iterations(failure.iteration - 1)
                 ));
                 break;
             }

@@ -1,10 +1,10 @@
 //! Decides when to scan a test's heap: a scan costs a few milliseconds, and most tests need none.
 
 use super::Repetition;
-use crate::check::Obstacle;
+use crate::model::error::MeasureError;
 
 impl Repetition<'_> {
-    pub(super) fn scan(&mut self) -> Result<(), Obstacle> {
+    pub(super) fn scan(&mut self) -> Result<(), MeasureError> {
         let (pid, iteration) = (self.process.pid(), self.gauge.history.iterations);
         if let Some(heap) = self.process.heap.as_mut().filter(|_| self.scanned != iteration) {
             self.scanned = iteration;
@@ -14,7 +14,7 @@ impl Repetition<'_> {
     }
 
     /// The first iteration may turn out to be the only one.
-    pub(super) fn scan_first(&mut self) -> Result<(), Obstacle> {
+    pub(super) fn scan_first(&mut self) -> Result<(), MeasureError> {
         if !self.gauge.history.total.steps().is_empty() {
             self.scan()?;
         }
@@ -23,7 +23,7 @@ impl Repetition<'_> {
     }
 
     /// While it gains blocks and some are lost, or that has not been looked at of late.
-    pub(super) fn scan_for_losses(&mut self) -> Result<(), Obstacle> {
+    pub(super) fn scan_for_losses(&mut self) -> Result<(), MeasureError> {
         let history = &self.gauge.history;
         let is_due = history.is_losing()
             || history.iterations >= self.scanned * 4

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use super::Mishap;
 use super::stage::Stage;
-use crate::check::idle::Idle;
-use crate::check::{Check, Finding, FindingKind};
+use crate::model::idle::Idle;
+use crate::model::idle::IdleProbe;
+use crate::model::units::decimal;
 use crate::observe::symbols::Symbols;
-use crate::plan::recipe::IdleBudgets;
+use crate::os::interrupt::TICK;
+use crate::plan::loop_spec::IdleBudgets;
 use crate::probe::idle;
-use crate::quantity::decimal;
-use crate::system::interrupt::TICK;
+use crate::report::schema::{Check, Finding, FindingKind};
 
 /// Of one loop's processes. Its workers are likely to be alike.
 const MOST_DIAGNOSED: usize = 3;
@@ -24,20 +25,32 @@ pub fn hold(
 ) -> Result<(), Mishap> {
     let processes = stage.servers.iter().flat_map(|server| server.members()).collect();
     let counts_calls = budgets.syscalls.is_some();
-    let mut measured =
-        while_tending(stage, || idle::measure(processes, budgets.time, counts_calls, symbols))?
-            .map_err(|error| {
-                Mishap::new(
-                    format!("the idle budgets could not be measured: {error:#}"),
-                    "without `syscalls`, they need no `ptrace`",
-                )
-            })?;
+    let mut measured = while_tending(stage, || {
+        let mut measured = crate::observe::idle::measure(processes, budgets.time)?;
+        if counts_calls {
+            let counts = idle::Prober { symbols }
+                .count_syscalls(&Vec::from_iter(measured.iter().map(|it| it.pid)), budgets.time)?;
+            for idle in &mut measured {
+                idle.syscalls = Some(
+                    *counts.by_process.get(&idle.pid).unwrap_or(&0) as f64
+                        / counts.elapsed.as_secs_f64(),
+                );
+            }
+        }
+        anyhow::Ok(measured)
+    })?
+    .map_err(|error| {
+        Mishap::new(
+            format!("the idle budgets could not be measured: {error:#}"),
+            "without `syscalls`, they need no `ptrace`",
+        )
+    })?;
     let breaking = measured.iter_mut().filter_map(|idle| Some((breaches(idle, budgets)?, idle)));
     for (index, (message, idle)) in breaking.enumerate() {
         check.fail(Finding::new(FindingKind::Idle, message));
         if index < MOST_DIAGNOSED {
             match while_tending(stage, || {
-                idle::diagnose(idle.pid, budgets.time.min(LONGEST_DIAGNOSIS), symbols)
+                idle::Prober { symbols }.diagnose(idle.pid, budgets.time.min(LONGEST_DIAGNOSIS))
             })? {
                 Ok(diagnosis) => idle.diagnosis = Some(diagnosis),
                 Err(error) => {

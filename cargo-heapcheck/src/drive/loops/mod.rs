@@ -20,28 +20,29 @@ use super::baseline::Comparer;
 use super::bench::Bench;
 use super::resources;
 use super::wording::{self, Wording};
-use crate::check::{Check, Finding, Kind, Obstacle, Process, Verdict};
-use crate::judge::growth::Moment;
-use crate::judge::parts::Ruling;
+use crate::judge::growth::Deadline;
+use crate::judge::parts::GrowthByGroup;
+use crate::model::error::MeasureError;
+use crate::os::interrupt;
 use crate::plan::loops::Loop;
-use crate::system::interrupt;
+use crate::report::schema::{Check, Finding, Kind, Process, Verdict};
 
 /// What ends a loop without a verdict.
 pub struct Mishap {
-    obstacle: Obstacle,
+    error: MeasureError,
     /// What the step or the process printed.
     output: Option<String>,
 }
 
 impl Mishap {
     fn new(reason: impl Into<String>, help: &str) -> Self {
-        Obstacle::new(reason, help).into()
+        MeasureError::new(reason, help).into()
     }
 }
 
-impl<E: Into<Obstacle>> From<E> for Mishap {
+impl<E: Into<MeasureError>> From<E> for Mishap {
     fn from(cause: E) -> Self {
-        Self { obstacle: cause.into(), output: None }
+        Self { error: cause.into(), output: None }
     }
 }
 
@@ -71,8 +72,8 @@ pub fn check(plan: &Loop, bench: &Bench, progress: &dyn Fn()) -> Result<Check> {
 fn attempt(plan: &Loop, bench: &Bench, progress: &dyn Fn()) -> Result<(Check, Option<Measured>)> {
     let result = perform(plan, bench, progress);
     interrupt::check()?;
-    Ok(result.unwrap_or_else(|Mishap { obstacle, output }| {
-        (Check { output, ..Check::error(&plan.name, Kind::Loop, obstacle) }, None)
+    Ok(result.unwrap_or_else(|Mishap { error, output }| {
+        (Check { output, ..Check::error(&plan.name, Kind::Loop, error) }, None)
     }))
 }
 
@@ -90,7 +91,7 @@ fn perform(
     }
     let (mut check, measured) = describe(plan, &mut rounds, &conclusion);
     check.notes.append(&mut rounds.notes);
-    if let Some(budgets) = &plan.recipe.idle {
+    if let Some(budgets) = &plan.spec.idle {
         idle::hold(&mut stage, budgets, bench.symbols, &mut check)?;
     }
     stage.stop();
@@ -135,12 +136,12 @@ fn describe(
         let findings = account.growth_findings(&ruling);
         let mut wording =
             Wording { settings: &plan.settings, budgets, check: own, judged, iterations, findings };
-        wording.ruling(&ruling, conclusion.moment);
+        wording.ruling(&ruling, conclusion.deadline);
         wording.resources(&ruling, account.list_resources(&ruling));
         wording.check.notes.extend(resources::outliving_note(&account.process));
         wording::absorb(&mut check, wording.check, !ruling.accepted().sites.is_empty());
         account.process.growth.take_if(|_| is_open);
-        if !role.samples.is_empty() && conclusion.moment != Moment::Exhausted {
+        if !role.samples.is_empty() && conclusion.deadline != Deadline::Exhausted {
             let named = |finding: Finding| Finding {
                 message: format!("in `{name}`, {}", finding.message),
                 ..finding
@@ -151,7 +152,7 @@ fn describe(
             }
         }
         check.processes.push(account.process);
-        if conclusion.rulings.values().any(Ruling::has_growing_resource) {
+        if conclusion.rulings.values().any(GrowthByGroup::has_growing_resource) {
             resources::add_to_log(&role.gauge, name, &mut check);
         }
     }

@@ -7,10 +7,10 @@ use regex::Regex;
 use super::Mishap;
 use super::settle::Settler;
 use super::stage::Stage;
-use crate::plan::recipe::{Declared, ReadyPort};
-use crate::system::child::describe_end;
-use crate::system::interrupt::TICK;
-use crate::system::port;
+use crate::model::exit::describe_end;
+use crate::os::interrupt::TICK;
+use crate::os::port;
+use crate::plan::loop_spec::{ProcessSpec, ReadyPort};
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
 
@@ -18,7 +18,7 @@ const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
 const UNFINISHED_LINE: Duration = Duration::from_millis(200);
 
 /// Another program on that port would answer the steps, and ours would look clean.
-pub fn require_free_port(declared: &Declared) -> Result<(), Mishap> {
+pub fn require_free_port(declared: &ProcessSpec) -> Result<(), Mishap> {
     match declared.ready.port {
         Some(ReadyPort::Fixed(number)) if port::is_taken(number) => Err(Mishap::new(
             format!("port {number} is in use before `{}` has started", declared.name),
@@ -30,7 +30,7 @@ pub fn require_free_port(declared: &Declared) -> Result<(), Mishap> {
 
 pub fn wait(stage: &mut Stage) -> Result<(), Mishap> {
     let (index, start) = (stage.servers.len() - 1, Instant::now());
-    let Declared { name, ready, .. } = &stage.plan.recipe.processes[index];
+    let ProcessSpec { name, ready, .. } = &stage.plan.spec.processes[index];
     let limit = ready.timeout.unwrap_or(DEFAULT_LIMIT.min(stage.plan.settings.timeout));
     let pause = |stage: &mut Stage, lack: String, more: Option<String>| {
         stage.tend()?;
@@ -43,7 +43,7 @@ pub fn wait(stage: &mut Stage) -> Result<(), Mishap> {
             "check its `ready` condition; if it is only slow, raise `ready.timeout`",
         );
         mishap.output =
-            Some(stage.servers[index].keeper.output.tail()? + &more.unwrap_or_default());
+            Some(stage.servers[index].supervisor.output.tail()? + &more.unwrap_or_default());
         Err(mishap)
     };
     if let Some(pattern) = &ready.output {
@@ -80,7 +80,7 @@ fn has_printed(
     pattern: &Regex,
     seen: &mut (String, Instant),
 ) -> Result<bool, Mishap> {
-    let output = stage.servers[stage.servers.len() - 1].keeper.output.all()?;
+    let output = stage.servers[stage.servers.len() - 1].supervisor.output.all()?;
     if output != seen.0 {
         *seen = (output, Instant::now());
     }

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use super::{Mishap, server};
 use crate::drive::family::Image;
 use crate::drive::gauge::{Gauge, Terms};
-use crate::judge::history::FirstWrites;
-use crate::judge::sample::Sample;
+use crate::model::history::FirstWrites;
+use crate::model::sample::Sample;
+use crate::model::units::{Amount, Iteration, SiteId};
 use crate::observe::contents::Contents;
-use crate::observe::resources::{Held, Holdings};
-use crate::observe::sites::Stacks;
+use crate::observe::resources::{HeldResource, ResourceWatcher};
+use crate::observe::sites::CallTree;
 use crate::observe::symbols::module_name;
-use crate::quantity::{Amount, Iteration, SiteId};
 
 /// A process that is there for this many iterations is not one that serves a single step.
 const LASTING: Iteration = 3;
@@ -50,7 +50,7 @@ pub struct Role<'a> {
     /// In this iteration so far.
     changes: Amounts,
     allocated: Amounts,
-    held: Vec<Held>,
+    held: Vec<HeldResource>,
 }
 
 #[derive(Default)]
@@ -60,14 +60,14 @@ struct Member {
     /// The iterations in which it came to hold more.
     gains: Iteration,
     contents: Option<Contents>,
-    holdings: Holdings,
+    holdings: ResourceWatcher,
 }
 
 impl Role<'_> {
     /// A shell that only waits says nothing.
     pub fn is_worth_showing(&self) -> bool {
         let mut histories = self.gauge.tallies.histories.values().chain([&self.gauge.history]);
-        !self.is_wrapper || histories.any(|history| !history.restless().is_empty())
+        !self.is_wrapper || histories.any(|history| !history.changed_sites().is_empty())
     }
 
     /// A casualty that nothing has replaced.
@@ -82,14 +82,14 @@ pub struct Roles<'a> {
     pub main: u32,
     program: PathBuf,
     terms: Terms<'a>,
-    stacks: Stacks,
+    stacks: CallTree,
     /// The declared process's comes first.
     pub all: Vec<Role<'a>>,
     pub is_sampling: bool,
 }
 
 impl<'a> Roles<'a> {
-    pub fn new(name: &'a str, main: &Image, terms: Terms<'a>, stacks: Stacks) -> Self {
+    pub fn new(name: &'a str, main: &Image, terms: Terms<'a>, stacks: CallTree) -> Self {
         let program = main.heap.ledger.program();
         let mut roles = Self {
             name,
@@ -213,7 +213,7 @@ impl<'a> Roles<'a> {
         Ok(())
     }
 
-    /// Looks into the blocks of sites that have gained, to see a container go on between its leaps.
+    /// Looks into the blocks of sites that have gained, to see a container go on between its doublings.
     /// A server's other blocks are full of buffers and statistics that fill in harmless ways.
     pub fn watch_contents(&mut self, mut running: Vec<&mut Image>) -> Result<(), Mishap> {
         for Role { gauge, members, .. } in &mut self.all {
@@ -222,7 +222,7 @@ impl<'a> Roles<'a> {
                 history.sites.get(&site).is_some_and(|it| it.last().weight() > it.at(1).weight())
             };
             let mut writes = FirstWrites::new();
-            let is_gaining = history.restless().into_iter().any(has_gained);
+            let is_gaining = history.changed_sites().into_iter().any(has_gained);
             for image in running.iter_mut().filter(|_| is_gaining) {
                 let Some(member) = members.get_mut(&image.arrival) else { continue };
                 // Without them such growth is inconclusive, never a pass.

@@ -9,11 +9,11 @@ use super::server::Work;
 use super::settle::Settler;
 use super::stage::Stage;
 use crate::drive::iterations::{MOST_GAINED, MOST_SAMPLES};
-use crate::judge::growth::{self, Moment, Schedule};
-use crate::judge::parts::Ruling;
-use crate::quantity::{Iteration, count, grouped};
-use crate::recording::{FIRST_SNAPSHOT, LAST_SNAPSHOT};
-use crate::system::child::describe_end;
+use crate::judge::growth::{self, Deadline, Schedule};
+use crate::judge::parts::GrowthByGroup;
+use crate::model::exit::describe_end;
+use crate::model::snapshot::{FIRST_SNAPSHOT, LAST_SNAPSHOT};
+use crate::model::units::{Iteration, count, grouped};
 
 /// Of the iterations beyond those asked for, one in this many settles at full length.
 const UNHURRIED: Iteration = 8;
@@ -31,14 +31,14 @@ pub struct Rounds<'s, 'a> {
 
 pub struct Conclusion {
     /// By role.
-    pub rulings: BTreeMap<String, Ruling>,
-    pub moment: Moment,
+    pub rulings: BTreeMap<String, GrowthByGroup>,
+    pub deadline: Deadline,
     pub judged: Iteration,
 }
 
 impl<'s, 'a> Rounds<'s, 'a> {
     pub fn new(stage: &'s mut Stage<'a>, progress: &'s dyn Fn()) -> Self {
-        let settler = Settler::new(&stage.plan.recipe.settle);
+        let settler = Settler::new(&stage.plan.spec.settle);
         Self { stage, progress, settler, iterations: 0, steps: 0, notes: Vec::new() }
     }
 
@@ -51,10 +51,10 @@ impl<'s, 'a> Rounds<'s, 'a> {
     }
 
     pub fn conclude(&mut self) -> Result<Conclusion, Mishap> {
-        let (recipe, most) = (&self.stage.plan.recipe, self.stage.plan.settings.max_iterations);
+        let (spec, most) = (&self.stage.plan.spec, self.stage.plan.settings.max_iterations);
         self.settler.wait_for_quiet(self.stage, false)?;
         let activity = self.stage.activity()?;
-        for _ in 0..recipe.warmup {
+        for _ in 0..spec.warmup {
             self.step(false)?;
         }
         for server in &mut self.stage.servers {
@@ -62,25 +62,25 @@ impl<'s, 'a> Rounds<'s, 'a> {
         }
         self.record()?;
         self.stage.snapshot(FIRST_SNAPSHOT);
-        let asked = recipe.iterations.min(most);
+        let asked = spec.iterations.min(most);
         self.run(asked.saturating_sub(MOST_SAMPLES as Iteration))?;
         self.sample(asked)?;
         let conclusion = self.extend()?;
         // The figures must be those of the state that was judged.
         if self.iterations > asked
-            && conclusion.moment != Moment::Exhausted
+            && conclusion.deadline != Deadline::Exhausted
             && self.roles().any(|role| !role.samples.is_empty())
         {
             self.sample(most.min(self.iterations + MOST_SAMPLES as Iteration))?;
         }
         self.stage.snapshot(LAST_SNAPSHOT);
-        self.vouch()?;
+        self.validate()?;
         self.each(Roles::explain)?;
         if conclusion.rulings.values().any(|ruling| !ruling.growing().sites.is_empty()) {
             self.each(Roles::scan)?;
         }
         if self.stage.activity()? == activity
-            && !conclusion.rulings.values().any(Ruling::has_growing_resource)
+            && !conclusion.rulings.values().any(GrowthByGroup::has_growing_resource)
         {
             self.notes.push(
                 "no process allocated in any step: they may need no heap for it, or the step may not reach them".to_owned(),
@@ -111,26 +111,26 @@ impl<'s, 'a> Rounds<'s, 'a> {
     fn extend(&mut self) -> Result<Conclusion, Mishap> {
         let (start, asked, settings) = (Instant::now(), self.iterations, &self.stage.plan.settings);
         loop {
-            let moment = if self.has_gained_too_much() {
-                Moment::Exhausted
+            let deadline = if self.has_gained_too_much() {
+                Deadline::Exhausted
             } else if self.iterations >= settings.max_iterations || start.elapsed() >= settings.time
             {
-                Moment::Last
+                Deadline::Reached
             } else {
-                Moment::Midway
+                Deadline::Ahead
             };
             let is_checkpoint = growth::is_checkpoint(self.iterations + 1);
-            if moment != Moment::Midway || self.iterations == asked || is_checkpoint {
+            if deadline != Deadline::Ahead || self.iterations == asked || is_checkpoint {
                 if !is_checkpoint {
                     self.each(Roles::watch_contents)?;
                 }
                 self.each(Roles::inform_rules)?;
                 let schedule = Schedule::for_loop(self.iterations + 1);
                 let ruling =
-                    |role: &mut Role| (role.name.clone(), role.gauge.ruling(schedule, moment));
+                    |role: &mut Role| (role.name.clone(), role.gauge.ruling(schedule, deadline));
                 let rulings = BTreeMap::from_iter(self.roles().map(ruling));
-                if !Ruling::any_is_open(rulings.values(), true) {
-                    return Ok(Conclusion { rulings, moment, judged: self.iterations });
+                if !GrowthByGroup::any_is_open(rulings.values(), true) {
+                    return Ok(Conclusion { rulings, deadline, judged: self.iterations });
                 }
             }
             self.iterate(!self.iterations.is_multiple_of(UNHURRIED))?;
@@ -159,7 +159,7 @@ impl<'s, 'a> Rounds<'s, 'a> {
     fn step(&mut self, may_hurry: bool) -> Result<(), Mishap> {
         self.steps += 1;
         self.stage.set_iteration(self.steps);
-        let (step, limit) = (&self.stage.plan.recipe.step, self.stage.plan.settings.timeout);
+        let (step, limit) = (&self.stage.plan.spec.step, self.stage.plan.settings.timeout);
         let (end, help) = match self.stage.run(step, limit)? {
             Some(status) if status.success() => {
                 (self.progress)();
@@ -192,7 +192,7 @@ impl<'s, 'a> Rounds<'s, 'a> {
     }
 
     /// Fails unless every process was there and was traced to the end.
-    fn vouch(&mut self) -> Result<(), Mishap> {
+    fn validate(&mut self) -> Result<(), Mishap> {
         for server in &mut self.stage.servers {
             server.require_traced()?;
             let mut roles = server.roles.iter().flat_map(|roles| &roles.all);

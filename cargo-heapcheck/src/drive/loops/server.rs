@@ -14,14 +14,14 @@ use crate::drive::bench::Bench;
 use crate::drive::family::{Family, Image};
 use crate::drive::gauge::Terms;
 use crate::drive::inbox::Inbox;
+use crate::model::exit::{describe_end, exit_code};
 use crate::observe::symbols::module_name;
 use crate::observe::{allocator, executable, runtime};
-use crate::plan::recipe::Declared;
-use crate::recording::recorder::Feed;
-use crate::system::child::{describe_end, exit_code};
-use crate::system::interrupt::TICK;
-use crate::system::keeper::{Keeper, Program};
-use crate::system::process::{self, Identity};
+use crate::os::interrupt::TICK;
+use crate::os::process::{self, Identity};
+use crate::os::supervisor::{Program, Supervisor};
+use crate::plan::loop_spec::ProcessSpec;
+use crate::recording::recorder::LedgerSender;
 
 /// A program has this long from its `exec` to hand in its ledger.
 const LOADING: Duration = Duration::from_secs(3);
@@ -38,10 +38,10 @@ pub type Work<'a> = fn(&mut Roles<'a>, Vec<&mut Image>) -> Result<(), Mishap>;
 pub struct Server<'a> {
     name: &'a str,
     terms: Terms<'a>,
-    pub keeper: Keeper,
-    /// Its first process is the keeper.
+    pub supervisor: Supervisor,
+    /// Its first process is the supervisor.
     family: Family,
-    /// The pid of what the keeper started.
+    /// The pid of what the supervisor started.
     launcher: u32,
     /// The programs that were running when it became ready, by their arrival. `None` until then.
     at_ready: Option<BTreeSet<usize>>,
@@ -51,11 +51,11 @@ pub struct Server<'a> {
 
 impl<'a> Server<'a> {
     pub fn start(
-        declared: &'a Declared,
+        declared: &'a ProcessSpec,
         mut program: Program,
-        earlier: &Keeper,
+        earlier: &Supervisor,
         has_baseline: bool,
-        feed: Option<Feed>,
+        feed: Option<LedgerSender>,
         bench: &'a Bench,
     ) -> Result<Self, Mishap> {
         let (name, budgets) = (&declared.name, &declared.budgets);
@@ -71,16 +71,16 @@ impl<'a> Server<'a> {
         let preloaded = program.environment.iter().rfind(|(name, _)| name == "LD_PRELOAD");
         let preload = inbox.preload(preloaded.map(|(_, value)| value));
         program.environment.push(("LD_PRELOAD".into(), preload.into()));
-        let (mut keeper, mut command) = Keeper::new(earlier.line())?;
+        let (mut supervisor, mut command) = Supervisor::new(earlier.line())?;
         let family = Family::start(&mut command, inbox, None)?;
         drop(command);
-        let launcher = keeper.start(program)?.map_err(|cause| {
+        let launcher = supervisor.start(program)?.map_err(|cause| {
             Mishap::new(
                 format!("cannot start `{name}`: {cause}"),
                 "check that its program and the loop's folder exist",
             )
         })?;
-        Ok(Self { name, terms, keeper, family, launcher, at_ready: None, roles: None })
+        Ok(Self { name, terms, supervisor, family, launcher, at_ready: None, roles: None })
     }
 
     pub fn note_ready(&mut self) -> Result<(), Mishap> {
@@ -97,13 +97,13 @@ impl<'a> Server<'a> {
             self.note_end(&mut image)?;
         }
         if self.roles.is_none()
-            && self.keeper.status(self.launcher, Duration::ZERO)?.is_some()
+            && self.supervisor.status(self.launcher, Duration::ZERO)?.is_some()
             && self.descendants().is_empty()
         {
             return Err(self.death(self.name, self.launcher, None));
         }
         if self.at_ready.is_some() {
-            self.keeper.output.shed()?;
+            self.supervisor.output.shed()?;
         }
         let mut has_events = false;
         for image in self.family.running().filter(|_| self.terms.need_events()) {
@@ -147,7 +147,7 @@ impl<'a> Server<'a> {
         let when = if self.at_ready.is_none() { " before it was ready" } else { "" };
         let reason = format!("`{name}` {}{when}", end.as_deref().unwrap_or("was killed"));
         let help = "it must keep running to the end of the loop; its output may say why it did not";
-        Mishap { output: self.keeper.output.tail().ok(), ..Mishap::new(reason, help) }
+        Mishap { output: self.supervisor.output.tail().ok(), ..Mishap::new(reason, help) }
     }
 
     fn descendants(&self) -> Vec<Identity> {
@@ -209,7 +209,10 @@ impl<'a> Server<'a> {
                 .or_else(|| executable::locate(program.as_os_str()));
             path.map_or(Ok(()), |path| executable::inspect(&path))?;
             if start.elapsed() >= LOADING {
-                return Err(executable::untraced(&module_name(program)).into());
+                return Err(crate::model::error::MeasureError::Untraced {
+                    program: module_name(program),
+                }
+                .into());
             }
             std::thread::sleep(TICK);
             self.look()?;
@@ -227,8 +230,8 @@ impl<'a> Server<'a> {
         for Image { heap, pid, .. } in self.family.running() {
             allocator::inspect(heap, self.terms.symbols)?;
             caveats.extend(
-                runtime::caveat(*pid, &heap.ledger.program())
-                    .map(|it| format!("`{}` {it}", self.name)),
+                runtime::find(*pid, &heap.ledger.program())
+                    .map(|it| format!("`{}` {it:?}", self.name)),
             );
         }
         match self
@@ -249,7 +252,7 @@ impl<'a> Server<'a> {
 
     pub fn stop(&mut self) {
         self.family.running().for_each(|image| image.heap.ledger.decline_events(Reader::Judge));
-        self.keeper.stop();
+        self.supervisor.stop();
     }
 
     /// Known after [`Server::stop`], unless the process's own parent has reaped it.
@@ -265,9 +268,9 @@ impl<'a> Server<'a> {
     /// `said` is what the process passed to `exit`. If it was killed, the shell that reaped it tells how.
     fn status(&mut self, pid: u32, said: Option<i32>, patience: Duration) -> Option<ExitStatus> {
         let is_own = self.roles.as_ref().is_some_and(|roles| roles.main == pid);
-        self.keeper.status(pid, patience).ok().flatten().or_else(|| {
+        self.supervisor.status(pid, patience).ok().flatten().or_else(|| {
             let shell = self
-                .keeper
+                .supervisor
                 .status(self.launcher, patience)
                 .ok()?
                 .filter(|_| is_own && said.is_none())?;

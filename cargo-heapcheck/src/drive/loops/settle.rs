@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Mishap;
 use super::stage::Stage;
-use crate::plan::recipe::Settle;
+use crate::plan::loop_spec::Settle;
 
 const QUIET: Duration = Duration::from_millis(30);
 const QUIET_AT_START: Duration = Duration::from_millis(200);

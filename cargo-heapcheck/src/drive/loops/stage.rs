@@ -10,14 +10,15 @@ use tempfile::TempDir;
 use super::server::Server;
 use super::{Mishap, ready};
 use crate::drive::bench::Bench;
+use crate::observe::ledger::LedgerSink;
+use crate::os::child::Child;
+use crate::os::interrupt::{self, TICK};
+use crate::os::port::Port;
+use crate::os::supervisor::{Program, Supervisor};
 use crate::plan::launch::Launch;
+use crate::plan::loop_spec::{self, PORT_VARIABLE, Start, Variables};
 use crate::plan::loops::Loop;
-use crate::plan::recipe::{self, PORT_VARIABLE, Start, Variables};
-use crate::recording::recorder::Feed;
-use crate::system::child::Child;
-use crate::system::interrupt::{self, TICK};
-use crate::system::keeper::{Keeper, Program};
-use crate::system::port::Port;
+use crate::recording::recorder::LedgerSender;
 
 pub struct Stage<'a> {
     pub plan: &'a Loop,
@@ -25,21 +26,21 @@ pub struct Stage<'a> {
     /// What every command is told.
     pub variables: Variables,
     /// Runs the steps, and the commands for readiness and settling.
-    commands: Keeper,
+    commands: Supervisor,
     _commands_process: Child,
     pub port: Port,
-    feed: Option<Feed>,
+    feed: Option<LedgerSender>,
     _folder: TempDir,
 }
 
 impl<'a> Stage<'a> {
     pub fn new(plan: &'a Loop, bench: &Bench) -> Result<Self, Mishap> {
         let (port, folder) = (Port::reserve()?, bench.scratch.new_folder()?);
-        let mut variables = plan.recipe.env.clone();
+        let mut variables = plan.spec.env.clone();
         variables.insert(PORT_VARIABLE.to_owned(), port.number.to_string());
         variables.insert("HEAPCHECK_TMP".to_owned(), folder.path().display().to_string());
-        let (commands, mut keeper) = Keeper::new(bench.scratch.warden.line())?;
-        let process = Child::spawn(&mut keeper)?;
+        let (commands, mut supervisor) = Supervisor::new(bench.scratch.watchdog.line())?;
+        let process = Child::spawn(&mut supervisor)?;
         let mut stage = Self {
             plan,
             servers: Vec::new(),
@@ -56,26 +57,25 @@ impl<'a> Stage<'a> {
 
     /// Its length never changes, so that a name made from it costs the same every time.
     pub fn set_iteration(&mut self, number: u64) {
-        let last =
-            u64::from(self.plan.recipe.warmup) + u64::from(self.plan.settings.max_iterations);
+        let last = u64::from(self.plan.spec.warmup) + u64::from(self.plan.settings.max_iterations);
         let width = last.to_string().len().max(6);
         self.variables.insert("HEAPCHECK_ITERATION".to_owned(), format!("{number:0width$}"));
     }
 
     /// Starts each process once the one before is ready.
     pub fn start(&mut self, bench: &'a Bench) -> Result<(), Mishap> {
-        for (declared, launch) in self.plan.recipe.processes.iter().zip(&self.plan.launches) {
+        for (declared, launch) in self.plan.spec.processes.iter().zip(&self.plan.launches) {
             ready::require_free_port(declared)?;
             let variables: Variables =
                 self.variables.clone().into_iter().chain(declared.env.clone()).collect();
             let arguments = match &declared.start {
                 Start::Shell(command) => vec!["-c".to_owned(), command.clone()],
                 Start::Target(_, arguments) => {
-                    arguments.iter().map(|it| recipe::expand(it, &variables)).collect()
+                    arguments.iter().map(|it| loop_spec::expand(it, &variables)).collect()
                 }
             };
             let program = self.program(launch, &arguments, &variables);
-            let earlier = self.servers.last().map_or(&self.commands, |server| &server.keeper);
+            let earlier = self.servers.last().map_or(&self.commands, |server| &server.supervisor);
             self.servers.push(Server::start(
                 declared,
                 program,

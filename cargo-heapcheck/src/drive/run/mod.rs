@@ -19,15 +19,16 @@ use super::gauge::{Gauge, Terms};
 use super::inbox::Inbox;
 use super::scratch::Scratch;
 use super::{exits, wording};
-use crate::check::{Check, Finding, Kind, Obstacle, Process};
-use crate::judge::budget::Budgets;
 use crate::judge::rules::Rules;
+use crate::model::budget::Budgets;
+use crate::model::error::MeasureError;
 use crate::observe::symbols::{Symbols, module_name};
 use crate::observe::{allocator, executable};
+use crate::os::interrupt;
+use crate::os::orphans::Orphans;
 use crate::plan::launch::Launch;
-use crate::recording::recorder::Feed;
-use crate::system::interrupt;
-use crate::system::orphans::Orphans;
+use crate::recording::recorder::LedgerSender;
+use crate::report::schema::{Check, Finding, Kind, Process};
 
 /// A terminal sends Ctrl-C to the program too. If it is still there after this, it gets ours.
 const BEFORE_FORWARDING: Duration = Duration::from_millis(500);
@@ -64,14 +65,14 @@ pub fn check(
     run: &Run,
     scratch: &Scratch,
     symbols: &Symbols,
-    feed: Option<Feed>,
+    feed: Option<LedgerSender>,
     waiting: impl Fn(&str),
 ) -> Result<Check> {
     let (start, program) = (Instant::now(), Path::new(&run.launch.program));
-    if let Some(obstacle) =
+    if let Some(error) =
         executable::locate(&run.launch.program).and_then(|path| executable::inspect(&path).err())
     {
-        return Ok(Check::error(&run.name, Kind::Run, obstacle));
+        return Ok(Check::error(&run.name, Kind::Run, error));
     }
     let terms = Terms {
         symbols,
@@ -91,11 +92,11 @@ pub fn check(
     let family = match Family::start(&mut command, inbox, Some(Orphans::adopt()?)) {
         Ok(family) => family,
         Err(error) => {
-            let obstacle = Obstacle::new(
+            let error = MeasureError::new(
                 format!("cannot start `{}`: {error}", program.display()),
                 "check its path and that it is executable; a file in this folder needs `./` before its name",
             );
-            return Ok(Check::error(&run.name, Kind::Run, obstacle));
+            return Ok(Check::error(&run.name, Kind::Run, error));
         }
     };
     let mut watch = Watch {
@@ -105,7 +106,7 @@ pub fn check(
         denies_lost: run.denies_lost,
         gauges: BTreeMap::new(),
         processes: Vec::new(),
-        obstacles: Vec::new(),
+        errors: Vec::new(),
         notes: Vec::new(),
     };
     watch.until(|family| Ok(family.first.status().is_some() || interrupt::check().is_err()))?;
@@ -125,7 +126,7 @@ struct Watch<'a> {
     /// Those of the images that were followed or scanned, by their arrival.
     gauges: BTreeMap<usize, Gauge<'a>>,
     processes: Vec<Ended>,
-    obstacles: Vec<Obstacle>,
+    errors: Vec<MeasureError>,
     notes: Vec<String>,
 }
 
@@ -150,7 +151,7 @@ impl Watch<'_> {
         Ok(())
     }
 
-    /// The newest process is the likeliest to exit next. Any other waits a moment longer.
+    /// The newest process is the likeliest to exit next. Any other waits a deadline longer.
     fn pause(&mut self) {
         let limit = if self.family.arrivals > 1 { AMONG_MANY } else { ALONE };
         let newest = self.family.running().max_by_key(|image| image.arrival);
@@ -170,7 +171,7 @@ impl Watch<'_> {
                 .gauges
                 .entry(*arrival)
                 .or_insert_with(|| Gauge::new(self.terms, heap.stacks()));
-            self.obstacles.extend(exits::see_off(*pid, heap, gauge).err());
+            self.errors.extend(exits::see_off(*pid, heap, gauge).err());
         }
     }
 
@@ -186,10 +187,10 @@ impl Watch<'_> {
                 .or_insert_with(|| Gauge::new(self.terms, heap.stacks()));
             match gauge.follow(heap, false) {
                 Ok(were_taken) => has_events |= were_taken,
-                Err(obstacle) => {
+                Err(error) => {
                     heap.ledger.decline_events(Reader::Judge);
-                    self.obstacles.truncate(1);
-                    self.obstacles.push(obstacle);
+                    self.errors.truncate(1);
+                    self.errors.push(error);
                 }
             }
         }
@@ -252,9 +253,9 @@ impl Watch<'_> {
             let mut ended =
                 Ended { order, was_replaced, process, findings: Vec::new(), unscanned: None };
             if (!was_replaced || self.terms.need_samples())
-                && let Err(obstacle) = self.measure(&mut image, &mut ended)
+                && let Err(error) = self.measure(&mut image, &mut ended)
             {
-                self.obstacles.push(obstacle);
+                self.errors.push(error);
             }
             // A program that has executed another matters only for what it did before.
             self.processes.extend((!was_replaced || !ended.findings.is_empty()).then_some(ended));
@@ -265,12 +266,12 @@ impl Watch<'_> {
         &mut self,
         Image { heap, arrival, .. }: &mut Image,
         ended: &mut Ended,
-    ) -> Result<(), Obstacle> {
+    ) -> Result<(), MeasureError> {
         let mut gauge =
             self.gauges.remove(arrival).unwrap_or_else(|| Gauge::new(self.terms, heap.stacks()));
         gauge.record(if ended.was_replaced { BTreeMap::new() } else { heap.live()? });
         if gauge.history.sites.len() > MOST_SITES {
-            return Err(Obstacle::new(
+            return Err(MeasureError::new(
                 format!(
                     "`{}` has live blocks from more than a million stacks, too many to list",
                     ended.process.name

@@ -1,12 +1,13 @@
 //! Turns what was watched of a run into its check.
 
 use super::Watch;
-use crate::check::{Check, FindingKind, Kind, Obstacle, Process, Verdict};
+use crate::model::error::MeasureError;
+use crate::model::exit::{describe_end, exit_code};
+use crate::model::units::{Amount, count};
 use crate::observe::executable;
 use crate::observe::symbols::module_name;
-use crate::quantity::{Amount, count};
-use crate::system::child::{describe_end, exit_code};
-use crate::system::interrupt;
+use crate::os::interrupt;
+use crate::report::schema::{Check, FindingKind, Kind, Process, Verdict};
 
 impl Watch<'_> {
     fn account_for_untraced(&mut self) {
@@ -16,12 +17,12 @@ impl Watch<'_> {
             let name = module_name(&program);
             match executable::locate(program.as_os_str()).map(|path| executable::inspect(&path)) {
                 Some(Ok(())) => self.notes.push(format!("`{name}` (pid {pid}) was not measured: it ended before it was traced, or another tracer took it over")),
-                Some(Err(obstacle)) => self.obstacles.push(obstacle),
-                None => self.obstacles.push(executable::untraced(&name)),
+                Some(Err(error)) => self.errors.push(error),
+                None => self.errors.push(MeasureError::Untraced { program: name.clone() }),
             }
         }
         if self.family.untraced_forks > 0 {
-            self.obstacles.push(Obstacle::new(
+            self.errors.push(MeasureError::new(
                 format!("{} could not be traced", count(self.family.untraced_forks, "forked process")),
                 "a forked process needs two free descriptors, and must be able to reach heapcheck's scratch folder",
             ));
@@ -44,7 +45,7 @@ impl Watch<'_> {
         if processes.first().is_none_or(|first| first.pid != pid) {
             processes.insert(0, Process { name: program.to_owned(), pid, ..Process::default() });
             findings.insert(0, Vec::new());
-            self.obstacles.push(executable::untraced(program));
+            self.errors.push(MeasureError::Untraced { program: program.to_owned() });
         }
         for process in &mut processes {
             process.exit = self.family.status_of(process.pid).map(exit_code).or(process.exit);
@@ -52,19 +53,19 @@ impl Watch<'_> {
         if let Some(status) =
             status.filter(|status| !status.success() && interrupt::check().is_ok())
         {
-            self.obstacles.push(Obstacle::new(
+            self.errors.push(MeasureError::new(
                 format!("`{program}` {}", describe_end(status)),
-                "the figures are those at that moment; make it succeed to get a pass",
+                "the figures are those at that deadline; make it succeed to get a pass",
             ));
         }
         if interrupt::check().is_err() {
-            self.obstacles.push(Obstacle::new(
+            self.errors.push(MeasureError::new(
                 "the run was interrupted",
-                "the figures are those at the moment when each process ended",
+                "the figures are those at the deadline when each process ended",
             ));
         }
         match unscanned {
-            Some(reason) if self.denies_lost => self.obstacles.push(Obstacle::new(
+            Some(reason) if self.denies_lost => self.errors.push(MeasureError::new(
                 reason,
                 "`lost` is denied, so a pass needs a scan of every process",
             )),
@@ -73,8 +74,8 @@ impl Watch<'_> {
         let live: Amount = processes.iter().filter_map(|process| process.live).sum();
         let lost: Amount = processes.iter().filter_map(|process| process.lost).sum();
         let of_which = (lost.blocks > 0).then(|| format!(", of which {lost} lost"));
-        let mut check = match self.obstacles.into_iter().next() {
-            Some(obstacle) => Check::error(name, Kind::Run, obstacle),
+        let mut check = match self.errors.into_iter().next() {
+            Some(error) => Check::error(name, Kind::Run, error),
             None => Check::new(
                 name,
                 Kind::Run,

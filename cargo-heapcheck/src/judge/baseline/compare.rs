@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{Figures, LineName, Lines, Profile, Range};
-use crate::names;
-use crate::quantity::Figure;
+use crate::model::names;
+use crate::model::units::Figure;
 
 /// A new line that has more than this matters however large the check is: bytes, and blocks.
 const WEIGHTY: (f64, f64) = (256.0, 8.0);

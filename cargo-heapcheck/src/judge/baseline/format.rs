@@ -6,7 +6,7 @@ use std::sync::Arc;
 use yaml_rust2::{Yaml, YamlLoader};
 
 use super::{Figures, LineName, Lines, Range};
-use crate::quantity::{Bytes, Figure};
+use crate::model::units::{Bytes, Figure};
 
 pub const VERSION: i64 = 1;
 
@@ -148,7 +148,7 @@ mod tests {
 
     use super::*;
     use crate::fuzz::{mutant, mutants, pick, rounds};
-    use crate::stack::tests::stack;
+    use crate::model::stack::tests::stack;
 
     const VERSION_1: &str = include_str!("version-1.txt");
 

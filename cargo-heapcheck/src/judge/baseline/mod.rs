@@ -6,10 +6,10 @@ pub mod format;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::sample::{Group, Sample};
-use crate::names;
-use crate::quantity::Figure;
-use crate::stack::{Origin, Stack};
+use crate::model::names;
+use crate::model::sample::{Group, Sample};
+use crate::model::stack::{Origin, Stack};
+use crate::model::units::Figure;
 
 /// What a line stands for. Sites that agree in this are added up.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,7 +21,7 @@ pub struct LineName {
 impl LineName {
     pub fn of(process: Option<&str>, stack: &Stack, type_name: &str) -> Self {
         // The cost of a derived `clone` is its caller's doing.
-        let frames = stack.essence().into_iter().filter(|frame| !frame.is_runtime());
+        let frames = stack.relevant_frames().into_iter().filter(|frame| !frame.is_runtime());
         let frames: Vec<_> =
             frames.filter(|frame| !frame.name().ends_with("Clone>::clone")).collect();
         let frame = frames.iter().find(|frame| frame.origin == Origin::User).or(frames.first());

@@ -1,9 +1,9 @@
 //! The loop schedule, on whole recordings of real servers.
 
 use super::*;
-use crate::quantity::Amount;
+use crate::model::units::Amount;
 
-fn judged(name: &str) -> Judgement {
+fn judged(name: &str) -> GrowthVerdict {
     let path = format!("{}/src/judge/growth/recordings/{name}.csv", env!("CARGO_MANIFEST_DIR"));
     let mut history = History::default();
     for row in std::fs::read_to_string(path).unwrap().lines().skip(1) {
@@ -13,14 +13,14 @@ fn judged(name: &str) -> Judgement {
             Amount { bytes: fields[1], blocks: fields[2] } - history.total.last(),
         )]);
     }
-    judge(&history, Bytes(0), Schedule::for_loop(history.iterations), Moment::Last)
+    judge(&history, Bytes(0), Schedule::for_loop(history.iterations), Deadline::Reached)
 }
 
 fn verdict(name: &str) -> String {
     match judged(name) {
-        Judgement::Clean(_) => format!("{name} passes"),
-        Judgement::Leak(growth, _) => format!("{name} fails by {:.0} B", growth.total().bytes),
-        Judgement::Undecided(..) | Judgement::Open(_) => format!("{name} is inconclusive"),
+        GrowthVerdict::Clean(_) => format!("{name} passes"),
+        GrowthVerdict::Leak(growth, _) => format!("{name} fails by {:.0} B", growth.total().bytes),
+        GrowthVerdict::Undecided(..) | GrowthVerdict::Open(_) => format!("{name} is inconclusive"),
     }
 }
 
@@ -61,7 +61,7 @@ fn growing_series_fail_at_about_their_rate() {
         ("redis-script-load", 415.0, 1.2),
     ];
     for (name, bytes, factor) in cases {
-        let Judgement::Leak(growth, _) = judged(name) else { panic!("{}", verdict(name)) };
+        let GrowthVerdict::Leak(growth, _) = judged(name) else { panic!("{}", verdict(name)) };
         assert!((bytes..=bytes * factor).contains(&growth.total().bytes), "{}", verdict(name));
     }
 }

@@ -3,7 +3,7 @@
 mod properties;
 
 use super::*;
-use crate::quantity::Amount;
+use crate::model::units::Amount;
 
 struct Case {
     sites: Vec<Box<dyn Fn(i64) -> i64>>,
@@ -61,9 +61,9 @@ impl Case {
                 )
             });
             history.record(changes);
-            let moment =
-                if history.iterations == self.most { Moment::Last } else { Moment::Midway };
-            if !is_checkpoint(history.iterations) && moment == Moment::Midway {
+            let deadline =
+                if history.iterations == self.most { Deadline::Reached } else { Deadline::Ahead };
+            if !is_checkpoint(history.iterations) && deadline == Deadline::Ahead {
                 continue;
             }
             let written = (self.written)(now) - (self.written)(looked_at);
@@ -84,16 +84,18 @@ impl Case {
                 &history,
                 Bytes(self.budget),
                 Schedule::for_test(self.affordable),
-                moment,
+                deadline,
             ) {
-                Judgement::Open(_) => continue,
-                Judgement::Clean(growth) => format!("clean{}", rates(growth)),
-                Judgement::Leak(growth, Evidence::Conclusive) => format!("leak{}", rates(growth)),
-                Judgement::Leak(growth, Evidence::UntilTheEnd) => {
+                GrowthVerdict::Open(_) => continue,
+                GrowthVerdict::Clean(growth) => format!("clean{}", rates(growth)),
+                GrowthVerdict::Leak(growth, Evidence::Conclusive) => {
+                    format!("leak{}", rates(growth))
+                }
+                GrowthVerdict::Leak(growth, Evidence::UntilTheEnd) => {
                     format!("leak until the end{}", rates(growth))
                 }
-                Judgement::Leak(growth, Evidence::Lost) => format!("lost{}", rates(growth)),
-                Judgement::Undecided(growth, cause) => format!("{cause}{}", rates(growth)),
+                GrowthVerdict::Leak(growth, Evidence::Lost) => format!("lost{}", rates(growth)),
+                GrowthVerdict::Undecided(growth, cause) => format!("{cause}{}", rates(growth)),
             };
             return (verdict, history.iterations);
         }

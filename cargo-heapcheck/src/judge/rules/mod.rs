@@ -3,7 +3,6 @@
 
 mod glob;
 pub mod mozilla;
-pub mod resources;
 mod sequence;
 mod stacks;
 pub mod suppressions;
@@ -16,10 +15,11 @@ use self::mozilla::TypeDatabase;
 use self::stacks::StackPatterns;
 use self::suppressions::Suppression;
 use self::type_pattern::TypePattern;
-use super::budget::Budgets;
 use super::infer::{self, TypeName};
-use crate::quantity::Figure;
-use crate::stack::Stack;
+use crate::model::budget::Budgets;
+use crate::model::resource_kinds::ResourceKinds;
+use crate::model::stack::Stack;
+use crate::model::units::Figure;
 
 pub use self::stacks::ANY_FRAMES;
 
@@ -126,7 +126,7 @@ pub struct Label {
 
 #[derive(Default)]
 pub struct Rules {
-    pub resources: resources::Resources,
+    pub resources: ResourceKinds,
     pub types: Vec<TypeEntry>,
     type_stacks: StackPatterns,
     budgeted: Vec<(usize, TypePattern)>,
@@ -154,7 +154,7 @@ impl Rules {
             used_types: types.iter().map(|_| AtomicBool::default()).collect(),
             used_allows: allows.iter().map(|_| AtomicBool::default()).collect(),
             allows: allows.into_iter().map(with_pattern).collect(),
-            resources: resources::Resources::default(),
+            resources: ResourceKinds::default(),
             types,
             imports,
         }

@@ -6,8 +6,8 @@ use regex::Regex;
 use rustc_hash::FxHashMap;
 
 use super::{Mistake, is_allocation_function, lines_with_offsets, regex_complaint};
-use crate::stack::{Frame, Stack};
-use crate::system::parallel::lock;
+use crate::model::stack::{Frame, Stack};
+use crate::os::parallel::lock;
 
 #[derive(Default)]
 struct Node {
@@ -124,7 +124,7 @@ fn without_blanks(name: &str) -> String {
 mod tests {
     use super::*;
     use crate::fuzz::mutants;
-    use crate::stack::tests::stack;
+    use crate::model::stack::tests::stack;
 
     const FILE: &str = "\
 a comment

@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::glob::Globs;
 use super::sequence::{self, Item};
-use crate::names;
-use crate::stack::{Frame, Origin, Stack};
-use crate::system::parallel::lock;
+use crate::model::names;
+use crate::model::stack::{Frame, Origin, Stack};
+use crate::os::parallel::lock;
 
 pub const ANY_FRAMES: &str = "...";
 
@@ -128,7 +128,7 @@ impl StackPatterns {
 mod tests {
     use super::*;
     use crate::fuzz::{mutant, pick, rounds};
-    use crate::stack::tests::stack;
+    use crate::model::stack::tests::stack;
 
     fn matches(pattern: &str) -> bool {
         let stack = stack(&[

@@ -4,8 +4,8 @@ use wildmatch::{WildMatch, WildMatchPattern};
 
 use super::sequence::{self, Item};
 use super::{ALLOCATION_FUNCTIONS, Mistake, lines_with_offsets};
-use crate::names;
-use crate::stack::{Frame, Stack};
+use crate::model::names;
+use crate::model::stack::{Frame, Stack};
 
 /// In LeakSanitizer's patterns `?` is itself.
 type StarMatch = WildMatchPattern<'*', '\0'>;
@@ -266,8 +266,8 @@ mod tests {
 
     use super::*;
     use crate::fuzz::mutants;
-    use crate::stack::Detail;
-    use crate::stack::tests::stack;
+    use crate::model::stack::Detail;
+    use crate::model::stack::tests::stack;
 
     fn suppresses(file: &str) -> bool {
         let mut stack = stack(&[

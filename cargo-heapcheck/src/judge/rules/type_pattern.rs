@@ -2,7 +2,7 @@
 
 use wildmatch::WildMatch;
 
-use crate::names::{self, next_path};
+use crate::model::names::{self, next_path};
 
 pub struct TypePattern {
     text: String,

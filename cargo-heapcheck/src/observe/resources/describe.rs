@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
 
-use super::Held;
-use crate::judge::rules::resources::BUILT_IN;
-use crate::quantity::size;
-use crate::system::process::Identity;
+use super::HeldResource;
+use crate::model::resource_kinds::BUILT_IN;
+use crate::model::resources::Description;
+use crate::os::process::Identity;
 
 #[derive(Default)]
 pub struct Describer {
@@ -16,15 +16,14 @@ pub struct Describer {
 }
 
 impl Describer {
-    pub fn describe(&mut self, held: &Held) -> String {
-        let Held { pid, handle, .. } = *held;
+    pub fn describe(&mut self, held: &HeldResource) -> Description {
+        let HeldResource { pid, handle, .. } = *held;
         let read =
             |path: String| fs::read_to_string(path).ok().map(|text| text.trim_end().to_owned());
         match BUILT_IN.iter().position(|&name| *name == *held.kind) {
-            Some(0) => format!(
-                "fd {handle}{}",
-                self.descriptor(pid, handle).map(|it| format!(": {it}")).unwrap_or_default()
-            ),
+            Some(0) => {
+                Description::Descriptor { number: handle, target: self.descriptor(pid, handle) }
+            }
             Some(1) => {
                 let memory = || crate::observe::memory::Memory::open(pid).ok();
                 let id = if held.serial == 0 {
@@ -33,25 +32,17 @@ impl Describer {
                     memory().and_then(|it| it.word(handle.wrapping_add(super::THREAD_ID)))
                 };
                 match id.and_then(|id| read(format!("/proc/{pid}/task/{}/comm", id as u32))) {
-                    Some(name) => format!("the thread `{name}`, running"),
-                    None => {
-                        "a thread that has ended, and was neither joined nor detached".to_owned()
-                    }
+                    Some(name) => Description::RunningThread { name },
+                    None => Description::UnjoinedThread,
                 }
             }
-            Some(2) => {
-                let state = if Identity::of(handle as u32).is_some() {
-                    "running"
-                } else {
-                    "ended, and not waited for"
-                };
-                format!(
-                    "`{}` (pid {handle}), {state}",
-                    read(format!("/proc/{handle}/comm")).unwrap_or_default()
-                )
-            }
-            Some(_) => format!("{} at {handle:#x}", size(held.extent as f64)),
-            None => format!("{handle:#x}"),
+            Some(2) => Description::Child {
+                name: read(format!("/proc/{handle}/comm")).unwrap_or_default(),
+                pid: handle,
+                is_running: Identity::of(handle as u32).is_some(),
+            },
+            Some(_) => Description::Mapping { address: handle, length: held.extent },
+            None => Description::Handle(handle),
         }
     }
 

@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use heapcheck_tracer::ledger::resources::{LOG_ENTRIES, ResourceEvent};
 
-use super::{Holdings, Record};
-use crate::check::Obstacle;
-use crate::judge::rules::resources::Resources;
+use super::{Record, ResourceWatcher};
+use crate::model::error::MeasureError;
+use crate::model::resource_kinds::ResourceKinds;
+use crate::model::units::SiteId;
 use crate::observe::heap::Heap;
-use crate::quantity::SiteId;
 
 pub struct Logged {
     pub nanoseconds: u64,
@@ -22,14 +22,14 @@ pub struct Logged {
     pub labels: [Option<String>; 2],
 }
 
-impl Holdings {
+impl ResourceWatcher {
     /// Also tells whether that is all of it.
     pub fn log(
         &mut self,
         pid: u32,
         heap: &mut Heap,
-        kinds: &Resources,
-    ) -> Result<(Vec<Logged>, bool), Obstacle> {
+        kinds: &ResourceKinds,
+    ) -> Result<(Vec<Logged>, bool), MeasureError> {
         let Some(log) = heap.ledger.log() else { return Ok((Vec::new(), true)) };
         let oldest = log.written.load(Acquire).saturating_sub(LOG_ENTRIES as u64);
         let numbers = (self.latest.start.max(oldest)..self.latest.end).take(LOG_ENTRIES);

@@ -20,16 +20,16 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::heap::Heap;
 use super::memory::Memory;
-use crate::check::Obstacle;
-use crate::judge::rules::resources::Resources;
-use crate::quantity::SiteId;
-use crate::system::process;
+use crate::model::error::MeasureError;
+use crate::model::resource_kinds::ResourceKinds;
+use crate::model::units::SiteId;
+use crate::os::process;
 
 /// Where glibc keeps a thread's id in its descriptor. The kernel clears it when the thread ends.
 const THREAD_ID: u64 = 0x2d0;
 
 #[derive(Clone, Debug)]
-pub struct Held {
+pub struct HeldResource {
     pub kind: Arc<str>,
     pub site: SiteId,
     pub pid: u32,
@@ -72,7 +72,7 @@ impl Record {
 
 /// Follows one process.
 #[derive(Clone, Default)]
-pub struct Holdings {
+pub struct ResourceWatcher {
     looks: u32,
     last_of_first_look: u64,
     /// The serials of records whose resources are gone, and of threads that have ended.
@@ -84,14 +84,14 @@ pub struct Holdings {
     latest: std::ops::Range<u64>,
 }
 
-impl Holdings {
+impl ResourceWatcher {
     /// All that it holds now, of the kinds that are on.
     pub fn look(
         &mut self,
         pid: u32,
         heap: &mut Heap,
-        kinds: &Resources,
-    ) -> Result<Vec<Held>, Obstacle> {
+        kinds: &ResourceKinds,
+    ) -> Result<Vec<HeldResource>, MeasureError> {
         heap.ledger.catch_up()?;
         self.looks += 1;
         self.latest = self.latest.end..heap.ledger.log().map_or(0, |log| log.written.load(Acquire));
@@ -116,7 +116,7 @@ impl Holdings {
         for Record { kind, serial, handle, extent, node, labels } in records {
             if let Some(kind) = self.name(kind, heap, kinds) {
                 let is_new = serial == 0 || serial > self.last_of_first_look;
-                held.push(Held {
+                held.push(HeldResource {
                     kind,
                     site: heap.site_of_node(node)?,
                     pid,
@@ -131,7 +131,7 @@ impl Holdings {
         Ok(held)
     }
 
-    fn name(&mut self, kind: u32, heap: &Heap, kinds: &Resources) -> Option<Arc<str>> {
+    fn name(&mut self, kind: u32, heap: &Heap, kinds: &ResourceKinds) -> Option<Arc<str>> {
         let name = || match kind & NAMED {
             0 => Some(Arc::clone(&kinds.entries.get(kind as usize)?.name)),
             _ => {

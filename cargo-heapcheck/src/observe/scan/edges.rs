@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::index::Index;
 use crate::observe::memory::{Memory, PAGE, PIECE, words};
-use crate::system::parallel;
+use crate::os::parallel;
 
 /// The blocks that one thread takes at a time.
 const SHARE: usize = 1 << 16;

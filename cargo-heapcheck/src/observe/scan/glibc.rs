@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 
-use crate::judge::reach::Node;
+use crate::model::graph::Node;
 use crate::observe::memory::{Mapping, Memory, PIECE, words};
 
 /// The heaps of all arenas but the first are aligned to this, their greatest size.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::glibc;
-use crate::judge::reach::Node;
+use crate::model::graph::Node;
 
 /// The addresses that one word of bits stands for, since blocks are at least 8 bytes apart.
 const SPAN: u64 = 64 * 8;

@@ -21,10 +21,13 @@ use super::heap::Heap;
 use super::loaded::Modules;
 use super::memory::Memory;
 use super::symbols::Symbols;
-use crate::check::Obstacle;
-use crate::judge::reach::{self, Graph, Node, Reach};
-use crate::quantity::SiteId;
-use crate::system::ptrace;
+use crate::model::error::AccessFailure;
+use crate::model::error::MeasureError;
+use crate::model::graph::{Graph, Node};
+use crate::model::reach::Reach;
+use crate::model::units::SiteId;
+use crate::observe::reach::{self};
+use crate::os::ptrace;
 
 pub struct Scanned {
     pub reach: Reach,
@@ -32,16 +35,21 @@ pub struct Scanned {
     pub has_classes: bool,
 }
 
-/// Why a process was not scanned, for its user.
-pub fn refusal(error: &io::Error) -> String {
-    if error.kind() != io::ErrorKind::PermissionDenied {
-        return error.to_string();
+/// Tells why a process could not be scanned.
+pub fn access_failure(error: &io::Error) -> AccessFailure {
+    if error.kind() == io::ErrorKind::PermissionDenied {
+        AccessFailure::Forbidden { settings: ptrace::what_forbids().to_string() }
+    } else {
+        AccessFailure::System { cause: error.to_string() }
     }
-    format!("the system does not let heapcheck read it: {}", ptrace::what_forbids())
 }
 
 /// The inner error says why the process cannot be scanned.
-pub fn scan(pid: u32, heap: &mut Heap, symbols: &Symbols) -> Result<io::Result<Scanned>, Obstacle> {
+pub fn scan(
+    pid: u32,
+    heap: &mut Heap,
+    symbols: &Symbols,
+) -> Result<io::Result<Scanned>, MeasureError> {
     let opened = Memory::open(pid)
         .and_then(|memory| Ok((threads::stop(pid, heap.ledger.header(), &memory)?, memory)));
     let ((stopped, threads), memory) = match opened {
@@ -85,7 +93,7 @@ pub fn scan(pid: u32, heap: &mut Heap, symbols: &Symbols) -> Result<io::Result<S
     }))
 }
 
-fn blocks(heap: &mut Heap) -> Result<Vec<Node>, Obstacle> {
+fn blocks(heap: &mut Heap) -> Result<Vec<Node>, MeasureError> {
     let mut nodes = Vec::new();
     heap.each_block(|block| {
         nodes.push(Node {
@@ -94,7 +102,7 @@ fn blocks(heap: &mut Heap) -> Result<Vec<Node>, Obstacle> {
             site: Some(SiteId(block.ledger_site)),
         });
     })?;
-    heap.ledger.vouch()?;
+    heap.ledger.validate()?;
     heap.merge_sites(nodes.iter_mut().filter_map(|node| node.site.as_mut()))?;
     Ok(nodes)
 }

@@ -5,8 +5,8 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::judge::reach::Graph;
-use crate::observe::harness::is_record_of_threads;
+use crate::model::graph::Graph;
+use crate::model::std_internals::is_record_of_threads;
 use crate::observe::heap::Heap;
 use crate::observe::symbols::Symbols;
 

@@ -8,7 +8,7 @@ use heapcheck_tracer::ledger::Header;
 
 use crate::observe::memory::Memory;
 use crate::observe::unwind::Position;
-use crate::system::ptrace::{Registers, Stopped, Tracee};
+use crate::os::ptrace::{Registers, Stopped, Tracee};
 
 /// Below the stack pointer, for a function that calls no other.
 const RED_ZONE: u64 = 128;

@@ -11,16 +11,17 @@ use toml::Spanned;
 
 use super::values::{Count, Percentage, Skip, Time};
 use super::{BudgetKeys, Entry, Layer, with_budgets};
-use crate::plan::recipe::{
-    self, CargoTarget, Declared, IdleBudgets, Ready, ReadyPort, Recipe, Settle, Start, Variables,
+use crate::model::units::{Bytes, Iteration};
+use crate::plan::loop_spec::{
+    self, CargoTarget, IdleBudgets, LoopSpec, ProcessSpec, Ready, ReadyPort, Settle, Start,
+    Variables,
 };
 use crate::plan::settings::Denial;
 use crate::plan::source::Source;
-use crate::quantity::{Bytes, Iteration};
 
 pub struct LoopEntry {
     pub name: String,
-    pub recipe: Recipe,
+    pub spec: LoopSpec,
     pub layer: Layer,
 }
 
@@ -132,7 +133,7 @@ pub fn read(source: &Source, name: Spanned<String>, keys: Loop) -> Result<LoopEn
     if keys.process.is_empty() {
         return Err(source.error(start, &format!("this loop has no process to watch\nadd a [[loop.{name}.process]] entry with `run = \"COMMAND\"`")));
     }
-    let mut processes: Vec<Declared> = Vec::new();
+    let mut processes: Vec<ProcessSpec> = Vec::new();
     for entry in keys.process {
         let (start, declared) = (entry.span().start, process(source, entry)?);
         if processes.iter().any(|earlier| earlier.name == declared.name) {
@@ -147,10 +148,10 @@ pub fn read(source: &Source, name: Spanned<String>, keys: Loop) -> Result<LoopEn
         processes.push(declared);
     }
     let SettleKeys { quiet, max, until } = keys.settle;
-    let recipe = Recipe {
+    let spec = LoopSpec {
         step,
-        warmup: keys.warmup.unwrap_or(recipe::DEFAULT_WARMUP),
-        iterations: keys.iterations.map_or(recipe::DEFAULT_ITERATIONS, NonZeroU32::get),
+        warmup: keys.warmup.unwrap_or(loop_spec::DEFAULT_WARMUP),
+        iterations: keys.iterations.map_or(loop_spec::DEFAULT_ITERATIONS, NonZeroU32::get),
         env: variables(source, keys.env)?,
         settle: Settle { quiet: quiet.map(|it| it.0), max: max.map(|it| it.0), until },
         idle: keys
@@ -172,10 +173,10 @@ pub fn read(source: &Source, name: Spanned<String>, keys: Loop) -> Result<LoopEn
         tolerance,
         ..Entry::default()
     };
-    Ok(LoopEntry { name, recipe: recipe.with_obvious_readiness(), layer: Layer { entry, budgets } })
+    Ok(LoopEntry { name, spec: spec.with_obvious_readiness(), layer: Layer { entry, budgets } })
 }
 
-fn process(source: &Source, entry: Spanned<Process>) -> Result<Declared> {
+fn process(source: &Source, entry: Spanned<Process>) -> Result<ProcessSpec> {
     let (place, budgets, keys) =
         (entry.span().start, entry.get_ref().budgets(source), entry.into_inner());
     let is_for_cargo = keys.args.is_some() || keys.package.is_some();
@@ -196,7 +197,7 @@ fn process(source: &Source, entry: Spanned<Process>) -> Result<Declared> {
     };
     let ReadyKeys { output, command, port, timeout } = keys.ready;
     let pattern = |text: Spanned<String>| {
-        recipe::output_pattern(text.get_ref()).map_err(|it| source.error(text.span().start, &it))
+        loop_spec::output_pattern(text.get_ref()).map_err(|it| source.error(text.span().start, &it))
     };
     let ready = Ready {
         output: output.map(pattern).transpose()?,
@@ -205,12 +206,12 @@ fn process(source: &Source, entry: Spanned<Process>) -> Result<Declared> {
         timeout: timeout.map(|it| it.0),
     };
     let name = keys.name.filter(|name| !name.trim().is_empty()).unwrap_or_else(|| start.name());
-    Ok(Declared { name, start, env: variables(source, keys.env)?, ready, budgets })
+    Ok(ProcessSpec { name, start, env: variables(source, keys.env)?, ready, budgets })
 }
 
 fn variables(source: &Source, environment: Environment) -> Result<Variables> {
     let variable = |(name, value): (Spanned<String>, String)| {
-        recipe::require_variable_name(name.get_ref())
+        loop_spec::require_variable_name(name.get_ref())
             .map_err(|it| source.error(name.span().start, &it))?;
         Ok((name.into_inner(), value))
     };

@@ -18,10 +18,10 @@ use wildmatch::WildMatch;
 pub use self::loops::LoopEntry;
 use self::values::{Count, Percentage, Skip, Time};
 use super::source::Source;
-use crate::judge::budget::{Budget, Budgets};
 use crate::judge::rules::Rules;
+use crate::model::budget::{Budget, Budgets};
+use crate::model::units::{Bytes, Figure};
 use crate::plan::settings::Denial;
-use crate::quantity::{Bytes, Figure};
 
 pub const FILE_NAME: &str = "heapcheck.toml";
 
@@ -105,8 +105,8 @@ macro_rules! with_budgets {
         }
 
         impl BudgetKeys for $name {
-            fn limits(&self) -> [($crate::quantity::Figure, Option<(u64, usize)>); 5] {
-                use $crate::quantity::Figure::{Allocated, Allocations, Growth, Live, Peak};
+            fn limits(&self) -> [($crate::model::units::Figure, Option<(u64, usize)>); 5] {
+                use $crate::model::units::Figure::{Allocated, Allocations, Growth, Live, Peak};
                 let size = |key: &Option<Spanned<Bytes>>| {
                     key.as_ref().map(|key| (key.get_ref().0, key.span().start))
                 };
@@ -263,8 +263,8 @@ pub mod tests {
     use super::*;
     use crate::fuzz::mutants;
     use crate::judge::rules::Sighting;
-    use crate::stack::tests::stack;
-    use crate::status::UsageError;
+    use crate::model::error::UsageError;
+    use crate::model::stack::tests::stack;
 
     pub fn parse(text: &str) -> Result<Config> {
         Config::parse(&Source::new(FILE_NAME.into(), text.to_owned()))

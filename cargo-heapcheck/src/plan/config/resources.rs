@@ -7,10 +7,10 @@ use serde::de::{self, Deserializer, Visitor};
 use toml::Spanned;
 
 use super::values::ResourceCount;
-use crate::judge::budget::Budget;
-use crate::judge::rules::resources::{BUILT_IN, Entry, Function, Resources};
+use crate::model::budget::Budget;
+use crate::model::resource_kinds::{BUILT_IN, DeclaredFunction, ResourceKind, ResourceKinds};
+use crate::model::units::Figure;
 use crate::plan::source::Source;
-use crate::quantity::Figure;
 
 pub const READY: [(&str, &str); 1] = [("xlib", include_str!("xlib.toml"))];
 
@@ -77,13 +77,13 @@ pub fn read(
     source: &Source,
     entries: &[Resource],
     imported: &[Spanned<String>],
-) -> Result<Resources> {
+) -> Result<ResourceKinds> {
     #[derive(Deserialize)]
     struct Ready {
         resource: Vec<Resource>,
     }
 
-    let mut resources = Resources::default();
+    let mut resources = ResourceKinds::default();
     for name in imported {
         let Some((_, text)) = READY.iter().find(|(known, _)| known == name.get_ref()) else {
             return Err(source.error(name.span().start, &format!("there are no ready rules `{}`\nthere is \"xlib\"; declare others with [[resource]]", name.get_ref())));
@@ -106,7 +106,7 @@ pub fn read(
 }
 
 /// An entry with the name of an earlier one adds to that.
-fn add(source: &Source, keys: &Resource, place: &str, resources: &mut Resources) -> Result<()> {
+fn add(source: &Source, keys: &Resource, place: &str, resources: &mut ResourceKinds) -> Result<()> {
     let (start, name) = (keys.name.span().start, keys.name.get_ref().trim());
     let known = resources.entries.iter().position(|entry| *entry.name == *name);
     let has_functions = !keys.acquire.is_empty() || !keys.release.is_empty();
@@ -124,7 +124,7 @@ fn add(source: &Source, keys: &Resource, place: &str, resources: &mut Resources)
     };
     fault.map_or(Ok(()), |fault| Err(source.error(start, fault)))?;
     let index = known.unwrap_or(resources.entries.len());
-    resources.entries.extend(known.is_none().then(|| Entry {
+    resources.entries.extend(known.is_none().then(|| ResourceKind {
         name: name.into(),
         budgets: [].into(),
         is_on: true,
@@ -147,7 +147,7 @@ fn add(source: &Source, keys: &Resource, place: &str, resources: &mut Resources)
             ));
         }
         let declaration = declaration(source, call, index as u64, is_acquire)?;
-        resources.functions.push(Function {
+        resources.functions.push(DeclaredFunction {
             name: call.function.get_ref().clone(),
             declaration,
             is_optional: false,

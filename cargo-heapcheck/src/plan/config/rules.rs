@@ -11,8 +11,8 @@ use super::{BudgetKeys, with_budgets};
 use crate::judge::rules::{
     ANY_FRAMES, AllowEntry, Imports, Mistake, Rules, TypeEntry, suppressions,
 };
+use crate::model::units::Bytes;
 use crate::plan::source::Source;
-use crate::quantity::Bytes;
 
 type Frames = Spanned<Vec<Spanned<String>>>;
 

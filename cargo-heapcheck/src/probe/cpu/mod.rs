@@ -17,12 +17,12 @@ use super::space::Space;
 use super::stacks::{self, Stacks};
 use super::tables::{self, Counts};
 use super::target::{self, Target};
+use crate::model::units::{count, duration};
 use crate::observe::unwind::Position;
-use crate::quantity::{count, duration};
+use crate::os::interrupt::TICK;
+use crate::os::perf::{Sample, Sampler, Sampling};
+use crate::os::process;
 use crate::recording::table::{Cell, Row, Table};
-use crate::system::interrupt::TICK;
-use crate::system::perf::{Sample, Sampler, Sampling};
-use crate::system::process;
 
 /// Not a round number, so that samples do not fall in step with a program's timers.
 const PERIOD: Duration = Duration::from_micros(5_021);

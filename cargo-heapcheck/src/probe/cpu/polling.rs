@@ -7,9 +7,9 @@ use anyhow::Result;
 
 use super::PERIOD;
 use crate::observe::unwind::Position;
+use crate::os::ptrace::Stopped;
+use crate::os::{process, usage};
 use crate::probe::target::{self, Target};
-use crate::system::ptrace::Stopped;
-use crate::system::{process, usage};
 
 /// For each thread, the part of its CPU time that has its samples.
 pub struct Poller(BTreeMap<u32, Duration>);

@@ -4,10 +4,10 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use super::{Follower, Image, Observer};
+use crate::os::process;
+use crate::os::ptrace::{LONGEST_STOPPING, Tracee};
 use crate::probe::pace::Pace;
 use crate::probe::target::Target;
-use crate::system::process;
-use crate::system::ptrace::{LONGEST_STOPPING, Tracee};
 
 impl<'a> Follower<'a> {
     /// Afterwards no thread runs this image's code, until the pending statuses are dealt with.

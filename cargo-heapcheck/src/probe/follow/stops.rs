@@ -5,10 +5,10 @@ use std::rc::Rc;
 use anyhow::{Result, anyhow};
 
 use super::{Follower, Observer, Stop};
+use crate::os::process;
+use crate::os::ptrace::{Registers, Tracee};
 use crate::probe::pace::Pace;
 use crate::probe::target;
-use crate::system::process;
-use crate::system::ptrace::{Registers, Tracee};
 
 const AT_SYSTEM_CALL: i32 = libc::SIGTRAP | 0x80;
 

@@ -53,7 +53,7 @@ pub fn write(selection: &Selection, has_contents: bool, out: &mut dyn Write) -> 
         },
     )?;
     if lacking > 0 {
-        selection.note(&format!("the contents of {} were not recorded: they are read at a snapshot, and at a normal exit", crate::quantity::count(lacking, "block")));
+        selection.note(&format!("the contents of {} were not recorded: they are read at a snapshot, and at a normal exit", crate::model::units::count(lacking, "block")));
     }
     Ok(())
 }

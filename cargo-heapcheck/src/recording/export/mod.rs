@@ -14,7 +14,7 @@ use super::filter::Filter;
 use super::page;
 use super::views::trees::Forest;
 use super::views::{View, with_selection};
-use crate::status::usage;
+use crate::model::error::usage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

@@ -6,13 +6,13 @@ use anyhow::Result;
 use inferno::flamegraph::{self, Direction, Palette, TextTruncateDirection};
 use plotters::prelude::*;
 
-use crate::quantity::duration;
+use crate::model::error::usage;
+use crate::model::units::duration;
 use crate::recording::file::Recording;
 use crate::recording::filter::Filter;
 use crate::recording::table::{Cell, Table};
 use crate::recording::views::trees::Forest;
 use crate::recording::views::{self, View, with_selection};
-use crate::status::usage;
 
 const WIDTH: u32 = 1200;
 const HEIGHT: u32 = 400;

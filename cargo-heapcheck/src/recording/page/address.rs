@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use clap::{Args, FromArgMatches, ValueEnum};
 
+use crate::model::error::usage;
 use crate::recording::filter::Filter;
 use crate::recording::table::Link;
 use crate::recording::views::View;
-use crate::status::usage;
 
 /// Settings that belong to one page, and are no filters.
 const OWN: [&str; 4] = ["of", "from", "to", "query"];

@@ -13,8 +13,9 @@ use self::address::Page;
 use self::section::Section;
 use super::file::Recording;
 use super::filter::Filter;
+use super::sql;
 use super::views::{View, diff};
-use super::{FIRST_SNAPSHOT, sql};
+use crate::model::snapshot::FIRST_SNAPSHOT;
 
 pub const STYLE: &str = include_str!("page.css");
 pub const SCRIPT: &str = include_str!("page.js");

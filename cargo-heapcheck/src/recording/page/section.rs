@@ -4,13 +4,13 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Address;
+use crate::model::stack::Origin;
 use crate::recording::export::svg::{self, Setting};
 use crate::recording::file::Recording;
 use crate::recording::filter::Filter;
 use crate::recording::table::{self, Cell, Table};
 use crate::recording::views::{self, View};
 use crate::report::frames::short_place;
-use crate::stack::Origin;
 
 #[derive(Serialize)]
 pub struct Section {

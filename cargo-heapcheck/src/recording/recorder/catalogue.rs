@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rusqlite::{Connection, Result, params};
 use rustc_hash::FxHashMap;
 
+use crate::model::stack::{Frame, Stack};
 use crate::observe::sites::Call;
 use crate::observe::symbols::Symbols;
-use crate::stack::{Frame, Stack};
 
 const LONGEST_SOURCE_LINE: usize = 300;
 

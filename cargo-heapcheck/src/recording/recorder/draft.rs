@@ -7,11 +7,11 @@ use anyhow::Result;
 use rusqlite::{Connection, params};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::plan::cli::RecordOptions;
-use crate::quantity::size;
+use crate::commands::cli::RecordOptions;
+use crate::model::error::usage;
+use crate::model::units::size;
 use crate::recording::file;
 use crate::recording::life::Time;
-use crate::status::usage;
 
 /// Unless the user sets it, the threshold rises with the rows that have been written: a small program
 /// gets detail, and a busy one a file that is still small.
@@ -46,13 +46,13 @@ impl Settings {
     }
 }
 
-pub struct Draft {
+pub struct RecordingWriter {
     pub path: PathBuf,
     pub file: Connection,
     pub(super) settings: Settings,
 }
 
-impl Draft {
+impl RecordingWriter {
     pub fn create(options: &RecordOptions) -> Result<Option<Self>> {
         let Some(path) = options.record.clone() else { return Ok(None) };
         let threshold = options.record_threshold.map(|threshold| threshold.as_nanos() as Time);

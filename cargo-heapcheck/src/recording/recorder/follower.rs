@@ -12,19 +12,21 @@ use super::live::{Block, Live};
 use super::outlet::{BATCH, Outlet};
 use super::store::Row;
 use super::sums::Sums;
-use crate::check::Obstacle;
+use crate::model::error::MeasureError;
+use crate::model::harness::Attribution;
+use crate::model::units::SiteId;
 use crate::observe::classes;
 use crate::observe::events::{self, Event};
-use crate::observe::harness::{self, Owner};
+use crate::observe::harness::{self};
 use crate::observe::heap::Heap;
 use crate::observe::ledger::Ledger;
 use crate::observe::memory::Memory;
 use crate::observe::symbols::module_name;
-use crate::quantity::SiteId;
+use crate::os::process::Identity;
 use crate::recording::END_SNAPSHOT;
 use crate::recording::life::{SiteRow, State, Time};
 use crate::recording::process::Process;
-use crate::system::process::Identity;
+use crate::report::sentences::errors;
 
 const MOST_CONTENTS: u64 = 64 << 10;
 
@@ -110,8 +112,8 @@ impl Follower {
                 .ledger
                 .catch_up()
                 .and_then(|()| events.iter().try_for_each(|it| self.enter(it, latest, outlet)));
-            if let Err(obstacle) = entered {
-                self.row.fault = Some(obstacle.reason);
+            if let Err(error) = entered {
+                self.row.fault = Some(errors::explain(&error).reason);
                 self.heap.ledger.decline_events(Reader::Recorder);
             }
         }
@@ -122,7 +124,12 @@ impl Follower {
     }
 
     #[inline]
-    fn enter(&mut self, event: &Event, latest: Time, outlet: &mut Outlet) -> Result<(), Obstacle> {
+    fn enter(
+        &mut self,
+        event: &Event,
+        latest: Time,
+        outlet: &mut Outlet,
+    ) -> Result<(), MeasureError> {
         self.time = outlet.settings.since_start(event.nanoseconds).min(latest).max(self.time + 1);
         let address = event.address % (1 << 48);
         match event.kind {
@@ -207,7 +214,7 @@ impl Follower {
     }
 
     #[inline]
-    fn site(&mut self, ledger_site: u32, outlet: &mut Outlet) -> Result<SiteRow, Obstacle> {
+    fn site(&mut self, ledger_site: u32, outlet: &mut Outlet) -> Result<SiteRow, MeasureError> {
         match self.site_rows.get(ledger_site as usize) {
             Some(&row) if row != 0 => Ok(row),
             _ => self.new_site(ledger_site, outlet),
@@ -215,14 +222,14 @@ impl Follower {
     }
 
     #[cold]
-    fn new_site(&mut self, ledger_site: u32, outlet: &mut Outlet) -> Result<SiteRow, Obstacle> {
+    fn new_site(&mut self, ledger_site: u32, outlet: &mut Outlet) -> Result<SiteRow, MeasureError> {
         let stack = self.heap.site_of(ledger_site)?;
         let row = *self.rows_by_stack.entry(stack).or_insert_with(|| {
             let owner = self
                 .subject
                 .harness
-                .map(|it| harness::owner(it, &self.heap.calls(stack), outlet.symbols));
-            if matches!(owner, Some(Owner::Harness | Owner::Runtime)) {
+                .map(|it| harness::attribute(it, &self.heap.calls(stack), outlet.symbols));
+            if matches!(owner, Some(Attribution::Harness | Attribution::Runtime)) {
                 return LEFT_OUT;
             }
             let row = outlet.sites.add_row();
@@ -314,8 +321,12 @@ impl Follower {
         self.heap.ledger.decline_events(Reader::Recorder);
         self.time = (self.time + 1).max(if self.has_exited { 0 } else { noticed });
         (self.row.ended, self.row.exit) = (Some(self.time), self.heap.ledger.exit());
-        self.row.fault =
-            self.row.fault.take().or(self.heap.ledger.vouch().err().map(|it| it.reason));
+        self.row.fault = self.row.fault.take().or(self
+            .heap
+            .ledger
+            .validate()
+            .err()
+            .map(|it| errors::explain(&it).reason));
         if !was_replaced {
             self.write_snapshot(self.end_snapshot, END_SNAPSHOT, outlet);
         }

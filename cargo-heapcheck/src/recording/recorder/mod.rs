@@ -20,11 +20,11 @@ use std::sync::mpsc::{self, Sender};
 
 use anyhow::{Context, Result};
 
-pub use self::draft::Draft;
+pub use self::draft::RecordingWriter;
 use super::control::Listener;
 use crate::judge::rules::Rules;
-use crate::observe::harness::Harness;
-use crate::observe::ledger::Ledger;
+use crate::model::harness::Harness;
+use crate::observe::ledger::{Ledger, LedgerSink};
 use crate::observe::symbols::Symbols;
 
 /// Batches of rows that may wait for the disk, before the programs do.
@@ -32,7 +32,7 @@ const MOST_WAITING: usize = 256;
 
 pub struct Recorder<'a> {
     /// `None` if nothing is to be recorded.
-    pub draft: Option<Draft>,
+    pub draft: Option<RecordingWriter>,
     /// Where it listens for `cargo heapcheck snapshot`.
     pub scratch: &'a Path,
     pub symbols: &'a Symbols,
@@ -41,7 +41,10 @@ pub struct Recorder<'a> {
 
 impl Recorder<'_> {
     /// Also tells what was recorded. `work` must not keep the tap.
-    pub fn record<T>(self, work: impl FnOnce(Option<Tap>) -> T) -> (T, Option<Result<String>>) {
+    pub fn record<T>(
+        self,
+        work: impl FnOnce(Option<RecorderHandle>) -> T,
+    ) -> (T, Option<Result<String>>) {
         let Self { draft, scratch, symbols, rules } = self;
         let Some(draft) = draft else { return (work(None), None) };
         let (path, settings) = (draft.path.display().to_string(), draft.settings);
@@ -54,7 +57,7 @@ impl Recorder<'_> {
         std::thread::scope(|scope| {
             scope.spawn(move || watch::run(settings, symbols, &requests, &listener, rows));
             let writer = scope.spawn(move || store::write(draft, symbols, rules, written));
-            let result = work(Some(Tap(tap)));
+            let result = work(Some(RecorderHandle(tap)));
             let recorded = writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             let help =
                 "check the room on that disk; a higher --record-threshold makes the file smaller";
@@ -78,26 +81,25 @@ enum Request {
 }
 
 /// The way to the recorder, which finishes when this and all its feeds are gone.
-pub struct Tap(Sender<Request>);
+pub struct RecorderHandle(Sender<Request>);
 
-impl Tap {
-    pub fn feed(&self, check: &str, harness: Option<Harness>) -> Feed {
-        Feed(self.0.clone(), Arc::new(Subject { check: check.to_owned(), harness }))
+impl RecorderHandle {
+    pub fn feed(&self, check: &str, harness: Option<Harness>) -> LedgerSender {
+        LedgerSender(self.0.clone(), Arc::new(Subject { check: check.to_owned(), harness }))
     }
 }
 
 /// The same for one check.
 #[derive(Clone)]
-pub struct Feed(Sender<Request>, Arc<Subject>);
+pub struct LedgerSender(Sender<Request>, Arc<Subject>);
 
-impl Feed {
-    pub fn add(&self, pid: u32, ledger: Ledger) {
+impl LedgerSink for LedgerSender {
+    fn add(&self, pid: u32, ledger: Ledger) {
         // The recorder outlives its feeds.
         let _ = self.0.send(Request::Add(Arc::clone(&self.1), pid, ledger));
     }
 
-    /// Of all its processes that are running.
-    pub fn snapshot(&self, name: &str) {
+    fn snapshot(&self, name: &str) {
         let (done, wait) = mpsc::channel();
         let _ = self.0.send(Request::Snapshot(Arc::clone(&self.1), name.to_owned(), done));
         let _ = wait.recv();

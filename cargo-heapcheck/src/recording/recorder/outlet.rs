@@ -6,7 +6,7 @@ use super::draft::Settings;
 use super::store::{Batch, Row};
 use super::sums::Sites;
 use crate::observe::events::Event;
-use crate::observe::sites::Stacks;
+use crate::observe::sites::CallTree;
 use crate::observe::symbols::Symbols;
 use crate::recording::life::{Life, State, Time};
 
@@ -16,7 +16,7 @@ pub const BATCH: usize = 4096;
 pub struct Outlet<'a> {
     pub settings: Settings,
     pub symbols: &'a Symbols,
-    pub stacks: Stacks,
+    pub stacks: CallTree,
     calls_sent: usize,
     pub sites: Sites,
     /// The last rows that were given out.

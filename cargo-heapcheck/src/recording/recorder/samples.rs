@@ -3,13 +3,13 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::Draft;
+use super::RecordingWriter;
 use super::catalogue::Catalogue;
+use crate::model::units::count;
 use crate::observe::sites::Call;
 use crate::observe::symbols::Symbols;
-use crate::quantity::count;
 
-impl Draft {
+impl RecordingWriter {
     /// Each stack is innermost first, and has its count. Says what the file holds, and where.
     pub fn record_samples<'a>(
         self,

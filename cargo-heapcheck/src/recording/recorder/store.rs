@@ -5,13 +5,13 @@ use std::sync::mpsc::{Receiver, Sender};
 use anyhow::Result;
 
 use super::catalogue::Catalogue;
-use super::draft::Draft;
+use super::draft::RecordingWriter;
 use super::notable::Notable;
 use super::sums::{SiteSums, Step};
 use crate::judge::rules::{Rules, Sighting};
+use crate::model::units::{SiteId, count};
 use crate::observe::sites::Call;
 use crate::observe::symbols::Symbols;
-use crate::quantity::{SiteId, count};
 use crate::recording::life::{Life, Short, SiteRow, State, Time, least_of_class};
 use crate::recording::process::Process;
 
@@ -56,7 +56,7 @@ pub enum Row {
 }
 
 pub fn write(
-    draft: Draft,
+    draft: RecordingWriter,
     symbols: &Symbols,
     rules: &Rules,
     batches: Receiver<Batch>,
@@ -87,7 +87,7 @@ pub fn write(
 }
 
 struct Store<'a> {
-    draft: &'a Draft,
+    draft: &'a RecordingWriter,
     catalogue: Catalogue<'a>,
     rules: &'a Rules,
     notable: Notable,

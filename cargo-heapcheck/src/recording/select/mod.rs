@@ -11,13 +11,14 @@ use anyhow::{Result, ensure};
 
 pub use self::lives::{ONLY_NOTABLE, Scope};
 pub use self::samples::Samples;
+use super::END_SNAPSHOT;
 use super::file::{Damage, Recording};
 use super::filter::Filter;
 use super::life::{SiteRow, Time, Totals};
 use super::process::Process;
 use super::stacks::{Frames, Location, Locations};
-use super::{END_SNAPSHOT, LAST_SNAPSHOT};
-use crate::status::usage;
+use crate::model::error::usage;
+use crate::model::snapshot::LAST_SNAPSHOT;
 
 const MOST_NAMES_SHOWN: usize = 12;
 

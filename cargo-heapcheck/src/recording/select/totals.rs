@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Scope, Selection, Site};
-use crate::quantity::{count, duration};
+use crate::model::units::{count, duration};
 use crate::recording::life::{Short, SiteRow, Totals};
 
 impl Selection<'_> {

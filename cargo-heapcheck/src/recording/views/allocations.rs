@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::{LIST_LENGTH, View, moment_words, site_cells};
-use crate::quantity::{Bytes, count, size};
+use crate::model::error::usage;
+use crate::model::units::{Bytes, count, size};
 use crate::recording::filter::Order;
 use crate::recording::life::{Life, State, Totals};
 use crate::recording::select::{ONLY_NOTABLE, Scope, Selection};
 use crate::recording::table::{Cell, Event, Row, Table};
 use crate::recording::{END_SNAPSHOT, NOTABLE};
-use crate::status::usage;
 
 const COLUMNS: [&str; 8] =
     ["address", "size", "allocated", "lifespan", "weight", "type", "function", "place"];
@@ -183,7 +183,7 @@ pub fn blocks(selection: &Selection, of: Option<&str>) -> Result<Table> {
         })?;
     }
     let of = wanted
-        .map(|wanted| format!(" of {} B", crate::quantity::grouped(wanted as i64)))
+        .map(|wanted| format!(" of {} B", crate::model::units::grouped(wanted as i64)))
         .unwrap_or_default();
     let title = format!("Live {}: {}{of}", moment_words(name), count(top.seen, "block"));
     top.table(selection, title, false)

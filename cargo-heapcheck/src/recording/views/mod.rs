@@ -87,7 +87,7 @@ pub fn table(
     filter: &Filter,
 ) -> Result<Table> {
     if let Some(of) = of.filter(|_| !matches!(view, View::Blocks | View::Block)) {
-        return Err(crate::status::usage(format!(
+        return Err(crate::model::error::usage(format!(
             "the view `{}` takes no argument such as `{of}`\nhelp: --help lists the filters",
             view.name()
         )));

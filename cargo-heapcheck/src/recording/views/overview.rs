@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::{LIST_LENGTH, View};
-use crate::quantity::{count, duration};
+use crate::model::units::{count, duration};
 use crate::recording::life::Totals;
 use crate::recording::select::Selection;
 use crate::recording::table::{Cell, Row, Table};

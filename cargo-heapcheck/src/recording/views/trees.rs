@@ -7,12 +7,12 @@ use anyhow::Result;
 use super::sites::{FIGURES, figures};
 use super::{View, moment_words};
 use crate::judge::rules::{ANY_FRAMES, UNKNOWN_TYPE};
+use crate::model::error::usage;
 use crate::recording::filter::Order;
 use crate::recording::life::Totals;
 use crate::recording::select::{Samples, Selection};
 use crate::recording::stacks::Paths;
 use crate::recording::table::{Cell, Row, Table};
-use crate::status::usage;
 
 const TREE_LENGTH: usize = 40;
 

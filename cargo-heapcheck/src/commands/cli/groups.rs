@@ -1,0 +1,185 @@
+//! The groups of flags that are heapcheck's own.
+
+use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, ColorChoice};
+
+use crate::model::budget::{Budget, Budgets};
+use crate::model::partition::Partition;
+use crate::model::units::{Bytes, Figure, Iteration, parse_duration};
+use crate::plan::loop_spec;
+use crate::plan::settings::Denial;
+
+#[derive(Args)]
+pub struct Schedule {
+    /// Print the names of the selected checks, and run none
+    #[arg(long)]
+    pub list: bool,
+    /// Check one of N shares of the selection: hash:M/N or slice:M/N, as in nextest
+    #[arg(long, value_name = "SHARE")]
+    pub partition: Option<Partition>,
+    /// How many checks to run at once [default: the number of processors]
+    #[arg(long, value_name = "N", env = "RUST_TEST_THREADS", hide_env_values = true)]
+    pub test_threads: Option<NonZeroUsize>,
+    #[command(flatten)]
+    pub record: RecordOptions,
+}
+
+#[derive(Args)]
+pub struct RecordOptions {
+    /// Record every allocation in this file, for `show`, `serve`, `sql` and `export`
+    #[arg(long, value_name = "FILE", help_heading = "Recording")]
+    pub record: Option<PathBuf>,
+    /// Keep only sums of the allocations that live less long than this [default: 1ms, rising to 100ms as the file grows]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "record", help_heading = "Recording")]
+    pub record_threshold: Option<Duration>,
+    /// Also record what is in the blocks of each snapshot, which may be secrets
+    #[arg(long, requires = "record", help_heading = "Recording")]
+    pub record_contents: bool,
+}
+
+#[derive(Args, Default)]
+pub struct Filter {
+    /// Check only tests whose name contains one of these
+    #[arg(value_name = "FILTER")]
+    pub patterns: Vec<String>,
+    /// Match filters against whole names
+    #[arg(long)]
+    pub exact: bool,
+    /// Leave out tests whose name contains this
+    #[arg(long, value_name = "FILTER")]
+    pub skip: Vec<String>,
+    /// Check only ignored tests
+    #[arg(long, conflicts_with = "include_ignored")]
+    pub ignored: bool,
+    /// Check ignored tests as well
+    #[arg(long)]
+    pub include_ignored: bool,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Judging")]
+pub struct Limits {
+    /// Read settings from this file, in place of the workspace's heapcheck.toml
+    #[arg(long, value_name = "FILE")]
+    pub config_file: Option<PathBuf>,
+    /// The most that a growing check may spend on further iterations [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub time: Option<Duration>,
+    /// The most iterations of one check [default: 65536]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(Iteration).range(1..=1 << 30))]
+    pub max_iterations: Option<Iteration>,
+    /// Fail checks that are inconclusive for this cause, or lose blocks in a single run
+    #[arg(long, value_name = "CAUSE", value_delimiter = ',')]
+    pub deny: Vec<Denial>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputOptions {
+    /// Write the results to this file as JSON
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    /// Write the results to this file as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    /// Write a summary to this file as Markdown
+    #[arg(long, value_name = "FILE")]
+    pub summary: Option<PathBuf>,
+    #[command(flatten)]
+    pub appearance: Appearance,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct Appearance {
+    /// When to use colours
+    #[arg(
+        long,
+        value_name = "WHEN",
+        env = "CARGO_TERM_COLOR",
+        hide_env_values = true,
+        default_value = "auto"
+    )]
+    pub color: ColorChoice,
+    /// Show only failures, errors and the summary
+    #[arg(short, long, conflicts_with = "verbose")]
+    pub quiet: bool,
+    /// Show every check, whole stacks, and why tests cannot repeat; twice, cargo's commands too
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    pub verbose: u8,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "A loop without a file")]
+#[command(group(ArgGroup::new("details").multiple(true).requires("start").args([
+    "step", "ready_output", "ready_command", "ready_port", "warmup", "iterations", "settle",
+    "growth", "live", "peak", "allocated", "allocations",
+])))]
+pub struct LoopFlags {
+    /// A shell command that starts a process to watch; several are started in order
+    #[arg(long, value_name = "CMD", requires = "step")]
+    pub start: Vec<String>,
+    /// The shell command to repeat
+    #[arg(long, value_name = "CMD")]
+    pub step: Option<String>,
+    /// The last process is ready when its output matches; named groups become variables
+    #[arg(long, value_name = "REGEX", value_parser = loop_spec::output_pattern)]
+    pub ready_output: Option<regex::Regex>,
+    /// It is ready when this command succeeds
+    #[arg(long, value_name = "CMD")]
+    pub ready_command: Option<String>,
+    /// It is ready when this port, or $HEAPCHECK_PORT, accepts connections
+    #[arg(long, value_name = "PORT")]
+    pub ready_port: Option<Option<NonZeroU16>>,
+    /// Steps that are not judged [default: 10]
+    #[arg(long, value_name = "N")]
+    pub warmup: Option<Iteration>,
+    /// Steps that always run after those [default: 200]
+    #[arg(long, value_name = "N")]
+    pub iterations: Option<NonZeroU32>,
+    /// How long nothing must allocate before a sample is taken [default: 30ms]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub settle: Option<Duration>,
+    #[command(flatten)]
+    pub budgets: BudgetFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Budgets for each process")]
+pub struct BudgetFlags {
+    /// The most bytes that may be live at its end
+    #[arg(long, value_name = "SIZE")]
+    pub live: Option<Bytes>,
+    /// The most bytes that may be live at once
+    #[arg(long, value_name = "SIZE")]
+    pub peak: Option<Bytes>,
+    /// The most bytes that it may request
+    #[arg(long, value_name = "SIZE")]
+    pub allocated: Option<Bytes>,
+    /// The most blocks that it may request
+    #[arg(long, value_name = "N")]
+    pub allocations: Option<u64>,
+    /// The most live bytes that it may gain per iteration of a loop
+    #[arg(long, value_name = "SIZE")]
+    pub growth: Option<Bytes>,
+}
+
+impl BudgetFlags {
+    pub fn given(&self) -> Budgets {
+        let bytes = |size: Option<Bytes>| size.map(|size| size.0);
+        let limits = [
+            bytes(self.live),
+            bytes(self.peak),
+            bytes(self.allocated),
+            self.allocations,
+            bytes(self.growth),
+        ];
+        let budget = |(figure, limit): (Figure, Option<u64>)| {
+            Some((figure, Budget { limit: limit?, set_at: format!("--{figure}") }))
+        };
+        Figure::ALL.into_iter().zip(limits).filter_map(budget).collect()
+    }
+}

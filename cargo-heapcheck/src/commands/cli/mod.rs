@@ -1,0 +1,285 @@
+//! The command line.
+
+mod cargo;
+mod groups;
+pub mod probes;
+pub mod recordings;
+#[cfg(test)]
+mod reference;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::error::ErrorKind;
+use clap::{Args, ColorChoice, Command, CommandFactory, Parser, Subcommand, ValueEnum};
+
+pub use self::cargo::{Build, Packages, Targets};
+pub use self::groups::{
+    Appearance, BudgetFlags, Filter, Limits, LoopFlags, OutputOptions, RecordOptions, Schedule,
+};
+use self::probes::Probe;
+use self::recordings::{
+    DiffOptions, ExportOptions, ServeOptions, ShowOptions, SnapshotOptions, SqlOptions,
+};
+use crate::model::units::parse_duration;
+use crate::plan::settings::Denial;
+
+const AFTER_HELP: &str = "\
+Each test runs many times in one process, side effects included.
+
+Exit status: 0 no check failed, 1 a check failed, 2 wrong command line or configuration, 3 something could not be measured.";
+
+const COMPLETION_SETUP: &str = "\
+bash: end ~/.bashrc with `source <(cargo heapcheck completions bash)`
+zsh:  save it as `_cargo-heapcheck` in a folder of $fpath, beside cargo's `_cargo`
+fish: save it as ~/.config/fish/conf.d/cargo-heapcheck.fish";
+
+/// After these subcommands, `--` ends the flags as it usually does.
+const OWN_DASHES: [&str; 7] = ["run", "probe", "show", "diff", "serve", "sql", "export"];
+
+/// Finds memory that grows in your tests, and the line that keeps it
+#[derive(Parser)]
+#[command(name = "cargo-heapcheck", bin_name = "cargo heapcheck", version, after_help = AFTER_HELP)]
+#[command(args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    job: Option<Job>,
+    #[command(flatten)]
+    checks: TestOptions,
+}
+
+#[derive(Subcommand)]
+pub enum Job {
+    /// Repeat each test, and judge whether its memory grows
+    #[command(after_help = AFTER_HELP)]
+    Test(TestOptions),
+    /// Start servers, repeat a step against them, and judge whether their memory grows
+    Loop(LoopOptions),
+    #[command(skip)]
+    All(TestOptions),
+    /// Run a program once, and show what is live when each of its processes ends
+    Run(RunOptions),
+    /// Measure the checks that have `baseline = true`, and write their baselines
+    Accept(AcceptOptions),
+    /// Give one verdict from the reports of several partitions
+    Merge(MergeOptions),
+    /// Write a heapcheck.toml to start from
+    Init(InitOptions),
+    /// Find out what a process is busy with
+    #[command(subcommand)]
+    Probe(Probe),
+    /// Show a view of a recording
+    Show(ShowOptions),
+    /// Compare two snapshots or two recordings, by type and by site
+    Diff(DiffOptions),
+    /// Serve a recording's views to a browser
+    Serve(ServeOptions),
+    /// Run a read-only query on a recording
+    Sql(SqlOptions),
+    /// Write a recording as HTML, SVG, pprof, folded stacks or a trace-malloc dump
+    Export(ExportOptions),
+    /// Add a snapshot of the live heap to a recording that is being made
+    Snapshot(SnapshotOptions),
+    /// Print the JSON schema of heapcheck.toml, for editors
+    Schema,
+    /// Print a script that completes this command in a shell
+    #[command(after_help = COMPLETION_SETUP)]
+    Completions {
+        /// The shell that will read it
+        shell: Shell,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Shell {
+    Bash,
+    Zsh,
+    Fish,
+}
+
+impl Job {
+    pub fn appearance(&self) -> &Appearance {
+        match self {
+            Self::Test(options) | Self::All(options) => &options.output.appearance,
+            Self::Loop(options) => &options.output.appearance,
+            Self::Run(options) => &options.output.appearance,
+            Self::Accept(options) => &options.checks.output.appearance,
+            Self::Merge(options) => &options.output.appearance,
+            Self::Init(options) => &options.appearance,
+            Self::Probe(probe) => &probe.options().appearance,
+            Self::Show(options) => &options.output.appearance,
+            Self::Diff(options) => &options.output.appearance,
+            Self::Serve(options) => &options.appearance,
+            Self::Sql(options) => &options.output.appearance,
+            Self::Export(options) => &options.appearance,
+            Self::Snapshot(options) => &options.appearance,
+            Self::Schema | Self::Completions { .. } => {
+                &Appearance { color: ColorChoice::Auto, quiet: false, verbose: 0 }
+            }
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct AcceptOptions {
+    /// Also remove the baselines of checks that no longer exist
+    #[arg(long)]
+    pub prune: bool,
+    #[command(flatten)]
+    pub checks: TestOptions,
+}
+
+#[derive(Args)]
+pub struct MergeOptions {
+    /// The files that --report wrote
+    #[arg(value_name = "REPORT", required = true)]
+    pub reports: Vec<PathBuf>,
+    #[command(flatten)]
+    pub output: OutputOptions,
+}
+
+#[derive(Args)]
+pub struct InitOptions {
+    /// Also write a workflow for GitHub Actions
+    #[arg(long, aliases = ["ci", "github"])]
+    pub workflow: bool,
+    /// The path of Cargo.toml
+    #[arg(long, value_name = "PATH")]
+    pub manifest_path: Option<String>,
+    #[command(flatten)]
+    pub appearance: Appearance,
+}
+
+#[derive(Args)]
+pub struct TestOptions {
+    #[command(flatten)]
+    pub filter: Filter,
+    #[command(flatten)]
+    pub schedule: Schedule,
+    #[command(flatten)]
+    pub limits: Limits,
+    #[command(flatten)]
+    pub output: OutputOptions,
+    #[command(flatten)]
+    pub packages: Packages,
+    #[command(flatten)]
+    pub targets: Targets,
+    #[command(flatten)]
+    pub build: Build,
+}
+
+#[derive(Args)]
+pub struct LoopOptions {
+    /// Loops of heapcheck.toml [default: all]
+    #[arg(value_name = "NAME", conflicts_with = "start")]
+    pub names: Vec<String>,
+    #[command(flatten)]
+    pub schedule: Schedule,
+    #[command(flatten)]
+    pub flags: LoopFlags,
+    #[command(flatten)]
+    pub limits: Limits,
+    #[command(flatten)]
+    pub output: OutputOptions,
+    #[command(flatten)]
+    pub build: Build,
+}
+
+#[derive(Args)]
+pub struct RunOptions {
+    /// The program and its arguments; with --bin or --example, the arguments alone
+    #[arg(value_name = "CMD", trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+    /// Build and run this binary of the workspace
+    #[arg(long, value_name = "NAME", conflicts_with = "example")]
+    pub bin: Option<String>,
+    /// Build and run this example of the workspace
+    #[arg(long, value_name = "NAME")]
+    pub example: Option<String>,
+    /// The package that has the binary or example
+    #[arg(short, long, value_name = "SPEC")]
+    pub package: Option<String>,
+    /// How long to wait for processes that outlive the first [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub time: Option<Duration>,
+    /// Read types and allowed sites from this file, in place of the nearest heapcheck.toml
+    #[arg(long, value_name = "FILE")]
+    pub config_file: Option<PathBuf>,
+    /// With `lost`, fail if a process leaves blocks that nothing points to
+    #[arg(long, value_name = "CAUSE", value_delimiter = ',')]
+    pub deny: Vec<Denial>,
+    #[command(flatten)]
+    pub budgets: BudgetFlags,
+    #[command(flatten)]
+    pub record: RecordOptions,
+    #[command(flatten)]
+    pub output: OutputOptions,
+    #[command(flatten)]
+    pub build: Build,
+}
+
+pub fn definition() -> Command {
+    Cli::command()
+}
+
+/// Parses the whole command line, the program's name included.
+pub fn parse(mut words: Vec<OsString>) -> Result<Job, clap::Error> {
+    // Cargo passes the subcommand's name on.
+    if words.get(1).is_some_and(|word| word == "heapcheck") {
+        words.remove(1);
+    }
+    // In `cargo test -- --ignored` the dashes divide cargo's flags from libtest's. Here both are ours.
+    let dashes = words.iter().position(|word| word == "--");
+    let before_dashes = words[..dashes.unwrap_or(words.len())].to_vec();
+    if let Some(dashes) =
+        dashes.filter(|_| words.get(1).is_none_or(|word| !OWN_DASHES.iter().any(|job| word == job)))
+    {
+        words.remove(dashes);
+    }
+    let cli = Cli::try_parse_from(words)?;
+    let is_misplaced_job = |word: &&String| {
+        Cli::command().find_subcommand(word).is_some()
+            && before_dashes.iter().any(|given| given == word.as_str())
+    };
+    if let Some(job) = cli.checks.filter.patterns.iter().find(is_misplaced_job) {
+        let message = format!(
+            "`{job}` must come first, as in `cargo heapcheck {job} [OPTIONS]`; to use it as a filter, put `--` before it"
+        );
+        return Err(Cli::command().error(ErrorKind::InvalidSubcommand, message));
+    }
+    Ok(cli.job.unwrap_or(Job::All(cli.checks)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parsed(line: &str) -> Result<Job, clap::Error> {
+        parse(line.split(' ').map(OsString::from).collect())
+    }
+
+    #[test]
+    fn libtests_flags_may_follow_two_dashes() {
+        let Ok(Job::All(options)) = parsed("cargo-heapcheck heapcheck --lib -- --ignored run")
+        else {
+            panic!()
+        };
+        assert!(options.targets.lib && options.filter.ignored);
+        assert_eq!(options.filter.patterns, ["run"]);
+    }
+
+    #[test]
+    fn a_programs_flags_are_its_own() {
+        let Ok(Job::Run(options)) = parsed("cargo-heapcheck run -q -- ls -v -- x") else {
+            panic!()
+        };
+        assert_eq!(options.command, ["ls", "-v", "--", "x"]);
+    }
+
+    #[test]
+    fn a_subcommand_after_a_flag_is_not_taken_for_a_filter() {
+        let error = parsed("cargo-heapcheck -q test").err().unwrap();
+        assert!(error.to_string().contains("`test` must come first"), "{error}");
+    }
+}

@@ -1,0 +1,42 @@
+//! `cargo heapcheck completions`.
+//!
+//! clap's scripts are for `cargo-heapcheck`, and people type `cargo heapcheck`. Cargo's script for
+//! zsh passes the one on to the other. For bash and fish, a few more lines do.
+
+use std::io;
+
+use anyhow::Result;
+use clap::Command;
+use clap_complete::aot;
+
+use super::recordings::to_standard_output;
+use crate::commands::cli::{self, Shell};
+use crate::model::status::Status;
+
+const PROGRAM: &str = "cargo-heapcheck";
+
+/// With a dash in the program's name, clap's script for bash finds no subcommand.
+const PROGRAM_FOR_BASH: &str = "cargo_heapcheck";
+
+pub fn perform(shell: Shell) -> Result<Status> {
+    let (generator, program, behind_cargo) = match shell {
+        Shell::Bash => (aot::Shell::Bash, PROGRAM_FOR_BASH, include_str!("behind-cargo.bash")),
+        Shell::Fish => (aot::Shell::Fish, PROGRAM, include_str!("behind-cargo.fish")),
+        Shell::Zsh => (aot::Shell::Zsh, PROGRAM, ""),
+    };
+    // clap panics if a write fails.
+    let mut script = Vec::new();
+    aot::generate(generator, &mut without_filters(), program, &mut script);
+    script.extend(behind_cargo.bytes());
+    to_standard_output(io::stdout(), |out| Ok(out.write_all(&script)?))?;
+    Ok(Status::Clean)
+}
+
+/// zsh would take a subcommand's name for a filter, and complete nothing after it.
+fn without_filters() -> Command {
+    let whole = cli::definition();
+    Command::new(PROGRAM)
+        .version(env!("CARGO_PKG_VERSION"))
+        .args(whole.get_arguments().filter(|argument| !argument.is_positional()))
+        .subcommands(whole.get_subcommands())
+}

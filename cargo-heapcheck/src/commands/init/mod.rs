@@ -1,0 +1,66 @@
+//! `cargo heapcheck init`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::commands::cli::{Build, InitOptions};
+use crate::model::error::usage;
+use crate::model::status::Status;
+use crate::os::files;
+use crate::plan::cargo::Cargo;
+use crate::plan::workspace::Workspace;
+use crate::plan::{config, source};
+use crate::report::terminal::Terminal;
+
+const CONFIGURATION: &str = include_str!("heapcheck.toml");
+const WORKFLOW: &str = include_str!("workflow.yml");
+const WORKFLOW_PATH: &str = ".github/workflows/heapcheck.yml";
+
+pub fn perform(options: &InitOptions, terminal: &Terminal) -> Result<Status> {
+    let root = root(options)?;
+    let mut wanted = vec![(root.join(config::FILE_NAME), CONFIGURATION.to_owned())];
+    if options.workflow {
+        let repository = files::repository(&root).unwrap_or_else(|| root.clone());
+        let folder = root.strip_prefix(&repository).unwrap_or(Path::new(""));
+        wanted.push((repository.join(WORKFLOW_PATH), workflow(folder)?));
+    }
+    let (present, absent): (Vec<_>, Vec<_>) =
+        wanted.into_iter().partition(|(path, _)| path.symlink_metadata().is_ok());
+    let name = |path: &Path| source::shown(path).display().to_string();
+    if absent.is_empty() {
+        let path = name(&present[present.len() - 1].0);
+        return Err(usage(format!(
+            "{path} already exists\nhelp: edit it, or move it away to start afresh"
+        )));
+    }
+    present.iter().for_each(|(path, _)| terminal.status("Kept", &name(path)));
+    for (path, text) in absent {
+        files::create(&path, &text)
+            .map_err(|error| usage(format!("cannot write {}: {error}", name(&path))))?;
+        terminal.status("Created", &name(&path));
+    }
+    Ok(Status::Clean)
+}
+
+/// The workspace's root or, outside Cargo projects, the working directory.
+fn root(options: &InitOptions) -> Result<PathBuf> {
+    let build = Build { manifest_path: options.manifest_path.clone(), ..Build::default() };
+    match Workspace::at_hand(Cargo { build: &build, output: &options.appearance })? {
+        Some(workspace) => Ok(workspace.root),
+        None => Ok(std::env::current_dir()?),
+    }
+}
+
+fn workflow(folder: &Path) -> Result<String> {
+    let folder = if folder.as_os_str().is_empty() { ".".into() } else { folder.to_string_lossy() };
+    // GitHub would evaluate it, in quotes too.
+    if folder.contains("${{") {
+        return Err(usage(format!(
+            "a workflow cannot name the folder `{folder}`\nhelp: rename it"
+        )));
+    }
+    Ok(WORKFLOW
+        .replace("VERSION", env!("CARGO_PKG_VERSION"))
+        .replace("FOLDER", &serde_json::to_string(&folder)?))
+}

@@ -1,0 +1,84 @@
+//! One file for each subcommand, and the start and end that they share.
+
+#![forbid(unsafe_code)]
+
+mod accept;
+pub mod cli;
+mod completions;
+mod init;
+mod loops;
+mod merge;
+mod probe;
+mod recordings;
+mod run;
+mod schema;
+mod suite;
+mod test;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use self::cli::Job;
+use crate::model::error::UsageError;
+use crate::model::status::Status;
+use crate::os::{interrupt, supervisor, watchdog};
+use crate::plan::launch;
+use crate::report::terminal::Terminal;
+
+pub fn main() -> ExitCode {
+    let words: Vec<OsString> = std::env::args_os().collect();
+    if let Some(outcome) = serve_command(&words) {
+        return outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    let job = cli::parse(words).unwrap_or_else(|error| error.exit());
+    let terminal = Terminal::new(job.appearance());
+    let result = perform(&job, &terminal);
+    terminal.end_progress();
+    if let Err(interrupted) = interrupt::check() {
+        if result.is_err() {
+            terminal.error("interrupted");
+        }
+        // Dying of the signal, now that all is cleaned up, lets a calling shell stop as well.
+        let _ = signal_hook::low_level::emulate_default_handler(interrupted.signal);
+        return ExitCode::from(128 + interrupted.signal as u8);
+    }
+    let status = result.unwrap_or_else(|error| {
+        terminal.error(&format!("{error:#}"));
+        if error.is::<UsageError>() { Status::Usage } else { Status::Unmeasured }
+    });
+    ExitCode::from(status as u8)
+}
+
+/// The command starts itself in these roles too.
+fn serve_command(words: &[OsString]) -> Option<Result<()>> {
+    Some(match words.get(1..)? {
+        [role, program, ..] if role == launch::DESCRIBE => launch::describe(program.clone()),
+        [role] if role == supervisor::KEEP => supervisor::serve().map_err(Into::into),
+        [role] if role == watchdog::WATCH => watchdog::serve().map_err(Into::into),
+        _ => return None,
+    })
+}
+
+fn perform(job: &Job, terminal: &Terminal) -> Result<Status> {
+    interrupt::install()?;
+    match job {
+        Job::All(options) => test::perform(options, test::Scope::TestsAndLoops, terminal),
+        Job::Test(options) => test::perform(options, test::Scope::Tests, terminal),
+        Job::Loop(options) => loops::perform(options, terminal),
+        Job::Run(options) => run::perform(options, terminal),
+        Job::Accept(options) => accept::perform(options, terminal),
+        Job::Merge(options) => merge::perform(options, terminal),
+        Job::Init(options) => init::perform(options, terminal),
+        Job::Probe(probe) => probe::perform(probe, terminal),
+        Job::Show(options) => recordings::show(options, terminal),
+        Job::Diff(options) => recordings::diff(options, terminal),
+        Job::Serve(options) => recordings::serve(options, terminal),
+        Job::Sql(options) => recordings::sql(options, terminal),
+        Job::Export(options) => recordings::export(options, terminal),
+        Job::Snapshot(options) => recordings::snapshot(options, terminal),
+        Job::Schema => schema::perform(),
+        Job::Completions { shell } => completions::perform(*shell),
+    }
+}

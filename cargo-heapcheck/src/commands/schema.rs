@@ -1,0 +1,14 @@
+//! `cargo heapcheck schema`.
+
+use std::io;
+
+use anyhow::Result;
+
+use super::recordings::to_standard_output;
+use crate::model::status::Status;
+use crate::plan::config;
+
+pub fn perform() -> Result<Status> {
+    to_standard_output(io::stdout(), |out| Ok(out.write_all(config::SCHEMA.as_bytes())?))?;
+    Ok(Status::Clean)
+}

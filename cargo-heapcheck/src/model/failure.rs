@@ -1,0 +1,87 @@
+//! The ways in which an iteration of a test can end, and what it means when the test has not passed.
+
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use super::harness::Harness;
+use super::std_internals::{self, Scarce};
+use super::units::Iteration;
+
+/// What a test process did when it last stopped running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// `main` returned this status. The process waits for a reply.
+    Returned(i32),
+    /// A call of the library's `iterate` has begun. The process waits for a reply.
+    SectionBegins,
+    /// That call has ended an iteration. The process waits for a reply.
+    SectionIterated,
+    /// That call was left in the middle of an iteration. The process waits for a reply.
+    SectionAbandoned,
+    /// The test has called `exit(0)` in its first iteration. The process waits to be scanned.
+    WaitsAtExit,
+    Exited(ExitStatus),
+    TimedOut(Duration),
+}
+
+/// An iteration in which a test did not pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FailedIteration {
+    pub ending: Ending,
+    pub iteration: Iteration,
+    /// Whether libtest reported the test as failed.
+    pub is_reported: bool,
+}
+
+/// A failed iteration, with the end of what the test printed in it.
+#[derive(Clone, Debug)]
+pub struct TestFailure {
+    pub ending: Ending,
+    pub iteration: Iteration,
+    pub output: String,
+}
+
+impl TestFailure {
+    /// Returns `None` if the test ran and passed.
+    ///
+    /// An ignored test or a wrong name would look clean, so libtest must say that the test ran.
+    /// Other harnesses print what they like, but they have listed the name themselves.
+    pub fn of(
+        ending: Ending,
+        harness: Harness,
+        iteration: Iteration,
+        output: String,
+    ) -> Option<Self> {
+        let has_passed = match ending {
+            Ending::Returned(0) => {
+                harness == Harness::Other || std_internals::says_test_passed(&output)
+            }
+            Ending::SectionIterated => true,
+            _ => false,
+        };
+        (!has_passed).then_some(Self { ending, iteration, output })
+    }
+
+    pub fn summary(&self) -> FailedIteration {
+        let is_reported = std_internals::says_test_failed(&self.output);
+        FailedIteration { ending: self.ending, iteration: self.iteration, is_reported }
+    }
+
+    /// Whether the test called `process::exit(0)`, which passes under `cargo test` and leaves
+    /// nothing to repeat.
+    pub fn is_clean_exit(&self) -> bool {
+        matches!(self.ending, Ending::Exited(status) if status.success())
+    }
+
+    /// Returns what the process had used up, if that is why a repeat failed.
+    pub fn exhausted(&self) -> Option<Scarce> {
+        std_internals::says_exhausted(&self.output).filter(|_| self.iteration > 1)
+    }
+
+    /// Whether it is std that refuses to run `main` again, whatever the test does.
+    pub fn is_refused_by_std(&self) -> bool {
+        self.iteration > 1
+            && !matches!(self.ending, Ending::Returned(_))
+            && std_internals::says_main_was_refused(&self.output)
+    }
+}

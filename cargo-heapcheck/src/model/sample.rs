@@ -1,0 +1,69 @@
+//! The groups of sites that figures are summed over, and the figures of one iteration.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::judge::baseline::LineName;
+use crate::model::units::{Figure, SiteId};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Group {
+    /// Every site of the process.
+    Whole,
+    /// Those whose type the `[[type]]` entry with this index names.
+    Type(usize),
+    /// Those that one line of a baseline stands for.
+    Line(Arc<LineName>),
+}
+
+/// A group's figure, and each site's part in it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Weight {
+    pub total: f64,
+    pub shares: Vec<(SiteId, f64)>,
+}
+
+impl Weight {
+    /// The shares, largest first.
+    pub fn heaviest(&self) -> Vec<(SiteId, f64)> {
+        let mut shares: Vec<_> =
+            self.shares.iter().copied().filter(|share| share.1 > 0.0).collect();
+        shares.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
+        shares
+    }
+}
+
+/// One iteration. A figure that is absent is zero.
+#[derive(Clone, Debug, Default)]
+pub struct Sample(pub BTreeMap<(Group, Figure), Weight>);
+
+impl Sample {
+    pub fn add(&mut self, groups: &[Group], figure: Figure, site: SiteId, value: f64) {
+        for group in groups.iter().filter(|_| value != 0.0) {
+            let weight = self.0.entry((group.clone(), figure)).or_default();
+            weight.total += value;
+            weight.shares.push((site, value));
+        }
+    }
+
+    pub fn leave_out_of_live(&mut self, sites: &[SiteId]) {
+        let sites = BTreeSet::from_iter(sites);
+        for (_, weight) in self.0.iter_mut().filter(|((_, figure), _)| *figure == Figure::Live) {
+            weight.shares.retain(|(site, _)| !sites.contains(site));
+            weight.total = weight.shares.iter().map(|(_, bytes)| bytes).sum();
+        }
+    }
+
+    pub fn weight(&self, group: &Group, figure: Figure) -> Option<&Weight> {
+        self.0.get(&(group.clone(), figure))
+    }
+
+    pub fn total(&self, group: &Group, figure: Figure) -> f64 {
+        self.weight(group, figure).map_or(0.0, |weight| weight.total)
+    }
+
+    pub fn has_same_totals(&self, other: &Self) -> bool {
+        let same = |(a, b): ((_, &Weight), (_, &Weight))| a.0 == b.0 && a.1.total == b.1.total;
+        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(same)
+    }
+}

@@ -1,0 +1,105 @@
+//! A child process that can be waited for in short ticks, and that never outlives its handle.
+
+#![forbid(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{Pid, PidfdFlags, Signal};
+
+use super::capture::Capture;
+use super::interrupt::{self, TICK};
+use super::process::Identity;
+use crate::model::error::Interrupted;
+
+pub struct Child {
+    inner: std::process::Child,
+    /// Readable once the child has ended. Kernels before 5.3 have none.
+    ended: Option<OwnedFd>,
+}
+
+impl Child {
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        let inner = command.spawn()?;
+        let ended = rustix::process::pidfd_open(Pid::from_child(&inner), PidfdFlags::empty()).ok();
+        Ok(Self { inner, ended })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.inner.id()
+    }
+
+    pub fn status(&mut self) -> Option<ExitStatus> {
+        self.inner.try_wait().ok().flatten()
+    }
+
+    /// Sleeps for `limit`, or until the child ends or `also` is readable.
+    pub fn pause(&self, also: Option<BorrowedFd>, limit: Duration) {
+        let sources = self.ended.iter().map(AsFd::as_fd).chain(also);
+        let mut sources: Vec<PollFd> =
+            sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
+        let tick = if self.ended.is_some() { limit } else { limit.min(TICK / 10) };
+        // An interruption only shortens the sleep.
+        let _ = rustix::event::poll(&mut sources, Timespec::try_from(tick).ok().as_ref());
+    }
+
+    /// The child's status, or `None` if it is still running after `limit`.
+    pub fn wait(&mut self, limit: Duration) -> Result<Option<ExitStatus>, Interrupted> {
+        let start = Instant::now();
+        loop {
+            interrupt::check()?;
+            match self.status() {
+                None if start.elapsed() < limit => self.pause(None, TICK),
+                status => return Ok(status),
+            }
+        }
+    }
+
+    /// Kills the child and whatever is below it, unless it has ended.
+    pub fn kill(&mut self) {
+        if self.status().is_none() {
+            let family = Identity::of(self.pid()).map(Identity::with_descendants);
+            let _ = self.inner.kill();
+            family.into_iter().flatten().for_each(|process| process.signal(Signal::KILL));
+            let _ = self.inner.wait();
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+pub struct Output {
+    pub status: ExitStatus,
+    pub stdout: String,
+    /// Empty if it went to the user.
+    pub stderr: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Errors {
+    Shown,
+    Captured,
+}
+
+/// Runs an untraced command to its end.
+pub fn output(command: &mut Command, errors: Errors, limit: Duration) -> Result<Output> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    let (stdout, stderr) = (Capture::new()?, Capture::new()?);
+    command.stdin(Stdio::null()).stdout(stdout.stdio()?);
+    if errors == Errors::Captured {
+        command.stderr(stderr.stdio()?);
+    }
+    let mut child = Child::spawn(command).with_context(|| format!("cannot start `{program}`"))?;
+    let Some(status) = child.wait(limit)? else {
+        bail!("`{program}` did not end within {}", humantime::format_duration(limit));
+    };
+    Ok(Output { status, stdout: stdout.all()?, stderr: stderr.tail()? })
+}

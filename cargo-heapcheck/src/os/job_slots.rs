@@ -1,0 +1,70 @@
+//! Limits how many threads are at work, not counting those that have stood up to wait.
+
+#![forbid(unsafe_code)]
+
+use std::collections::HashSet;
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::thread::{self, ThreadId};
+
+use super::parallel::lock;
+
+pub struct JobSlots {
+    count: usize,
+    taken: Mutex<HashSet<ThreadId>>,
+    freed: Condvar,
+}
+
+impl JobSlots {
+    pub fn new(count: usize) -> Self {
+        Self { count, taken: Mutex::default(), freed: Condvar::new() }
+    }
+
+    /// Waits for a seat, and keeps it until `work` ends or calls [`JobSlots::release`].
+    pub fn with_slot<T>(&self, work: impl FnOnce() -> T) -> T {
+        struct SlotGuard<'a>(&'a JobSlots);
+
+        impl Drop for SlotGuard<'_> {
+            fn drop(&mut self) {
+                self.0.release();
+            }
+        }
+
+        self.acquire();
+        let _guard = SlotGuard(self);
+        work()
+    }
+
+    /// Waits for a seat, unless this thread has one.
+    pub fn acquire(&self) {
+        let thread = thread::current().id();
+        let must_wait =
+            |taken: &mut HashSet<_>| taken.len() >= self.count && !taken.contains(&thread);
+        let taken = self.freed.wait_while(lock(&self.taken), must_wait);
+        taken.unwrap_or_else(PoisonError::into_inner).insert(thread);
+    }
+
+    pub fn release(&self) {
+        lock(&self.taken).remove(&thread::current().id());
+        self.freed.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn one_who_stands_up_lets_another_in() {
+        let (slots, (send, receive)) = (JobSlots::new(1), mpsc::channel());
+        thread::scope(|scope| {
+            slots.with_slot(|| {
+                scope.spawn(|| slots.with_slot(|| send.send("second").unwrap()));
+                send.send("first").unwrap();
+                slots.release();
+                assert_eq!(Vec::from_iter(receive.iter().take(2)), ["first", "second"]);
+            });
+        });
+    }
+}

@@ -1,0 +1,4 @@
+//! Every sentence about a check.
+
+pub mod errors;
+pub mod phrases;
