@@ -8,13 +8,13 @@ use anyhow::{Context, Result};
 use super::suite;
 use super::test::{Project, Scope};
 use crate::commands::cli::AcceptOptions;
-use crate::drive::baseline::Mode;
+use crate::model::baseline::BaselineMode;
+use crate::model::checks::NotRun;
 use crate::model::error::usage;
 use crate::model::status::Status;
 use crate::os::files;
 use crate::plan::{baselines, source, tests};
 use crate::report::outputs::Outputs;
-use crate::report::schema::Verdict;
 use crate::report::terminal::Terminal;
 
 pub fn perform(
@@ -32,14 +32,14 @@ pub fn perform(
     let (suite, mut plan) = (&project.suite, project.plan(terminal)?);
     plan.loops.retain(|plan| plan.baseline.is_some());
     plan.tests.retain(|test| test.baseline.is_some());
-    plan.settled.retain(|check| check.verdict == Verdict::Error);
+    plan.not_run.retain(NotRun::is_error);
     plan.is_whole = false;
     if options.schedule.list {
         return Ok(suite::list(&plan, terminal));
     }
     // The tests of a target that did not build are unknown, not gone.
     let mut orphans = Vec::new();
-    if is_unfiltered && plan.settled.is_empty() {
+    if is_unfiltered && plan.not_run.is_empty() {
         let of_tests =
             |workspace| baselines::orphans(&project.built, &options.build, workspace, &plan.known);
         orphans.extend(
@@ -59,7 +59,7 @@ pub fn perform(
         orphans.retain(|(path, _)| !wanted.contains(path));
     }
     if plan.is_empty()
-        && plan.settled.is_empty()
+        && plan.not_run.is_empty()
         && orphans.is_empty()
         && options.schedule.partition.is_none()
     {
@@ -67,17 +67,17 @@ pub fn perform(
             "no selected check has a baseline\nhelp: set `baseline = true` in heapcheck.toml, under [defaults] or in a [[test]] entry",
         ));
     }
-    if *prune && !plan.settled.is_empty() {
+    if *prune && !plan.not_run.is_empty() {
         terminal.warning("nothing is pruned, since not all tests could be listed");
     }
-    let report = suite.check(plan, Mode::Accept, &mut outputs)?;
+    let report = suite.check(plan, BaselineMode::Accept, &mut outputs)?;
     for check in report.checks.iter().filter(|check| check.baseline.is_none()) {
         terminal
             .warning(&format!("no baseline was written for `{}`: {}", check.name, check.reason));
     }
     dispose(&orphans, *prune, terminal)?;
     // A baseline of one run is as much accepted as any other.
-    let status = match Status::of(&report.checks) {
+    let status = match suite::status(&report.checks) {
         Status::Unmeasured if report.checks.iter().all(|check| check.baseline.is_some()) => {
             Status::Clean
         }

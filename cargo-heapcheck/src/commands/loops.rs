@@ -9,7 +9,7 @@ use crate::model::status::Status;
 use crate::plan::cargo::Cargo;
 use crate::plan::config::{self, Config, LoopEntry};
 use crate::plan::loops::{self, Planner};
-use crate::plan::tests::Plan;
+use crate::plan::selection::Plan;
 use crate::report::outputs::Outputs;
 use crate::report::terminal::Terminal;
 

@@ -3,12 +3,14 @@
 #![forbid(unsafe_code)]
 
 mod accept;
+mod checker;
 pub mod cli;
 mod completions;
 mod init;
 mod loops;
 mod merge;
 mod probe;
+mod record;
 mod recordings;
 mod run;
 mod schema;

@@ -1,26 +1,35 @@
 //! `cargo heapcheck run`.
 
+use std::path::Path;
+use std::sync::Mutex;
 use std::time::Instant;
 
 use anyhow::Result;
 
-use crate::commands::cli::RunOptions;
-use crate::drive::run::{self, Run};
-use crate::drive::scratch::Scratch;
+use super::checker::Checker;
+use super::cli::RunOptions;
+use super::record::Recording;
+use super::suite;
+use crate::drive::{Event, Scratch, Session};
+use crate::judge::{self, KnownLeaks};
+use crate::model::baseline::BaselineMode;
+use crate::model::checks::{NotRun, RunCheck};
 use crate::model::error::usage;
+use crate::model::loop_spec::CargoTarget;
+use crate::model::outcome::Outcome;
+use crate::model::settings::Settings;
 use crate::model::status::Status;
+use crate::model::verdict::{Kind, Verdict};
 use crate::observe::symbols::Symbols;
+use crate::os::launch;
 use crate::plan::cargo::Cargo;
 use crate::plan::config::{self, Config};
-use crate::plan::launch::Launch;
-use crate::plan::loop_spec::CargoTarget;
 use crate::plan::program;
-use crate::plan::settings::{DEFAULT_TIME, Denial};
 use crate::plan::workspace::Workspace;
-use crate::recording::recorder::{Recorder, RecordingWriter};
+use crate::report;
 use crate::report::json::Report;
 use crate::report::outputs::Outputs;
-use crate::report::schema::{Check, Kind, Verdict};
+use crate::report::sentences::warnings;
 use crate::report::terminal::Terminal;
 
 pub fn perform(options: &RunOptions, terminal: &Terminal) -> Result<Status> {
@@ -48,52 +57,81 @@ pub fn perform(options: &RunOptions, terminal: &Terminal) -> Result<Status> {
             return Err(usage("cargo's build flags apply only with --bin or --example"));
         }
         (None, [program, arguments @ ..]) => {
-            (program.to_string_lossy().into_owned(), Ok(Launch::here(program.clone())), arguments)
+            (program.to_string_lossy().into_owned(), Ok(launch::here(program.clone())), arguments)
         }
     };
     // The entries of a workspace's file may well be for its tests or loops.
     let tries_every_rule = config.loops.is_empty()
         && (options.config_file.is_some() || !folder.join("Cargo.toml").exists());
     let start = Instant::now();
-    let check = match launch {
+    let outcome = match launch {
         Ok(launch) => {
-            let (time, budgets) = (options.time.unwrap_or(DEFAULT_TIME), options.budgets.given());
-            let run = Run {
-                name,
-                launch,
-                arguments,
-                time,
-                budgets,
-                denies_lost: options
-                    .deny
-                    .iter()
-                    .chain(config.defaults.entry.deny.iter().flatten())
-                    .any(|&it| it == Denial::Lost),
-                rules: &config.rules,
-                tries_every_rule,
-            };
-            let draft = RecordingWriter::create(&options.record)?;
-            let (scratch, symbols) = (Scratch::new(&[])?, Symbols::new(&root));
-            let recorder = Recorder {
-                draft,
-                scratch: scratch.path(),
-                symbols: &symbols,
-                rules: &config.rules,
-            };
-            let (check, recorded) = recorder.record(|tap| {
-                let feed = tap.map(|tap| tap.feed(&run.name, None));
-                run::check(&run, &scratch, &symbols, feed, |it| terminal.status("Waiting", it))
-            });
-            outputs.note_recording(recorded);
-            check?
+            let settings = settings(options, &config);
+            let run = RunCheck { name, launch, arguments: arguments.to_vec(), settings };
+            let runner = Runner { config: &config, root: &root, tries_every_rule, terminal };
+            runner.check(&run, Recording::create(&options.record)?, &mut outputs)?
         }
-        Err(error) => Check::error(&name, Kind::Run, error),
+        Err(error) => judge::suite::not_run(&NotRun::error(&name, Kind::Run, error)),
     };
-    if tries_every_rule && check.verdict != Verdict::Error {
-        config.rules.unused().iter().for_each(|warning| terminal.warning(warning));
+    let report = Report::new(vec![report::check(outcome)], start.elapsed());
+    outputs.conclude(&report, &root, terminal, suite::status(&report.checks))
+}
+
+/// Of the defaults in `heapcheck.toml`, only `deny` applies to a run.
+fn settings(options: &RunOptions, config: &Config) -> Settings {
+    let defaults = Settings::default();
+    let denied = options.deny.iter().chain(config.defaults.entry.deny.iter().flatten());
+    Settings {
+        time: options.time.unwrap_or(defaults.time),
+        budgets: options.budgets.given(),
+        deny: denied.copied().collect(),
+        ..defaults
     }
-    let report = Report::new(vec![check], start.elapsed());
-    outputs.conclude(&report, &root, terminal, Status::of(&report.checks))
+}
+
+struct Runner<'a> {
+    config: &'a Config,
+    /// Where relative source paths start.
+    root: &'a Path,
+    tries_every_rule: bool,
+    terminal: &'a Terminal,
+}
+
+impl Runner<'_> {
+    fn check(
+        &self,
+        run: &RunCheck,
+        recording: Recording,
+        outputs: &mut Outputs,
+    ) -> Result<Outcome> {
+        let (rules, scratch, symbols) =
+            (&self.config.rules, Scratch::new(&[])?, Symbols::new(self.root));
+        let (assessment, recorded) = recording.during(scratch.path(), &symbols, rules, |sinks| {
+            let checker = Checker {
+                session: Session::new(&scratch, &symbols, 1, None),
+                rules,
+                sinks,
+                baselines: BaselineMode::Compare,
+                tries_every_rule: self.tries_every_rule,
+                used: Mutex::default(),
+            };
+            checker.run(run, &|event| {
+                if let Event::Waiting { limit, stragglers } = event {
+                    self.terminal.status("Waiting", &warnings::waiting(limit, &stragglers));
+                }
+            })
+        });
+        outputs.note_recording(recorded);
+        let assessment = assessment?;
+        let unused = rules.unused(&assessment.used);
+        let outcome = assessment.conclude(&KnownLeaks::default(), &run.settings.deny);
+        if self.tries_every_rule && outcome.decision().verdict != Verdict::Error {
+            for rule in &unused {
+                self.terminal.warning(&warnings::unused_rule(rule));
+            }
+        }
+        Ok(outcome)
+    }
 }
 
 fn target(options: &RunOptions) -> Option<CargoTarget> {

@@ -1,34 +1,39 @@
 //! Checks the tests and loops of a plan, several at once.
 
+use std::cell::Cell;
 use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::Result;
 
-use crate::commands::cli::{Limits, Schedule};
-use crate::drive::baseline::Mode;
-use crate::drive::bench::Bench;
-use crate::drive::proofs::Proofs;
-use crate::drive::scratch::Scratch;
-use crate::drive::test::{self, Checked};
-use crate::drive::{loops, resources};
+use super::checker::Checker;
+use super::cli::{Limits, Schedule};
+use super::record::Recording;
+use crate::drive::{Event, Scratch, Session};
+use crate::judge::{self, Assessment};
+use crate::model::baseline::BaselineMode;
+use crate::model::checks::{LoopCheck, NotRun, TestCheck};
 use crate::model::error::usage;
+use crate::model::outcome::Outcome;
+use crate::model::settings::Settings;
 use crate::model::status::Status;
 use crate::model::units::count;
+use crate::model::verdict::Verdict;
 use crate::observe::symbols::Symbols;
-use crate::os::job_slots::JobSlots;
 use crate::os::parallel;
 use crate::plan::cargo::Cargo;
 use crate::plan::config::{self, Config};
-use crate::plan::loops::Loop;
-use crate::plan::tests::{Plan, Test};
+use crate::plan::selection::Plan;
 use crate::plan::workspace::Workspace;
-use crate::recording::recorder::{Recorder, RecordingWriter};
+use crate::probe::idle::Prober;
+use crate::report;
 use crate::report::json::{Report, Share};
 use crate::report::outputs::Outputs;
-use crate::report::schema::{Check, Verdict};
+use crate::report::schema::Check;
+use crate::report::sentences::{errors, warnings};
 use crate::report::terminal::Terminal;
 
 /// Without `--test-threads`, so many tests per processor may run while most of them sleep.
@@ -50,7 +55,9 @@ impl<'a> Suite<'a> {
         schedule: &'a Schedule,
         terminal: &'a Terminal,
     ) -> Result<Self> {
-        let folder = workspace.as_ref().map_or_else(config::nearest_folder, |it| it.root.clone());
+        let folder = workspace
+            .as_ref()
+            .map_or_else(config::nearest_folder, |workspace| workspace.root.clone());
         let config = Config::find(limits.config_file.as_deref(), &folder)?;
         let threads = schedule.test_threads.or_else(|| std::thread::available_parallelism().ok());
         let threads = threads.map_or(1, NonZeroUsize::get);
@@ -81,63 +88,60 @@ impl<'a> Suite<'a> {
         otherwise: &str,
     ) -> Result<Status> {
         let has_other_shares = self.schedule.partition.is_some() && plan.selected > 0;
-        if plan.is_empty()
-            && plan.settled.iter().all(|it| it.verdict == Verdict::Skipped)
-            && !has_other_shares
-        {
-            let help = plan.settled.first().map(|check| match &*check.reason {
-                "ignored" => format!(
-                    "no check was selected\nhelp: `{}` is ignored; add --include-ignored",
-                    check.name
-                ),
-                reason => {
-                    format!("no check was selected\nhelp: `{}` is skipped: {reason}", check.name)
-                }
-            });
-            outputs.write(&Report::new(plan.settled, self.start.elapsed()), self.root())?;
-            return Err(usage(help.as_deref().unwrap_or(otherwise)));
+        if plan.is_empty() && !plan.not_run.iter().any(NotRun::is_error) && !has_other_shares {
+            let message = match plan.not_run.first() {
+                Some(NotRun { name, why: Ok(skip), .. }) => warnings::only_skipped(name, skip),
+                _ => otherwise.to_owned(),
+            };
+            outputs.write(&Report::new(not_run(&plan), self.start.elapsed()), self.root())?;
+            return Err(usage(message));
         }
-        let report =
-            self.check(plan, if is_ci() { Mode::Compare } else { Mode::Propose }, &mut outputs)?;
-        outputs.conclude(&report, self.root(), self.terminal, Status::of(&report.checks))
+        let baselines = if is_ci() { BaselineMode::Compare } else { BaselineMode::Propose };
+        let report = self.check(plan, baselines, &mut outputs)?;
+        outputs.conclude(&report, self.root(), self.terminal, status(&report.checks))
     }
 
-    pub fn check(&self, plan: Plan, baselines: Mode, outputs: &mut Outputs) -> Result<Report> {
-        let draft = RecordingWriter::create(&self.schedule.record)?;
-        let share = self.schedule.partition.map(|it| format!(" ({it})")).unwrap_or_default();
+    pub fn check(
+        &self,
+        plan: Plan,
+        baselines: BaselineMode,
+        outputs: &mut Outputs,
+    ) -> Result<Report> {
+        let recording = Recording::create(&self.schedule.record)?;
+        let share = self.schedule.partition.map(|share| format!(" ({share})")).unwrap_or_default();
         self.terminal.status("Checking", &format!("{}{share}", extent(&plan)));
-        plan.settled.iter().for_each(|check| self.terminal.verdict(check));
-        let (scratch, symbols, rules) = (
-            &Scratch::new(&self.config.rules.resources.functions)?,
-            &Symbols::new(self.root()),
-            &self.config.rules,
-        );
-        let (checks, recorded) = Recorder { draft, scratch: scratch.path(), symbols, rules }
-            .record(|tap| {
-                let (proofs, tries_every_rule) = (Proofs::default(), plan.is_whole);
-                let bench = Bench {
-                    scratch,
-                    symbols,
-                    tap,
-                    rules,
-                    proofs,
-                    slots: JobSlots::new(self.threads),
-                    baselines,
-                    tries_every_rule,
-                };
-                let mut checks = self.check_tests(&plan.tests, &bench)?;
-                checks.extend(self.check_loops(&plan.loops, &bench)?);
-                anyhow::Ok(checks)
-            });
-        outputs.note_recording(recorded);
-        let mut checks = checks?;
-        if let Some(error) = resources::require_found(&rules.resources, &mut checks) {
-            self.terminal.error(&crate::report::sentences::errors::explain(&error).reason);
+        let not_run = not_run(&plan);
+        for check in &not_run {
+            self.terminal.verdict(check);
         }
-        checks.extend(plan.settled);
+        let rules = &self.config.rules;
+        let (scratch, symbols) =
+            (Scratch::new(&rules.resources.functions)?, Symbols::new(self.root()));
+        let prober = Prober { symbols: &symbols };
+        let (checked, recorded) = recording.during(scratch.path(), &symbols, rules, |sinks| {
+            let checker = Checker {
+                session: Session::new(&scratch, &symbols, self.threads, Some(&prober)),
+                rules,
+                sinks,
+                baselines,
+                tries_every_rule: plan.is_whole,
+                used: Mutex::default(),
+            };
+            let mut outcomes = self.check_tests(&plan.tests, &checker)?;
+            outcomes.extend(self.check_loops(&plan.loops, &checker)?);
+            anyhow::Ok((outcomes, parallel::lock(&checker.used).clone()))
+        });
+        outputs.note_recording(recorded);
+        let (mut outcomes, used) = checked?;
+        if let Some(error) = judge::suite::require_declared_functions(rules, &used, &mut outcomes) {
+            self.terminal.error(&errors::explain(&error).reason);
+        }
+        let mut checks = Vec::from_iter(outcomes.into_iter().map(report::check).chain(not_run));
         checks.sort_by(|a, b| a.name.cmp(&b.name));
         if plan.is_whole && checks.iter().all(|check| check.verdict != Verdict::Error) {
-            rules.unused().iter().for_each(|warning| self.terminal.warning(warning));
+            for rule in rules.unused(&used) {
+                self.terminal.warning(&warnings::unused_rule(&rule));
+            }
         }
         let partition = self
             .schedule
@@ -146,7 +150,7 @@ impl<'a> Suite<'a> {
         Ok(Report { partition, ..Report::new(checks, self.start.elapsed()) })
     }
 
-    /// Those that are `serial` come last, one at a time.
+    /// Does `work` for each item. Those that are `serial` come last, one at a time.
     fn each<'i, T: Sync, R: Send>(
         &self,
         items: &'i [T],
@@ -160,44 +164,62 @@ impl<'a> Suite<'a> {
         Ok(results.into_iter().zip(together.into_iter().chain(alone)).collect())
     }
 
-    fn check_tests(&self, tests: &[Test], bench: &Bench) -> Result<Vec<Check>> {
+    /// Gives a check its final verdict, and shows that.
+    fn conclude(&self, assessment: Assessment, settings: &Settings, checker: &Checker) -> Outcome {
+        let outcome = assessment.conclude(&checker.session.known_leaks(), &settings.deny);
+        self.terminal.verdict(&report::check(outcome.clone()));
+        outcome
+    }
+
+    fn check_tests(&self, tests: &[TestCheck], checker: &Checker) -> Result<Vec<Outcome>> {
+        enum Checked {
+            Concluded(Box<Outcome>),
+            /// It is concluded last, so that the order of the tests does not decide its verdict.
+            Waiting(Box<Assessment>),
+        }
+
         self.terminal.begin(tests.len() as u64);
-        let finish = |checked: Checked, test: &Test| {
-            let check = checked.finish(test, bench);
-            self.terminal.verdict(&check);
-            check
-        };
-        // One that awaits another's proof is finished last, so that the order does not decide its verdict.
-        let check = |test: &&Test| {
-            let check = || self.terminal.during(&test.full_name, || test::check(test, bench));
-            let checked = bench.slots.with_slot(check)?;
+        let check = |test: &&TestCheck| {
+            let assess = || self.terminal.during(&test.name, || checker.test(test));
+            let assessment = checker.session.slots.with_slot(assess)?;
             self.terminal.advance(false);
-            Ok(if checked.awaiting.is_empty() { Ok(finish(checked, test)) } else { Err(checked) })
+            Ok(if assessment.awaits_other_checks() {
+                Checked::Waiting(Box::new(assessment))
+            } else {
+                Checked::Concluded(Box::new(self.conclude(assessment, &test.settings, checker)))
+            })
         };
         let threads =
             self.threads * if self.schedule.test_threads.is_some() { 1 } else { SLEEPERS };
-        let results = self.each(tests, threads, |test| test.settings.serial, check)?.into_iter();
-        Ok(results
-            .map(|(result, test)| result.unwrap_or_else(|awaiting| finish(awaiting, test)))
-            .collect())
+        let checked = self.each(tests, threads, |test| test.settings.serial, check)?;
+        let outcomes = checked.into_iter().map(|(checked, test)| match checked {
+            Checked::Concluded(outcome) => *outcome,
+            Checked::Waiting(assessment) => self.conclude(*assessment, &test.settings, checker),
+        });
+        Ok(outcomes.collect())
     }
 
-    fn check_loops(&self, loops: &[Loop], bench: &Bench) -> Result<Vec<Check>> {
-        self.terminal.begin(loops.iter().map(Loop::steps).sum());
-        let check = |plan: &&Loop| {
-            let done = std::cell::Cell::new(0);
-            let progress = || self.terminal.advance(done.replace(done.get() + 1) >= plan.steps());
-            let check =
-                self.terminal.during(&plan.name, || loops::check(plan, bench, &progress))?;
-            self.terminal.verdict(&check);
-            Ok(check)
+    fn check_loops(&self, loops: &[LoopCheck], checker: &Checker) -> Result<Vec<Outcome>> {
+        self.terminal.begin(loops.iter().map(LoopCheck::steps).sum());
+        let check = |check: &&LoopCheck| {
+            let done = Cell::new(0);
+            let on_step =
+                |_: Event| self.terminal.advance(done.replace(done.get() + 1) >= check.steps());
+            let assessment =
+                self.terminal.during(&check.name, || checker.repro_loop(check, &on_step))?;
+            Ok(self.conclude(assessment, &check.settings, checker))
         };
-        Ok(self
-            .each(loops, self.threads, |plan| plan.settings.serial, check)?
-            .into_iter()
-            .map(|(check, _)| check)
-            .collect())
+        let checked = self.each(loops, self.threads, |check| check.settings.serial, check)?;
+        Ok(checked.into_iter().map(|(outcome, _)| outcome).collect())
     }
+}
+
+pub fn status(checks: &[Check]) -> Status {
+    judge::suite::status(checks.iter().map(|check| check.verdict))
+}
+
+fn not_run(plan: &Plan) -> Vec<Check> {
+    plan.not_run.iter().map(|check| report::check(judge::suite::not_run(check))).collect()
 }
 
 fn is_ci() -> bool {
@@ -206,7 +228,7 @@ fn is_ci() -> bool {
 }
 
 fn extent(plan: &Plan) -> String {
-    let binaries = plan.tests.chunk_by(|a, b| a.binary.target == b.binary.target).count();
+    let binaries = plan.tests.chunk_by(|a, b| Arc::ptr_eq(&a.binary, &b.binary)).count();
     let tests = format!("{} in {}", count(plan.tests.len(), "test"), count(binaries, "binary"));
     match (plan.tests.len(), plan.loops.len()) {
         (_, 0) => tests,
@@ -217,10 +239,13 @@ fn extent(plan: &Plan) -> String {
 
 pub fn list(plan: &Plan, terminal: &Terminal) -> Status {
     let names =
-        plan.tests.iter().map(|test| &test.full_name).chain(plan.loops.iter().map(|it| &it.name));
+        plan.tests.iter().map(|test| &test.name).chain(plan.loops.iter().map(|check| &check.name));
     // A reader such as `head` may stop early.
     let _ = std::io::stdout()
         .write_all(String::from_iter(names.map(|name| format!("{name}\n"))).as_bytes());
-    plan.settled.iter().for_each(|check| terminal.verdict(check));
-    Status::of(&plan.settled)
+    let not_run = not_run(plan);
+    for check in &not_run {
+        terminal.verdict(check);
+    }
+    status(&not_run)
 }

@@ -9,9 +9,11 @@ use crate::plan::binaries::{self, Built};
 use crate::plan::cargo::Cargo;
 use crate::plan::config::LoopEntry;
 use crate::plan::loops::Planner;
-use crate::plan::tests::{self, Plan};
+use crate::plan::selection::Plan;
+use crate::plan::tests;
 use crate::plan::workspace::Workspace;
 use crate::report::outputs::Outputs;
+use crate::report::sentences::warnings;
 use crate::report::terminal::Terminal;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,7 +61,7 @@ impl<'a> Project<'a> {
         Ok(Self { options, scope, cargo, suite, built: built.unwrap_or_default() })
     }
 
-    pub fn plan(&self, terminal: &Terminal) -> Result<Plan<'_>> {
+    pub fn plan(&self, terminal: &Terminal) -> Result<Plan> {
         let (options, config) = (self.options, &self.suite.config);
         let mut plan = match &self.suite.workspace {
             Some(workspace) => {
@@ -67,7 +69,9 @@ impl<'a> Project<'a> {
             }
             None => Plan { is_whole: tests::is_unfiltered(options), ..Plan::default() },
         };
-        plan.warnings.iter().for_each(|warning| terminal.warning(warning));
+        for rule in &plan.unused {
+            terminal.warning(&warnings::unused_rule(rule));
+        }
         let loops = Vec::from_iter(config.loops.iter().filter(|entry| self.selects(entry)));
         plan.is_whole &= loops.len() == config.loops.len();
         let planner = Planner {

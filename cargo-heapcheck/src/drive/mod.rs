@@ -1,28 +1,23 @@
-//! Starts, repeats and stops traced processes.
+//! Measures. It starts, repeats and stops traced processes, and makes no verdict.
+//!
+//! [`measure`] is the way in. `test`, `loops` and `run` each lead one kind of check. All of them find
+//! their processes through `process_tree`, and measure them with the one `tracker`.
 
 #![forbid(unsafe_code)]
 
-mod account;
-pub mod baseline;
-pub mod bench;
-mod declaring;
-mod exits;
-mod failure;
-mod family;
-mod gauge;
-mod holders;
-mod inbox;
-mod iterations;
-pub mod loops;
-mod manner;
-pub mod peaks;
-pub mod proofs;
-pub mod resources;
-pub mod run;
-pub mod scratch;
-mod sections;
-mod settle;
-mod tallies;
-pub mod test;
-mod test_process;
-mod wording;
+mod exit;
+mod exports;
+mod listener;
+mod loops;
+mod measure;
+mod process_tree;
+mod run;
+mod scratch;
+mod session;
+mod test;
+mod tracker;
+
+pub use self::measure::{CheckSpec, measure};
+pub use self::scratch::Scratch;
+pub use self::session::{Context, Event, Session};
+pub use self::test::RepeatStrategy;

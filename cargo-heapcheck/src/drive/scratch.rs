@@ -16,7 +16,7 @@ use crate::os::watchdog::Watchdog;
 
 const TRACER: &[u8] = include_bytes!(env!("HEAPCHECK_TRACER"));
 
-/// Room in a socket's path for the folder's name and a check's number.
+/// The room in a socket's path for the folder's name and a check's number.
 const OWN_LENGTH: usize = "/heapcheck-123456/1234567-0".len() + TRACER_SUFFIX.len();
 
 pub struct Scratch {
@@ -26,9 +26,9 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// The tracer in it has hooks for the declared `functions`.
+    /// Makes the folder. The tracer in it has hooks for the declared `functions`.
     pub fn new(functions: &[DeclaredFunction]) -> Result<Self> {
-        let tracer = super::declaring::declare(TRACER, functions)?;
+        let tracer = super::exports::declare(TRACER, functions)?;
         let mut refusals = Vec::new();
         for parent in [std::env::temp_dir(), "/tmp".into(), "/dev/shm".into(), "/var/tmp".into()] {
             match Self::within(&parent, &tracer) {
@@ -77,17 +77,17 @@ impl Scratch {
         self.folder.path()
     }
 
-    /// A fresh folder, which a worker that has dropped its privileges can read.
+    /// Makes a fresh folder, which a worker that has dropped its privileges can read.
     pub fn new_folder(&self) -> Result<TempDir> {
         let folder = tempfile::Builder::new().prefix("tmp").tempdir_in(self.path())?;
         fs::set_permissions(folder.path(), Permissions::from_mode(0o755))?;
         Ok(folder)
     }
 
-    /// A path of the tracer that no other check has.
-    pub fn new_tracer_path(&self, orders: TracerOptions) -> Result<PathBuf> {
+    /// Makes a path to the tracer that no other check has.
+    pub fn new_tracer_path(&self, options: TracerOptions) -> Result<PathBuf> {
         let number = self.checks.fetch_add(1, Ordering::Relaxed);
-        let path = self.path().join(format!("{number}-{:x}{TRACER_SUFFIX}", orders.digit()));
+        let path = self.path().join(format!("{number}-{:x}{TRACER_SUFFIX}", options.digit()));
         std::os::unix::fs::symlink(TRACER_FILE, &path)
             .with_context(|| format!("cannot create {}", path.display()))?;
         Ok(path)

@@ -1,12 +1,20 @@
 //! The growth verdict: whether a history is clean, is a leak, or needs more iterations.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::trend::Trend;
 use crate::model::history::History;
+use crate::model::measurement::Deadline;
 use crate::model::series::Series;
 use crate::model::units::{Bytes, Iteration, Rate, SiteId};
-use crate::report::schema::Cause;
+use crate::model::verdict::Cause;
+
+/// What a clean test may take for the sake of a surer pass.
+pub const AFFORDABLE: Duration = Duration::from_millis(160);
+
+/// A check that has gained this many bytes is stopped before it takes the machine down.
+pub const MOST_GAINED: i64 = 1 << 30;
 
 /// A bounded cache of up to this many entries is never taken for a leak.
 const CACHE_ENTRIES: usize = 1024;
@@ -75,16 +83,6 @@ impl Schedule {
     }
 }
 
-/// Whether more iterations can follow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Deadline {
-    Ahead,
-    /// The time or the number of iterations is used up.
-    Reached,
-    /// The memory or the descriptors are, which no harmless cache does.
-    Exhausted,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum GrowthVerdict {
     /// More iterations are needed. Never the answer after [`Deadline::Ahead`] has passed.
@@ -96,6 +94,10 @@ pub enum GrowthVerdict {
 }
 
 impl GrowthVerdict {
+    pub fn is_leak(&self) -> bool {
+        matches!(self, Self::Leak(..))
+    }
+
     pub fn growth(&self) -> &Growth {
         let (Self::Open(growth)
         | Self::Clean(growth)

@@ -1,11 +1,28 @@
-//! Decides. Everything here takes values and returns values.
+//! Decides. This is the only folder that makes a verdict.
+//!
+//! [`check`] turns a measurement into an [`Assessment`], whose file has the precedence of verdicts.
+//! [`progress`] answers `drive`'s question whether to go on. Everything here takes values and
+//! returns values: there is no I/O, no clock and no shared mutable state.
 
 #![forbid(unsafe_code)]
 
+mod assessment;
 pub mod baseline;
-pub mod causes;
-pub mod growth;
-pub mod infer;
-pub mod parts;
+mod check;
+mod classifier;
+mod growth;
+mod infer;
+mod known_leaks;
+mod parts;
+mod policy;
+pub mod progress;
+mod review;
 pub mod rules;
+pub mod suite;
 mod trend;
+
+pub use self::assessment::Assessment;
+pub use self::check::check;
+pub use self::known_leaks::KnownLeaks;
+pub use self::policy::Policy;
+pub use self::review::Review;

@@ -3,9 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::growth::{self, Deadline, Growth, GrowthVerdict, Schedule};
+use super::classifier::Classifier;
+use super::growth::{self, Growth, GrowthVerdict, Schedule};
+use crate::model::budget::Budgets;
 use crate::model::history::History;
-use crate::model::units::{Bytes, SiteId};
+use crate::model::measurement::{Deadline, IterationCost, Observations};
+use crate::model::units::{Bytes, Figure, Iteration, SiteId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
@@ -13,6 +16,15 @@ pub enum Part {
     /// The index of a `[[type]]` entry.
     Type(usize),
     Allowed,
+}
+
+impl Part {
+    pub fn type_entry(self) -> Option<usize> {
+        match self {
+            Self::Type(index) => Some(index),
+            Self::Rest | Self::Allowed => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -23,34 +35,95 @@ pub struct GrowthByGroup {
     pub resources: BTreeMap<Arc<str>, GrowthByGroup>,
 }
 
-/// A site that is not in `parts` belongs to the rest.
-pub fn judge(
+/// Returns how many iterations each conclusion needs in a process with this history.
+pub fn schedule(has_baseline: bool, history: &History, cost: IterationCost) -> Schedule {
+    match cost {
+        IterationCost::Loop => Schedule::for_loop(history.iterations),
+        // The baseline of something that changes must not depend on the machine's speed.
+        IterationCost::Test { .. } if has_baseline && !history.changed_sites().is_empty() => {
+            Schedule::for_test(Iteration::MAX)
+        }
+        IterationCost::Test { fastest } => {
+            Schedule::for_test(growth::AFFORDABLE.div_duration_f64(fastest) as Iteration)
+        }
+    }
+}
+
+/// Judges the blocks and each kind of resource of one process.
+pub fn judge_process(
+    classifier: &mut Classifier,
+    observed: &Observations,
+    budgets: &Budgets,
+    schedule: Schedule,
+    deadline: Deadline,
+) -> GrowthByGroup {
+    let policy = classifier.policy;
+    let budget = |part: Part| policy.growth_budget(budgets, part.type_entry());
+    let mut parts = BTreeMap::new();
+    if policy.divides_growth() {
+        for site in observed.history.changed_sites() {
+            let class = &classifier.classify(observed, site).class;
+            let mut types = class.budgeted_as.iter().rev().map(|&index| Part::Type(index));
+            if class.allowed.is_some() {
+                parts.insert(site, Part::Allowed);
+            } else if let Some(part) = types.find(|&part| budget(part).is_some()) {
+                parts.insert(site, part);
+            }
+        }
+    }
+    let limit = |part| Bytes(budget(part).map_or(0, |budget| budget.limit));
+    let mut growth = judge(&observed.history, &parts, limit, schedule, deadline);
+    for (kind, history) in &observed.resources {
+        let changed = history.changed_sites();
+        let mut parts = BTreeMap::new();
+        for &site in &changed {
+            if policy.divides_growth()
+                && classifier.classify(observed, site).class.allowed.is_some()
+            {
+                parts.insert(site, Part::Allowed);
+            }
+        }
+        let limit =
+            Bytes(policy.resource_budget(kind, Figure::Growth).map_or(0, |budget| budget.limit));
+        // Unlike a block, a resource has no spare room that could hide growth for a few iterations.
+        let own = if changed.is_empty() {
+            judge(&history.only(|_| false), &parts, |_| Bytes(0), schedule, deadline)
+        } else {
+            judge(history, &parts, |_| limit, schedule, deadline)
+        };
+        growth.resources.insert(Arc::clone(kind), own);
+    }
+    growth
+}
+
+/// Judges one history. A site that is not in `parts` belongs to the rest.
+fn judge(
     history: &History,
     parts: &BTreeMap<SiteId, Part>,
     budget: impl Fn(Part) -> Bytes,
     schedule: Schedule,
     deadline: Deadline,
 ) -> GrowthByGroup {
-    let mut ruling = GrowthByGroup::default();
+    let mut growth = GrowthByGroup::default();
     for part in BTreeSet::from_iter(parts.values().copied().chain([Part::Rest])) {
         let is_member = |site| parts.get(&site).copied().unwrap_or(Part::Rest) == part;
         let own = (!parts.is_empty()).then(|| history.only(is_member));
         let own = own.as_ref().unwrap_or(history);
         match part {
             Part::Allowed => {
-                ruling.allowed = growth::so_far(own);
+                growth.allowed = growth::so_far(own);
                 // The rate of a container that doubles takes a few of its doublings to measure.
                 if deadline == Deadline::Ahead
                     && own.iterations < schedule.noisy
-                    && !ruling.allowed.sites.is_empty()
+                    && !growth.allowed.sites.is_empty()
                 {
-                    ruling.parts.push((part, GrowthVerdict::Open(Growth::default())));
+                    growth.parts.push((part, GrowthVerdict::Open(Growth::default())));
                 }
             }
-            _ => ruling.parts.push((part, growth::judge(own, budget(part), schedule, deadline))),
+            _ => growth.parts.push((part, growth::judge(own, budget(part), schedule, deadline))),
         }
     }
-    ruling
+    growth
 }
 
 impl GrowthByGroup {
@@ -68,10 +141,7 @@ impl GrowthByGroup {
     }
 
     pub fn has_leak(&self) -> bool {
-        [self]
-            .into_iter()
-            .chain(self.resources.values())
-            .any(|it| matches!(it.overall(), GrowthVerdict::Leak(..)))
+        [self].into_iter().chain(self.resources.values()).any(|it| it.overall().is_leak())
     }
 
     pub fn has_growing_resource(&self) -> bool {
@@ -82,12 +152,12 @@ impl GrowthByGroup {
     /// them. With `is_thorough`, one of blocks waits for a steady one of resources, and the other way
     /// round, since either may explain the other.
     pub fn any_is_open<'a>(
-        rulings: impl Iterator<Item = &'a Self> + Clone,
+        processes: impl Iterator<Item = &'a Self> + Clone,
         is_thorough: bool,
     ) -> bool {
-        let blocks = Vec::from_iter(rulings.clone().map(Self::overall));
+        let blocks = Vec::from_iter(processes.clone().map(Self::overall));
         let resources =
-            Vec::from_iter(rulings.flat_map(|it| it.resources.values()).map(Self::overall));
+            Vec::from_iter(processes.flat_map(|it| it.resources.values()).map(Self::overall));
         let leaks =
             |all: &[GrowthVerdict]| all.iter().any(|it| matches!(it, GrowthVerdict::Leak(..)));
         let is_steady = |all: &[GrowthVerdict]| {
@@ -157,7 +227,7 @@ mod tests {
     use crate::model::units::Amount;
 
     /// Site 0 gains 10 bytes per iteration, and site 1 gains 100.
-    fn ruling(parts: &[(u32, Part)], rest: u64, typed: u64) -> GrowthByGroup {
+    fn growth(parts: &[(u32, Part)], rest: u64, typed: u64) -> GrowthByGroup {
         let mut history = History::default();
         for _ in 0..2048 {
             history.record([(SiteId(0), Amount::block(10)), (SiteId(1), Amount::block(100))]);
@@ -167,23 +237,23 @@ mod tests {
         judge(&history, &parts, budget, Schedule::for_test(16), Deadline::Ahead)
     }
 
-    fn leaked(ruling: &GrowthByGroup) -> Option<f64> {
-        matches!(ruling.overall(), GrowthVerdict::Leak(..))
-            .then(|| ruling.overall().growth().total().bytes)
+    fn leaked(growth: &GrowthByGroup) -> Option<f64> {
+        matches!(growth.overall(), GrowthVerdict::Leak(..))
+            .then(|| growth.overall().growth().total().bytes)
     }
 
     #[test]
     fn allowed_growth_is_counted_and_hides_no_other() {
-        let ruling = ruling(&[(1, Part::Allowed)], 0, 0);
-        assert_eq!((leaked(&ruling), ruling.allowed.total().bytes), (Some(10.0), 100.0));
+        let growth = growth(&[(1, Part::Allowed)], 0, 0);
+        assert_eq!((leaked(&growth), growth.allowed.total().bytes), (Some(10.0), 100.0));
     }
 
     #[test]
     fn a_type_has_its_own_budget_and_no_share_in_the_tests() {
         let typed = [(1, Part::Type(0))];
-        assert_eq!(ruling(&typed, 10, 100).within_budget().total().bytes, 110.0);
-        assert_eq!(leaked(&ruling(&typed, 1000, 99)), Some(100.0));
-        assert_eq!(leaked(&ruling(&typed, 0, 1000)), Some(10.0));
-        assert_eq!(leaked(&ruling(&typed, 0, 0)), Some(110.0));
+        assert_eq!(growth(&typed, 10, 100).within_budget().total().bytes, 110.0);
+        assert_eq!(leaked(&growth(&typed, 1000, 99)), Some(100.0));
+        assert_eq!(leaked(&growth(&typed, 0, 1000)), Some(10.0));
+        assert_eq!(leaked(&growth(&typed, 0, 0)), Some(110.0));
     }
 }

@@ -16,10 +16,6 @@ use super::units::Iteration;
 /// the message of the system or of another tool.
 #[derive(Clone, Debug, PartialEq)]
 pub enum MeasureError {
-    Worded {
-        reason: String,
-        help: String,
-    },
     /// A system call has failed.
     System {
         cause: String,
@@ -165,12 +161,6 @@ pub enum MeasureError {
         accept: String,
         fault: BaselineFault,
     },
-}
-
-impl MeasureError {
-    pub fn new(reason: impl Into<String>, help: impl Into<String>) -> Self {
-        Self::Worded { reason: reason.into(), help: help.into() }
-    }
 }
 
 /// An entry of `heapcheck.toml`.

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::series::Series;
-use crate::model::units::{Amount, Iteration, Rate, SiteId};
+use super::units::{Amount, Iteration, Rate, SiteId};
 
 /// Filling is judged on the last two stretches of this many looks at the contents.
 const LOOKS: usize = 2;
@@ -29,6 +29,11 @@ pub struct History {
 }
 
 impl History {
+    /// Returns the history of something that has held nothing for so many iterations.
+    pub fn after(iterations: Iteration) -> Self {
+        Self { iterations, ..Self::default() }
+    }
+
     /// Adds an iteration, with what it changed.
     pub fn record(&mut self, changes: impl IntoIterator<Item = (SiteId, Amount)>) {
         self.iterations += 1;
@@ -110,6 +115,11 @@ impl History {
         }
     }
 
+    /// Whether a site holds more than after the first iteration.
+    pub fn has_gained(&self, site: SiteId) -> bool {
+        self.sites.get(&site).is_some_and(|series| series.last().weight() > series.at(1).weight())
+    }
+
     /// The bytes gained since the first iteration.
     pub fn gained(&self) -> i64 {
         (self.total.last() - self.total.at(1)).bytes
@@ -117,10 +127,9 @@ impl History {
 
     /// The sites whose amount or contents have changed since the first iteration.
     pub fn changed_sites(&self) -> BTreeSet<SiteId> {
-        let has_moved = |series: &Series| series.steps().last().is_some_and(|step| step.from > 1);
-        let moved =
-            self.sites.iter().filter(|(_, series)| has_moved(series)).map(|(&site, _)| site);
-        moved
+        let changed = self.sites.iter().filter(|(_, series)| series.has_changed());
+        changed
+            .map(|(&site, _)| site)
             .chain(self.looks.iter().flat_map(|(_, writes)| writes.keys().map(|block| block.0)))
             .collect()
     }

@@ -1,30 +1,23 @@
-//! The part of a loop's result that is about its processes at rest.
+//! The figures of a loop's processes at rest, and what a busy one is doing.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::stack::Stack;
+use super::stack::Stack;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Idle {
     pub process: String,
     pub pid: u32,
-    /// In cores. The other two are per second.
+    /// The share of one core that it uses. The next two figures are per second.
     pub cpu: f64,
     pub wakeups: f64,
     pub syscalls: Option<f64>,
-    /// If it breaks a budget.
+    /// What it is busy with, if it breaks a budget.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diagnosis: Option<Diagnosis>,
-}
-
-impl Idle {
-    /// How its finding begins.
-    pub fn heading(&self) -> String {
-        format!("`{}` (pid {}) is not idle:", self.process, self.pid)
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,7 +39,7 @@ pub struct Counted {
 pub struct Syscall {
     pub name: String,
     pub calls: u64,
-    /// If most of them fail with it.
+    /// The error that most of them fail with.
     pub errno: Option<String>,
     /// The file that most of them read or write.
     pub path: Option<String>,

@@ -2,25 +2,40 @@
 
 #![forbid(unsafe_code)]
 
+pub mod baseline;
 pub mod budget;
+pub mod checks;
 pub mod error;
 pub mod exit;
 pub mod failure;
+pub mod finding;
 pub mod graph;
 pub mod harness;
 pub mod history;
 pub mod idle;
+pub mod launch;
+pub mod loop_spec;
+pub mod measurement;
 pub mod names;
+pub mod note;
+pub mod outcome;
 pub mod partition;
 pub mod platform;
+pub mod process_report;
 pub mod reach;
+pub mod reason;
 pub mod resource_kinds;
+pub mod resource_report;
 pub mod resources;
+pub mod rules;
 pub mod runtime;
 pub mod sample;
 pub mod series;
+pub mod settings;
 pub mod snapshot;
 pub mod stack;
+pub mod stacks;
 pub mod status;
 pub mod std_internals;
 pub mod units;
+pub mod verdict;

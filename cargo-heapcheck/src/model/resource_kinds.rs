@@ -1,22 +1,20 @@
 //! The kinds of resource that a check looks at, their budgets, and the functions that are declared.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use heapcheck_tracer::declared::Declaration;
 
-use crate::model::budget::Budgets;
-use crate::os::parallel::lock;
+use super::budget::Budgets;
 
-/// In the order of the ledger's numbers for them.
+/// The kinds that need no declaration, in the order of the ledger's numbers for them.
 pub const BUILT_IN: [&str; 4] = ["fds", "threads", "children", "mappings"];
 
 pub struct ResourceKind {
     pub name: Arc<str>,
-    /// `growth` and `live`, in numbers.
+    /// Its `growth` and `live` budgets, which are numbers of resources.
     pub budgets: Budgets,
     pub is_on: bool,
-    /// `file:line`, or nothing for one that is built in.
+    /// Where its entry stands, as `file:line`. A kind that is built in needs no entry.
     pub place: Option<String>,
 }
 
@@ -31,8 +29,6 @@ pub struct DeclaredFunction {
 pub struct ResourceKinds {
     pub entries: Vec<ResourceKind>,
     pub functions: Vec<DeclaredFunction>,
-    /// The functions that some process has had, and the kinds that some has held.
-    met: Mutex<BTreeSet<String>>,
 }
 
 impl Default for ResourceKinds {
@@ -43,7 +39,7 @@ impl Default for ResourceKinds {
             is_on: true,
             place: None,
         };
-        Self { entries: BUILT_IN.map(entry).into(), functions: Vec::new(), met: Mutex::default() }
+        Self { entries: BUILT_IN.map(entry).into(), functions: Vec::new() }
     }
 }
 
@@ -56,42 +52,18 @@ impl ResourceKinds {
         self.entry(name).is_none_or(|entry| entry.is_on)
     }
 
-    fn is_declared(&self, index: usize) -> bool {
+    /// Whether the entry of this index has functions that acquire its resources.
+    pub fn is_declared(&self, index: usize) -> bool {
         self.functions.iter().any(|function| function.declaration.kind == index as u64)
     }
 
-    /// Those that every process has a figure for.
-    pub fn standing(&self) -> impl Iterator<Item = &Arc<str>> {
+    /// Returns the kinds that every process has a figure for.
+    pub fn always_measured(&self) -> impl Iterator<Item = &Arc<str>> {
         let entries = self.entries.iter().enumerate();
         entries
-            .filter(|&(index, it)| it.is_on && (index < BUILT_IN.len() || self.is_declared(index)))
-            .map(|(_, it)| &it.name)
-    }
-
-    pub fn note_met(&self, name: &str) {
-        lock(&self.met).insert(name.to_owned());
-    }
-
-    /// With their indices.
-    pub fn unfound(&self) -> Vec<(usize, &DeclaredFunction)> {
-        let (met, functions) = (lock(&self.met), self.functions.iter().enumerate());
-        functions.filter(|(_, it)| !it.is_optional && !met.contains(&it.name)).collect()
-    }
-
-    /// A warning for each budget whose kind no program has named.
-    pub fn unused(&self) -> Vec<String> {
-        let named = self.entries.iter().enumerate().skip(BUILT_IN.len());
-        let unused = named.filter(|(index, it)| {
-            it.is_on && !self.is_declared(*index) && !lock(&self.met).contains(&*it.name)
-        });
-        let warning = |(_, it): (usize, &ResourceKind)| {
-            let place = it.place.as_deref().unwrap_or_default();
-            format!(
-                "the [[resource]] entry at {place} is for `{}`, which no program has acquired; built in are {}",
-                it.name,
-                BUILT_IN.join(", ")
-            )
-        };
-        unused.map(warning).collect()
+            .filter(|&(index, kind)| {
+                kind.is_on && (index < BUILT_IN.len() || self.is_declared(index))
+            })
+            .map(|(_, kind)| &kind.name)
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::judge::baseline::LineName;
-use crate::model::units::{Figure, SiteId};
+use super::baseline::LineName;
+use super::units::{Figure, SiteId};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Group {
@@ -62,8 +62,18 @@ impl Sample {
         self.weight(group, figure).map_or(0.0, |weight| weight.total)
     }
 
-    pub fn has_same_totals(&self, other: &Self) -> bool {
-        let same = |(a, b): ((_, &Weight), (_, &Weight))| a.0 == b.0 && a.1.total == b.1.total;
-        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(same)
+    /// Returns the sites that have a part in any figure, some of them several times.
+    pub fn sites(&self) -> impl Iterator<Item = SiteId> {
+        self.0.values().flat_map(|weight| &weight.shares).map(|&(site, _)| site)
+    }
+
+    /// Whether both samples have the same figures, apart from what is live at the `growing` sites.
+    pub fn agrees_with(&self, other: &Self, growing: &BTreeSet<SiteId>) -> bool {
+        let totals = |sample: &Self| {
+            let mut sample = sample.clone();
+            sample.leave_out_of_live(&Vec::from_iter(growing.iter().copied()));
+            Vec::from_iter(sample.0.into_iter().map(|(key, weight)| (key, weight.total)))
+        };
+        totals(self) == totals(other)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::units::{Amount, Iteration};
+use super::units::{Amount, Iteration};
 
 /// The amount from iteration `from` until the next step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,11 @@ impl Series {
         if amount != self.last() {
             self.steps.push(Step { from: at, amount });
         }
+    }
+
+    /// Whether the amount has changed since the first iteration.
+    pub fn has_changed(&self) -> bool {
+        self.steps.last().is_some_and(|step| step.from > 1)
     }
 
     pub fn last(&self) -> Amount {

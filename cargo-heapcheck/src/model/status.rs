@@ -1,6 +1,4 @@
-//! The exit statuses, and the errors that choose one.
-
-use crate::report::schema::{Check, Verdict};
+//! The exit statuses of the command.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
@@ -8,17 +6,4 @@ pub enum Status {
     Failed = 1,
     Usage = 2,
     Unmeasured = 3,
-}
-
-impl Status {
-    pub fn of(checks: &[Check]) -> Self {
-        let any = |wanted: Verdict| checks.iter().any(|check| check.verdict == wanted);
-        if any(Verdict::Fail) {
-            Self::Failed
-        } else if any(Verdict::Error) || (any(Verdict::Inconclusive) && !any(Verdict::Pass)) {
-            Self::Unmeasured
-        } else {
-            Self::Clean
-        }
-    }
 }

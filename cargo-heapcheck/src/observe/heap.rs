@@ -53,10 +53,6 @@ impl Heap {
         }
     }
 
-    pub fn stacks(&self) -> CallTree {
-        self.sites.stacks.clone()
-    }
-
     pub fn calls(&self, site: SiteId) -> Vec<Call> {
         self.sites.stacks.calls(site)
     }

@@ -71,6 +71,11 @@ impl CallTree {
         self.0.borrow().nodes[known..].to_vec()
     }
 
+    /// Returns the modules that the calls are in.
+    pub fn modules(&self) -> Vec<Arc<Module>> {
+        self.0.borrow().modules.clone()
+    }
+
     fn module(&self, module: Module) -> usize {
         let modules = &mut self.0.borrow_mut().modules;
         modules.iter().position(|known| **known == module).unwrap_or_else(|| {

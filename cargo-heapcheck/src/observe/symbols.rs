@@ -12,7 +12,7 @@ use super::elf::{self, Elf, Table};
 use super::lines::{self, Line, Lines};
 use super::loaded::Binary;
 use super::origin;
-use super::sites::{Call, Module};
+use super::sites::{Call, CallTree, Module};
 use crate::model::stack::{Detail, Frame, Origin, Stack};
 use crate::os::parallel::lock;
 
@@ -61,6 +61,13 @@ impl Symbols {
     fn with_module<T>(&self, module: &Arc<Module>, ask: impl FnOnce(&ModuleSymbols) -> T) -> T {
         let cell = Arc::clone(lock(&self.modules).entry(Arc::clone(module)).or_default());
         ask(cell.get_or_init(|| ModuleSymbols::read(module)))
+    }
+
+    /// Opens the modules of these stacks, so that they can be named after their files are gone.
+    pub fn open(&self, stacks: &CallTree) {
+        for module in stacks.modules().iter().filter(|module| !module.is_tracer()) {
+            self.with_module(module, |_| ());
+        }
     }
 
     /// The function that a call is in, from the symbol table alone.

@@ -6,6 +6,7 @@ pub mod files;
 pub mod gate;
 pub mod interrupt;
 pub mod job_slots;
+pub mod launch;
 pub mod orphans;
 pub mod parallel;
 pub mod perf;

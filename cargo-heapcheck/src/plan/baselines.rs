@@ -1,17 +1,22 @@
-//! Where each check's baseline lies, and which files belong to no check.
+//! The files of baselines: where each lies, reading and writing it, and which belong to no check.
 
 use std::collections::{BTreeSet, HashSet};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh64::xxh64;
 
 use super::binaries::Built;
 use super::config::Config;
-use super::source::Source;
+use super::source::{self, Source};
 use super::workspace::{Target, Workspace};
 use crate::commands::cli::Build;
-use crate::judge::baseline::format::{Baseline, Fault};
+use crate::judge::baseline::Lines;
+use crate::judge::baseline::format::{self, Baseline, Fault};
+use crate::model::baseline::{BaselineFile, BaselineMode, BaselineState};
+use crate::model::error::{BaselineFault, MeasureError};
 use crate::model::platform::TARGET;
+use crate::os::files;
 
 const FOLDER: &str = "heapcheck-baselines";
 
@@ -21,28 +26,73 @@ const LOOP: &str = "loop";
 /// File systems allow 255 bytes, and `.snap.new` and a hash must fit too.
 const LONGEST_STEM: usize = 200;
 
-#[derive(Clone, Debug)]
-pub struct BaselineFile {
-    pub path: PathBuf,
-    check: String,
-    /// The target, the profile and the features, as the file's header gives them.
-    pub build: String,
+/// Reads a baseline's lines. There are none if it has no file, or none that accepting should keep.
+pub fn read(file: &BaselineFile, mode: BaselineMode) -> Result<Option<Lines>, MeasureError> {
+    if file.path.symlink_metadata().is_err() {
+        return Ok(None);
+    }
+    let fault = match Source::read(&file.path).map(|source| parse(file, &source.text)) {
+        Ok(Ok(baseline)) => return Ok(Some(baseline.lines)),
+        Err(error) => BaselineFault::Unreadable { cause: error.to_string() },
+        Ok(Err(Fault::Newer { version })) => {
+            BaselineFault::Newer { version, supported: format::VERSION }
+        }
+        Ok(Err(_)) if mode == BaselineMode::Accept => return Ok(None),
+        Ok(Err(Fault::Conflict { line })) => BaselineFault::Conflict { line },
+        Ok(Err(Fault::Malformed { line, cause })) => BaselineFault::Malformed { line, cause },
+    };
+    Err(MeasureError::Baseline { file: file.shown.clone(), accept: file.accept.clone(), fault })
 }
 
-impl BaselineFile {
-    /// A file that was copied or renamed holds figures of something else.
-    pub fn parse(&self, text: &str) -> Result<Baseline, Fault> {
-        let baseline = Baseline::parse(text)?;
-        let fields =
-            [("check", &baseline.check, &self.check), ("build", &baseline.build, &self.build)];
-        let Some((key, given, own)) = fields.into_iter().find(|(_, given, own)| given != own)
-        else {
-            return Ok(baseline);
-        };
-        let index = text.lines().position(|line| line.trim_start().starts_with(key));
-        let cause = format!("its header has the {key} `{given}`, and this is `{own}`");
-        Err(Fault::Malformed { line: index.unwrap_or(0) + 1, cause })
+/// Parses a baseline, and refuses one that was copied or renamed from another check or build.
+fn parse(file: &BaselineFile, text: &str) -> Result<Baseline, Fault> {
+    let baseline = Baseline::parse(text)?;
+    let fields = [("check", &baseline.check, &file.check), ("build", &baseline.build, &file.build)];
+    let Some((key, given, own)) = fields.into_iter().find(|(_, given, own)| given != own) else {
+        return Ok(baseline);
+    };
+    let index = text.lines().position(|line| line.trim_start().starts_with(key));
+    let cause = format!("its header has the {key} `{given}`, and this is `{own}`");
+    Err(Fault::Malformed { line: index.unwrap_or(0) + 1, cause })
+}
+
+/// Writes the lines where the mode and the baseline's state ask for that. Returns the name of the
+/// pending file, if that is what it has written.
+pub fn write(
+    file: &BaselineFile,
+    mode: BaselineMode,
+    state: BaselineState,
+    lines: &Lines,
+) -> Result<Option<String>, MeasureError> {
+    if mode == BaselineMode::Compare {
+        return Ok(None);
     }
+    let text =
+        Baseline { check: file.check.clone(), build: file.build.clone(), lines: lines.clone() }
+            .text();
+    let pending = pending(&file.path);
+    let refusal = |path: &Path, error: io::Error| {
+        let is_disk_full =
+            matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+        let fault = BaselineFault::Unwritable { cause: error.to_string(), is_disk_full };
+        MeasureError::Baseline { file: shown(path), accept: file.accept.clone(), fault }
+    };
+    match state {
+        BaselineState::Missing | BaselineState::Exceeded => {
+            files::replace(&pending, &text).map_err(|error| refusal(&pending, error))?;
+            return Ok(Some(shown(&pending)));
+        }
+        BaselineState::Written => {
+            files::replace(&file.path, &text).map_err(|error| refusal(&file.path, error))?
+        }
+        BaselineState::Matches | BaselineState::Loose => {}
+    }
+    files::remove(&pending).map_err(|error| refusal(&pending, error))?;
+    Ok(None)
+}
+
+fn shown(path: &Path) -> String {
+    source::shown(path).display().to_string()
 }
 
 pub fn pending(baseline: &Path) -> PathBuf {
@@ -61,15 +111,21 @@ fn variant(target: &Target, build: &Build, workspace: &Workspace) -> (String, Ve
     (profile.to_owned(), target.features.iter().cloned().chain(foreign).collect())
 }
 
-pub fn of_test(target: &Target, name: &str, build: &Build, workspace: &Workspace) -> BaselineFile {
+pub fn of_test(
+    target: &Target,
+    name: &str,
+    build: &Build,
+    workspace: &Workspace,
+    accept: String,
+) -> BaselineFile {
     let (profile, features) = variant(target, build, workspace);
     let stem = format!("{}--{}", file_name(&target.id()), file_name(name));
     let check = format!("{} {name}", target.id());
-    file(&target.manifest.with_file_name(FOLDER), check, stem, profile, features)
+    file(&target.manifest.with_file_name(FOLDER), check, stem, profile, features, accept)
 }
 
 /// `build` is given if the loop starts a program of the workspace.
-pub fn of_loop(folder: &Path, name: &str, build: Option<&Build>) -> BaselineFile {
+pub fn of_loop(folder: &Path, name: &str, build: Option<&Build>, accept: String) -> BaselineFile {
     let (profile, features) =
         build.map_or(("test", Vec::new()), |it| (it.profile_name(), it.feature_flags()));
     let file = file(
@@ -78,6 +134,7 @@ pub fn of_loop(folder: &Path, name: &str, build: Option<&Build>) -> BaselineFile
         format!("{LOOP}--{}", file_name(name)),
         profile.to_owned(),
         features,
+        accept,
     );
     BaselineFile { build: format!("{LOOP} {}", file.build), ..file }
 }
@@ -88,6 +145,7 @@ fn file(
     mut stem: String,
     profile: String,
     features: Vec<String>,
+    accept: String,
 ) -> BaselineFile {
     if profile != "test" || !features.is_empty() {
         stem += &format!("@{}", file_name(&profile));
@@ -104,7 +162,8 @@ fn file(
         stem = format!("{}-{hash:08x}", &stem[..stem.floor_char_boundary(LONGEST_STEM)]);
     }
     let build = [vec![TARGET.to_owned(), profile], features].concat().join(" ");
-    BaselineFile { path: folder.join(format!("{stem}.snap")), check, build }
+    let path = folder.join(format!("{stem}.snap"));
+    BaselineFile { shown: shown(&path), path, check, build, accept }
 }
 
 /// Different names stay different.
@@ -132,7 +191,7 @@ pub fn orphans(
         let Some(binary) = built.binaries.iter().find(|it| it.target.package == package) else {
             continue;
         };
-        let this_build = of_test(&binary.target, "", build, workspace).build;
+        let this_build = of_test(&binary.target, "", build, workspace, String::new()).build;
         orphans.extend(stored(&folder, |it| {
             it.build == this_build
                 && !known.contains(&it.check)
@@ -176,10 +235,10 @@ mod tests {
 
     #[test]
     fn a_file_of_another_check_or_build_is_refused_at_that_line() {
-        let file = of_loop(Path::new(""), "web", None);
+        let file = of_loop(Path::new(""), "web", None, String::new());
         let parse = |check: &str, build: &str| {
             let (check, build) = (check.to_owned(), build.to_owned());
-            file.parse(&Baseline { check, build, ..Baseline::default() }.text())
+            parse(&file, &Baseline { check, build, ..Baseline::default() }.text())
         };
         assert!(parse("web", &file.build).is_ok());
         assert!(matches!(parse("api", &file.build), Err(Fault::Malformed { line: 4, .. })));

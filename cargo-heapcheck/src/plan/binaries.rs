@@ -8,18 +8,17 @@ use cargo_metadata::Message;
 use cargo_metadata::diagnostic::DiagnosticLevel;
 
 use super::cargo::{self, Cargo};
-use super::launch::{self, Launch};
+use super::launch;
 use super::workspace::{Target, Workspace};
 use crate::commands::cli::TestOptions;
 use crate::model::error::MeasureError;
 use crate::model::error::usage;
+use crate::model::launch::Launch;
 use crate::observe::executable;
 use crate::os::child::Errors;
 
 /// The name of the check that stands for a build that failed before any target.
 const BUILD: &str = "build";
-
-const FIX_THE_BUILD: &str = "fix the build; cargo's messages are above";
 
 pub struct Binary {
     pub target: Target,
@@ -122,10 +121,7 @@ impl Built {
                 }
                 None => {
                     let error = executable::inspect(&path).err().unwrap_or_else(|| {
-                        MeasureError::new(
-                            format!("cargo did not say how to start it{complaint}"),
-                            "check that `cargo test` works with the same flags",
-                        )
+                        MeasureError::LaunchUnknown { complaint: complaint.clone() }
                     });
                     self.failures.push((target.id(), error));
                 }
@@ -150,10 +146,9 @@ impl Built {
                 if !self.failures.iter().any(|(failed, _)| *failed == id) {
                     self.failures.push((
                         id,
-                        MeasureError::new(
-                            format!("the build failed: {}", message.message.message),
-                            FIX_THE_BUILD,
-                        ),
+                        MeasureError::BuildFailed {
+                            complaint: format!(": {}", message.message.message),
+                        },
                     ));
                 }
             }
@@ -200,5 +195,5 @@ pub fn build_failure(stderr: &str) -> Result<MeasureError> {
     if is_about_the_selection(&complaint) {
         return Err(usage("cargo refused the selection; its message is above"));
     }
-    Ok(MeasureError::new(format!("the build failed{complaint}"), FIX_THE_BUILD))
+    Ok(MeasureError::BuildFailed { complaint })
 }

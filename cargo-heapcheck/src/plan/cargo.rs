@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::ColorChoice;
-use clap::ValueEnum;
 
 use crate::commands::cli::{Appearance, Build, Limits, Packages, Targets};
 use crate::os::child::{self, Errors, Output};
@@ -121,12 +120,7 @@ impl Limits {
             .values("--max-iterations", &self.max_iterations.map(|most| most.to_string()))
             .values(
                 "--deny",
-                &Vec::from_iter(
-                    self.deny
-                        .iter()
-                        .filter_map(ValueEnum::to_possible_value)
-                        .map(|it| it.get_name().to_owned()),
-                ),
+                &Vec::from_iter(self.deny.iter().map(|denial| denial.name().to_owned())),
             );
         flags.0
     }

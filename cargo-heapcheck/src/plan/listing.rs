@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::binaries::Binary;
+use crate::model::checks::Skip;
 use crate::model::error::MeasureError;
 use crate::model::harness::Harness;
 use crate::observe::executable;
@@ -20,8 +21,7 @@ const LIMIT_FOR_UNKNOWN: Duration = Duration::from_secs(15);
 pub enum Listing {
     /// Each name, whether it is ignored, and what keeps all of them from being traced.
     Tests(Vec<(String, bool)>, Harness, Option<MeasureError>),
-    /// The reason to skip the binary.
-    Unlisted(String),
+    Skipped(Skip),
     Failed(MeasureError),
 }
 
@@ -37,24 +37,19 @@ pub fn list(binary: &Binary) -> Result<Listing> {
         Ok(Vec::from_iter(all.into_iter().map(|name| (name.clone(), ignored.contains(&name)))))
     });
     interrupt::check()?;
-    let unlisted = |cause: &str| {
-        let cause = cause.lines().next().unwrap_or_default();
-        Listing::Unlisted(format!(
-            "it has `harness = false`, and `--list --format terse` gives no tests: {cause}"
-        ))
-    };
     Ok(match (listed, harness) {
         (Ok(tests), Harness::Other) if tests.is_empty() => {
-            unlisted("it lists none, or only benchmarks")
+            Listing::Skipped(Skip::Unlisted { cause: None })
         }
-        (Err(error), Harness::Other) => unlisted(&format!("{error:#}")),
+        (Err(error), Harness::Other) => {
+            let cause = format!("{error:#}").lines().next().unwrap_or_default().to_owned();
+            Listing::Skipped(Skip::Unlisted { cause: Some(cause) })
+        }
         (Ok(tests), _) => Listing::Tests(tests, harness, untraceable),
-        (Err(error), _) => Listing::Failed(untraceable.unwrap_or_else(|| {
-            MeasureError::new(
-                format!("cannot list its tests: {error:#}"),
-                "check that `cargo test -- --list` works",
-            )
-        })),
+        (Err(error), _) => Listing::Failed(
+            untraceable
+                .unwrap_or_else(|| MeasureError::ListingFailed { cause: format!("{error:#}") }),
+        ),
     })
 }
 

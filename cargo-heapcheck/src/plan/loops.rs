@@ -1,45 +1,25 @@
 //! Selects loops, and builds the programs that they start.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 
-use super::baselines::{self, BaselineFile};
+use super::baselines;
 use super::cargo::Cargo;
 use super::config::{Config, Layer, LoopEntry};
-use super::launch::Launch;
-use super::loop_spec::{self, LoopSpec, ProcessSpec, Ready, ReadyPort, Settle, Start};
 use super::program;
-use super::settings::Settings;
-use super::tests::Plan;
+use super::selection::Plan;
+use super::settings;
 use crate::commands::cli::{Limits, LoopFlags};
+use crate::model::checks::{LoopCheck, NotRun, Skip};
 use crate::model::error::MeasureError;
+use crate::model::launch::Launch;
+use crate::model::loop_spec::{self, LoopSpec, ProcessSpec, Ready, ReadyPort, Settle, Start};
 use crate::model::partition::{self, Partition};
-use crate::report::schema::{Check, Kind, Verdict};
+use crate::model::settings::Settings;
+use crate::model::verdict::Kind;
+use crate::os::launch;
 
 /// The name of the loop that flags describe.
 const UNNAMED: &str = "loop";
-
-pub struct Loop {
-    pub name: String,
-    /// Each process has the loop's budgets under its own.
-    pub spec: LoopSpec,
-    /// For each process, its program and its environment; `sh` for a command.
-    pub launches: Vec<Launch>,
-    pub folder: PathBuf,
-    pub settings: Settings,
-    /// The arguments that select it alone, quoted for a shell. Flags describe one that has none.
-    pub selection: Option<String>,
-    pub baseline: Option<BaselineFile>,
-}
-
-impl Loop {
-    /// Those that always run.
-    pub fn steps(&self) -> u64 {
-        u64::from(self.spec.warmup)
-            + u64::from(self.spec.iterations.min(self.settings.max_iterations))
-    }
-}
 
 pub struct Planner<'a> {
     pub cargo: Cargo<'a>,
@@ -58,14 +38,16 @@ impl Planner<'_> {
             if self.partition.is_some_and(|share| !share.has(&entry.name, position)) {
                 continue;
             }
-            let settings = Settings::for_loop(self.config, self.limits, &entry.layer);
+            let settings = settings::for_loop(self.config, self.limits, &entry.layer);
             match &settings.skip {
-                Some(reason) => {
-                    plan.settled.push(Check::new(&entry.name, Kind::Loop, Verdict::Skipped, reason))
-                }
+                Some(reason) => plan.not_run.push(NotRun::skipped(
+                    &entry.name,
+                    Kind::Loop,
+                    Skip::Configured(reason.clone()),
+                )),
                 None => match self.launches(&entry.spec)? {
                     Ok(launches) => plan.loops.push(self.prepare(entry, settings, launches)),
-                    Err(error) => plan.settled.push(Check::error(&entry.name, Kind::Loop, error)),
+                    Err(error) => plan.not_run.push(NotRun::error(&entry.name, Kind::Loop, error)),
                 },
             }
         }
@@ -75,13 +57,18 @@ impl Planner<'_> {
 
     fn launches(&self, spec: &LoopSpec) -> Result<Result<Vec<Launch>, MeasureError>> {
         let launch = |process: &ProcessSpec| match &process.start {
-            Start::Shell(_) => Ok(Ok(Launch::here("sh".into()))),
+            Start::Shell(_) => Ok(Ok(launch::here("sh".into()))),
             Start::Target(target, _) => program::build(self.cargo, target),
         };
         Ok(spec.processes.iter().map(launch).collect::<Result<Vec<_>>>()?.into_iter().collect())
     }
 
-    fn prepare(&self, entry: &LoopEntry, mut settings: Settings, launches: Vec<Launch>) -> Loop {
+    fn prepare(
+        &self,
+        entry: &LoopEntry,
+        mut settings: Settings,
+        launches: Vec<Launch>,
+    ) -> LoopCheck {
         let mut spec = entry.spec.clone();
         for process in &mut spec.processes {
             process.budgets =
@@ -102,17 +89,19 @@ impl Planner<'_> {
         .concat();
         let is_built =
             spec.processes.iter().any(|process| matches!(process.start, Start::Target(..)));
-        let baseline =
-            baselines::of_loop(&self.config.folder, &entry.name, is_built.then_some(build));
-        Loop {
+        let selection =
+            shlex::try_join(words.iter().map(String::as_str)).ok().filter(|_| is_declared);
+        let baseline = selection.as_ref().filter(|_| settings.baseline).map(|selection| {
+            let accept = format!("cargo heapcheck accept --exact {selection}");
+            baselines::of_loop(&self.config.folder, &entry.name, is_built.then_some(build), accept)
+        });
+        LoopCheck {
             name: entry.name.clone(),
             spec,
             launches,
             folder: if is_declared { self.config.folder.clone() } else { ".".into() },
-            selection: shlex::try_join(words.iter().map(String::as_str))
-                .ok()
-                .filter(|_| is_declared),
-            baseline: (settings.baseline && is_declared).then_some(baseline),
+            rerun: selection.map(|selection| format!("cargo heapcheck loop {selection}")),
+            baseline,
             settings,
         }
     }

@@ -4,9 +4,10 @@ use anyhow::Result;
 
 use super::binaries;
 use super::cargo::{self, Cargo};
-use super::launch::{self, Launch};
-use super::loop_spec::CargoTarget;
+use super::launch;
 use crate::model::error::MeasureError;
+use crate::model::launch::Launch;
+use crate::model::loop_spec::CargoTarget;
 use crate::observe::executable;
 use crate::os::child::Errors;
 

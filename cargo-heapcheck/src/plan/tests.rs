@@ -1,143 +1,128 @@
 //! Selects among the tests of the built binaries.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::baselines::{self, BaselineFile};
 use super::binaries::{Binary, Built};
 use super::config::Config;
 use super::listing::{Listing, list};
-use super::loops::Loop;
-use super::settings::Settings;
+use super::selection::Plan;
 use super::workspace::Workspace;
+use super::{baselines, settings};
 use crate::commands::cli::{Filter, TestOptions};
+use crate::model::checks::{NotRun, Skip, TestBinary, TestCheck};
 use crate::model::error::MeasureError;
-use crate::model::harness::Harness;
 use crate::model::partition;
+use crate::model::rules::UnusedRule;
+use crate::model::verdict::Kind;
 use crate::os::parallel;
-use crate::report::schema::{Check, Kind, Verdict};
 
-pub struct Test<'a> {
-    pub binary: &'a Binary,
-    /// As libtest knows it.
-    pub name: String,
-    /// The check's name: the binary's id, a space, and `name`.
-    pub full_name: String,
-    pub ignored: bool,
-    pub harness: Harness,
-    pub settings: Settings,
-    /// The arguments that select it alone, quoted for a shell.
-    pub selection: String,
-    pub baseline: Option<BaselineFile>,
+/// A test that a binary has listed.
+struct Found<'a> {
+    check: TestCheck,
+    package: &'a str,
+    /// What keeps it from being measured.
+    error: Option<MeasureError>,
 }
 
-#[derive(Default)]
-pub struct Plan<'a> {
-    pub tests: Vec<Test<'a>>,
-    pub loops: Vec<Loop>,
-    /// Checks whose verdict is known without running them.
-    pub settled: Vec<Check>,
-    pub warnings: Vec<String>,
-    /// Whether every test of the workspace was listed and selected.
-    pub is_whole: bool,
-    /// The name of every test that was listed, selected or not.
-    pub known: HashSet<String>,
-    /// How many the filters select, in all partitions.
-    pub selected: usize,
-    /// The same for every partition of one selection.
-    pub fingerprint: String,
-}
-
-impl Plan<'_> {
-    pub fn is_empty(&self) -> bool {
-        self.tests.is_empty() && self.loops.is_empty()
-    }
-}
-
-pub fn plan<'a>(
-    built: &'a Built,
+pub fn plan(
+    built: &Built,
     workspace: &Workspace,
     config: &Config,
     options: &TestOptions,
     threads: usize,
-) -> Result<Plan<'a>> {
+) -> Result<Plan> {
     let mut plan = Plan::default();
-    plan.settled.extend(
-        built.failures.iter().map(|(id, error)| Check::error(id, Kind::Test, error.clone())),
-    );
-    let mut found: Vec<(Test, Option<MeasureError>)> = Vec::new();
+    for (id, error) in &built.failures {
+        plan.not_run.push(NotRun::error(id, Kind::Test, error.clone()));
+    }
+    let mut found = Vec::new();
     for (binary, listing) in
         built.binaries.iter().zip(parallel::map(&built.binaries, threads, list)?)
     {
         let id = binary.target.id();
         match listing {
-            Listing::Failed(error) => plan.settled.push(Check::error(&id, Kind::Test, error)),
-            Listing::Unlisted(reason) if options.filter.patterns.is_empty() => {
-                plan.settled.push(Check::new(&id, Kind::Test, Verdict::Skipped, reason));
+            Listing::Failed(error) => plan.not_run.push(NotRun::error(&id, Kind::Test, error)),
+            Listing::Skipped(skip) if options.filter.patterns.is_empty() => {
+                plan.not_run.push(NotRun::skipped(&id, Kind::Test, skip));
             }
-            Listing::Unlisted(_) => {}
+            Listing::Skipped(_) => {}
             Listing::Tests(tests, harness, error) => {
+                let (target, launch) = (&binary.target, binary.launch.clone());
                 let error = error.or_else(|| unknown_types(binary, config));
-                found.extend(tests.into_iter().map(|(name, ignored)| {
-                    let full_name = format!("{id} {name}");
-                    let settings = Settings::for_test(
+                let (name, has_debug_info) = (target.name.clone(), target.has_debug_info);
+                let shared = Arc::new(TestBinary { id, name, launch, harness, has_debug_info });
+                for (test_name, is_ignored) in tests {
+                    let name = format!("{} {test_name}", shared.id);
+                    let settings = settings::for_test(
                         config,
                         &options.limits,
-                        &binary.target.package,
+                        &target.package,
+                        &test_name,
                         &name,
-                        &full_name,
                     );
-                    let selection = selection(binary, &name, ignored, workspace, options);
+                    let selection = selection(binary, &test_name, is_ignored, workspace, options);
                     let baseline = settings.baseline.then(|| {
-                        baselines::of_test(&binary.target, &name, &options.build, workspace)
+                        let accept = format!("cargo heapcheck accept {selection}");
+                        baselines::of_test(target, &test_name, &options.build, workspace, accept)
                     });
-                    let test = Test {
-                        binary,
+                    let (binary, rerun) =
+                        (Arc::clone(&shared), format!("cargo heapcheck test {selection}"));
+                    let check = TestCheck {
                         name,
-                        full_name,
-                        ignored,
-                        harness,
+                        test_name,
+                        binary,
+                        is_ignored,
                         settings,
-                        selection,
+                        rerun,
                         baseline,
                     };
-                    (test, error.clone())
-                }))
+                    found.push(Found { check, package: &target.package, error: error.clone() });
+                }
             }
         }
     }
-    if is_unfiltered(options) && plan.settled.iter().all(|check| check.verdict != Verdict::Error) {
-        plan.warnings = unused_entries(config, workspace, built, &found);
+    if is_unfiltered(options) && !plan.not_run.iter().any(NotRun::is_error) {
+        plan.unused = unused_entries(config, workspace, built, &found);
         plan.is_whole =
             workspace.packages().all(|package| built.has(package)) && !options.filter.ignored;
     }
-    plan.known = found.iter().map(|(test, _)| test.full_name.clone()).collect();
-    let selector = Selector::new(&options.filter, found.iter().map(|(test, _)| test.name.as_str()));
-    found.retain(|(test, _)| selector.selects(&test.name, &test.full_name, test.ignored));
+    plan.known = found.iter().map(|test| test.check.name.clone()).collect();
+    select(&mut plan, found, options);
+    Ok(plan)
+}
+
+/// Adds to the plan the tests that the filters and the partition select.
+fn select(plan: &mut Plan, mut found: Vec<Found>, options: &TestOptions) {
+    let filter = &options.filter;
+    let selector = Selector::new(filter, found.iter().map(|test| test.check.test_name.as_str()));
+    found.retain(|Found { check, .. }| {
+        selector.selects(&check.test_name, &check.name, check.is_ignored)
+    });
     plan.selected = found.len();
     let build = [options.build.profile_name().to_owned(), options.build.feature_flags().concat()];
-    let names = build.iter().chain(found.iter().map(|(test, _)| &test.full_name));
+    let names = build.iter().chain(found.iter().map(|test| &test.check.name));
     plan.fingerprint = partition::fingerprint(names.map(String::as_str));
-    if let Some(share) = options.schedule.partition {
-        let mut dealt = 0..;
-        found.retain(|(test, _)| share.has(&test.name, dealt.next().unwrap_or_default()));
-    }
-    for (test, error) in found {
-        let is_left_out =
-            test.ignored && !options.filter.ignored && !options.filter.include_ignored;
-        let skip = test.settings.skip.as_deref().or(is_left_out.then_some("ignored"));
-        match (skip, error) {
-            (Some(reason), _) => {
-                plan.settled.push(Check::new(&test.full_name, Kind::Test, Verdict::Skipped, reason))
-            }
-            (None, Some(error)) => {
-                plan.settled.push(Check::error(&test.full_name, Kind::Test, error))
-            }
-            (None, None) => plan.tests.push(test),
+    for (Found { check, error, .. }, position) in found.into_iter().zip(0..) {
+        if options.schedule.partition.is_some_and(|share| !share.has(&check.test_name, position)) {
+            continue;
+        }
+        if let Some(reason) = &check.settings.skip {
+            plan.not_run.push(NotRun::skipped(
+                &check.name,
+                Kind::Test,
+                Skip::Configured(reason.clone()),
+            ));
+        } else if check.is_ignored && !filter.ignored && !filter.include_ignored {
+            plan.not_run.push(NotRun::skipped(&check.name, Kind::Test, Skip::Ignored));
+        } else if let Some(error) = error {
+            plan.not_run.push(NotRun::error(&check.name, Kind::Test, error));
+        } else {
+            plan.tests.push(check);
         }
     }
-    Ok(plan)
 }
 
 pub fn is_unfiltered(options: &TestOptions) -> bool {
@@ -154,8 +139,8 @@ fn unused_entries(
     config: &Config,
     workspace: &Workspace,
     built: &Built,
-    found: &[(Test, Option<MeasureError>)],
-) -> Vec<String> {
+    found: &[Found],
+) -> Vec<UnusedRule> {
     // Cargo's default selection need not be the whole workspace.
     let is_built = |package: &str| built.has(package);
     let could_match = |package: Option<&str>| match package {
@@ -164,11 +149,11 @@ fn unused_entries(
     };
     let unused = config.tests.iter().filter(|entry| {
         could_match(entry.package())
-            && !found.iter().any(|(test, _)| {
-                entry.matches(&test.binary.target.package, &test.name, &test.full_name)
-            })
+            && !found
+                .iter()
+                .any(|test| entry.matches(test.package, &test.check.test_name, &test.check.name))
     });
-    unused.map(|entry| format!("the [[test]] entry at {} matches no test", entry.place)).collect()
+    unused.map(|entry| UnusedRule::Test { place: entry.place.clone() }).collect()
 }
 
 impl Filter {
@@ -181,13 +166,7 @@ impl Filter {
 fn unknown_types(binary: &Binary, config: &Config) -> Option<MeasureError> {
     let entry =
         config.rules.budget_for_inferred_type().filter(|_| !binary.target.has_debug_info)?;
-    Some(MeasureError::new(
-        format!(
-            "it has no debug info to tell types by, which the budget for `{}` ({}) needs",
-            entry.name, entry.place
-        ),
-        "set `debug = \"limited\"` or more in the Cargo profile",
-    ))
+    Some(MeasureError::NoDebugInfo(entry))
 }
 
 /// A filter is tried on tests' own names, as in `cargo test`. One that matches none of those is

@@ -6,9 +6,11 @@ use anstyle::AnsiColor;
 
 use super::frames::site_line;
 use super::paragraph::Paragraph;
+use super::schema::{Check, Finding};
 use super::style::{BAD, FAINT, paint};
+use crate::model::baseline::{BaselineReport, BaselineState};
+use crate::model::finding::FindingKind;
 use crate::model::units::count;
-use crate::report::schema::{Baseline, BaselineState, Check, Finding, FindingKind};
 
 const MOST_SITES: usize = 5;
 const MOST_DIFF_LINES: usize = 40;
@@ -39,8 +41,8 @@ pub fn file_and_line(place: &str) -> Option<(&Path, u32)> {
 fn budget(check: &Check, finding: &Finding, verbose: bool) -> String {
     let place =
         finding.breach.as_ref().and_then(|it| Some((&it.set_at, file_and_line(&it.set_at)?)));
-    let headline =
-        place.and_then(|(set_at, _)| finding.message.strip_suffix(&format!(" ({set_at})")));
+    // The place is shown below the headline, with its source.
+    let headline = finding.headline.as_ref().filter(|_| place.is_some());
     let mut paragraph = Paragraph::new(BAD, "error", headline.unwrap_or(&finding.message));
     if let Some((set_at, (file, line))) = place {
         paragraph.source(BAD, set_at, file, line);
@@ -54,7 +56,7 @@ fn budget(check: &Check, finding: &Finding, verbose: bool) -> String {
     paragraph.text
 }
 
-fn missing(checks: &[(&Check, &Baseline)]) -> Option<String> {
+fn missing(checks: &[(&Check, &BaselineReport)]) -> Option<String> {
     let (headline, command) = match checks {
         [] => return None,
         [(_, baseline)] => {
@@ -69,7 +71,7 @@ fn missing(checks: &[(&Check, &Baseline)]) -> Option<String> {
     Some(paragraph.text)
 }
 
-fn exceeded(check: &Check, baseline: &Baseline, verbose: bool) -> String {
+fn exceeded(check: &Check, baseline: &BaselineReport, verbose: bool) -> String {
     let findings =
         Vec::from_iter(check.findings.iter().filter(|it| it.kind == FindingKind::Baseline));
     let headline = match findings[..] {

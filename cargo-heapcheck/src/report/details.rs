@@ -7,10 +7,13 @@ use anstyle::Style;
 
 use super::leaks::{self, Leak, Line};
 use super::paragraph::{Paragraph, note};
+use super::schema::{Check, Process};
 use super::style::{BAD, DOUBT, FAINT, STRONG, inert, paint};
 use super::{breaches, frames, holders, idle, live, plot, resources};
+use crate::model::finding::FindingKind;
+use crate::model::process_report::Site;
 use crate::model::units::{count, size};
-use crate::report::schema::{Cause, Check, FindingKind, Kind, Process, Site, Verdict};
+use crate::model::verdict::{Cause, Kind, Verdict};
 
 pub const MOST_FRAMES: usize = 12;
 const MOST_OUTPUT_LINES: usize = 30;
@@ -62,7 +65,7 @@ impl Details<'_> {
                 .findings
                 .iter()
                 .any(|it| it.kind == FindingKind::Resource && it.resource.is_none())
-                || (!check.has_cause_to_fail() && !grows(check))
+                || (!check.has_failing_finding() && !grows(check))
         };
         let errors: Vec<&Check> =
             with(Verdict::Error).chain(with(Verdict::Fail).filter(is_bare)).collect();

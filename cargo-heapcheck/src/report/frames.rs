@@ -4,9 +4,9 @@ use anstyle::Style;
 
 use super::style::{FAINT, STRONG, inert, paint};
 use crate::model::idle::Counted;
+use crate::model::process_report::Site;
 use crate::model::stack::{Frame, Origin, Stack};
 use crate::model::units::count;
-use crate::report::schema::Site;
 
 pub fn name(lead: Option<&Frame>) -> String {
     lead.map_or_else(|| "unknown code".to_owned(), Frame::location)

@@ -7,11 +7,14 @@ use anyhow::{Context, Result};
 
 use super::details::Details;
 use super::json::Report;
+use super::schema::{Check, Finding};
 use super::style::inert;
 use super::{breaches, holders, leaks, markdown, resources};
+use crate::model::finding::FindingKind;
+use crate::model::process_report::Site;
 use crate::model::stack::{Frame, Origin};
+use crate::model::verdict::{Cause, Kind, Verdict};
 use crate::os::files;
-use crate::report::schema::{Cause, Check, Finding, FindingKind, Kind, Site, Verdict};
 
 /// GitHub's limits, for each severity in a step and for one message.
 const MOST_ANNOTATIONS: usize = 10;
@@ -48,7 +51,7 @@ pub fn publish(report: &Report, details: Details) -> Result<()> {
                 .map(|line| annotation(place(line.lead(), root), check, [line.headline()])),
         );
         errors.extend(findings.map(|it| finding(check, it, root)));
-        if !check.has_cause_to_fail() && !check.sites().any(|site| site.grows_unaccepted()) {
+        if !check.has_failing_finding() && !check.sites().any(|site| site.grows_unaccepted()) {
             errors.push(annotation(
                 None,
                 check,

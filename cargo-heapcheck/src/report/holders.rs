@@ -4,8 +4,8 @@ use super::frames;
 use super::leaks::Line;
 use super::paragraph::Paragraph;
 use super::style::{FAINT, STRONG, inert, paint};
+use crate::model::process_report::{CycleMember, Site};
 use crate::model::units::{count, size};
-use crate::report::schema::{Member, Site};
 
 const ARROW: &str = " → ";
 const MOST_LINES: usize = 10;
@@ -54,7 +54,7 @@ pub fn describe(paragraph: &mut Paragraph, line: &Line, verbose: bool) {
     }
 }
 
-fn member(Member { type_name, frame }: &Member, has_arrow: bool) -> String {
+fn member(CycleMember { type_name, frame }: &CycleMember, has_arrow: bool) -> String {
     let place = frame.as_ref().map(|frame| format!(" from {}", frames::frame_line(frame)));
     let arrow = if has_arrow { ARROW.trim_start() } else { "" };
     format!("{arrow}{}{}", inert(type_name), place.unwrap_or_default())

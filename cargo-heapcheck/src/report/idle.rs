@@ -3,19 +3,25 @@
 use super::details::Details;
 use super::frames;
 use super::paragraph::Paragraph;
+use super::schema::{Check, Finding};
 use super::style::{BAD, inert};
-use crate::model::idle::{Diagnosis, Syscall};
+use crate::model::finding::FindingKind;
+use crate::model::idle::{Diagnosis, Idle, Syscall};
 use crate::model::units::grouped;
-use crate::report::schema::{Check, Finding, FindingKind};
 
 pub fn paragraphs(details: Details, check: &Check) -> impl Iterator<Item = String> {
-    let findings = check.findings.iter().filter(|it| it.kind == FindingKind::Idle);
-    findings.map(move |finding| paragraph(details, check, finding))
+    let findings = check.findings.iter().filter(|finding| finding.kind == FindingKind::Idle);
+    findings.enumerate().map(move |(position, finding)| {
+        // A report of an earlier release has no index, but has its diagnoses in the findings' order.
+        let mut diagnosed = check.idle.iter().filter(|idle| idle.diagnosis.is_some());
+        let idle =
+            finding.idle.map_or_else(|| diagnosed.nth(position), |index| check.idle.get(index));
+        paragraph(details, check, finding, idle)
+    })
 }
 
-fn paragraph(details: Details, check: &Check, finding: &Finding) -> String {
+fn paragraph(details: Details, check: &Check, finding: &Finding, idle: Option<&Idle>) -> String {
     let mut paragraph = Paragraph::new(BAD, "error", &finding.message);
-    let idle = check.idle.iter().find(|it| finding.message.starts_with(&it.heading()));
     if let Some(Diagnosis { samples, hottest, syscalls, calling }) =
         idle.and_then(|it| it.diagnosis.as_ref())
     {

@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::schema::Check;
 use super::summary::Summary;
 use crate::model::error::usage;
 use crate::model::partition::Partition;
 use crate::plan::source::Source;
-use crate::report::schema::Check;
 
 const VERSION: u64 = 1;
 

@@ -7,8 +7,9 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::details::Details;
 use super::json::Report;
+use super::schema::Check;
 use super::style::inert;
-use crate::report::schema::{Check, Kind, Verdict};
+use crate::model::verdict::{Kind, Verdict};
 
 pub fn of(report: &Report, details: Details) -> quick_junit::Report {
     let mut suites: BTreeMap<String, TestSuite> = BTreeMap::new();

@@ -3,10 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::schema::{Check, Process};
 use super::{frames, plot};
+use crate::model::finding::FindingKind;
+use crate::model::process_report::Site;
 use crate::model::stack::{Frame, Stack};
 use crate::model::units::{Amount, Rate, size};
-use crate::report::schema::{Check, FindingKind, Process, Site, Verdict};
+use crate::model::verdict::Verdict;
 
 const MOST_TYPES: usize = 4;
 
@@ -71,7 +74,7 @@ impl<'a> Line<'a> {
         }
     }
 
-    /// What `heapcheck.toml` needs to accept it. Lost blocks of one run are accepted with their owner.
+    /// What `heapcheck.toml` needs to accept it. Lost blocks of one run are accepted with their retainer.
     pub fn allow_entries(&self) -> Option<String> {
         let dragged = if self.sites[0].growth.is_some() { self.dragged() } else { Vec::new() };
         let mut entries = Vec::new();
@@ -99,7 +102,7 @@ pub fn allow_entry(stack: &Stack) -> Option<String> {
 /// By a leak, or by a denied doubt of one.
 pub fn has_failed_for_growth(check: &Check) -> bool {
     check.has_finding(FindingKind::Growth)
-        || (check.verdict == Verdict::Fail && !check.has_cause_to_fail())
+        || (check.verdict == Verdict::Fail && !check.has_failing_finding())
 }
 
 type Key = Option<String>;
@@ -110,14 +113,14 @@ fn key(lead: Option<&Frame>) -> Key {
 
 /// Heaviest first.
 pub fn lines<'a>(sites: impl Iterator<Item = &'a Site>) -> Vec<Line<'a>> {
-    lines_of_owners(sites.map(|site| (site, site)))
+    lines_of_retainers(sites.map(|site| (site, site)))
 }
 
 /// Each site comes with the one under whose line it goes.
-fn lines_of_owners<'a>(sites: impl Iterator<Item = (&'a Site, &'a Site)>) -> Vec<Line<'a>> {
+fn lines_of_retainers<'a>(sites: impl Iterator<Item = (&'a Site, &'a Site)>) -> Vec<Line<'a>> {
     let mut lines: BTreeMap<Key, Line> = BTreeMap::new();
-    for (site, owner) in sites {
-        let lead = owner.stack.lead();
+    for (site, retainer) in sites {
+        let lead = retainer.stack.lead();
         lines.entry(key(lead)).or_insert(Line { lead, sites: Vec::new() }).sites.push(site);
     }
     let mut lines: Vec<Line> = lines.into_values().collect();
@@ -156,11 +159,11 @@ pub fn leaks<'a>(
     let mut leaks: Vec<Leak> = Vec::new();
     for check in checks {
         let leaking = check.processes.iter().map(|Process { sites, .. }| {
-            let with_owner =
-                |site: &'a Site| (site, site.owner.and_then(|it| sites.get(it)).unwrap_or(site));
-            sites.iter().filter(|site| is_leaking(site)).map(with_owner)
+            let with_retainer =
+                |site: &'a Site| (site, site.retainer.and_then(|it| sites.get(it)).unwrap_or(site));
+            sites.iter().filter(|site| is_leaking(site)).map(with_retainer)
         });
-        for line in leaking.flat_map(lines_of_owners) {
+        for line in leaking.flat_map(lines_of_retainers) {
             let position = *positions
                 .entry((key(line.lead), line.sites[0].held_by.first()))
                 .or_insert_with(|| {

@@ -4,10 +4,11 @@ use std::fmt::Write;
 
 use super::leaks::{self, Line};
 use super::paragraph::note;
+use super::schema::{Check, Process};
 use super::style::{MARGIN, STRONG, status};
 use super::{frames, holders};
+use crate::model::process_report::Site;
 use crate::model::units::{Amount, count, size};
-use crate::report::schema::{Check, Process, Site};
 
 const MOST_FRAMES: usize = 6;
 const MOST_LINES: usize = 5;

@@ -3,9 +3,11 @@
 
 use super::details::Details;
 use super::json::Report;
+use super::schema::Check;
 use super::style::inert;
+use crate::model::baseline::BaselineState;
 use crate::model::units::{count, size};
-use crate::report::schema::{BaselineState, Check, Verdict};
+use crate::model::verdict::Verdict;
 
 /// GitHub drops a longer job summary whole.
 pub const LONGEST: usize = 1 << 20;
@@ -95,7 +97,10 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::report::schema::Kind;
+    use crate::judge::suite::not_run;
+    use crate::model::checks::NotRun;
+    use crate::model::error::MeasureError;
+    use crate::model::verdict::Kind;
 
     #[test]
     fn text_cannot_leave_its_span_or_block() {
@@ -106,12 +111,12 @@ mod tests {
     #[test]
     fn a_long_summary_is_cut_between_blocks_and_says_so() {
         let check = |index| {
-            Check::new(
+            let error = MeasureError::System { cause: format!("{index} broke") };
+            crate::report::check(not_run(&NotRun::error(
                 &format!("app t{index}"),
                 Kind::Test,
-                Verdict::Error,
-                format!("{index} broke"),
-            )
+                error,
+            )))
         };
         let report = Report::new((0..500).map(check).collect(), Duration::ZERO);
         let text = of(&report, Details { root: Path::new(""), verbose: false }, 5000);

@@ -24,6 +24,8 @@ pub mod style;
 pub mod summary;
 pub mod terminal;
 
+pub use self::sentences::check;
+
 #[cfg(test)]
 pub mod tests {
     use std::path::Path;

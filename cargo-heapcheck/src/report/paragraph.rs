@@ -5,9 +5,10 @@ use std::path::Path;
 
 use anstyle::Style;
 
+use super::schema::Check;
 use super::style::{MARGIN, STRONG, inert, paint};
 use crate::model::stack::Frame;
-use crate::report::schema::{Check, Kind};
+use crate::model::verdict::Kind;
 
 const LONGEST_SOURCE_LINE: usize = 160;
 

@@ -2,9 +2,9 @@
 
 use anstyle::Style;
 
+use super::schema::{Check, Process};
 use super::style::{padded, paint};
 use crate::model::units::{Figure, Iteration, iterations};
-use crate::report::schema::{Check, Process};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 

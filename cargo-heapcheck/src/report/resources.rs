@@ -6,12 +6,14 @@ use anstyle::Style;
 
 use super::details::{Details, MOST_FRAMES};
 use super::paragraph::Paragraph;
+use super::schema::{Check, Finding, Process};
+use super::schema::{Resource, ResourceSite};
 use super::style::{BAD, DOUBT, FAINT, inert, padded, paint};
 use super::{frames, leaks, plot};
+use crate::model::resource_report::{Labelled, LoggedEvent};
 use crate::model::stack::Frame;
 use crate::model::units::{count, decimal, duration, grouped};
-use crate::report::schema::resources::{Event, Labelled, Resource, ResourceSite};
-use crate::report::schema::{Cause, Check, Finding, Kind, Process};
+use crate::model::verdict::{Cause, Kind};
 use crate::report::sentences::phrases::amount;
 
 const MOST_LINES: usize = 8;
@@ -155,7 +157,7 @@ pub fn labelled(
 
 /// Of the leaking kind, and what programs have said themselves. With -v, of every kind.
 fn log(check: &Check, kind: &str, verbose: bool) -> Vec<String> {
-    let is_wanted = |event: &&Event| {
+    let is_wanted = |event: &&LoggedEvent| {
         verbose || event.resource.as_ref().is_none_or(|it| it == kind) || event.owner.is_some()
     };
     let events = Vec::from_iter(check.log.iter().filter(is_wanted));
@@ -171,7 +173,7 @@ fn log(check: &Check, kind: &str, verbose: bool) -> Vec<String> {
         .saturating_sub(most / 2)
         .min(events.len().saturating_sub(most));
     let width = events.iter().map(|event| event.process.chars().count()).max().unwrap_or(0);
-    let line = |event: &&Event| {
+    let line = |event: &&LoggedEvent| {
         let process = if check.kind == Kind::Loop {
             padded(&event.process, width + 1)
         } else {

@@ -5,8 +5,9 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::schema::Check;
 use crate::model::units::{count, grouped, size};
-use crate::report::schema::{Cause, Check, Verdict};
+use crate::model::verdict::{Cause, Verdict};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Summary {

@@ -10,13 +10,15 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::details::Details;
 use super::plot;
+use super::schema::Check;
 use super::style::{BAD, DOUBT, GOOD, STRONG, inert, paint, status};
 use super::summary::Summary;
 use crate::commands::cli::Appearance;
+use crate::model::baseline::BaselineState;
 use crate::model::status::Status;
 use crate::model::units::{count, iterations};
+use crate::model::verdict::{Kind, Verdict};
 use crate::os::parallel::lock;
-use crate::report::schema::{BaselineState, Check, Kind, Verdict};
 
 pub struct Terminal {
     quiet: bool,
@@ -119,7 +121,7 @@ impl Terminal {
         let (style, verb, is_shown) = match check.verdict {
             Verdict::Pass => (GOOD, "Passed", self.verbose || is_loop),
             Verdict::Skipped => {
-                (DOUBT, "Skipped", self.verbose || (!self.quiet && check.reason != "ignored"))
+                (DOUBT, "Skipped", self.verbose || (!self.quiet && !check.is_ignored()))
             }
             Verdict::Inconclusive => (DOUBT, "Inconclusive", !self.quiet),
             Verdict::Fail => (BAD, "Failed", true),

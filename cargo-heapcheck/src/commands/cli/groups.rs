@@ -4,13 +4,14 @@ use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgGroup, Args, ColorChoice};
+use clap::builder::PossibleValue;
+use clap::{ArgGroup, Args, ColorChoice, ValueEnum};
 
 use crate::model::budget::{Budget, Budgets};
 use crate::model::partition::Partition;
+use crate::model::settings::Denial;
 use crate::model::units::{Bytes, Figure, Iteration, parse_duration};
-use crate::plan::loop_spec;
-use crate::plan::settings::Denial;
+use crate::plan::variables;
 
 #[derive(Args)]
 pub struct Schedule {
@@ -126,7 +127,7 @@ pub struct LoopFlags {
     #[arg(long, value_name = "CMD")]
     pub step: Option<String>,
     /// The last process is ready when its output matches; named groups become variables
-    #[arg(long, value_name = "REGEX", value_parser = loop_spec::output_pattern)]
+    #[arg(long, value_name = "REGEX", value_parser = variables::output_pattern)]
     pub ready_output: Option<regex::Regex>,
     /// It is ready when this command succeeds
     #[arg(long, value_name = "CMD")]
@@ -181,5 +182,22 @@ impl BudgetFlags {
             Some((figure, Budget { limit: limit?, set_at: format!("--{figure}") }))
         };
         Figure::ALL.into_iter().zip(limits).filter_map(budget).collect()
+    }
+}
+
+impl ValueEnum for Denial {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::StillGrowing, Self::TooSlow, Self::CannotRepeat, Self::Lost]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name()).help(match self {
+            Self::StillGrowing => {
+                "It was growing when its time ran out, too early to tell from a cache"
+            }
+            Self::TooSlow => "Too few iterations fitted into its time",
+            Self::CannotRepeat => "It works only once in a process",
+            Self::Lost => "A single run has left blocks that nothing points to",
+        }))
     }
 }

@@ -22,8 +22,8 @@ use self::probes::Probe;
 use self::recordings::{
     DiffOptions, ExportOptions, ServeOptions, ShowOptions, SnapshotOptions, SqlOptions,
 };
+use crate::model::settings::Denial;
 use crate::model::units::parse_duration;
-use crate::plan::settings::Denial;
 
 const AFTER_HELP: &str = "\
 Each test runs many times in one process, side effects included.

@@ -9,15 +9,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::suite;
 use crate::commands::cli::MergeOptions;
 use crate::model::error::usage;
 use crate::model::partition::Partition;
 use crate::model::status::Status;
+use crate::model::verdict::Verdict;
 use crate::plan::config;
 use crate::plan::source::Source;
 use crate::report::json::Report;
 use crate::report::outputs::Outputs;
-use crate::report::schema::{Check, Verdict};
+use crate::report::schema::Check;
 use crate::report::terminal::Terminal;
 
 const MOST_NAMED: usize = 10;
@@ -29,7 +31,7 @@ pub fn perform(options: &MergeOptions, terminal: &Terminal) -> Result<Status> {
     let report = merged(read.collect::<Result<_>>()?)?;
     let outputs = Outputs::create(&options.output)?;
     report.checks.iter().for_each(|check| terminal.verdict(check));
-    outputs.conclude(&report, &config::nearest_folder(), terminal, Status::of(&report.checks))
+    outputs.conclude(&report, &config::nearest_folder(), terminal, suite::status(&report.checks))
 }
 
 fn merged(reports: Vec<(&Path, Report)>) -> Result<Report> {

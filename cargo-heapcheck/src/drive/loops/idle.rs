@@ -1,97 +1,83 @@
-//! Holds a loop's processes to their idle budgets, after the last step.
+//! Measures a loop's processes at rest, after the last step.
 
 use std::time::Duration;
 
-use super::Mishap;
-use super::stage::Stage;
-use crate::model::idle::Idle;
-use crate::model::idle::IdleProbe;
-use crate::model::units::decimal;
-use crate::observe::symbols::Symbols;
+use super::environment::LoopEnvironment;
+use crate::judge::progress;
+use crate::model::error::MeasureError;
+use crate::model::idle::{Idle, IdleProbe};
+use crate::model::loop_spec::IdleBudgets;
+use crate::model::measurement::Unmeasured;
+use crate::model::note::Note;
+use crate::observe::idle;
 use crate::os::interrupt::TICK;
-use crate::plan::loop_spec::IdleBudgets;
-use crate::probe::idle;
-use crate::report::schema::{Check, Finding, FindingKind};
 
-/// Of one loop's processes. Its workers are likely to be alike.
+/// The most processes of one loop that are probed. Its workers are likely to be alike.
 const MOST_DIAGNOSED: usize = 3;
 const LONGEST_DIAGNOSIS: Duration = Duration::from_secs(2);
 
-pub fn hold(
-    stage: &mut Stage,
+/// Measures each process, and finds out what the first few that break a budget are busy with.
+pub fn measure(
+    environment: &mut LoopEnvironment,
     budgets: &IdleBudgets,
-    symbols: &Symbols,
-    check: &mut Check,
-) -> Result<(), Mishap> {
-    let processes = stage.servers.iter().flat_map(|server| server.members()).collect();
-    let counts_calls = budgets.syscalls.is_some();
-    let mut measured = while_tending(stage, || {
-        let mut measured = crate::observe::idle::measure(processes, budgets.time)?;
-        if counts_calls {
-            let counts = idle::Prober { symbols }
-                .count_syscalls(&Vec::from_iter(measured.iter().map(|it| it.pid)), budgets.time)?;
-            for idle in &mut measured {
-                idle.syscalls = Some(
-                    *counts.by_process.get(&idle.pid).unwrap_or(&0) as f64
-                        / counts.elapsed.as_secs_f64(),
-                );
-            }
-        }
-        anyhow::Ok(measured)
-    })?
-    .map_err(|error| {
-        Mishap::new(
-            format!("the idle budgets could not be measured: {error:#}"),
-            "without `syscalls`, they need no `ptrace`",
-        )
-    })?;
-    let breaking = measured.iter_mut().filter_map(|idle| Some((breaches(idle, budgets)?, idle)));
-    for (index, (message, idle)) in breaking.enumerate() {
-        check.fail(Finding::new(FindingKind::Idle, message));
-        if index < MOST_DIAGNOSED {
-            match while_tending(stage, || {
-                idle::Prober { symbols }.diagnose(idle.pid, budgets.time.min(LONGEST_DIAGNOSIS))
-            })? {
-                Ok(diagnosis) => idle.diagnosis = Some(diagnosis),
-                Err(error) => {
-                    check.notes.push(format!("`{}` could not be probed: {error:#}", idle.process))
-                }
-            }
+    notes: &mut Vec<Note>,
+) -> Result<Vec<Idle>, Unmeasured> {
+    let probe = environment.context.session.idle_probe;
+    let processes = environment.servers.iter().flat_map(|server| server.members()).collect();
+    let mut measured = while_polling(environment, || idle::measure(processes, budgets.time))??;
+    // Counting calls costs CPU time and wake-ups, so it has a window of its own.
+    if budgets.syscalls.is_some() {
+        let probe = probe.ok_or(MeasureError::CannotCountSyscalls)?;
+        count_syscalls(environment, probe, &mut measured, budgets.time)?;
+    }
+    let busy = measured.iter_mut().filter(|idle| progress::needs_diagnosis(idle, budgets));
+    for idle in busy.take(MOST_DIAGNOSED) {
+        let Some(probe) = probe else {
+            notes.push(Note::CannotProbe);
+            break;
+        };
+        match while_polling(environment, || {
+            probe.diagnose(idle.pid, budgets.time.min(LONGEST_DIAGNOSIS))
+        })? {
+            Ok(diagnosis) => idle.diagnosis = Some(diagnosis),
+            Err(error) => notes.push(Note::NotProbed {
+                process: idle.process.clone(),
+                cause: format!("{error:#}"),
+            }),
         }
     }
-    check.idle = measured;
+    Ok(measured)
+}
+
+fn count_syscalls(
+    environment: &mut LoopEnvironment,
+    probe: &dyn IdleProbe,
+    measured: &mut [Idle],
+    time: Duration,
+) -> Result<(), Unmeasured> {
+    let pids = Vec::from_iter(measured.iter().map(|idle| idle.pid));
+    let counts = while_polling(environment, || probe.count_syscalls(&pids, time))?;
+    let counts =
+        counts.map_err(|error| MeasureError::IdleUnmeasured { cause: format!("{error:#}") })?;
+    for idle in measured {
+        let calls = counts.by_process.get(&idle.pid).copied().unwrap_or(0);
+        idle.syscalls = Some(calls as f64 / counts.elapsed.as_secs_f64());
+    }
     Ok(())
 }
 
-/// A thread of its own also makes the kernel let go of whatever it still traces.
-fn while_tending<T: Send>(stage: &mut Stage, work: impl FnOnce() -> T + Send) -> Result<T, Mishap> {
+/// Does `work` on a thread of its own, whose end makes the kernel let go of whatever it still traces.
+fn while_polling<T: Send>(
+    environment: &mut LoopEnvironment,
+    work: impl FnOnce() -> T + Send,
+) -> Result<T, Unmeasured> {
     std::thread::scope(|scope| {
         let worker = scope.spawn(work);
         while !worker.is_finished() {
-            stage.tend()?;
+            environment.poll()?;
             std::thread::sleep(TICK);
         }
-        stage.tend()?;
+        environment.poll()?;
         Ok(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
-}
-
-fn breaches(idle: &Idle, budgets: &IdleBudgets) -> Option<String> {
-    let percent = |share: f64| share * 100.0;
-    let figures = [
-        ("uses", Some(percent(idle.cpu)), budgets.cpu.map(percent), " %", " of a core"),
-        ("wakes", Some(idle.wakeups), budgets.wakeups, "", " times a second"),
-        ("makes", idle.syscalls, budgets.syscalls, "", " system calls a second"),
-    ];
-    let over =
-        Vec::from_iter(figures.into_iter().filter_map(|(verb, measured, limit, unit, words)| {
-            let (measured, limit) =
-                measured.zip(limit).filter(|(measured, limit)| measured > limit)?;
-            Some(format!(
-                "{verb} {}{unit}{words} (budget: {}{unit})",
-                decimal(measured),
-                decimal(limit)
-            ))
-        }));
-    (!over.is_empty()).then(|| format!("{} it {}", idle.heading(), over.join(", and ")))
 }

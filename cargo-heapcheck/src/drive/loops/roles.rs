@@ -1,290 +1,164 @@
-//! Measures the processes under one declared name by role, so that workers may come and go: the
-//! process itself, its forks, and each other program. A role's figures are its members' sums.
+//! Divides the processes under one declared name into roles, so that workers may come and go: the
+//! process itself, its forks, and each other program. Each role has a tracker.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{Mishap, server};
-use crate::drive::family::Image;
-use crate::drive::gauge::{Gauge, Terms};
-use crate::model::history::FirstWrites;
+use crate::drive::process_tree::TracedProcess;
+use crate::drive::session::Context;
+use crate::drive::tracker::{Subject, Tracker};
+use crate::model::error::MeasureError;
+use crate::model::history::History;
+use crate::model::loop_spec::ProcessSpec;
 use crate::model::sample::Sample;
-use crate::model::units::{Amount, Iteration, SiteId};
-use crate::observe::contents::Contents;
-use crate::observe::resources::{HeldResource, ResourceWatcher};
-use crate::observe::sites::CallTree;
+use crate::model::units::Iteration;
 use crate::observe::symbols::module_name;
 
 /// A process that is there for this many iterations is not one that serves a single step.
 const LASTING: Iteration = 3;
 
-type Amounts = BTreeMap<SiteId, Amount>;
+/// Programs that only wait for the real one.
+const WRAPPERS: [&str; 6] = ["sh", "dash", "bash", "busybox", "sleep", "timeout"];
 
-fn add(sums: &mut Amounts, amounts: impl IntoIterator<Item = (SiteId, Amount)>) {
-    amounts.into_iter().for_each(|(site, amount)| *sums.entry(site).or_default() += amount);
+pub fn is_wrapper(program: &Path) -> bool {
+    WRAPPERS.contains(&&*module_name(program))
 }
 
-/// The role of a process that runs `program`, under a declared one that runs `main`.
+/// Names the role of a process that runs `program`, under a declared one that runs `main`.
 pub fn name(declared: &str, main: &Path, program: &Path, is_main: bool) -> String {
-    match program == main {
-        _ if is_main => declared.to_owned(),
-        true => format!("{declared}/worker"),
-        false => format!("{declared}/{}", module_name(program)),
+    if is_main {
+        declared.to_owned()
+    } else if program == main {
+        format!("{declared}/worker")
+    } else {
+        format!("{declared}/{}", module_name(program))
     }
+}
+
+/// A lasting process that did not exit with status 0.
+#[derive(Clone, Copy)]
+pub struct Crash {
+    pub pid: u32,
+    pub exit: Option<i32>,
 }
 
 pub struct Role<'a> {
-    pub name: String,
-    /// Its first member's.
-    pub pid: u32,
-    pub gauge: Gauge<'a>,
-    pub samples: Vec<Sample>,
-    /// The lasting members that did not exit with status 0: the pid and the status of each.
-    pub casualties: Vec<(u32, Option<i32>)>,
-    /// How many members ended cleanly while they were still gaining.
-    pub retired_gaining: usize,
-    is_wrapper: bool,
-    /// By their arrival.
-    members: BTreeMap<usize, Member>,
+    pub tracker: Tracker<'a>,
+    pub is_wrapper: bool,
+    pub crashes: Vec<Crash>,
+    /// How many of its processes ended cleanly while they were still gaining.
+    pub ended_while_gaining: usize,
     members_at_first: usize,
-    /// In this iteration so far.
-    changes: Amounts,
-    allocated: Amounts,
-    held: Vec<HeldResource>,
-}
-
-#[derive(Default)]
-struct Member {
-    held: Amounts,
-    iterations: Iteration,
-    /// The iterations in which it came to hold more.
-    gains: Iteration,
-    contents: Option<Contents>,
-    holdings: ResourceWatcher,
 }
 
 impl Role<'_> {
-    /// A shell that only waits says nothing.
-    pub fn is_worth_showing(&self) -> bool {
-        let mut histories = self.gauge.tallies.histories.values().chain([&self.gauge.history]);
-        !self.is_wrapper || histories.any(|history| !history.changed_sites().is_empty())
+    pub fn name(&self) -> &str {
+        &self.tracker.measurement.name
     }
 
-    /// A casualty that nothing has replaced.
-    pub fn loss(&self) -> Option<(u32, Option<i32>)> {
-        self.casualties.last().copied().filter(|_| self.members.len() < self.members_at_first)
+    /// Returns the latest crash, if no process has taken that one's place.
+    pub fn unreplaced_crash(&self) -> Option<Crash> {
+        self.crashes.last().copied().filter(|_| self.tracker.member_count() < self.members_at_first)
+    }
+
+    /// Ends an iteration for the role's processes that are running.
+    pub fn end_iteration(
+        &mut self,
+        members: &mut [&mut TracedProcess],
+        is_sampling: bool,
+    ) -> Result<(), MeasureError> {
+        self.tracker.end_iteration(members.iter_mut().map(|process| &mut **process))?;
+        if self.tracker.history().iterations == 1 {
+            self.members_at_first = self.tracker.member_count();
+        }
+        if is_sampling {
+            for process in members.iter_mut() {
+                self.tracker.take_events(process, false)?;
+            }
+            let sample = self.tracker.sample(members.iter_mut().map(|process| &mut **process))?;
+            self.tracker.measurement.samples.push(sample);
+        }
+        Ok(())
     }
 }
 
 pub struct Roles<'a> {
-    name: &'a str,
-    /// The declared process's pid.
+    declared: &'a ProcessSpec,
+    context: &'a Context<'a>,
+    /// The pid of the declared process itself.
     pub main: u32,
     program: PathBuf,
-    terms: Terms<'a>,
-    stacks: CallTree,
-    /// The declared process's comes first.
+    /// The role of the declared process comes first.
     pub all: Vec<Role<'a>>,
+    /// Whether the figures of each iteration are taken.
     pub is_sampling: bool,
 }
 
 impl<'a> Roles<'a> {
-    pub fn new(name: &'a str, main: &Image, terms: Terms<'a>, stacks: CallTree) -> Self {
+    pub fn new(declared: &'a ProcessSpec, main: &TracedProcess, context: &'a Context<'a>) -> Self {
         let program = main.heap.ledger.program();
         let mut roles = Self {
-            name,
+            declared,
+            context,
             main: main.pid,
             program,
-            terms,
-            stacks,
             all: Vec::new(),
             is_sampling: false,
         };
-        roles.of(main);
+        roles.assign(main);
         roles
     }
 
-    fn of(&mut self, image: &Image) -> &mut Role<'a> {
-        let index = self.all.iter().position(|role| role.members.contains_key(&image.arrival));
-        let index = index.unwrap_or_else(|| self.admit(image));
+    fn find(&self, process: &TracedProcess) -> Option<usize> {
+        self.all.iter().position(|role| role.tracker.has_member(process))
+    }
+
+    /// Returns the role of a process, which it gets now if it has none yet.
+    pub fn assign(&mut self, process: &TracedProcess) -> &mut Role<'a> {
+        let index = self.find(process).unwrap_or_else(|| {
+            let (program, is_main) = (process.heap.ledger.program(), process.pid == self.main);
+            let name = name(&self.declared.name, &self.program, &program, is_main);
+            let known = self.all.iter().position(|role| role.name() == name);
+            known.unwrap_or_else(|| {
+                self.add_role(name, process.pid, !is_main && is_wrapper(&program))
+            })
+        });
+        self.all[index].tracker.add_member(process);
         &mut self.all[index]
     }
 
-    fn admit(&mut self, image: &Image) -> usize {
-        let (program, is_main) = (image.heap.ledger.program(), image.pid == self.main);
-        let name = name(self.name, &self.program, &program, is_main);
-        let index = self.all.iter().position(|role| role.name == name).unwrap_or_else(|| {
-            let mut gauge = Gauge::new(self.terms, self.stacks.clone());
-            gauge.role = Some(name.clone());
-            gauge.history.iterations =
-                self.all.first().map_or(0, |first| first.gauge.history.iterations);
-            self.all.push(Role {
-                name,
-                pid: image.pid,
-                gauge,
-                samples: vec![
-                    Sample::default();
-                    self.all.first().map_or(0, |first| first.samples.len())
-                ],
-                casualties: Vec::new(),
-                retired_gaining: 0,
-                is_wrapper: !is_main && server::is_wrapper(&program),
-                members: BTreeMap::new(),
-                members_at_first: 0,
-                changes: Amounts::new(),
-                allocated: Amounts::new(),
-                held: Vec::new(),
-            });
-            self.all.len() - 1
+    fn add_role(&mut self, name: String, pid: u32, is_wrapper: bool) -> usize {
+        let budgets = self.declared.budgets.clone();
+        let subject = Subject { role: Some(name.clone()), name, pid, budgets, harness: None };
+        let mut tracker = Tracker::new(subject, self.context);
+        // It has held nothing in the iterations that it has missed.
+        if let Some(first) = self.all.first().map(|first| &first.tracker.measurement) {
+            tracker.measurement.observed.history =
+                History::after(first.observed.history.iterations);
+            tracker.measurement.samples = vec![Sample::default(); first.samples.len()];
+        }
+        self.all.push(Role {
+            tracker,
+            is_wrapper,
+            crashes: Vec::new(),
+            ended_while_gaining: 0,
+            members_at_first: 0,
         });
-        self.all[index].members.insert(image.arrival, Member::default());
-        index
+        self.all.len() - 1
     }
 
-    pub fn follow(&mut self, image: &mut Image) -> Result<bool, Mishap> {
-        Ok(self.of(image).gauge.follow(&mut image.heap, false)?)
-    }
-
-    pub fn note_end(&mut self, image: &mut Image) -> Result<(), Mishap> {
+    /// Takes a process that has ended out of its role.
+    pub fn remove(&mut self, process: &mut TracedProcess) -> Result<(), MeasureError> {
         let is_sampling = self.is_sampling;
-        if !is_sampling && !self.all.iter().any(|role| role.members.contains_key(&image.arrival)) {
+        if !is_sampling && self.find(process).is_none() {
             return Ok(());
         }
-        let (role, exit) = (self.of(image), image.heap.ledger.exit());
-        if is_sampling {
-            role.gauge.follow(&mut image.heap, true)?;
-            role.gauge.release(&image.heap.live()?);
-            add(&mut role.allocated, image.heap.new_allocations()?);
-        }
-        let member = role.members.remove(&image.arrival).unwrap_or_default();
-        add(
-            &mut role.changes,
-            member.held.into_iter().map(|(site, held)| (site, Amount::default() - held)),
-        );
-        if member.iterations >= LASTING && exit != Some(0) && !image.was_replaced {
-            role.casualties.push((image.pid, exit));
+        let (role, exit) = (self.assign(process), process.heap.ledger.exit());
+        let member = role.tracker.remove_member(process, is_sampling)?;
+        if member.iterations >= LASTING && exit != Some(0) && !process.was_replaced {
+            role.crashes.push(Crash { pid: process.pid, exit });
         } else if member.gains >= LASTING {
-            role.retired_gaining += 1;
+            role.ended_while_gaining += 1;
         }
         Ok(())
-    }
-
-    /// Takes the figures of each iteration from now on, in place of any before.
-    pub fn begin_sampling(&mut self, running: Vec<&mut Image>) -> Result<(), Mishap> {
-        for image in running {
-            image.heap.skip_events();
-            image.heap.new_allocations()?;
-        }
-        self.all.iter_mut().for_each(|role| role.samples.clear());
-        self.is_sampling = true;
-        Ok(())
-    }
-
-    /// Ends an iteration.
-    pub fn record(&mut self, running: Vec<&mut Image>) -> Result<(), Mishap> {
-        let is_sampling = self.is_sampling;
-        for image in running {
-            let (role, changes) = (self.of(image), image.heap.changes()?);
-            let member = role.members.entry(image.arrival).or_default();
-            member.iterations += 1;
-            member.gains += Iteration::from(changes.values().copied().sum::<Amount>().weight() > 0);
-            role.held.extend(member.holdings.look(
-                image.pid,
-                &mut image.heap,
-                &role.gauge.terms.rules.resources,
-            )?);
-            add(&mut member.held, changes.clone());
-            add(&mut role.changes, changes);
-            if is_sampling {
-                role.gauge.follow(&mut image.heap, false)?;
-                add(&mut role.allocated, image.heap.new_allocations()?);
-            }
-        }
-        for role in &mut self.all {
-            role.gauge.record(std::mem::take(&mut role.changes));
-            role.gauge.record_resources(std::mem::take(&mut role.held));
-            if role.gauge.history.iterations == 1 {
-                role.members_at_first = role.members.len();
-            }
-            if is_sampling {
-                role.samples.push(role.gauge.sample(&std::mem::take(&mut role.allocated)));
-            }
-        }
-        Ok(())
-    }
-
-    /// Looks into the blocks of sites that have gained, to see a container go on between its doublings.
-    /// A server's other blocks are full of buffers and statistics that fill in harmless ways.
-    pub fn watch_contents(&mut self, mut running: Vec<&mut Image>) -> Result<(), Mishap> {
-        for Role { gauge, members, .. } in &mut self.all {
-            let history = &gauge.history;
-            let has_gained = |site| {
-                history.sites.get(&site).is_some_and(|it| it.last().weight() > it.at(1).weight())
-            };
-            let mut writes = FirstWrites::new();
-            let is_gaining = history.changed_sites().into_iter().any(has_gained);
-            for image in running.iter_mut().filter(|_| is_gaining) {
-                let Some(member) = members.get_mut(&image.arrival) else { continue };
-                // Without them such growth is inconclusive, never a pass.
-                member.contents = member.contents.take().or_else(|| Contents::open(image.pid).ok());
-                let own = member
-                    .contents
-                    .as_mut()
-                    .map(|it| it.first_writes(&mut image.heap, has_gained))
-                    .transpose()?;
-                let apart = |((site, block), bytes): ((SiteId, u64), u64)| {
-                    ((site, block ^ (image.arrival as u64) << 40), bytes)
-                };
-                writes.extend(own.into_iter().flatten().map(apart));
-            }
-            gauge.history.record_first_writes(writes);
-        }
-        Ok(())
-    }
-
-    /// Takes from the processes what a report of their resources may need.
-    pub fn explain(&mut self, running: Vec<&mut Image>) -> Result<(), Mishap> {
-        for image in running {
-            let Role { gauge, members, .. } = self.of(image);
-            let holdings = &mut members.entry(image.arrival).or_default().holdings;
-            gauge.find_declared(image.pid, &image.heap);
-            gauge.tallies.explain(
-                image.pid,
-                &mut image.heap,
-                holdings,
-                &gauge.terms.rules.resources,
-            )?;
-        }
-        Ok(())
-    }
-
-    /// Scans the members of each role that has gained.
-    pub fn scan(&mut self, mut running: Vec<&mut Image>) -> Result<(), Mishap> {
-        for Role { gauge, members, .. } in &mut self.all {
-            let history = &gauge.history;
-            if history.sites.values().any(|it| it.last().weight() > it.at(1).weight())
-                || !history.filling().is_empty()
-            {
-                let own = running.iter_mut().filter(|image| members.contains_key(&image.arrival));
-                gauge.scan_all(own.map(|image| (image.pid, &mut image.heap)))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Looks into the processes as far as the rules need that.
-    pub fn inform_rules(&mut self, mut running: Vec<&mut Image>) -> Result<(), Mishap> {
-        if self.terms.rules.mention_types() {
-            for image in &mut running {
-                self.of(image).gauge.learn_classes(image.pid, &mut image.heap)?;
-            }
-        }
-        if self.terms.rules.mention_reach() { self.scan(running) } else { Ok(()) }
-    }
-
-    pub fn try_unused_types(&mut self, running: Vec<&mut Image>) -> Result<(), Mishap> {
-        running
-            .into_iter()
-            .try_for_each(|image| Ok(self.of(image).gauge.try_unused_types(&mut image.heap)?))
     }
 }

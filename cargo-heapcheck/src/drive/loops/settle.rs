@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::Mishap;
-use super::stage::Stage;
-use crate::plan::loop_spec::Settle;
+use super::environment::LoopEnvironment;
+use crate::model::error::MeasureError;
+use crate::model::loop_spec::Settle;
+use crate::model::measurement::Unmeasured;
 
 const QUIET: Duration = Duration::from_millis(30);
 const QUIET_AT_START: Duration = Duration::from_millis(200);
@@ -13,43 +14,44 @@ const POLL: Duration = Duration::from_millis(1);
 
 pub struct Settler {
     given: Settle,
-    /// Quartered by each wait that was in vain, so that a process which never rests costs little.
+    /// The longest wait. Each timeout quarters it, so that a process which never rests costs little.
     patience: Duration,
     /// The longest lull after which something still happened.
     longest_lull: Duration,
-    /// The waits that ended at the cap.
-    pub in_vain: usize,
+    /// How many waits have ended at their limit.
+    pub timeouts: usize,
 }
 
 impl Settler {
     pub fn new(given: &Settle) -> Self {
-        Self { given: given.clone(), patience: LONGEST, longest_lull: Duration::ZERO, in_vain: 0 }
+        Self { given: given.clone(), patience: LONGEST, longest_lull: Duration::ZERO, timeouts: 0 }
     }
 
     pub fn at_start() -> Self {
         Self::new(&Settle { quiet: Some(QUIET_AT_START), ..Settle::default() })
     }
 
-    /// With `may_hurry`, it waits only as long as these processes have been seen to need.
-    pub fn settle(&mut self, stage: &mut Stage, may_hurry: bool) -> Result<(), Mishap> {
-        let is_settled = self.wait_for_command(stage)? & self.wait_for_quiet(stage, may_hurry)?;
-        self.in_vain += usize::from(!is_settled);
+    /// Waits after a step. With `may_hurry`, it waits only as long as these processes have been seen to need.
+    pub fn settle(
+        &mut self,
+        environment: &mut LoopEnvironment,
+        may_hurry: bool,
+    ) -> Result<(), Unmeasured> {
+        let is_settled =
+            self.wait_for_command(environment)? & self.wait_for_quiet(environment, may_hurry)?;
+        self.timeouts += usize::from(!is_settled);
         Ok(())
     }
 
-    fn wait_for_command(&self, stage: &mut Stage) -> Result<bool, Mishap> {
+    fn wait_for_command(&self, environment: &mut LoopEnvironment) -> Result<bool, Unmeasured> {
         let (start, Some(command)) = (Instant::now(), &self.given.until) else { return Ok(true) };
         loop {
-            match stage.run(command, stage.plan.settings.timeout)? {
+            match environment.run(command, environment.check.settings.timeout)? {
                 Some(status) if status.success() => return Ok(true),
                 Some(status) if status.code().is_some_and(|code| code < 126) => {}
                 _ => {
-                    let reason =
-                        format!("the command of `settle.until` cannot be run, or hangs: {command}");
-                    return Err(Mishap {
-                        output: stage.output(),
-                        ..Mishap::new(reason, "try it in a shell")
-                    });
+                    let error = MeasureError::SettleCommandBroken { command: command.clone() };
+                    return Err(Unmeasured { error, output: environment.output() });
                 }
             }
             if start.elapsed() >= self.given.max.unwrap_or(LONGEST) {
@@ -59,14 +61,21 @@ impl Settler {
         }
     }
 
-    /// Until nothing has allocated or started for a while, and no thread wants the processor.
-    pub fn wait_for_quiet(&mut self, stage: &mut Stage, may_hurry: bool) -> Result<bool, Mishap> {
+    /// Waits until nothing has allocated or started for a while, and no thread wants the processor.
+    /// Tells whether that came about in time.
+    pub fn wait_for_quiet(
+        &mut self,
+        environment: &mut LoopEnvironment,
+        may_hurry: bool,
+    ) -> Result<bool, Unmeasured> {
         let learnt = if may_hurry { QUIET.min((self.longest_lull + POLL) * 2) } else { QUIET };
         let quiet = self.given.quiet.unwrap_or(learnt);
         let longest = self.given.max.unwrap_or(self.patience.max(quiet * 2));
-        let (start, mut since, mut activity) = (Instant::now(), Instant::now(), stage.activity()?);
+        let (start, mut since, mut activity) =
+            (Instant::now(), Instant::now(), environment.activity()?);
         loop {
-            if since.elapsed() >= quiet && !stage.servers.iter_mut().any(|server| server.is_busy())
+            if since.elapsed() >= quiet
+                && !environment.servers.iter_mut().any(|server| server.is_busy())
             {
                 self.patience = LONGEST.min(self.patience * 2);
                 return Ok(true);
@@ -76,8 +85,8 @@ impl Settler {
             }
             let lull = since.elapsed();
             std::thread::sleep(POLL);
-            stage.tend()?;
-            let now = stage.activity()?;
+            environment.poll()?;
+            let now = environment.activity()?;
             if now != activity {
                 (self.longest_lull, since, activity) =
                     (self.longest_lull.max(lull), Instant::now(), now);

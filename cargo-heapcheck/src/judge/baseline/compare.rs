@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Figures, LineName, Lines, Profile, Range};
+use super::figures::{Figures, Lines, Profile, Range};
+use crate::model::baseline::LineName;
 use crate::model::names;
 use crate::model::units::Figure;
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use yaml_rust2::{Yaml, YamlLoader};
 
-use super::{Figures, LineName, Lines, Range};
+use super::figures::{Figures, Lines, Range};
+use crate::model::baseline::LineName;
 use crate::model::units::{Bytes, Figure};
 
 pub const VERSION: i64 = 1;
@@ -209,7 +210,8 @@ mod tests {
             for _ in 0..rng.usize(..4) {
                 let (mut stack, process) = (stack(&["f@a.rs:1"]), rng.bool().then(|| name(rng)));
                 stack.0[0].function = Some(name(rng).into());
-                let line = LineName::of(process.as_deref(), &stack, &name(rng));
+                let line =
+                    crate::judge::baseline::line_name(process.as_deref(), &stack, &name(rng));
                 baseline.lines.insert(Arc::new(line), std::array::from_fn(|_| range(rng)));
             }
             assert_eq!(Baseline::parse(&baseline.text()), Ok(baseline));

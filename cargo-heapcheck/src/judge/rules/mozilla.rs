@@ -1,13 +1,12 @@
 //! Mozilla's `types.dat`: a trie of stacks that is walked from the innermost frame.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use regex::Regex;
 use rustc_hash::FxHashMap;
 
-use super::{Mistake, is_allocation_function, lines_with_offsets, regex_complaint};
+use super::import::{Mistake, is_allocation_function, lines_with_offsets, regex_complaint};
 use crate::model::stack::{Frame, Stack};
-use crate::os::parallel::lock;
 
 #[derive(Default)]
 struct Node {
@@ -17,18 +16,17 @@ struct Node {
     expressions: Vec<(Regex, usize)>,
 }
 
-/// A node, and a frame's name.
-type Step = (usize, Arc<str>);
+/// The child that a frame's name leads to, from each node that has regular expressions.
+#[derive(Default)]
+pub struct KnownEdges(FxHashMap<(usize, Arc<str>), Option<usize>>);
 
 pub struct TypeDatabase {
     nodes: Vec<Node>,
-    /// The child, for each step from a node that has expressions.
-    known: Mutex<FxHashMap<Step, Option<usize>>>,
 }
 
 impl Default for TypeDatabase {
     fn default() -> Self {
-        Self { nodes: vec![Node::default()], known: Mutex::default() }
+        Self { nodes: vec![Node::default()] }
     }
 }
 
@@ -85,22 +83,22 @@ impl TypeDatabase {
     }
 
     /// The name of the deepest named node that the stack reaches.
-    pub fn name(&self, stack: &Stack) -> Option<&str> {
+    pub fn name(&self, stack: &Stack, cache: &mut KnownEdges) -> Option<&str> {
         let nodes = stack.0.iter().scan(0, |node, frame| {
-            *node = self.step(*node, frame)?;
+            *node = self.follow(*node, frame, cache)?;
             Some(*node)
         });
         nodes.filter_map(|node| self.nodes[node].name.as_deref()).last()
     }
 
-    fn step(&self, index: usize, frame: &Frame) -> Option<usize> {
+    fn follow(&self, index: usize, frame: &Frame, cache: &mut KnownEdges) -> Option<usize> {
         let (node, name) = (&self.nodes[index], frame.function.as_ref()?);
         let exact = node.exact.get(&without_blanks(name)).copied();
         if exact.is_some() || node.expressions.is_empty() {
             return exact;
         }
         let search = || node.expressions.iter().find(|(it, _)| it.is_match(name)).map(|it| it.1);
-        *lock(&self.known).entry((index, Arc::clone(name))).or_insert_with(search)
+        *cache.0.entry((index, Arc::clone(name))).or_insert_with(search)
     }
 }
 
@@ -150,7 +148,12 @@ deep";
         let mut database = TypeDatabase::default();
         database.read(FILE).unwrap();
         let frames: Vec<String> = frames.iter().map(|name| format!("{name}@a.c:1")).collect();
-        database.name(&stack(&Vec::from_iter(frames.iter().map(String::as_str)))).map(str::to_owned)
+        database
+            .name(
+                &stack(&Vec::from_iter(frames.iter().map(String::as_str))),
+                &mut KnownEdges::default(),
+            )
+            .map(str::to_owned)
     }
 
     #[test]
@@ -181,7 +184,11 @@ deep";
         mutants(&[FILE], |text| {
             let mut database = TypeDatabase::default();
             match database.read(text) {
-                Ok(()) => assert!(database.name(&stack).is_none_or(|name| text.contains(name))),
+                Ok(()) => assert!(
+                    database
+                        .name(&stack, &mut KnownEdges::default())
+                        .is_none_or(|name| text.contains(name))
+                ),
                 Err(mistake) => assert!(text.is_char_boundary(mistake.offset)),
             }
         });

@@ -1,6 +1,7 @@
 //! The `stack` patterns of `heapcheck.toml`, indexed so that thousands cost little more than one.
 
-use std::sync::{Arc, Mutex};
+use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -8,7 +9,6 @@ use super::glob::Globs;
 use super::sequence::{self, Item};
 use crate::model::names;
 use crate::model::stack::{Frame, Origin, Stack};
-use crate::os::parallel::lock;
 
 pub const ANY_FRAMES: &str = "...";
 
@@ -21,8 +21,11 @@ pub struct StackPatterns {
     last_segments: Globs,
     /// For each glob, the patterns in which it is the rarest.
     filed_under: Vec<Vec<usize>>,
-    known: Mutex<FxHashMap<Name, Arc<Known>>>,
 }
+
+/// What one set of patterns says of each frame that it has been tried on.
+#[derive(Default)]
+pub struct KnownFrames(FxHashMap<Name, Rc<Known>>);
 
 /// A frame's name, and whether it lacks its path.
 type Name = (Arc<str>, bool);
@@ -68,22 +71,16 @@ impl StackPatterns {
             last => last,
         };
         let last_segments = Globs::new(&Vec::from_iter(texts.iter().map(last_segment)));
-        Self {
-            patterns,
-            globs: Globs::new(&texts),
-            last_segments,
-            filed_under,
-            known: Mutex::default(),
-        }
+        Self { patterns, globs: Globs::new(&texts), last_segments, filed_under }
     }
 
     /// The patterns that match, in order.
-    pub fn matching(&self, stack: &Stack) -> Vec<usize> {
+    pub fn matching(&self, stack: &Stack, cache: &mut KnownFrames) -> Vec<usize> {
         if self.filed_under.is_empty() {
             return Vec::new();
         }
         let frames = &stack.0;
-        let known: Vec<Arc<Known>> = frames.iter().map(|frame| self.know(frame)).collect();
+        let known: Vec<Rc<Known>> = frames.iter().map(|frame| self.know(frame, cache)).collect();
         let globs = known.iter().flat_map(|known| &known.globs);
         let mut candidates: Vec<usize> =
             globs.flat_map(|&glob| &self.filed_under[glob]).copied().collect();
@@ -107,20 +104,19 @@ impl StackPatterns {
         candidates
     }
 
-    fn know(&self, frame: &Frame) -> Arc<Known> {
+    fn know(&self, frame: &Frame, cache: &mut KnownFrames) -> Rc<Known> {
         let name = frame.function.clone().unwrap_or_else(|| frame.to_string().into());
-        let mut known = lock(&self.known);
         let entry =
-            known.entry((name, frame.lacks_path())).or_insert_with_key(|(name, lacks_path)| {
+            cache.0.entry((name, frame.lacks_path())).or_insert_with_key(|(name, lacks_path)| {
                 let plain = frame.plain_name();
                 let globs = if *lacks_path { &self.last_segments } else { &self.globs };
                 let mut globs: Vec<usize> =
                     globs.matching(name).chain(globs.matching(&plain)).collect();
                 globs.sort_unstable();
                 globs.dedup();
-                Arc::new(Known { plain, globs })
+                Rc::new(Known { plain, globs })
             });
-        Arc::clone(entry)
+        Rc::clone(entry)
     }
 }
 
@@ -142,7 +138,7 @@ mod tests {
             "app::serve_all@src/lib.rs:40",
         ]);
         let pattern: Vec<String> = pattern.split(", ").map(str::to_owned).collect();
-        StackPatterns::new([&pattern[..]]).matching(&stack) == [0]
+        StackPatterns::new([&pattern[..]]).matching(&stack, &mut KnownFrames::default()) == [0]
     }
 
     #[test]

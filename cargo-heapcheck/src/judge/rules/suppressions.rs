@@ -2,8 +2,8 @@
 
 use wildmatch::{WildMatch, WildMatchPattern};
 
+use super::import::{ALLOCATION_FUNCTIONS, Mistake, lines_with_offsets};
 use super::sequence::{self, Item};
-use super::{ALLOCATION_FUNCTIONS, Mistake, lines_with_offsets};
 use crate::model::names;
 use crate::model::stack::{Frame, Stack};
 

@@ -11,13 +11,14 @@ use toml::Spanned;
 
 use super::values::{Count, Percentage, Skip, Time};
 use super::{BudgetKeys, Entry, Layer, with_budgets};
-use crate::model::units::{Bytes, Iteration};
-use crate::plan::loop_spec::{
+use crate::model::loop_spec::{
     self, CargoTarget, IdleBudgets, LoopSpec, ProcessSpec, Ready, ReadyPort, Settle, Start,
     Variables,
 };
-use crate::plan::settings::Denial;
+use crate::model::settings::Denial;
+use crate::model::units::{Bytes, Iteration};
 use crate::plan::source::Source;
+use crate::plan::variables;
 
 pub struct LoopEntry {
     pub name: String,
@@ -197,7 +198,7 @@ fn process(source: &Source, entry: Spanned<Process>) -> Result<ProcessSpec> {
     };
     let ReadyKeys { output, command, port, timeout } = keys.ready;
     let pattern = |text: Spanned<String>| {
-        loop_spec::output_pattern(text.get_ref()).map_err(|it| source.error(text.span().start, &it))
+        variables::output_pattern(text.get_ref()).map_err(|it| source.error(text.span().start, &it))
     };
     let ready = Ready {
         output: output.map(pattern).transpose()?,
@@ -211,7 +212,7 @@ fn process(source: &Source, entry: Spanned<Process>) -> Result<ProcessSpec> {
 
 fn variables(source: &Source, environment: Environment) -> Result<Variables> {
     let variable = |(name, value): (Spanned<String>, String)| {
-        loop_spec::require_variable_name(name.get_ref())
+        variables::require_variable_name(name.get_ref())
             .map_err(|it| source.error(name.span().start, &it))?;
         Ok((name.into_inner(), value))
     };

@@ -20,8 +20,8 @@ use self::values::{Count, Percentage, Skip, Time};
 use super::source::Source;
 use crate::judge::rules::Rules;
 use crate::model::budget::{Budget, Budgets};
+use crate::model::settings::Denial;
 use crate::model::units::{Bytes, Figure};
-use crate::plan::settings::Denial;
 
 pub const FILE_NAME: &str = "heapcheck.toml";
 
@@ -262,7 +262,7 @@ fn with_suggestion(message: &str) -> String {
 pub mod tests {
     use super::*;
     use crate::fuzz::mutants;
-    use crate::judge::rules::Sighting;
+    use crate::judge::rules::{Matcher, Sighting};
     use crate::model::error::UsageError;
     use crate::model::stack::tests::stack;
 
@@ -339,7 +339,13 @@ pub mod tests {
         let stack = stack(&["app::open@a.rs:1", "<A as B>::c@a.rs:2"]);
         mutants(&samples, |text| match parse(text) {
             Ok(Config { rules, .. }) => {
-                assert!(!rules.label(&stack, &Sighting::default()).type_name.name.is_empty())
+                assert!(
+                    !Matcher::new(&rules)
+                        .classify(&stack, &Sighting::default())
+                        .type_name
+                        .name
+                        .is_empty()
+                )
             }
             Err(error) => {
                 assert!(

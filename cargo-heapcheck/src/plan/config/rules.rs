@@ -152,7 +152,8 @@ fn imports(source: &Source, import: &Import) -> Result<Imports> {
             suppressions::read(&file.text).map_err(|mistake| placed(&file, &mistake))?
         {
             let place = file.place(suppression.offset);
-            imports.suppressions.push((suppression, place));
+            let reason = format!("suppressed by `{}` at {place}", suppression.name);
+            imports.suppressions.push((suppression, reason));
         }
     }
     Ok(imports)

@@ -34,7 +34,6 @@ fn say(reason: impl Into<String>, help: impl Into<String>) -> Explanation {
 pub fn explain(error: &MeasureError) -> Explanation {
     use MeasureError as Error;
     match error {
-        Error::Worded { reason, help } => say(reason, help),
         Error::System { cause } => say(cause, SYSTEM),
         Error::Interrupted => say("interrupted", SYSTEM),
 

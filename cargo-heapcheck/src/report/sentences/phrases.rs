@@ -5,9 +5,11 @@ use humantime::format_duration;
 use crate::model::error::{AccessFailure, UnscannedProcesses};
 use crate::model::exit::describe_end;
 use crate::model::failure::{Ending, FailedIteration};
+use crate::model::note::ProcessName;
+use crate::model::reason::Limit;
 use crate::model::resource_kinds::BUILT_IN;
 use crate::model::resources::Description;
-use crate::model::units::{count, decimal, grouped, size};
+use crate::model::units::{count, decimal, grouped, iterations, size};
 
 /// Returns a phrase such as "failed", "was killed by SIGSEGV" or "did not end within 10s".
 pub fn what_happened(failure: &FailedIteration) -> String {
@@ -26,6 +28,30 @@ pub fn what_happened(failure: &FailedIteration) -> String {
 /// Returns a phrase such as "failed in iteration 2".
 pub fn what_happened_when(failure: &FailedIteration) -> String {
     format!("{} in iteration {}", what_happened(failure), grouped(failure.iteration.into()))
+}
+
+/// Returns a phrase such as "at the limit of 200 iterations".
+pub fn limit_reached(limit: Limit) -> String {
+    match limit {
+        Limit::Iterations(most) => format!("at the limit of {}", iterations(most)),
+        Limit::Time { time, after } => {
+            format!("when its {} ran out, after {}", format_duration(time), iterations(after))
+        }
+    }
+}
+
+/// Says how to raise a limit.
+pub fn raise(limit: Limit) -> &'static str {
+    match limit {
+        Limit::Iterations(_) => "raise `max-iterations` in heapcheck.toml, or --max-iterations",
+        Limit::Time { .. } => "raise `time` in heapcheck.toml, or --time",
+    }
+}
+
+pub fn processes(processes: &[ProcessName]) -> String {
+    let names =
+        processes.iter().map(|process| format!("{} (pid {})", process.program, process.pid));
+    Vec::from_iter(names).join(", ")
 }
 
 pub fn access_failure(failure: &AccessFailure) -> String {

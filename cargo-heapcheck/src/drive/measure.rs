@@ -1,0 +1,28 @@
+//! The one way from a check to its measurement.
+
+use anyhow::Result;
+
+use super::session::Context;
+use super::test::RepeatStrategy;
+use super::{loops, run, test};
+use crate::model::checks::{LoopCheck, RunCheck, TestCheck};
+use crate::model::measurement::Measurement;
+
+#[derive(Clone, Copy)]
+pub enum CheckSpec<'a> {
+    Test(&'a TestCheck, &'a RepeatStrategy),
+    Loop(&'a LoopCheck),
+    Run(&'a RunCheck),
+}
+
+/// Measures a check once.
+///
+/// What keeps this one check from being measured is part of the measurement. An error is for what
+/// ends the whole command, such as an interruption.
+pub fn measure(check: CheckSpec, context: &Context) -> Result<Measurement> {
+    match check {
+        CheckSpec::Test(check, strategy) => test::measure(check, strategy, context),
+        CheckSpec::Loop(check) => loops::measure(check, context),
+        CheckSpec::Run(check) => run::measure(check, context),
+    }
+}

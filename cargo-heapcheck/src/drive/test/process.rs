@@ -1,0 +1,268 @@
+//! One process that runs one test, an iteration at a time.
+
+use std::collections::BTreeSet;
+use std::process::Stdio;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result};
+use heapcheck_tracer::ledger::{Handshake, Reader, Reply, Stage};
+use heapcheck_tracer::protocol::{
+    REPEAT_ON_NEW_THREADS, REPEAT_ON_ONE_THREAD, REPEAT_OWN_HARNESS, REPEAT_PAST_EXIT,
+    REPEAT_VARIABLE, TracerOptions,
+};
+use rustix::thread::futex;
+
+use crate::drive::exit;
+use crate::drive::listener::LedgerListener;
+use crate::drive::process_tree::{Containment, ProcessTree, TracedProcess};
+use crate::drive::session::Context;
+use crate::drive::tracker::Tracker;
+use crate::model::checks::TestCheck;
+use crate::model::error::MeasureError;
+use crate::model::exit::exit_code;
+use crate::model::failure::Ending;
+use crate::model::harness::Harness;
+use crate::model::units::Iteration;
+use crate::observe::symbols::module_name;
+use crate::os::capture::Capture;
+use crate::os::interrupt::{self, TICK};
+use crate::os::process;
+
+/// How long exit handlers may take after the last iteration.
+const EXIT_LIMIT: Duration = Duration::from_secs(10);
+
+/// A test that fails on a later iteration must not leave pending snapshots or regression files in
+/// the user's tree.
+const NO_FILES: [(&str, &str); 3] = [
+    ("INSTA_UPDATE", "no"),
+    ("INSTA_FORCE_PASS", "0"),
+    ("PROPTEST_DISABLE_FAILURE_PERSISTENCE", "1"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Threading {
+    /// Every iteration runs on the main thread, which shows thread-locals that grow.
+    OneThread,
+    /// Each runs on a new thread, as under `cargo test`.
+    NewThreads,
+}
+
+/// How often the latest iteration was found asleep, and how often awake.
+#[derive(Default)]
+struct Looks {
+    asleep: u32,
+    awake: u32,
+}
+
+/// What is known of a test process once it has ended.
+pub struct Ended {
+    pub exit: Option<i32>,
+    /// The programs of the processes that the test has started.
+    pub children: BTreeSet<String>,
+}
+
+pub struct TestProcess {
+    tree: ProcessTree,
+    /// The name of the binary's Cargo target.
+    program: String,
+    /// `None` until the process has handed in its ledger.
+    pub traced: Option<TracedProcess>,
+    pub output: Capture,
+    /// How often the process has asked whether to go on.
+    iterations: Iteration,
+    pub last_ending: Ending,
+    /// Whether its first blocks start with a pattern, against which a zero that is written shows.
+    pub fills_blocks: bool,
+    children: BTreeSet<String>,
+    looks: Looks,
+}
+
+impl TestProcess {
+    pub fn start(test: &TestCheck, threading: Threading, context: &Context) -> Result<Self> {
+        // The first iteration may turn out to be the only one, so it has events too.
+        let events = context.policy.needs_events(&test.settings.budgets);
+        let options = TracerOptions { events, resources: true, ..TracerOptions::default() };
+        let listener = LedgerListener::open(context, options)?;
+        let (launch, harness, output) = (&test.binary.launch, test.binary.harness, Capture::new()?);
+        let mode = match (harness, threading) {
+            (Harness::Libtest, Threading::OneThread) => REPEAT_ON_ONE_THREAD,
+            (Harness::Libtest, Threading::NewThreads) => REPEAT_ON_NEW_THREADS,
+            (Harness::Mimic, _) => REPEAT_PAST_EXIT,
+            (Harness::Other, _) => REPEAT_OWN_HARNESS,
+        };
+        let mut command = launch.command();
+        // Capturing makes libtest itself keep a little of every iteration.
+        command.args([&test.test_name, "--nocapture", "--exact"]);
+        if harness != Harness::Other {
+            command.args(["--test-threads=1", "--color=never"]);
+        }
+        if test.is_ignored {
+            command.arg("--ignored");
+        }
+        command
+            .envs(NO_FILES)
+            .env("LD_PRELOAD", listener.preload(launch.variable("LD_PRELOAD")))
+            .env(REPEAT_VARIABLE.to_str()?, mode.to_str()?);
+        command.stdin(Stdio::null()).stdout(output.stdio()?).stderr(output.stdio()?);
+        let tree = ProcessTree::start(&mut command, listener, Containment::Group)
+            .with_context(|| format!("cannot start {}", launch.path().display()))?;
+        Ok(Self {
+            tree,
+            program: test.binary.name.clone(),
+            traced: None,
+            output,
+            iterations: 0,
+            last_ending: Ending::TimedOut(Duration::ZERO),
+            fills_blocks: mode != REPEAT_ON_NEW_THREADS,
+            children: BTreeSet::new(),
+            looks: Looks::default(),
+        })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.tree.first.pid()
+    }
+
+    pub fn require_traced(&mut self) -> Result<&mut TracedProcess, MeasureError> {
+        self.traced.as_mut().ok_or_else(|| MeasureError::Untraced { program: self.program.clone() })
+    }
+
+    /// Whether its latest iteration mostly waited, and not for a child or for a processor.
+    pub fn mostly_sleeps(&self) -> bool {
+        self.looks.asleep >= 2 + 3 * self.looks.awake && self.tree.arrivals == 0
+    }
+
+    /// Lets the next iteration run, and waits for its end. A `tracker` is given its events.
+    pub fn iterate(
+        &mut self,
+        limit: Duration,
+        tracker: Option<&mut Tracker>,
+    ) -> Result<Ending, MeasureError> {
+        if self.iterations > 0 {
+            self.output.clear()?;
+            self.reply(if tracker.is_some() { Reply::GoOnWithEvents } else { Reply::GoOn });
+        }
+        self.wait(limit, tracker)
+    }
+
+    /// Ends a section, and waits for what the test does next.
+    pub fn leave_section(&mut self, limit: Duration) -> Result<Ending, MeasureError> {
+        self.reply(Reply::Stop);
+        self.wait(limit, None)
+    }
+
+    /// Waits for the process to stop running, for up to `limit`.
+    pub fn wait(
+        &mut self,
+        limit: Duration,
+        mut tracker: Option<&mut Tracker>,
+    ) -> Result<Ending, MeasureError> {
+        (self.last_ending, self.looks) = (Ending::TimedOut(limit), Looks::default());
+        let start = Instant::now();
+        loop {
+            interrupt::check()?;
+            // This is read first, so that what the process did before it ended is sure to be seen.
+            let status = self.tree.first.status();
+            self.poll()?;
+            if let Some(traced) = &mut self.traced {
+                let wakeups = exit::wakeups(traced);
+                let has_asked = |traced: &TracedProcess| {
+                    handshake(traced).ended.load(Acquire) == self.iterations + 1
+                };
+                let is_waiting = has_asked(traced);
+                if let Some(tracker) = &mut tracker {
+                    tracker.take_events(traced, status.is_some())?;
+                }
+                if let Some(status) = status {
+                    self.last_ending = Ending::Exited(status);
+                    break;
+                } else if exit::is_waiting(traced) {
+                    self.last_ending = Ending::WaitsAtExit;
+                    break;
+                } else if is_waiting {
+                    self.last_ending = ending_of(handshake(traced));
+                    self.iterations += 1;
+                    break;
+                }
+                exit::await_wakeup(traced, wakeups, TICK);
+                if has_asked(traced) {
+                    continue;
+                }
+                self.output.shed()?;
+                self.look_for_sleep(start.elapsed());
+            } else if let Some(status) = status {
+                self.last_ending = Ending::Exited(status);
+                break;
+            } else {
+                self.tree.pause();
+            }
+            if start.elapsed() >= limit {
+                break;
+            }
+        }
+        Ok(self.last_ending)
+    }
+
+    /// Looks whether the process is asleep. It does so ever more seldom, since a look asks each thread.
+    fn look_for_sleep(&mut self, elapsed: Duration) {
+        if elapsed < TICK * (self.looks.asleep + self.looks.awake).pow(2) / 4 {
+            return;
+        }
+        if process::is_busy(self.pid()) {
+            self.looks.awake += 1;
+        } else {
+            self.looks.asleep += 1;
+        }
+    }
+
+    fn poll(&mut self) -> Result<()> {
+        if self.traced.is_none() {
+            self.traced = self.tree.receive_first()?;
+            return Ok(());
+        }
+        self.tree.poll()?;
+        for child in self.tree.running() {
+            child.heap.ledger.decline_events(Reader::Judge);
+        }
+        for child in self.tree.take_ended().into_iter().filter(|child| !child.was_replaced) {
+            self.children.insert(module_name(&child.heap.ledger.program()));
+        }
+        Ok(())
+    }
+
+    fn reply(&self, reply: Reply) {
+        if let Some(handshake) = self.traced.as_ref().map(handshake) {
+            handshake.reply.store(reply as u32, Relaxed);
+            handshake.answered.store(self.iterations, Release);
+            let _ = futex::wake(&handshake.answered, futex::Flags::empty(), 1);
+        }
+    }
+
+    /// Ends the process, and lets its exit handlers run if it is between iterations.
+    pub fn stop(mut self) -> Result<Ended> {
+        if let Ending::Returned(_) = self.last_ending {
+            self.reply(Reply::Stop);
+            self.tree.first.wait(EXIT_LIMIT)?;
+        }
+        self.tree.kill();
+        self.poll()?;
+        let launched = self.traced.iter().flat_map(|traced| traced.heap.ledger.launches());
+        self.children.extend(launched.map(|(_, program)| module_name(&program)));
+        Ok(Ended { exit: self.tree.first.status().map(exit_code), children: self.children })
+    }
+}
+
+fn handshake(traced: &TracedProcess) -> &Handshake {
+    &traced.heap.ledger.header().handshake
+}
+
+/// Reads where a process is that has asked whether to go on.
+fn ending_of(handshake: &Handshake) -> Ending {
+    match handshake.stage.load(Relaxed) {
+        stage if stage == Stage::SectionBegins as u32 => Ending::SectionBegins,
+        stage if stage == Stage::SectionIterated as u32 => Ending::SectionIterated,
+        stage if stage == Stage::SectionAbandoned as u32 => Ending::SectionAbandoned,
+        _ => Ending::Returned(handshake.status.load(Relaxed) as i32),
+    }
+}

@@ -1,0 +1,368 @@
+//! Repeats a test or a section of it, measuring after each iteration, until the judge needs no more.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::deferred_free;
+use super::process::TestProcess;
+use super::settle::Settler;
+use super::statics::Resets;
+use crate::drive::exit;
+use crate::drive::session::Context;
+use crate::drive::tracker::{Tracker, Watch};
+use crate::judge::progress::{self, Outlook};
+use crate::model::checks::TestCheck;
+use crate::model::error::MeasureError;
+use crate::model::failure::{Ending, TestFailure};
+use crate::model::harness::Harness;
+use crate::model::measurement::{Deadline, IterationCost, Repetition, StopReason};
+use crate::model::note::Note;
+use crate::model::reach::Loss;
+use crate::model::units::Iteration;
+use crate::observe::allocator;
+use crate::observe::statics::Static;
+
+/// A repeat counts as hung once it has outlasted `time`, this, and so many of the slowest iteration.
+const SHORTEST_HANG: Duration = Duration::from_secs(10);
+const HANG_FACTOR: u32 = 20;
+
+pub struct Repeater<'r, 'a> {
+    test: &'r TestCheck,
+    context: &'a Context<'a>,
+    process: &'r mut TestProcess,
+    tracker: Tracker<'a>,
+    /// Whether it is a section that repeats, and not the whole test.
+    is_section: bool,
+    resets: Resets,
+    settler: Settler,
+    threads_at_first: usize,
+    can_read_contents: bool,
+    /// The iteration after which the heap was last scanned.
+    scanned: Iteration,
+    fastest: Duration,
+    slowest: Duration,
+    /// The judge's last answer, if it needed no more iterations then.
+    outlook: Option<Outlook>,
+    first_losses: Option<Vec<Loss>>,
+    notes: Vec<Note>,
+}
+
+impl<'r, 'a> Repeater<'r, 'a> {
+    /// `statics` are reset before each repeat.
+    pub fn new(
+        test: &'r TestCheck,
+        process: &'r mut TestProcess,
+        tracker: Tracker<'a>,
+        statics: Vec<Static>,
+        context: &'a Context<'a>,
+    ) -> Self {
+        Self {
+            test,
+            context,
+            settler: Settler::new(process.pid()),
+            is_section: process.last_ending == Ending::SectionBegins,
+            process,
+            tracker,
+            resets: Resets::new(statics),
+            threads_at_first: 1,
+            can_read_contents: false,
+            scanned: 0,
+            fastest: Duration::MAX,
+            slowest: Duration::ZERO,
+            outlook: None,
+            first_losses: None,
+            notes: Vec::new(),
+        }
+    }
+
+    /// If the test calls `iterate` in its first iteration, this stops there, having judged none.
+    pub fn run(mut self) -> Result<Repetition, MeasureError> {
+        let stop = match self.first_iteration()? {
+            Some(stop) => stop,
+            None => self.repeat()?,
+        };
+        let judged = self.iterations();
+        self.tracker.describe_resources(self.process.require_traced()?)?;
+        let is_warm = match self.outlook.take() {
+            Some(outlook) if outlook.deadline == Deadline::Exhausted => {
+                self.tracker.measurement.samples.clear();
+                false
+            }
+            Some(outlook) => self.sample_warm(&outlook)?,
+            None => false,
+        };
+        self.tracker.list_allocating_sites(self.process.require_traced()?)?;
+        let (first_losses, notes) = (self.first_losses, self.notes);
+        Ok(Repetition {
+            process: self.tracker.finish(),
+            stop,
+            judged,
+            is_warm,
+            first_losses,
+            notes,
+        })
+    }
+
+    fn iterations(&self) -> Iteration {
+        self.tracker.history().iterations
+    }
+
+    /// Runs the first iteration, and measures it as if it were to be the only one.
+    fn first_iteration(&mut self) -> Result<Option<StopReason>, MeasureError> {
+        let failure = self.iterate(self.test.settings.timeout, true)?;
+        if self.process.last_ending == Ending::SectionBegins {
+            return Ok(Some(StopReason::RanOnce));
+        }
+        if failure.as_ref().is_none_or(TestFailure::is_clean_exit) {
+            self.inspect()?;
+            if failure.is_some() {
+                // It was scanned at its exit.
+                self.tracker.record(self.process.require_traced()?.heap.live()?);
+                self.scanned = 1;
+            }
+            self.find_first_losses()?;
+            self.sample_first()?;
+        }
+        Ok(match failure {
+            Some(failure) => Some(StopReason::Failed(failure)),
+            None if !self.test.settings.repeat && !self.is_section => Some(StopReason::RanOnce),
+            None => None,
+        })
+    }
+
+    fn repeat(&mut self) -> Result<StopReason, MeasureError> {
+        let mut start = Instant::now();
+        loop {
+            let (policy, budgets) = (self.context.policy, &self.tracker.measurement.budgets);
+            let deadline = progress::deadline_of_test(
+                policy,
+                budgets,
+                self.tracker.history(),
+                start.elapsed(),
+            );
+            if (deadline != Deadline::Ahead || progress::is_checkpoint(self.iterations()))
+                && let Some(stop) = self.ask_judge(deadline)?
+            {
+                return Ok(stop);
+            }
+            start += self.take_turn();
+            if let Some(failure) = self.iterate(self.hang_limit(), false)? {
+                let is_exhausted = failure.exhausted().is_some();
+                let outlook = self.outlook(if is_exhausted {
+                    Deadline::Exhausted
+                } else {
+                    Deadline::Reached
+                });
+                self.tracker.stop_at(&outlook);
+                if outlook.has_leaking_blocks() && matches!(failure.ending, Ending::Returned(_)) {
+                    self.scan()?;
+                }
+                return Ok(StopReason::Failed(failure));
+            }
+        }
+    }
+
+    /// Waits for a job slot, which a test that mostly sleeps does not need. Returns how long that took.
+    fn take_turn(&self) -> Duration {
+        let (start, slots) = (Instant::now(), &self.context.session.slots);
+        if self.process.mostly_sleeps() {
+            slots.release();
+        } else {
+            slots.acquire();
+        }
+        start.elapsed()
+    }
+
+    /// A test that waits for ever on its second run should not cost the whole `timeout`.
+    fn hang_limit(&self) -> Duration {
+        let settings = &self.test.settings;
+        let slow = Duration::from_secs(self.slowest.saturating_mul(HANG_FACTOR).as_secs());
+        settings.timeout.min(settings.time.max(SHORTEST_HANG).max(slow))
+    }
+
+    /// Runs one iteration, and measures it if the test has passed.
+    fn iterate(
+        &mut self,
+        limit: Duration,
+        is_sampled: bool,
+    ) -> Result<Option<TestFailure>, MeasureError> {
+        self.reset_statics()?;
+        let (start, has_events) = (Instant::now(), is_sampled && self.tracker.needs_events());
+        let mut ending = self.process.iterate(limit, has_events.then_some(&mut self.tracker))?;
+        if ending == Ending::WaitsAtExit {
+            exit::scan_at_exit(self.process.require_traced()?, &mut self.tracker)?;
+            ending = self.process.wait(limit, has_events.then_some(&mut self.tracker))?;
+        }
+        self.fastest = self.fastest.min(start.elapsed());
+        self.slowest = self.slowest.max(start.elapsed());
+        self.process.require_traced()?.heap.ledger.validate()?;
+        let (iteration, output) = (self.iterations() + 1, self.process.output.tail()?);
+        if let Some(failure) = TestFailure::of(ending, self.test.binary.harness, iteration, output)
+        {
+            return Ok(Some(failure));
+        }
+        self.settler.settle();
+        self.tracker.end_iteration(&mut self.process.traced)?;
+        if self.context.policy.needs_classes() && (is_sampled || progress::is_checkpoint(iteration))
+        {
+            self.tracker.find_classes(self.process.require_traced()?)?;
+        }
+        Ok(None)
+    }
+
+    /// Where the statics cannot be reset, the test fails again and a note says why.
+    fn reset_statics(&mut self) -> Result<(), MeasureError> {
+        if self.resets.is_empty() || self.iterations() == 0 {
+            return Ok(());
+        }
+        if self.resets.needs_scan(&self.tracker) {
+            self.scan()?;
+            self.resets.spare_holders(&mut self.tracker);
+        }
+        let symbols = self.context.session.symbols;
+        if let Err(failure) = self.resets.write(self.test, &self.tracker, symbols) {
+            self.notes.push(Note::StaticsNotReset(failure));
+        }
+        Ok(())
+    }
+
+    /// Checks, after the first iteration, that the test can be measured.
+    fn inspect(&mut self) -> Result<(), MeasureError> {
+        let has_exited = matches!(self.process.last_ending, Ending::Exited(_));
+        let traced = self.process.require_traced()?;
+        if self.test.binary.harness == Harness::Libtest {
+            allocator::inspect_test(&traced.heap)?;
+            if traced.heap.ledger.header().handshake.harness_allocations.load(Relaxed) == 0 {
+                return Err(MeasureError::UnknownLibtest);
+            }
+        } else {
+            allocator::inspect(&mut traced.heap, self.context.session.symbols)?;
+        }
+        self.threads_at_first = self.settler.threads;
+        match self.tracker.open_contents(traced) {
+            Ok(()) => self.can_read_contents = true,
+            Err(_) if has_exited => {}
+            Err(error) => self.notes.push(Note::ContentsUnreadable { cause: error.to_string() }),
+        }
+        Ok(())
+    }
+
+    fn outlook(&mut self, deadline: Deadline) -> Outlook {
+        self.tracker.outlook(deadline, IterationCost::Test { fastest: self.fastest })
+    }
+
+    /// Takes the looks that the judge needs, and asks it whether to go on.
+    fn ask_judge(&mut self, deadline: Deadline) -> Result<Option<StopReason>, MeasureError> {
+        if self.can_read_contents {
+            let is_complete =
+                self.tracker.look_at_contents(&mut self.process.traced, Watch::All)?;
+            self.tracker.measurement.observed.history.sees_all_writes =
+                is_complete && self.process.fills_blocks;
+        }
+        self.scan_for_losses()?;
+        let mut outlook = self.outlook(deadline);
+        if !outlook.goes_on() && self.settler.threads > 1 {
+            let has_new_threads = self.settler.threads > self.threads_at_first;
+            let traced = self.process.require_traced()?;
+            if deferred_free::wait(traced, &mut self.tracker, &outlook, has_new_threads)? {
+                self.notes.push(Note::FreedByOtherThreads);
+                outlook = self.outlook(deadline);
+            }
+        }
+        if self.stop_reason(&outlook).is_some() && outlook.has_growing_blocks() {
+            self.scan()?;
+            // The rules may say something else of a site now.
+            outlook = self.outlook(deadline);
+        }
+        let Some(stop) = self.stop_reason(&outlook) else { return Ok(None) };
+        if let Some(leak) = outlook.proved_leak(self.context, &self.test.test_name) {
+            self.context.session.known_leaks().add(leak, &self.test.name);
+        }
+        self.tracker.stop_at(&outlook);
+        self.outlook = Some(outlook);
+        Ok(Some(stop))
+    }
+
+    fn stop_reason(&self, outlook: &Outlook) -> Option<StopReason> {
+        let Context { session, policy, .. } = self.context;
+        if !outlook.goes_on() {
+            return Some(StopReason::Decided);
+        }
+        // Comparing sites reads debug info, which is for nothing while no leak is known.
+        if session.known_leaks().is_empty() {
+            return None;
+        }
+        let suspect = outlook.suspected_leak(policy, self.context, &self.test.test_name)?;
+        session.known_leaks().confirmed_by(&suspect).map(StopReason::ConfirmedBy)
+    }
+
+    /// Scans the heap, at most once after each iteration. That costs a few milliseconds.
+    fn scan(&mut self) -> Result<(), MeasureError> {
+        if self.scanned != self.iterations() {
+            self.scanned = self.iterations();
+            self.tracker.scan(&mut self.process.traced)?;
+        }
+        Ok(())
+    }
+
+    fn find_first_losses(&mut self) -> Result<(), MeasureError> {
+        if !self.tracker.history().total.steps().is_empty() {
+            self.scan()?;
+        }
+        if let Some(reach) = self.tracker.observed().reach.clone() {
+            let own = reach.losses.iter().filter(|loss| self.tracker.is_counted(loss.owner));
+            self.first_losses = Some(own.cloned().collect());
+        }
+        Ok(())
+    }
+
+    /// Scans a test that gains blocks, if some are lost or that has not been looked at of late.
+    fn scan_for_losses(&mut self) -> Result<(), MeasureError> {
+        let history = self.tracker.history();
+        let is_due = history.is_losing()
+            || history.iterations >= self.scanned * 4
+            || history.iterations == 2;
+        if is_due && history.is_gaining_blocks() && self.tracker.measurement.unscanned.is_none() {
+            self.scan()?;
+        }
+        Ok(())
+    }
+
+    fn sample_first(&mut self) -> Result<(), MeasureError> {
+        if !self.tracker.needs_samples() {
+            return Ok(());
+        }
+        self.tracker.measurement.samples = vec![self.tracker.sample(&mut self.process.traced)?];
+        if self.test.binary.harness == Harness::Other {
+            self.notes.push(Note::FiguresIncludeHarness);
+        } else if !self.tracker.has_seen_harness() {
+            return Err(MeasureError::NoSymbols);
+        }
+        Ok(())
+    }
+
+    /// Replaces the sample of the first iteration by those of further ones. Tells whether any ran.
+    fn sample_warm(&mut self, outlook: &Outlook) -> Result<bool, MeasureError> {
+        if !self.tracker.needs_samples() {
+            return Ok(false);
+        }
+        self.process.require_traced()?.heap.new_allocations()?;
+        let (start, mut samples) = (Instant::now(), Vec::new());
+        while self.iterations() < self.test.settings.max_iterations {
+            if let Some(failure) = self.iterate(self.hang_limit(), true)? {
+                self.notes.push(Note::FailedWhileSampling(failure.summary()));
+                break;
+            }
+            samples.push(self.tracker.sample(&mut self.process.traced)?);
+            if progress::has_enough_samples(self.context.policy, &samples, outlook, start.elapsed())
+            {
+                break;
+            }
+        }
+        let is_warm = !samples.is_empty();
+        if is_warm {
+            self.tracker.measurement.samples = samples;
+        }
+        Ok(is_warm)
+    }
+}

@@ -1,0 +1,43 @@
+//! Lets a test's other threads finish what the iteration left them, before it is measured.
+
+use std::time::{Duration, Instant};
+
+use crate::os::process::{has_busy_thread, thread_count};
+
+const LONGEST: Duration = Duration::from_millis(40);
+const SHORTEST: Duration = Duration::from_micros(300);
+
+/// With more threads than this, asking each of them takes longer than waiting would.
+const MOST_ASKED: usize = 32;
+
+pub struct Settler {
+    pid: u32,
+    /// The threads that were left after the previous iteration.
+    pub threads: usize,
+    /// The longest wait. Each timeout halves it, so a test that keeps its threads is not slowed.
+    patience: Duration,
+}
+
+impl Settler {
+    pub fn new(pid: u32) -> Self {
+        Self { pid, threads: 1, patience: LONGEST }
+    }
+
+    pub fn settle(&mut self) {
+        let start = Instant::now();
+        loop {
+            let threads = thread_count(self.pid);
+            let is_settled = threads <= 1
+                || (threads <= self.threads
+                    && (threads > MOST_ASKED || !has_busy_thread(self.pid)));
+            let waited = start.elapsed();
+            if is_settled || waited >= self.patience {
+                self.patience =
+                    if is_settled { self.patience } else { (self.patience / 2).max(SHORTEST) };
+                self.threads = threads.max(1);
+                return;
+            }
+            std::thread::sleep(waited / 4);
+        }
+    }
+}

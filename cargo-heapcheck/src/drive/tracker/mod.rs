@@ -1,0 +1,9 @@
+//! Measures traced processes, whether they belong to a test, to a loop or to a run.
+
+mod filter;
+mod peaks;
+mod processes;
+mod resources;
+mod sampler;
+
+pub use self::processes::{Subject, Tracker, Watch};

@@ -1,0 +1,127 @@
+//! A check's figures by function and type, as a baseline has them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::model::baseline::LineName;
+use crate::model::names;
+use crate::model::process_report::Site;
+use crate::model::sample::{Group, Sample};
+use crate::model::stack::{Origin, Stack};
+use crate::model::units::Figure;
+
+/// Returns the line that a site counts towards. `process` is its role, in a check that has several.
+pub fn line_name(process: Option<&str>, stack: &Stack, type_name: &str) -> LineName {
+    // The cost of a derived `clone` is its caller's doing.
+    let frames = stack.relevant_frames().into_iter().filter(|frame| !frame.is_runtime());
+    let frames: Vec<_> = frames.filter(|frame| !frame.name().ends_with("Clone>::clone")).collect();
+    let frame = frames.iter().find(|frame| frame.origin == Origin::User).or(frames.first());
+    let function = match frame {
+        Some(frame) if frame.function.is_some() => {
+            let plain = frame.plain_name();
+            match plain.rsplit_once("::").filter(|_| names::is_standard(&plain)) {
+                Some((owner, method)) => format!("{}::{method}", names::last_segment(owner)),
+                None => plain,
+            }
+        }
+        Some(frame) => format!("({})", frame.module.as_deref().unwrap_or("generated code")),
+        None => "(runtime)".to_owned(),
+    };
+    let function = process.map(|name| format!("{name}: ")).unwrap_or_default() + &function;
+    let one_field =
+        |text: &str| text.replace(char::is_control, " ").replace('|', "¦").trim().to_owned();
+    LineName { function: one_field(&function), type_name: one_field(type_name) }
+}
+
+/// The least and the greatest value that a figure had.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Range {
+    pub low: f64,
+    pub high: f64,
+}
+
+/// In the order of [`Figure::ALL`].
+pub type Figures<T> = [T; Figure::ALL.len()];
+
+pub type Lines = BTreeMap<Arc<LineName>, Figures<Range>>;
+
+/// What was measured of a check, in one process or several.
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    pub(super) iterations: Vec<BTreeMap<Arc<LineName>, Figures<f64>>>,
+    /// The scheduler then has a say in what is allocated.
+    pub has_threads: bool,
+}
+
+impl Profile {
+    pub fn of(samples: &[Sample], has_threads: bool) -> Self {
+        let lines = |sample: &Sample| {
+            let mut lines: BTreeMap<Arc<LineName>, Figures<f64>> = BTreeMap::new();
+            for ((group, figure), weight) in &sample.0 {
+                if let Group::Line(name) = group {
+                    let value = (weight.total.max(0.0) * 1000.0).round() / 1000.0;
+                    lines.entry(Arc::clone(name)).or_default()[*figure as usize] = value;
+                }
+            }
+            lines
+        };
+        Self { iterations: samples.iter().map(lines).collect(), has_threads }
+    }
+
+    /// Adds the lines of another process or section. The one with fewer iterations repeats them.
+    pub fn join(&mut self, other: Self) {
+        let length = self.iterations.len().max(other.iterations.len());
+        let mut own = std::mem::take(&mut self.iterations).into_iter().cycle();
+        let mut more = other.iterations.into_iter().cycle();
+        self.iterations = (0..length)
+            .map(|_| own.next().into_iter().chain(more.next()).flatten().collect())
+            .collect();
+        self.has_threads |= other.has_threads;
+    }
+
+    /// Adds the iterations of another run.
+    pub fn merge(&mut self, other: Self) {
+        self.iterations.extend(other.iterations);
+        self.has_threads |= other.has_threads;
+    }
+
+    /// For each line, the range and the median of each figure.
+    pub(super) fn summary(&self) -> BTreeMap<&Arc<LineName>, Figures<(Range, f64)>> {
+        let summarise = |name: &LineName, figure: usize| {
+            let value = |lines: &BTreeMap<Arc<LineName>, Figures<f64>>| {
+                lines.get(name).map_or(0.0, |it| it[figure])
+            };
+            let mut values: Vec<f64> = self.iterations.iter().map(value).collect();
+            values.sort_by(f64::total_cmp);
+            (Range { low: values[0], high: values[values.len() - 1] }, values[values.len() / 2])
+        };
+        let names = BTreeSet::from_iter(self.iterations.iter().flat_map(BTreeMap::keys));
+        names
+            .into_iter()
+            .map(|name| (name, std::array::from_fn(|figure| summarise(name, figure))))
+            .collect()
+    }
+}
+
+/// All that is needed to compare a check with its baseline.
+#[derive(Default)]
+pub struct BaselineFigures {
+    pub profile: Profile,
+    pub examples: BTreeMap<Arc<LineName>, Example>,
+}
+
+/// The heaviest site of a line.
+pub struct Example {
+    /// The index of its process in the check.
+    pub process: usize,
+    pub site: Site,
+}
+
+impl BaselineFigures {
+    /// Adds the lines of another process or section.
+    pub fn join(mut self, other: Self) -> Self {
+        self.profile.join(other.profile);
+        self.examples.extend(other.examples);
+        self
+    }
+}

@@ -1,0 +1,118 @@
+//! Judges a loop: each of its roles apart, and then all of them together.
+
+use super::process::{self, Effort};
+use super::sites::{Listing, PLOT_POINTS};
+use super::{budgets, causes, idle, resources};
+use crate::judge::assessment::Assessment;
+use crate::judge::parts::GrowthByGroup;
+use crate::judge::policy::Policy;
+use crate::model::finding::{Finding, Scope};
+use crate::model::measurement::{LoopMeasurement, RoleMeasurement};
+use crate::model::note::Note;
+use crate::model::reason::Reason;
+use crate::model::stacks::Stacks;
+use crate::model::verdict::{Kind, Verdict};
+
+pub fn assess(
+    name: &str,
+    measured: &LoopMeasurement,
+    notes: &[Note],
+    policy: &Policy,
+    stacks: &dyn Stacks,
+) -> Assessment {
+    let mut whole = Assessment::pass(name, Kind::Loop, Reason::NoProcessGrows);
+    whole.details.iterations = Some(measured.iterations);
+    let mut roles = Vec::new();
+    for role in &measured.roles {
+        let mut listing = Listing::new(&role.process, roles.len(), policy, stacks);
+        if is_worth_showing(role) {
+            let growth = process::growth(&mut listing).unwrap_or_default();
+            roles.push((listing, growth));
+        } else {
+            whole.used.add(&listing.finish().1);
+        }
+    }
+    let has_log = roles.iter().any(|(_, growth)| growth.has_growing_resource());
+    let effort = Effort { judged: measured.judged, iterations: measured.iterations };
+    let mut over_budget = Vec::new();
+    for (mut listing, growth) in roles {
+        over_budget.extend(judge_role(&mut whole, &mut listing, growth, effort));
+        if has_log {
+            resources::add_to_log(&listing, &listing.process.name, &mut whole.details);
+        }
+        let (report, used) = listing.finish();
+        whole.details.processes.push(report);
+        whole.used.add(&used);
+    }
+    resources::order_log(&mut whole.details.log);
+    causes::link(&mut whole);
+    // The figures of a leak are no baseline.
+    if whole.is(Verdict::Fail) {
+        whole.figures = None;
+    }
+    for finding in over_budget {
+        whole.add_finding(finding);
+    }
+    whole.details.notes.extend_from_slice(notes);
+    if let Some((budgets, processes)) = &measured.idle {
+        for finding in idle::findings(processes, budgets) {
+            whole.add_finding(finding);
+        }
+        whole.details.idle.clone_from(processes);
+    }
+    whole
+}
+
+/// A shell that only waits for the real program says nothing.
+fn is_worth_showing(role: &RoleMeasurement) -> bool {
+    let observed = &role.process.observed;
+    let mut histories = observed.resources.values().chain([&observed.history]);
+    !role.is_wrapper || histories.any(|history| !history.changed_sites().is_empty())
+}
+
+/// Adds the verdict on a role's growth to the loop's. Returns the findings of its other budgets,
+/// which come after the leaks of all roles.
+fn judge_role(
+    whole: &mut Assessment,
+    listing: &mut Listing,
+    mut growth: GrowthByGroup,
+    effort: Effort,
+) -> Vec<Finding> {
+    let measured = listing.process;
+    let role = &measured.name;
+    // Another role's leak can end the loop while the verdict on this one is open.
+    let is_open = growth.is_open();
+    if is_open {
+        growth.parts.clear();
+        whole.note(Note::NoVerdictYet { role: role.clone() });
+    }
+    if let Some(failure) = &measured.unscanned {
+        whole.note(Note::Unscanned { role: Some(role.clone()), failure: failure.clone() });
+    }
+    listing.list_growth(&growth);
+    if is_open {
+        listing.report.growth = None;
+    }
+    let history = &measured.observed.history;
+    listing.report.series = history.total.outline(history.iterations, PLOT_POINTS);
+
+    let mut part = Assessment::pass(role, Kind::Loop, Reason::NoGrowth);
+    process::judge_blocks(&mut part, listing, &growth, effort);
+    process::judge_resources(&mut part, listing, &growth, effort);
+    part.details.notes.extend(resources::outliving_note(listing));
+    whole.absorb(part, !growth.accepted().sites.is_empty());
+
+    let samples = budgets::samples_with_growth(listing, &growth.established());
+    if samples.is_empty() {
+        return Vec::new();
+    }
+    let mut findings = budgets::findings(listing, &samples);
+    for finding in &mut findings {
+        finding.scope = Some(Scope::Part(role.clone()));
+    }
+    if listing.policy.has_baseline {
+        let own = budgets::baseline_figures(listing, &samples);
+        whole.figures = Some(whole.figures.take().unwrap_or_default().join(own));
+    }
+    findings
+}

@@ -1,0 +1,68 @@
+use std::time::Duration;
+
+use insta::assert_snapshot;
+
+use super::given::*;
+use crate::model::idle::Idle;
+use crate::model::loop_spec::IdleBudgets;
+use crate::model::measurement::Deadline::{Ahead, Reached};
+use crate::model::measurement::{Body, LoopMeasurement, Measurement};
+use crate::model::units::{Amount, Figure};
+use crate::model::verdict::Kind;
+
+fn check(measured: LoopMeasurement) -> Measurement {
+    measurement(Kind::Loop, Body::Loop(measured))
+}
+
+#[test]
+fn a_loop_passes_if_no_process_grows_and_leaves_out_a_shell_that_waits() {
+    let measured =
+        check(repro_loop(vec![process("web", 201, 0), process("web/sh", 201, 0)], Ahead));
+    assert_snapshot!(says(&measured), @"");
+    assert_eq!(Given::default().judge(&measured).details.processes.len(), 1);
+}
+
+#[test]
+fn leaks_come_before_the_budgets_of_any_process() {
+    let first = process("web", 301, 0).with_budget(Figure::Allocated, 10).allocating(&[64.0]);
+    assert_snapshot!(says(&check(repro_loop(vec![first, process("db", 301, 48)], Reached))), @"");
+}
+
+#[test]
+fn a_process_whose_verdict_is_open_when_another_leaks_is_named() {
+    let mut late = process("web", 1500, 0);
+    for _ in 0..37 {
+        late.observed.history.record([(SESSIONS, Amount::block(8))]);
+    }
+    let measured = check(repro_loop(vec![late, process("db", 1537, 48)], Ahead));
+    assert_snapshot!(says(&measured), @"");
+    assert_eq!(Given::default().judge(&measured).details.processes[0].growth, None);
+}
+
+#[test]
+fn a_leak_of_handles_comes_before_the_growth_that_it_causes() {
+    let client = process("client", 301, 0).leaking_descriptors();
+    assert_snapshot!(says(&check(repro_loop(vec![process("server", 301, 96), client], Reached))), @"");
+}
+
+#[test]
+fn a_process_that_is_not_idle_fails_the_loop() {
+    let idle = |process: &str, cpu, wakeups| Idle {
+        process: process.to_owned(),
+        pid: 7,
+        cpu,
+        wakeups,
+        syscalls: None,
+        diagnosis: None,
+    };
+    let budgets =
+        IdleBudgets { time: Duration::ZERO, cpu: Some(0.01), wakeups: Some(5.0), syscalls: None };
+    let processes = vec![idle("db", 0.01, 5.0), idle("web", 0.5, 100.0)];
+    let measured = LoopMeasurement {
+        idle: Some((budgets, processes)),
+        ..repro_loop(vec![process("web", 201, 0)], Ahead)
+    };
+    let outcome = Given::default().judge(&check(measured));
+    assert_eq!(crate::report::check(outcome.clone()).findings[0].idle, Some(1));
+    assert_snapshot!(words(outcome), @"");
+}

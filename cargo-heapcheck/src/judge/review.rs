@@ -1,0 +1,175 @@
+//! Holds a check to its baseline: which state that is in, and what that means for the verdict.
+
+use std::collections::BTreeMap;
+
+use similar::{ChangeTag, TextDiff};
+
+use super::assessment::Assessment;
+use super::baseline::compare::{self, Comparison, Rise};
+use super::baseline::{BaselineFigures, Lines, format};
+use crate::model::baseline::{BaselineFile, BaselineMode, BaselineReport, BaselineState};
+use crate::model::error::MeasureError;
+use crate::model::finding::{Breach, Finding, Problem, Share};
+use crate::model::note::Note;
+use crate::model::reason::Qualifier;
+
+/// Some figures differ only from one process to the next, so a change is measured in this many.
+const PROCESSES: usize = 3;
+
+/// The comparison of a check's figures with its baseline.
+pub struct Review<'a> {
+    file: &'a BaselineFile,
+    mode: BaselineMode,
+    tolerance: f64,
+    /// The file's lines, if it exists.
+    stored: Option<Lines>,
+    figures: BaselineFigures,
+    /// How many processes the figures come from.
+    processes: usize,
+    comparison: Comparison,
+}
+
+impl Assessment {
+    /// Whether it has figures to compare with a baseline. Those of a leak are not fit for that.
+    pub fn has_baseline_figures(&self) -> bool {
+        self.figures.is_some()
+    }
+
+    /// Adds an error of its baseline's file.
+    pub fn add_baseline_error(&mut self, error: MeasureError) {
+        self.add_error(error, Note::Error);
+    }
+}
+
+impl<'a> Review<'a> {
+    /// Compares the figures that an assessment [has](Assessment::has_baseline_figures).
+    pub fn new(
+        assessment: &mut Assessment,
+        file: &'a BaselineFile,
+        stored: Option<Lines>,
+        mode: BaselineMode,
+        tolerance: f64,
+    ) -> Self {
+        let figures = assessment.figures.take().unwrap_or_default();
+        let comparison = compare::compare(
+            stored.as_ref().unwrap_or(&BTreeMap::new()),
+            &figures.profile,
+            tolerance,
+        );
+        Self { file, mode, tolerance, stored, figures, processes: 1, comparison }
+    }
+
+    fn is_change(&self) -> bool {
+        let is_tightened = self.mode == BaselineMode::Accept && self.comparison.falls > 0;
+        self.stored.is_none() || !self.comparison.rises.is_empty() || is_tightened
+    }
+
+    /// Whether the check should be measured in one more process before its change is believed.
+    pub fn wants_another_process(&self) -> bool {
+        self.is_change() && self.processes < PROCESSES
+    }
+
+    /// Adds the figures of the same check in another process.
+    pub fn add_process(&mut self, again: Assessment) {
+        self.figures.profile.merge(again.figures.unwrap_or_default().profile);
+        self.processes += 1;
+        let none = BTreeMap::new();
+        self.comparison = compare::compare(
+            self.stored.as_ref().unwrap_or(&none),
+            &self.figures.profile,
+            self.tolerance,
+        );
+    }
+
+    pub fn state(&self) -> BaselineState {
+        match (self.is_change(), self.mode) {
+            (true, BaselineMode::Accept) => BaselineState::Written,
+            (true, _) if self.stored.is_none() => BaselineState::Missing,
+            (true, _) => BaselineState::Exceeded,
+            (false, _) if self.comparison.falls > 0 => BaselineState::Loose,
+            (false, _) => BaselineState::Matches,
+        }
+    }
+
+    /// Returns the baseline's lines with the changes made.
+    pub fn updated(&self) -> &Lines {
+        &self.comparison.updated
+    }
+
+    /// Adds the result to the check's verdict. `written` is the pending file, if one was written.
+    pub fn conclude(
+        mut self,
+        assessment: &mut Assessment,
+        written: Result<Option<String>, MeasureError>,
+    ) {
+        let state = self.state();
+        match state {
+            BaselineState::Missing => {
+                assessment.add_finding(Finding::new(Problem::MissingBaseline))
+            }
+            BaselineState::Exceeded => {
+                for rise in std::mem::take(&mut self.comparison.rises) {
+                    let sites = Vec::from_iter(self.list_example(assessment, &rise));
+                    assessment.add_finding(Finding { sites, ..self.finding(&rise) });
+                }
+            }
+            BaselineState::Loose => {
+                assessment.qualify(Qualifier::LooseBaseline(self.comparison.falls))
+            }
+            BaselineState::Matches | BaselineState::Written => {}
+        }
+        if let (BaselineState::Matches | BaselineState::Loose, Some(spike)) =
+            (state, self.comparison.spikes.first())
+        {
+            assessment.note(Note::BaselineSpike(Box::new(self.finding(spike))));
+        }
+        if written.is_ok() || state != BaselineState::Written {
+            assessment.details.baseline = Some(BaselineReport {
+                file: self.file.shown.clone(),
+                state,
+                diff: if state == BaselineState::Matches { Vec::new() } else { self.diff() },
+                pending: written.clone().ok().flatten(),
+                accept: self.file.accept.clone(),
+            });
+        }
+        if let Err(error) = written {
+            assessment.add_baseline_error(error);
+        }
+    }
+
+    /// Lists the heaviest site of a line that has risen.
+    fn list_example(&mut self, assessment: &mut Assessment, rise: &Rise) -> Option<Share> {
+        let example = self.figures.examples.remove(&rise.line)?;
+        let sites = &mut assessment.details.processes[example.process].sites;
+        let listed = sites.iter().position(|site| site.stack == example.site.stack);
+        let site = listed.unwrap_or_else(|| {
+            sites.push(example.site);
+            sites.len() - 1
+        });
+        Some(Share { process: example.process, site, value: rise.now })
+    }
+
+    fn finding(&self, rise: &Rise) -> Finding {
+        let breach = Breach {
+            figure: rise.figure,
+            measured: rise.now,
+            limit: rise.was.unwrap_or(0.0),
+            set_at: self.file.shown.clone(),
+        };
+        Finding::new(Problem::OverBaseline {
+            line: rise.line.clone(),
+            is_new: rise.was.is_none(),
+            breach,
+        })
+    }
+
+    /// Returns the lines of the file that accepting would remove and add.
+    fn diff(&self) -> Vec<String> {
+        let before =
+            self.stored.as_ref().map(format::body).unwrap_or_else(|| format::body(&Lines::new()));
+        let after = format::body(self.updated());
+        let diff = TextDiff::from_lines(&before, &after);
+        let changes = diff.iter_all_changes().filter(|change| change.tag() != ChangeTag::Equal);
+        changes.map(|change| format!("{}{}", change.tag(), change.value().trim_end())).collect()
+    }
+}

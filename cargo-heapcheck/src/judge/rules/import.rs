@@ -1,0 +1,59 @@
+//! What the readers of other tools' files share.
+
+pub const ALLOCATION_FUNCTIONS: [&str; 19] = [
+    "malloc",
+    "calloc",
+    "realloc",
+    "reallocarray",
+    "memalign",
+    "posix_memalign",
+    "aligned_alloc",
+    "valloc",
+    "pvalloc",
+    "_Znwm",
+    "_Znam",
+    "_ZnwmRKSt9nothrow_t",
+    "_ZnamRKSt9nothrow_t",
+    "_ZnwmSt11align_val_t",
+    "_ZnamSt11align_val_t",
+    "__builtin_new",
+    "__builtin_vec_new",
+    "operator new",
+    "operator new[]",
+];
+
+pub fn is_allocation_function(name: &str) -> bool {
+    ALLOCATION_FUNCTIONS.contains(&name.split('(').next().unwrap_or(name))
+}
+
+/// What is wrong with an imported file, and where.
+#[derive(Debug)]
+pub struct Mistake {
+    pub offset: usize,
+    /// Its second line, if it has one, is the way out.
+    pub message: String,
+}
+
+impl Mistake {
+    pub fn new(offset: usize, message: impl Into<String>) -> Self {
+        Self { offset, message: message.into() }
+    }
+}
+
+/// Returns the cause in an error of the regex crate.
+///
+/// That crate's message draws the pattern over several lines; the last one has the cause.
+pub fn regex_complaint(error: &regex::Error) -> String {
+    let message = error.to_string();
+    let cause = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
+    format!("this is not a regular expression: {cause}")
+}
+
+/// Returns the trimmed lines of a text, each with the offset of its first character.
+pub fn lines_with_offsets(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    text.split_inclusive('\n').scan(0, |start, line| {
+        let offset = *start + line.len() - line.trim_start().len();
+        *start += line.len();
+        Some((offset, line.trim()))
+    })
+}

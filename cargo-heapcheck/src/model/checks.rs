@@ -1,0 +1,98 @@
+//! The checks that a plan consists of: all that is needed to run one.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::baseline::BaselineFile;
+use super::error::MeasureError;
+use super::harness::Harness;
+use super::launch::Launch;
+use super::loop_spec::LoopSpec;
+use super::settings::Settings;
+use super::verdict::Kind;
+
+/// A built binary that has tests.
+pub struct TestBinary {
+    /// Its name among the workspace's binaries, such as `app::api`.
+    pub id: String,
+    /// The name of its Cargo target.
+    pub name: String,
+    pub launch: Launch,
+    pub harness: Harness,
+    pub has_debug_info: bool,
+}
+
+pub struct TestCheck {
+    /// The check's name: the binary's id, a space, and the test's name.
+    pub name: String,
+    /// The test's name as its harness knows it.
+    pub test_name: String,
+    pub binary: Arc<TestBinary>,
+    pub is_ignored: bool,
+    pub settings: Settings,
+    /// The shell command that runs this check alone.
+    pub rerun: String,
+    pub baseline: Option<BaselineFile>,
+}
+
+pub struct LoopCheck {
+    pub name: String,
+    /// Each process in it has the loop's budgets under its own.
+    pub spec: LoopSpec,
+    /// For each process, its program and its environment. The program of a shell command is `sh`.
+    pub launches: Vec<Launch>,
+    pub folder: PathBuf,
+    pub settings: Settings,
+    /// The shell command that runs this check alone. A loop that flags describe has none.
+    pub rerun: Option<String>,
+    pub baseline: Option<BaselineFile>,
+}
+
+impl LoopCheck {
+    /// Returns the number of steps that always run.
+    pub fn steps(&self) -> u64 {
+        u64::from(self.spec.warmup)
+            + u64::from(self.spec.iterations.min(self.settings.max_iterations))
+    }
+}
+
+pub struct RunCheck {
+    pub name: String,
+    pub launch: Launch,
+    pub arguments: Vec<OsString>,
+    /// Its `time` is how long to wait for processes that outlive the first.
+    pub settings: Settings,
+}
+
+/// A check that is not going to be run.
+pub struct NotRun {
+    pub name: String,
+    pub kind: Kind,
+    pub why: Result<Skip, MeasureError>,
+}
+
+impl NotRun {
+    pub fn skipped(name: &str, kind: Kind, skip: Skip) -> Self {
+        Self { name: name.to_owned(), kind, why: Ok(skip) }
+    }
+
+    pub fn error(name: &str, kind: Kind, error: MeasureError) -> Self {
+        Self { name: name.to_owned(), kind, why: Err(error) }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.why.is_err()
+    }
+}
+
+/// Why a check is skipped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Skip {
+    /// The test has `#[ignore]`.
+    Ignored,
+    /// `heapcheck.toml` skips it, for this reason.
+    Configured(String),
+    /// Its binary has a harness of its own, which lists no tests or fails to with this message.
+    Unlisted { cause: Option<String> },
+}

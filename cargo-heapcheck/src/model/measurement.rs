@@ -1,0 +1,230 @@
+//! What was measured of a check: all that `drive` hands to `judge`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::ExitStatus;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::budget::Budgets;
+use super::error::{AccessFailure, MeasureError};
+use super::failure::TestFailure;
+use super::history::History;
+use super::idle::Idle;
+use super::loop_spec::IdleBudgets;
+use super::note::Note;
+use super::reach::{Loss, Reach};
+use super::resources::ResourceDetails;
+use super::sample::Sample;
+use super::units::{Iteration, SiteId};
+use super::verdict::Kind;
+
+pub struct Measurement {
+    /// The check's name.
+    pub name: String,
+    pub kind: Kind,
+    pub body: Body,
+    /// What the measurement as a whole does not cover.
+    pub notes: Vec<Note>,
+}
+
+pub enum Body {
+    Unmeasured(Unmeasured),
+    Test(TestMeasurement),
+    Loop(LoopMeasurement),
+    Run(RunMeasurement),
+}
+
+/// An error, with what a process printed that may explain it.
+pub struct Unmeasured {
+    pub error: MeasureError,
+    pub output: Option<String>,
+}
+
+impl<E: Into<MeasureError>> From<E> for Unmeasured {
+    fn from(error: E) -> Self {
+        Self { error: error.into(), output: None }
+    }
+}
+
+pub struct TestMeasurement {
+    /// The test's name as its harness knows it.
+    pub test_name: String,
+    /// The name of its binary's Cargo target.
+    pub binary_name: String,
+    pub repeated: Repeated,
+    /// Whether it had to be repeated on a new thread each time.
+    pub needs_new_threads: bool,
+    /// The statics of its own that had to be reset before each iteration.
+    pub reset_statics: Vec<String>,
+}
+
+/// What part of a test was repeated.
+pub enum Repeated {
+    Whole(Box<Repetition>),
+    /// The test ran once, and each of its calls of the library's `iterate` was repeated.
+    Sections {
+        sections: Vec<Repetition>,
+        /// How many calls began while another was running.
+        overlaps: u32,
+        /// How the test failed in the end, if it did.
+        failure: Option<TestFailure>,
+        /// Whether the last section was left in the middle of an iteration.
+        is_last_unfinished: bool,
+    },
+}
+
+impl Repeated {
+    pub fn repetitions_mut(&mut self) -> &mut [Repetition] {
+        match self {
+            Self::Whole(repetition) => std::slice::from_mut(repetition),
+            Self::Sections { sections, .. } => sections,
+        }
+    }
+}
+
+impl TestMeasurement {
+    /// Returns how the test failed, if it did.
+    pub fn failure(&self) -> Option<&TestFailure> {
+        match &self.repeated {
+            Repeated::Whole(repetition) => match &repetition.stop {
+                StopReason::Failed(failure) => Some(failure),
+                _ => None,
+            },
+            Repeated::Sections { failure, .. } => failure.as_ref(),
+        }
+    }
+}
+
+/// The iterations of a test, or of one section of it.
+pub struct Repetition {
+    pub process: ProcessMeasurement,
+    pub stop: StopReason,
+    /// The iterations until the stop. Those that were sampled follow them.
+    pub judged: Iteration,
+    /// Whether the samples are of warm iterations. Otherwise there is at most that of the first.
+    pub is_warm: bool,
+    /// What the first iteration had lost, if the heap was scanned then.
+    pub first_losses: Option<Vec<Loss>>,
+    pub notes: Vec<Note>,
+}
+
+/// Why a test was not repeated any further.
+pub enum StopReason {
+    /// The judge needs no more iterations, or can have no more.
+    Decided,
+    /// It grows only at sites that the check of this name has shown to leak.
+    ConfirmedBy(String),
+    /// It has `repeat = false`.
+    RanOnce,
+    Failed(TestFailure),
+}
+
+pub struct LoopMeasurement {
+    pub roles: Vec<RoleMeasurement>,
+    /// The steps after the warm-up.
+    pub iterations: Iteration,
+    /// How many of those had run when the judge needed no more.
+    pub judged: Iteration,
+    /// Each process at rest, if the loop has idle budgets.
+    pub idle: Option<(IdleBudgets, Vec<Idle>)>,
+}
+
+/// The processes of a loop that do one job, such as a server's workers, summed.
+pub struct RoleMeasurement {
+    pub process: ProcessMeasurement,
+    /// Whether it is a program such as a shell, which only waits for another.
+    pub is_wrapper: bool,
+}
+
+pub struct RunMeasurement {
+    /// The name of the program that was started.
+    pub program: String,
+    pub pid: u32,
+    pub status: Option<ExitStatus>,
+    pub was_interrupted: bool,
+    /// The processes in the order in which they started.
+    pub processes: Vec<EndedProcess>,
+    /// What kept some of the processes from being measured.
+    pub errors: Vec<MeasureError>,
+}
+
+pub struct EndedProcess {
+    pub process: ProcessMeasurement,
+    /// Whether it ended by executing another program.
+    pub was_replaced: bool,
+}
+
+/// What was measured of one process, or of several that are judged as one.
+#[derive(Default)]
+pub struct ProcessMeasurement {
+    pub name: String,
+    pub pid: u32,
+    pub exit: Option<i32>,
+    /// The name that its lines in a baseline begin with, if its check has several processes.
+    pub role: Option<String>,
+    /// The budgets that it is held to. A call of `iterate` can set some in its code.
+    pub budgets: Budgets,
+    pub observed: Observations,
+    /// What its growth is judged on. It has none if it was not repeated.
+    pub checkpoint: Option<Checkpoint>,
+    pub samples: Vec<Sample>,
+    pub resources: ResourceDetails,
+    /// Why the latest scan could not be made.
+    pub unscanned: Option<AccessFailure>,
+    /// Whether the scheduler has a say in what it allocates.
+    pub has_threads: bool,
+    /// Every site that has allocated, if the policy asks for those.
+    pub allocating_sites: BTreeSet<SiteId>,
+    /// The declared functions that it has called, or has a library for.
+    pub found_functions: BTreeSet<String>,
+}
+
+/// What a process has held after each iteration, and what looks into its memory have shown.
+#[derive(Clone, Default)]
+pub struct Observations {
+    pub history: History,
+    /// The history of each kind of resource. A resource counts as one byte there, so that it gets
+    /// the growth rule and the budgets of blocks.
+    pub resources: BTreeMap<Arc<str>, History>,
+    /// The C++ class of each site's blocks, where they have one.
+    pub classes: BTreeMap<SiteId, String>,
+    /// What the latest scan has found.
+    pub reach: Option<Rc<Reach>>,
+}
+
+impl Observations {
+    /// Tells whether what a site has gained is reachable, if a scan has shown that.
+    pub fn is_reachable(&self, site: SiteId) -> Option<bool> {
+        let gained = self.history.sites.get(&site).map(|series| series.last() - series.at(1));
+        self.reach.as_ref()?.is_reachable(site, gained.unwrap_or_default())
+    }
+}
+
+/// The observations at the moment when a check stopped for its verdict on growth. The iterations
+/// that are sampled afterwards have no bearing on that verdict.
+pub struct Checkpoint {
+    pub observed: Observations,
+    pub deadline: Deadline,
+    pub cost: IterationCost,
+}
+
+/// Whether more iterations can follow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deadline {
+    Ahead,
+    /// The time or the number of iterations is used up.
+    Reached,
+    /// The memory or the descriptors are used up, which no harmless cache does.
+    Exhausted,
+}
+
+/// What an iteration costs, which decides how many of them a verdict may ask for.
+#[derive(Clone, Copy, Debug)]
+pub enum IterationCost {
+    /// A test is measured by its fastest iteration, which a busy machine changes least.
+    Test {
+        fastest: Duration,
+    },
+    Loop,
+}

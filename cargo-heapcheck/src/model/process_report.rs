@@ -1,0 +1,135 @@
+//! The figures and the sites of one process of a check, as the JSON report has them.
+
+use std::ops::Not;
+
+use serde::{Deserialize, Serialize};
+
+use super::resource_report::{Labelled, Outliving, ResourceReport};
+use super::resources::Description;
+use super::stack::{Frame, Stack};
+use super::units::{Amount, Rate};
+
+/// `Example` describes a resource: as a value in an outcome, and in words in a report.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(bound(deserialize = "Example: Deserialize<'de>"))]
+pub struct ProcessReport<Example = Description> {
+    pub name: String,
+    pub pid: u32,
+    /// The status, or 128 plus the signal.
+    pub exit: Option<i32>,
+    pub growth: Option<Rate>,
+    pub live: Option<Amount>,
+    /// For a single run that was scanned, the part of `live` that nothing points to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost: Option<Amount>,
+    /// For such a run, the rest of `live`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reachable: Option<Amount>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allocated: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allocations: Option<u64>,
+    /// For a loop, live bytes at evenly spaced iterations.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub series: Vec<i64>,
+    pub sites: Vec<Site>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<ResourceReport<Example>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outliving: Vec<Outliving>,
+}
+
+impl ProcessReport {
+    /// Returns the report of a process of which nothing has been measured.
+    pub fn new(name: &str, pid: u32, exit: Option<i32>) -> Self {
+        Self {
+            name: name.to_owned(),
+            pid,
+            exit,
+            growth: None,
+            live: None,
+            lost: None,
+            reachable: None,
+            peak: None,
+            allocated: None,
+            allocations: None,
+            series: Vec::new(),
+            sites: Vec::new(),
+            resources: Vec::new(),
+            outliving: Vec::new(),
+        }
+    }
+
+    /// Returns the same report with its examples of resources in words.
+    pub fn worded(self, words: fn(&Description) -> String) -> ProcessReport<String> {
+        ProcessReport {
+            name: self.name,
+            pid: self.pid,
+            exit: self.exit,
+            growth: self.growth,
+            live: self.live,
+            lost: self.lost,
+            reachable: self.reachable,
+            peak: self.peak,
+            allocated: self.allocated,
+            allocations: self.allocations,
+            series: self.series,
+            sites: self.sites,
+            resources: self.resources.into_iter().map(|resource| resource.worded(words)).collect(),
+            outliving: self.outliving,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Site {
+    #[serde(rename = "type")]
+    pub type_name: String,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub type_is_approximate: bool,
+    pub growth: Option<Rate>,
+    /// Why its growth is accepted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowed: Option<String>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub within_budget: bool,
+    pub live: Amount,
+    /// Live bytes at evenly spaced iterations, from the first to the last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub series: Vec<i64>,
+    pub stack: Stack,
+    /// Whether its blocks are reachable, if a scan has shown that.
+    pub reachable: Option<bool>,
+    /// The path from a root to the block that points to most of its blocks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_by: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also_held_by: Vec<Vec<String>>,
+    /// The index of the site whose leak drags this one along.
+    #[serde(rename = "owner", skip_serializing_if = "Option::is_none")]
+    pub retainer: Option<usize>,
+    /// For a retainer, what is live at it and at the sites that it drags along.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retains: Option<Amount>,
+    /// For a retainer, the blocks that keep each other alive.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cycle: Vec<CycleMember>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<Labelled>,
+}
+
+impl Site {
+    pub fn grows_unaccepted(&self) -> bool {
+        self.growth.is_some() && self.allowed.is_none() && !self.within_budget
+    }
+}
+
+/// A block in a cycle.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CycleMember {
+    #[serde(rename = "type")]
+    pub type_name: String,
+    pub frame: Option<Frame>,
+}

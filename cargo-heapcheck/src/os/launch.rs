@@ -1,0 +1,12 @@
+//! Describes how this process would start a program.
+
+#![forbid(unsafe_code)]
+
+use std::ffi::OsString;
+
+use crate::model::launch::Launch;
+
+/// Returns the launch of `program` in this process's own working directory and environment.
+pub fn here(program: OsString) -> Launch {
+    Launch { program, folder: ".".into(), environment: std::env::vars_os().collect() }
+}

@@ -1,0 +1,29 @@
+//! Turns the outcome of a check into its entry in the JSON report.
+
+use super::{findings, notes, phrases, reasons};
+use crate::model::outcome::Outcome;
+use crate::report::schema::Check;
+
+pub fn check(outcome: Outcome) -> Check {
+    let decision = outcome.decision().clone();
+    let details = outcome.details;
+    let processes = details.processes.into_iter().map(|process| process.worded(phrases::resource));
+    Check {
+        name: details.name,
+        kind: details.kind,
+        verdict: decision.verdict,
+        cause: decision.cause,
+        reason: reasons::reason(&decision.reason),
+        help: reasons::help(&decision),
+        iterations: details.iterations,
+        findings: details.findings.into_iter().map(findings::finding).collect(),
+        notes: details.notes.iter().map(notes::note).collect(),
+        processes: processes.collect(),
+        log: details.log,
+        idle: details.idle,
+        baseline: details.baseline,
+        output: details.output,
+        rerun: details.rerun,
+        seconds: details.seconds,
+    }
+}

@@ -1,0 +1,35 @@
+//! Says what is wrong with a selection of checks, or with the rules, as a whole.
+
+use std::time::Duration;
+
+use super::{phrases, reasons};
+use crate::model::checks::Skip;
+use crate::model::note::ProcessName;
+use crate::model::resource_kinds::BUILT_IN;
+use crate::model::rules::UnusedRule;
+
+pub fn unused_rule(rule: &UnusedRule) -> String {
+    match rule {
+        UnusedRule::Test { place } => format!("the [[test]] entry at {place} matches no test"),
+        UnusedRule::Type { place } => format!("the [[type]] entry at {place} matches no site"),
+        UnusedRule::Allow { place } => format!("the [[allow]] entry at {place} matches no growth"),
+        UnusedRule::Resource { name, place } => format!(
+            "the [[resource]] entry at {place} is for `{name}`, which no program has acquired; built in are {}",
+            BUILT_IN.join(", ")
+        ),
+    }
+}
+
+/// Says that nothing was selected but checks that are skipped, of which this is the first.
+pub fn only_skipped(check: &str, why: &Skip) -> String {
+    let help = match why {
+        Skip::Ignored => format!("`{check}` is ignored; add --include-ignored"),
+        _ => format!("`{check}` is skipped: {}", reasons::skip(why)),
+    };
+    format!("no check was selected\nhelp: {help}")
+}
+
+/// Says how long a run is going to wait for the processes that outlive its first.
+pub fn waiting(limit: Duration, stragglers: &[ProcessName]) -> String {
+    format!("up to {} for {}", humantime::format_duration(limit), phrases::processes(stragglers))
+}
