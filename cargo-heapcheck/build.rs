@@ -2,6 +2,8 @@
 //!
 //! Cargo cannot depend on a `cdylib` on stable, so this runs a cargo of its own on the tracer's
 //! source. That build ignores the outer flags: coverage or a sanitizer inside `malloc` would crash.
+//! It uses the same versions of the dependencies as the outer build, because the tracer's manifest
+//! allows only one version of each.
 
 use std::env;
 use std::fs;
@@ -9,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
+const CRATES_IO: &str = "registry+https://github.com/rust-lang/crates.io-index";
 
 fn main() {
     println!("cargo::rustc-check-cfg=cfg(supported)");
@@ -18,23 +21,79 @@ fn main() {
         return;
     }
     println!("cargo::rustc-cfg=supported");
-    let source = Path::new(&variable("DEP_HEAPCHECK_TRACER_FOLDER")).join("src");
+    let package = PathBuf::from(variable("DEP_HEAPCHECK_TRACER_FOLDER"));
+    let source = package.join("src");
+    let package_manifest = package.join("Cargo.toml");
     println!("cargo::rerun-if-changed={}", source.display());
+    println!("cargo::rerun-if-changed={}", package_manifest.display());
+    let versions = Versions::read(&package_manifest);
 
     let folder = PathBuf::from(variable("OUT_DIR")).join("tracer");
     fs::create_dir_all(&folder).expect("OUT_DIR is writable");
-    fs::write(folder.join("Cargo.toml"), manifest(&source.join("lib.rs")))
+    fs::write(folder.join("Cargo.toml"), manifest(&source.join("lib.rs"), &versions))
         .expect("OUT_DIR is writable");
+    fs::write(folder.join("Cargo.lock"), lock_file(&versions)).expect("OUT_DIR is writable");
     build(&folder);
     let library = folder.join("target").join(TARGET).join("release/libheapcheck_tracer.so");
     println!("cargo::rustc-env=HEAPCHECK_TRACER={}", library.display());
 }
 
+/// Returns an environment variable that cargo sets for build scripts.
 fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|error| panic!("cargo should have set {name}: {error}"))
 }
 
-fn manifest(root: &Path) -> String {
+/// The exact versions of the tracer's dependencies.
+struct Versions {
+    gimli: String,
+    libc: String,
+}
+
+impl Versions {
+    fn read(path: &Path) -> Self {
+        let manifest = fs::read_to_string(path)
+            .unwrap_or_else(|error| panic!("cannot read {}: {error}", path.display()));
+        let version_of = |name: &str| match exact_version(&manifest, name) {
+            Some(version) => version.to_owned(),
+            None => panic!("{} must require {name} as `version = \"=X.Y.Z\"`", path.display()),
+        };
+        Self { gimli: version_of("gimli"), libc: version_of("libc") }
+    }
+}
+
+/// Returns the version of a dependency that `manifest` requires with `=`. The dependency may be an
+/// inline table, or a table of its own as `cargo package` writes it.
+fn exact_version<'a>(manifest: &'a str, name: &str) -> Option<&'a str> {
+    let (_, entry) = manifest
+        .split_once(&format!("\n{name} = {{"))
+        .or_else(|| manifest.split_once(&format!("\n[dependencies.{name}]")))?;
+    let (_, rest) = entry.split_once("version = \"")?;
+    let (requirement, _) = rest.split_once('"')?;
+    requirement.strip_prefix('=')
+}
+
+/// Returns a lock file for cargo to complete. Without one it would refuse a version that has been
+/// yanked, although the outer build's lock file still allows that version.
+fn lock_file(Versions { gimli, libc }: &Versions) -> String {
+    format!(
+        r#"
+version = 4
+
+[[package]]
+name = "gimli"
+version = "{gimli}"
+source = "{CRATES_IO}"
+
+[[package]]
+name = "libc"
+version = "{libc}"
+source = "{CRATES_IO}"
+"#
+    )
+}
+
+/// Returns the manifest of a shared library whose crate root is `root`.
+fn manifest(root: &Path, Versions { gimli, libc }: &Versions) -> String {
     let root = root.display().to_string().replace('\\', "\\\\").replace('"', "\\\"");
     format!(
         r#"
@@ -49,8 +108,8 @@ path = "{root}"
 crate-type = ["cdylib"]
 
 [dependencies]
-gimli = {{ version = "0.34", default-features = false, features = ["read-core"] }}
-libc = {{ version = "0.2.170", default-features = false }}
+gimli = {{ version = "={gimli}", default-features = false, features = ["read-core"] }}
+libc = {{ version = "={libc}", default-features = false }}
 
 [profile.release]
 codegen-units = 1
@@ -60,6 +119,7 @@ panic = "abort"
     )
 }
 
+/// Runs cargo on the manifest in `folder`.
 fn build(folder: &Path) {
     let mut cargo = Command::new(variable("CARGO"));
     let inherited = ["CARGO_PROFILE_", "CARGO_BUILD_", "CARGO_FEATURE_", "CARGO_CFG_", "CLIPPY_"];
