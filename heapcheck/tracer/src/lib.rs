@@ -2,8 +2,8 @@
 //!
 //! This crate is a part of `cargo-heapcheck`, which pins its exact version. It has no stable API.
 //!
-//! As an ordinary dependency it gives only [`ledger`] and [`protocol`]. Built with `--cfg preload`
-//! as a shared library, it also exports the hooks.
+//! As an ordinary dependency it has only [`declared`], [`ledger`] and [`protocol`]. Built with
+//! `--cfg preload` as a shared library, it also exports the hooks.
 
 #![no_std]
 

@@ -1,18 +1,18 @@
 //! The names by which the command and the tracer find each other.
 //!
-//! Each check preloads the tracer under a path of its own, `N-ORDERS.heapcheck.so`, and listens on a
+//! Each check preloads the tracer under a path of its own, `N-OPTIONS.heapcheck.so`, and listens on a
 //! socket beside it. That path is all that a process needs to hand its ledger over.
 
 use core::ffi::CStr;
 
-/// How the path of any heapcheck tracer ends.
+/// The end of the path of any heapcheck tracer.
 pub const TRACER_SUFFIX: &str = ".heapcheck.so";
 
 /// The file that the checks' paths are links to.
 pub const TRACER_FILE: &str = "tracer.heapcheck.so";
 
-/// What the command wants of every process, from its start. The tracer's path has it, as the
-/// hexadecimal digit before [`TRACER_SUFFIX`].
+/// The options that apply to every process from its start. They are encoded in the tracer's path,
+/// as the hexadecimal digit before [`TRACER_SUFFIX`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TracerOptions {
     /// Write every allocation and release to the judge's ring.
@@ -21,11 +21,12 @@ pub struct TracerOptions {
     pub wait_at_exit: bool,
     /// Write every allocation and release to the recorder's ring.
     pub record: bool,
-    /// Keep account of resources other than blocks, and of owners.
+    /// Track resources other than blocks, and owners.
     pub resources: bool,
 }
 
 impl TracerOptions {
+    /// Encodes the options as one hexadecimal digit.
     pub fn digit(self) -> u32 {
         u32::from(self.events)
             | u32::from(self.wait_at_exit) << 1
@@ -33,6 +34,7 @@ impl TracerOptions {
             | u32::from(self.resources) << 3
     }
 
+    /// Decodes the options from the path of a tracer. All are off if the path has no digit.
     pub fn of(tracer_path: &[u8]) -> Self {
         let last = tracer_path.strip_suffix(TRACER_SUFFIX.as_bytes()).and_then(<[u8]>::last);
         let digit = last.and_then(|&last| char::from(last).to_digit(16)).unwrap_or(0);
@@ -45,7 +47,7 @@ impl TracerOptions {
     }
 }
 
-/// Appended to the tracer's path, it gives the socket that receives ledgers.
+/// The suffix that turns the tracer's path into that of the socket which receives ledgers.
 pub const SOCKET_SUFFIX: &str = "ck";
 
 /// The longest path of a tracer: the socket's must fit `sockaddr_un`.
@@ -54,17 +56,18 @@ pub const LONGEST_TRACER_PATH: usize = 107 - SOCKET_SUFFIX.len();
 /// The variable that makes the first process call `main` repeatedly. The tracer removes it.
 pub const REPEAT_VARIABLE: &CStr = c"HEAPCHECK_REPEAT";
 
-/// Repeat on the main thread, so that thread-locals last, and fill the first iterations' new
-/// blocks with a pattern, so that a zero written to spare capacity is a change.
+/// The mode that repeats on the main thread, so that thread-locals last. It fills the first
+/// iterations' new blocks with a pattern, so that a zero written to spare capacity is a change.
 pub const REPEAT_ON_ONE_THREAD: &CStr = c"one-thread";
 
-/// Repeat as libtest would run the test: on a new thread, with memory as the allocator gives it.
+/// The mode that runs the test as libtest would: on a new thread, with new blocks left unfilled.
 pub const REPEAT_ON_NEW_THREADS: &CStr = c"new-threads";
 
-/// Repeat a `main` that is not libtest's. New blocks are filled, and no thread is refused.
+/// The mode for a `main` that is not libtest's. New blocks are filled, and no thread is refused.
 pub const REPEAT_OWN_HARNESS: &CStr = c"own-harness";
 
-/// The same, and a call of `exit` on the main thread ends only the iteration.
+/// The mode that is like [`REPEAT_OWN_HARNESS`], except that a call of `exit` on the main thread
+/// ends only the iteration.
 pub const REPEAT_PAST_EXIT: &CStr = c"past-exit";
 
 /// The version of the `heapcheck` library's interface that this tracer serves.

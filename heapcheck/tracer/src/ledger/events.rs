@@ -5,30 +5,32 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 /// A ring's length. When it is full, the process waits for the command: no event is dropped.
 pub const RING_EVENTS: usize = 1 << 16;
 
-/// Who reads a ring.
+/// The part of the command that reads a ring. Each has a ring of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reader {
-    /// For peaks, in the iterations that it asks for.
+    /// Reads the events of the iterations that it asks for, to find peaks.
     Judge = 0,
-    /// From the start of the process to its end.
+    /// Reads all events, from the start of the process to its end.
     Recorder = 1,
 }
 
+/// A queue of events that many threads write and the command reads.
 #[repr(C, align(4096))]
 pub struct Ring {
-    /// Events claimed by the process.
+    /// The number of events that the process has begun to write.
     pub written: Cursor,
-    /// Events taken by the command.
+    /// The number of events that the command has read.
     pub read: Cursor,
-    /// Not 0 if the command wants no more.
+    /// Whether the command wants no more events.
     pub declined: Cursor,
     pub events: [Event; RING_EVENTS],
 }
 
-/// In cache lines of its own.
+/// A counter that shares its cache lines with nothing else.
 #[repr(C, align(128))]
 pub struct Cursor(pub AtomicU64);
 
+/// One entry of a ring.
 #[repr(C)]
 pub struct Event {
     /// A [`Stamp`], written last.
@@ -40,18 +42,21 @@ pub struct Event {
     pub nanoseconds: AtomicU64,
 }
 
+/// What an [`Event`] reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum EventKind {
     Acquired = 1,
     Released = 2,
-    /// Released by `realloc`. The same thread's next [`EventKind::Acquired`] is where it went.
+    /// `realloc` released the block. The same thread's next [`EventKind::Acquired`] is the new one.
     Moving = 3,
     /// The program asks for a snapshot. The address is the id of its [`super::Label`].
     Snapshot = 4,
     Exiting = 5,
 }
 
+/// The word that marks an event as finished, and says what kind it is and which thread wrote it.
+///
 /// ```text
 /// | thread id (24 bits) | lap of the ring (4) | kind (4) |
 /// ```
@@ -60,6 +65,7 @@ pub enum EventKind {
 pub struct Stamp(pub u32);
 
 impl Stamp {
+    /// Makes the stamp for the event with the number `sequence`.
     pub fn new(sequence: u64, kind: EventKind, thread: u32) -> Self {
         Self(thread << 8 | Self::lap(sequence) << 4 | kind as u32)
     }
@@ -68,7 +74,7 @@ impl Stamp {
         (sequence / RING_EVENTS as u64) as u32 & 0xf
     }
 
-    /// `None` if the event with this number is not finished.
+    /// Returns the kind of the event with the number `sequence`, or `None` if it is not finished.
     #[inline]
     pub fn kind(self, sequence: u64) -> Option<EventKind> {
         use EventKind::{Acquired, Exiting, Moving, Released, Snapshot};
@@ -77,6 +83,7 @@ impl Stamp {
         kind.copied().filter(|_| self.0 >> 4 & 0xf == Self::lap(sequence))
     }
 
+    /// Returns the kernel's id of the thread that wrote the event.
     pub fn thread(self) -> u32 {
         self.0 >> 8
     }

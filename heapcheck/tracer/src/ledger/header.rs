@@ -2,22 +2,24 @@
 
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::Text;
+use super::page::Text;
 
+/// The fields at the start of a ledger, which describe the process as a whole.
 #[repr(C)]
 pub struct Header {
+    /// [`super::MAGIC`], once the header is filled in.
     pub magic: AtomicU64,
-    /// Pages handed out so far. The newest may not have a kind yet.
+    /// The number of pages handed out so far. The newest may not have a kind yet.
     pub pages: AtomicU32,
-    /// Site ids handed out so far.
+    /// The number of site ids handed out so far.
     pub site_ids: AtomicU32,
-    /// The first [`TraceFailure`], or 0 while the accounts are complete.
+    /// The first [`TraceFailure`], or 0 while the ledger is complete.
     pub failure: AtomicU32,
     /// The exit status plus one, or 0 if the process has not called `exit` or `_exit`.
     pub exit: AtomicU32,
     /// Whether the process began by `fork`.
     pub is_fork: AtomicU32,
-    /// Forked children that could not open a ledger.
+    /// The number of forked children that could not open a ledger.
     pub untraced_forks: AtomicU32,
     pub handshake: Handshake,
     pub section: Section,
@@ -28,8 +30,8 @@ pub struct Header {
     pub is_glibc_heap: AtomicU32,
     /// Whether the program has asked how much of a block it may use beyond the requested size.
     pub uses_slack: AtomicU32,
-    /// From a thread's pointer to its word that is not 0 while it moves a block. Meanwhile the
-    /// ledger has the block in neither place.
+    /// The offset from a thread pointer to the word that is not 0 while that thread reallocates a
+    /// block. Meanwhile the ledger has the block at neither address.
     pub moving_offset: AtomicU64,
     /// A bit for each declared function that has been called.
     pub declared_found: AtomicU64,
@@ -41,40 +43,42 @@ pub struct Header {
     pub program: Text<3072>,
 }
 
-/// "Iteration ended: go on or stop?", asked through futexes so that it needs no descriptor.
+/// The exchange in which the process asks, after each iteration, whether to go on. It uses futexes
+/// so that it needs no descriptor.
 #[repr(C)]
 pub struct Handshake {
     /// The futex that the command sleeps on. The process adds one whenever it needs attention.
     pub wakeup_futex: AtomicU32,
-    /// How often the process has asked.
+    /// The number of times that the process has asked.
     pub ended: AtomicU32,
-    /// The [`Stage`] at which it last did.
+    /// The [`Stage`] at which the process last asked.
     pub stage: AtomicU32,
-    /// What `main` returned then.
+    /// The value that `main` last returned.
     pub status: AtomicU32,
     /// The allocations that the harness made before it started the first test, plus one.
     /// 0 if it started no thread for the test.
     pub harness_allocations: AtomicU32,
     /// The futex that the process sleeps on: the last iteration that has a reply.
     pub answered: AtomicU32,
-    /// That [`Reply`].
+    /// The command's latest [`Reply`].
     pub reply: AtomicU32,
 }
 
+/// The point in a test at which the process asks whether to go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum Stage {
     MainReturned = 0,
     SectionBegins = 1,
     SectionIterated = 2,
-    /// It has ended in mid-iteration, by a panic perhaps.
+    /// The section ended in the middle of an iteration, for example by a panic.
     SectionAbandoned = 3,
 }
 
-/// Where a thread stands while it waits for the command, which so needs no `ptrace` for it.
+/// The registers of a thread that waits for the command, so that a scan needs no `ptrace` for it.
 #[repr(C)]
 pub struct Pause {
-    /// Its id, or 0 while none waits.
+    /// The thread's id, or 0 while no thread waits.
     pub thread: AtomicU32,
     pub thread_pointer: AtomicU64,
     pub instruction: AtomicU64,
@@ -84,13 +88,13 @@ pub struct Pause {
     pub live_from: AtomicU64,
 }
 
-/// How far a process is with its exit, where it waits for a scan.
+/// The progress of the scan for which a process waits at its exit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum ExitState {
     NotYet = 0,
     Waiting = 1,
-    /// The command is at work.
+    /// The command is scanning the process.
     Held = 2,
     Resumed = 3,
 }
@@ -98,14 +102,15 @@ pub enum ExitState {
 /// The part of a test that the library repeats.
 #[repr(C)]
 pub struct Section {
-    /// Live, peak, allocated, allocations and growth, or `u64::MAX` for none.
+    /// The budgets for live, peak, allocated, allocations and growth. `u64::MAX` means no budget.
     pub limits: [AtomicU64; 5],
-    /// How many began while another was running.
+    /// The number of sections that began while another was running.
     pub overlaps: AtomicU32,
     pub line: AtomicU32,
     pub file: Text<512>,
 }
 
+/// The command's answer in the [`Handshake`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum Reply {
@@ -115,7 +120,7 @@ pub enum Reply {
     GoOnWithEvents = 2,
 }
 
-/// Why the tracer stopped keeping complete accounts. The program goes on regardless.
+/// The reason why a ledger is incomplete. The program goes on regardless.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum TraceFailure {
@@ -123,7 +128,9 @@ pub enum TraceFailure {
     Memory = 1,
     /// The ledger's file is full.
     Pages = 2,
+    /// The process has more sites than a block's slot can number.
     Sites = 3,
+    /// The process has loaded more modules than a frame can number.
     Modules = 4,
     /// A block lies above the 47 bits of address that the block table covers.
     Address = 5,

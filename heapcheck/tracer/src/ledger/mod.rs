@@ -1,4 +1,4 @@
-//! The layout of a ledger: the shared memory in which one process image keeps its accounts.
+//! The layout of a ledger: the shared memory in which one process image describes its allocations.
 //!
 //! ```text
 //! 0             HEADER_BYTES         PAGES_OFFSET
@@ -12,25 +12,12 @@
 
 mod events;
 mod header;
+mod layout;
 mod page;
 pub mod resources;
 pub mod slot;
 
 pub use events::{Event, EventKind, RING_EVENTS, Reader, Ring, Stamp};
 pub use header::{ExitState, Handshake, Header, Pause, Reply, Section, Stage, TraceFailure};
+pub use layout::{CAPACITY, HEADER_BYTES, LOG_OFFSET, MAGIC, MAX_FRAMES, PAGES_OFFSET};
 pub use page::{Label, Launch, Module, Node, Page, PageKind, Record, Site, Text};
-
-/// "heapck" and the layout's version. The tracer is embedded in its reader, so they always agree.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"heapck01");
-
-pub const HEADER_BYTES: usize = 4096;
-pub const LOG_OFFSET: usize = HEADER_BYTES + 2 * size_of::<Ring>();
-pub const PAGES_OFFSET: usize = LOG_OFFSET + size_of::<resources::Log>();
-
-/// The size of the sparse file behind a ledger. Only the pages in use take memory.
-pub const CAPACITY: usize = 16 << 30;
-
-/// A stack keeps this many of its innermost frames.
-pub const MAX_FRAMES: usize = 512;
-
-const _: () = assert!(size_of::<Header>() <= HEADER_BYTES);

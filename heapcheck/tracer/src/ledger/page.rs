@@ -5,7 +5,8 @@ use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 const BODY_WORDS: usize = 518;
 
-/// 65 cache lines: a header, 1,024 block slots, and room for the last slot's overflow.
+/// The unit in which a ledger grows. Its 65 cache lines fit a header, 1,024 block slots, and the
+/// last slot's overflow.
 #[repr(C, align(64))]
 pub struct Page {
     /// A [`PageKind`], or 0 while the page is being set up.
@@ -17,10 +18,11 @@ pub struct Page {
     pub body: [AtomicU64; BODY_WORDS],
 }
 
+/// The type of the records in a page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum PageKind {
-    /// [`super::slot`]s.
+    /// The page holds the [`super::slot`]s of a block table.
     Blocks = 1,
     Nodes = 2,
     Sites = 3,
@@ -30,7 +32,7 @@ pub enum PageKind {
     Resources = 7,
 }
 
-/// Something that pages hold an array of.
+/// A type that a page can hold an array of.
 ///
 /// # Safety
 /// The type consists of atomic integers alone, and is aligned to at most 8 bytes.
@@ -40,13 +42,13 @@ pub unsafe trait Record: Sized {
 }
 
 impl Page {
-    /// The body as records, finished or not.
+    /// Returns the body as records, finished or not.
     pub fn records<R: Record>(&self) -> &[R] {
         // SAFETY: the records fit the body, and any bits are valid for them (`Record`'s contract).
         unsafe { core::slice::from_raw_parts(self.body.as_ptr().cast(), R::PER_PAGE) }
     }
 
-    /// The finished records, or none if the page holds something else.
+    /// Returns the finished records, or none if the page holds something else.
     pub fn finished<R: Record>(&self) -> &[R] {
         if self.kind.load(Acquire) != R::KIND as u32 {
             return &[];
@@ -70,7 +72,7 @@ pub struct Node {
     pub return_address: AtomicU64,
 }
 
-// SAFETY: only atomic integers.
+// SAFETY: the fields consist of atomic integers of at most 8 bytes.
 unsafe impl Record for Node {
     const KIND: PageKind = PageKind::Nodes;
 }
@@ -80,16 +82,17 @@ unsafe impl Record for Node {
 pub struct Site {
     /// The page's base plus the record's index. Block slots and events refer to it.
     pub id: AtomicU32,
-    /// The innermost frame.
+    /// The id of the innermost frame's [`Node`].
     pub node: AtomicU32,
     pub allocations: AtomicU64,
     pub allocated: AtomicU64,
-    /// Ids of the [`Label`]s under which it allocates, or 0.
+    /// The id of the owner's [`Label`], or 0.
     pub owner: AtomicU32,
+    /// The id of the operation's [`Label`], or 0.
     pub operation: AtomicU32,
 }
 
-// SAFETY: only atomic integers.
+// SAFETY: the fields consist of atomic integers of at most 8 bytes.
 unsafe impl Record for Site {
     const KIND: PageKind = PageKind::Sites;
 }
@@ -98,14 +101,14 @@ unsafe impl Record for Site {
 #[repr(C)]
 pub struct Module {
     pub number: AtomicU32,
-    /// An address in memory, less this, is an address in the file's own terms.
+    /// The load bias: the difference between an address in memory and the same one in the file.
     pub bias: AtomicU64,
     pub build_id: Text<64>,
-    /// Absolute, where the module is a file.
+    /// The module's path, which is absolute if the module is a file.
     pub path: Text<4000>,
 }
 
-// SAFETY: only atomic integers.
+// SAFETY: the fields consist of atomic integers of at most 8 bytes.
 unsafe impl Record for Module {
     const KIND: PageKind = PageKind::Module;
 }
@@ -118,7 +121,7 @@ pub struct Launch {
     pub program: Text<248>,
 }
 
-// SAFETY: only atomic integers.
+// SAFETY: the fields consist of atomic integers of at most 8 bytes.
 unsafe impl Record for Launch {
     const KIND: PageKind = PageKind::Launches;
 }
@@ -126,25 +129,25 @@ unsafe impl Record for Launch {
 /// A name that the program has given. Its id is `page * PER_PAGE + index + 1`.
 #[repr(C)]
 pub struct Label {
-    /// For an owner, whether it has gone.
+    /// Whether the owner that the label names has gone.
     pub is_gone: AtomicU32,
     pub text: Text<120>,
 }
 
-// SAFETY: only atomic integers.
+// SAFETY: the fields consist of atomic integers of at most 8 bytes.
 unsafe impl Record for Label {
     const KIND: PageKind = PageKind::Labels;
 }
 
 impl Page {
-    /// Of the pages of a ledger, the one that has the record with an id, and its place there.
+    /// Returns the index of the page that holds the record `id`, and the record's index in it.
     pub fn of_id<R: Record>(id: u32) -> Option<(usize, usize)> {
         let index = (id as usize).checked_sub(1)?;
         Some((index / R::PER_PAGE, index % R::PER_PAGE))
     }
 }
 
-/// Up to `N` bytes.
+/// A string of up to `N` bytes in shared memory.
 #[repr(C)]
 pub struct Text<const N: usize> {
     length: AtomicU32,
@@ -160,6 +163,7 @@ impl<const N: usize> Text<N> {
         self.length.store(text.len().min(N) as u32, Release);
     }
 
+    /// Returns the stored bytes.
     pub fn bytes(&self) -> impl Iterator<Item = u8> {
         let length = self.length.load(Acquire) as usize;
         self.bytes.iter().take(length).map(|cell| cell.load(Relaxed))

@@ -11,8 +11,9 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// Slots in which a block may start, per page.
+/// The number of slots per page in which a block may start.
 pub const PER_PAGE: usize = 1024;
+/// The largest site id that fits a slot.
 pub const MAX_SITE: u32 = (1 << 23) - 1;
 
 const LARGE: u32 = 255;
@@ -21,9 +22,10 @@ const OVERFLOW: u32 = 254;
 /// A slot and the two that its size may overflow into.
 pub type Slots = [AtomicU32; 3];
 
+/// A live block, as its slots describe it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Block {
-    /// From 1 to [`MAX_SITE`].
+    /// The id of the site that allocated the block, from 1 to [`MAX_SITE`].
     pub site: u32,
     /// Whether the block starts half-way through its granule.
     pub upper_half: bool,
@@ -31,6 +33,7 @@ pub struct Block {
 }
 
 impl Block {
+    /// Writes the block to its slots, the first one last.
     #[inline(always)]
     pub fn store(self, slots: &Slots) {
         let code = if self.size < u64::from(OVERFLOW) {
@@ -44,13 +47,14 @@ impl Block {
         slots[0].store(word, Release);
     }
 
+    /// Reads the block that starts in the first of `slots`, if one does.
     #[inline(always)]
     pub fn load(slots: &Slots) -> Option<Self> {
         let first = slots[0].load(Acquire);
         Self::decode([first, slots[1].load(Relaxed), slots[2].load(Relaxed)])
     }
 
-    /// The block that starts in the first of three slots.
+    /// Decodes the block that starts in the first of three slots, if one does.
     #[inline(always)]
     pub fn decode([first, low, high]: [u32; 3]) -> Option<Self> {
         let size = match first & 0xff {
