@@ -4,14 +4,27 @@ use std::hint::black_box;
 use std::panic::Location;
 use std::task::Poll;
 
-use crate::tracer::{self, Interface, Limits, NO_LIMIT, NOT_DRIVEN, STOP};
+use crate::interface::{Interface, Limits, NOT_DRIVEN, STOP};
+use crate::tracer;
 
-/// Without the command: enough to go through a first, a second and a later time.
-const ORDINARY_ITERATIONS: u32 = 3;
+/// The number of iterations without the command: a first, a second and a later one.
+const UNDRIVEN_ITERATIONS: u32 = 3;
+
+/// The value of a budget that is not set.
+pub const NO_LIMIT: u64 = u64::MAX;
+
+/// The limits of a section that has no budgets.
+pub const NO_LIMITS: Limits = Limits {
+    live: NO_LIMIT,
+    peak: NO_LIMIT,
+    allocated: NO_LIMIT,
+    allocations: NO_LIMIT,
+    growth: NO_LIMIT,
+};
 
 /// Repeats `step` until `cargo heapcheck` has a verdict on its growth.
 ///
-/// Repeating a whole test cannot see what swells and is dropped at the test's end. With this, the
+/// Repeating a whole test cannot see what grows and is dropped at the test's end. With this, the
 /// test runs once and only the closure is repeated, up to thousands of times. Under `cargo test` or
 /// nextest it runs three times.
 ///
@@ -30,18 +43,19 @@ const ORDINARY_ITERATIONS: u32 = 3;
 /// ```
 #[track_caller]
 pub fn iterate<T>(step: impl FnMut() -> T) {
-    iterate_within(Location::caller(), &[NO_LIMIT; _], step);
+    iterate_within(Location::caller(), &NO_LIMITS, step);
 }
 
-pub fn iterate_within<T>(place: &Location, limits: &Limits, mut step: impl FnMut() -> T) {
-    let mut section = Section::begin(place, limits);
+/// Does what [`iterate`] does, for a section with budgets that is reported at `location`.
+pub fn iterate_within<T>(location: &Location, limits: &Limits, mut step: impl FnMut() -> T) {
+    let mut section = Section::begin(location, limits);
     while section.goes_on {
         drop(black_box(step()));
         section.end_iteration();
     }
 }
 
-/// [`iterate`] for an async step, on any executor.
+/// Repeats an async step as [`iterate`] does, on any executor.
 ///
 /// After each step it yields once, so that tasks which the step has spawned can run, and then
 /// blocks its thread for the moment that measuring takes. Inside a task that must be `Send`, write
@@ -61,9 +75,9 @@ pub fn iterate_within<T>(place: &Location, limits: &Limits, mut step: impl FnMut
 /// ```
 #[track_caller]
 pub fn iterate_async<T>(mut step: impl AsyncFnMut() -> T) -> impl Future<Output = ()> {
-    let place = Location::caller();
+    let location = Location::caller();
     async move {
-        let mut section = Section::begin(place, &[NO_LIMIT; _]);
+        let mut section = Section::begin(location, &NO_LIMITS);
         while section.goes_on {
             drop(black_box(step().await));
             yield_once().await;
@@ -72,6 +86,7 @@ pub fn iterate_async<T>(mut step: impl AsyncFnMut() -> T) -> impl Future<Output 
     }
 }
 
+/// Returns a future that lets the executor run other tasks once.
 fn yield_once() -> impl Future<Output = ()> {
     let mut has_yielded = false;
     std::future::poll_fn(move |context| {
@@ -83,24 +98,23 @@ fn yield_once() -> impl Future<Output = ()> {
     })
 }
 
+/// A part of a test that is being repeated.
 struct Section {
+    /// The tracer, if the command decides how often the section runs.
     driver: Option<&'static Interface>,
     iterations: u32,
     goes_on: bool,
 }
 
 impl Section {
-    fn begin(place: &Location, limits: &Limits) -> Self {
-        let answer = tracer::interface().map_or(NOT_DRIVEN, |tracer| {
-            // SAFETY: the pointer and the length are those of a string.
-            unsafe {
-                (tracer.begin)(place.file().as_ptr(), place.file().len(), place.line(), limits)
-            }
-        });
-        Self {
-            driver: tracer::interface().filter(|_| answer != NOT_DRIVEN),
-            iterations: 0,
-            goes_on: answer != STOP,
+    fn begin(location: &Location, limits: &Limits) -> Self {
+        let undriven = Self { driver: None, iterations: 0, goes_on: true };
+        let Some(tracer) = tracer::interface() else { return undriven };
+        let file = location.file();
+        // SAFETY: the pointer and the length are those of `file`.
+        match unsafe { (tracer.begin)(file.as_ptr(), file.len(), location.line(), limits) } {
+            NOT_DRIVEN => undriven,
+            reply => Self { driver: Some(tracer), iterations: 0, goes_on: reply != STOP },
         }
     }
 
@@ -108,15 +122,18 @@ impl Section {
         self.iterations = self.iterations.saturating_add(1);
         self.goes_on = match self.driver {
             Some(driver) => (driver.iterated)() != STOP,
-            None => self.iterations < ORDINARY_ITERATIONS,
+            None => self.iterations < UNDRIVEN_ITERATIONS,
         };
     }
 }
 
 impl Drop for Section {
-    /// The step has panicked, or its future was dropped.
+    /// Tells the command if the section ends early, because the step has panicked or its future was
+    /// dropped.
     fn drop(&mut self) {
-        if let Some(driver) = self.driver.filter(|_| self.goes_on) {
+        if self.goes_on
+            && let Some(driver) = self.driver
+        {
             (driver.abandon)();
         }
     }

@@ -5,7 +5,7 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | find what swells while a server, cache or connection lives | [`iterate`], [`iterate_async`] |
+//! | find what grows while a server, cache or connection lives | [`iterate`], [`iterate_async`] |
 //! | assert in code what a piece of it allocates | [`measure`], [`assert_no_allocations`], [`assert_allocations_at_most`] |
 //! | check a program that uses jemalloc, mimalloc or any other allocator | [`Traced`] |
 //! | check resources of your own, and say on whose behalf they are held | [`acquired`], [`released`], [`Owner`] |
@@ -22,6 +22,7 @@
 #![warn(missing_docs)]
 
 mod assertions;
+mod interface;
 mod iterate;
 mod measure;
 mod owners;

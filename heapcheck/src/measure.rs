@@ -23,9 +23,9 @@ use crate::tracer;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {
-    /// Blocks requested, each reallocation included.
+    /// The number of blocks requested, each reallocation included.
     pub allocations: u64,
-    /// Their sizes, added up.
+    /// The sum of their sizes.
     pub bytes: u64,
     /// The most that was live at once, above the start.
     pub peak: u64,
@@ -34,7 +34,7 @@ pub struct Usage {
     pub kept: i64,
 }
 
-/// Nothing can see this program's allocations.
+/// The error when nothing can see this program's allocations.
 ///
 /// ```
 /// if let (_, Err(cause)) = heapcheck::measure(|| ()) {
@@ -55,7 +55,7 @@ impl fmt::Display for NotMeasuring {
     }
 }
 
-/// As it is displayed, because `unwrap` is how most will meet it.
+/// Writes the same text as `Display`, because most users meet this error through `unwrap`.
 impl fmt::Debug for NotMeasuring {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self, out)
@@ -64,7 +64,7 @@ impl fmt::Debug for NotMeasuring {
 
 impl std::error::Error for NotMeasuring {}
 
-/// Runs `work` once, and gives its result and what it allocated.
+/// Runs `work` once, and returns its result and what it allocated.
 ///
 /// Only the calling thread is counted, so tests that run side by side do not disturb each other.
 /// Measurements can be nested. The global allocator must be a [`Traced`](crate::Traced), or the
@@ -86,13 +86,17 @@ pub fn measure<T>(work: impl FnOnce() -> T) -> (T, Result<Usage, NotMeasuring>) 
     (result, scope.map(|scope| scope.usage()))
 }
 
+/// Where the counts come from.
 #[derive(Clone, Copy)]
 pub enum Source {
+    /// The global allocator is a `Traced`.
     Traced,
+    /// The preloaded tracer reports each call of `malloc`.
     Tracer,
 }
 
-/// Found by trying: a `Traced` need not be the global allocator, nor need that call `malloc`.
+/// Returns the source that sees this program's allocations. It tries each one, because a `Traced`
+/// need not be the global allocator, and the global allocator need not call `malloc`.
 pub fn source() -> Result<Source, NotMeasuring> {
     static SOURCE: OnceLock<Option<Source>> = OnceLock::new();
     let works = |&source: &Source| {
@@ -105,6 +109,7 @@ pub fn source() -> Result<Source, NotMeasuring> {
         .ok_or(NotMeasuring)
 }
 
+/// A measurement in progress.
 struct Scope {
     start: Counts,
     _counting: Option<Counting>,
@@ -133,7 +138,7 @@ impl Scope {
 }
 
 impl Drop for Scope {
-    /// An outer measurement gets its own peak back.
+    /// Restores the peak of the enclosing measurement.
     fn drop(&mut self) {
         TALLY.with(|tally| {
             tally.counts.update(|now| Counts { peak: now.peak.max(self.start.peak), ..now })

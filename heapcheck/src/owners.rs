@@ -16,8 +16,10 @@ use crate::tracer;
 /// heapcheck::released("texture", 7);
 /// ```
 pub fn acquired(kind: &str, handle: u64) {
-    // SAFETY: the pointer and the length are those of a string.
-    tracer::owners().inspect(|it| unsafe { (it.acquired)(kind.as_ptr(), kind.len(), handle) });
+    if let Some(tracer) = tracer::owners_interface() {
+        // SAFETY: the pointer and the length are those of `kind`.
+        unsafe { (tracer.acquired)(kind.as_ptr(), kind.len(), handle) };
+    }
 }
 
 /// Undoes [`acquired`]. A handle that is not held changes nothing.
@@ -26,8 +28,10 @@ pub fn acquired(kind: &str, handle: u64) {
 /// heapcheck::released("texture", 7);
 /// ```
 pub fn released(kind: &str, handle: u64) {
-    // SAFETY: the pointer and the length are those of a string.
-    tracer::owners().inspect(|it| unsafe { (it.released)(kind.as_ptr(), kind.len(), handle) });
+    if let Some(tracer) = tracer::owners_interface() {
+        // SAFETY: the pointer and the length are those of `kind`.
+        unsafe { (tracer.released)(kind.as_ptr(), kind.len(), handle) };
+    }
 }
 
 /// Someone on whose behalf a program acts, such as a client. It has gone when this is dropped.
@@ -50,10 +54,11 @@ impl Owner {
     /// let job = heapcheck::Owner::new(&format!("job {}", 3));
     /// ```
     pub fn new(name: &str) -> Self {
-        // SAFETY: the pointer and the length are those of a string.
-        Self(
-            tracer::owners().map_or(0, |it| unsafe { (it.owner_comes)(name.as_ptr(), name.len()) }),
-        )
+        match tracer::owners_interface() {
+            // SAFETY: the pointer and the length are those of `name`.
+            Some(tracer) => Self(unsafe { (tracer.owner_comes)(name.as_ptr(), name.len()) }),
+            None => Self(0),
+        }
     }
 
     /// Labels what this thread acquires until the guard is dropped. Guards nest.
@@ -67,15 +72,12 @@ impl Owner {
     /// drop(operation);
     /// ```
     pub fn enter(&self, operation: &str) -> Operation<'_> {
-        // SAFETY: the pointer and the length are those of a string.
-        let enter = |it: &tracer::Owners| unsafe {
-            (it.enter)(self.0, operation.as_ptr(), operation.len())
+        let before = match tracer::owners_interface() {
+            // SAFETY: the pointer and the length are those of `operation`.
+            Some(tracer) => unsafe { (tracer.enter)(self.0, operation.as_ptr(), operation.len()) },
+            None => 0,
         };
-        Operation {
-            before: tracer::owners().map_or(0, enter),
-            owner: PhantomData,
-            thread: PhantomData,
-        }
+        Operation { before, owner: PhantomData, thread: PhantomData }
     }
 
     /// Labels what a future acquires, on whichever thread it is polled. It works on any executor.
@@ -97,11 +99,13 @@ impl Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        tracer::owners().inspect(|it| (it.owner_goes)(self.0));
+        if let Some(tracer) = tracer::owners_interface() {
+            (tracer.owner_goes)(self.0);
+        }
     }
 }
 
-/// The guard that [`Owner::enter`] gives. It cannot leave its thread.
+/// The guard that [`Owner::enter`] returns. It cannot leave its thread.
 ///
 /// ```
 /// let client = heapcheck::Owner::new("client 14");
@@ -117,6 +121,8 @@ pub struct Operation<'a> {
 
 impl Drop for Operation<'_> {
     fn drop(&mut self) {
-        tracer::owners().inspect(|it| (it.restore)(self.before));
+        if let Some(tracer) = tracer::owners_interface() {
+            (tracer.restore)(self.before);
+        }
     }
 }

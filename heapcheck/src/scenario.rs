@@ -1,13 +1,15 @@
 //! A test harness whose checks are made at run time.
 
+use std::collections::HashSet;
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
 
-use crate::iterate::iterate_within;
-use crate::tracer::{Limits, NO_LIMIT};
+use crate::interface::Limits;
+use crate::iterate::{NO_LIMIT, NO_LIMITS, iterate_within};
 
+/// A scenario's set-up, iterations and tear-down.
 type Body = Box<dyn FnOnce(&Location, &Limits) + Send>;
 
 /// A named check: set up once, repeat a step as [`iterate`](crate::iterate) does, tear down.
@@ -27,14 +29,15 @@ type Body = Box<dyn FnOnce(&Location, &Limits) + Send>;
 #[must_use = "pass it to `run_scenarios`"]
 pub struct Scenario {
     name: String,
-    place: &'static Location<'static>,
+    location: &'static Location<'static>,
     limits: Limits,
     is_ignored: bool,
     body: Body,
 }
 
+/// Defines the method that sets the budget of the same name.
 macro_rules! budget {
-    ($(#[$doc:meta])* $name:ident, $index:literal) => {
+    ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         ///
         /// ```
@@ -42,14 +45,15 @@ macro_rules! budget {
         /// heapcheck::run_scenarios([scenario]);
         /// ```
         pub fn $name(mut self, limit: u64) -> Self {
-            self.limits[$index] = limit.min(NO_LIMIT - 1);
+            self.limits.$name = limit.min(NO_LIMIT - 1);
             self
         }
     };
 }
 
 impl Scenario {
-    /// `set_up` runs only if the scenario is selected. Its result is the state that `step` gets.
+    /// Makes a scenario. `set_up` runs only if the scenario is selected, and its result is the state
+    /// that `step` gets.
     ///
     /// ```
     /// let step = |stack: &mut Vec<u8>| {
@@ -67,7 +71,7 @@ impl Scenario {
         Self::with_tear_down(name, set_up, step, |_| ())
     }
 
-    /// The same, and `tear_down` gets the state at the end, also after a step has panicked.
+    /// Makes a scenario whose `tear_down` gets the state at the end, also after a step has panicked.
     ///
     /// ```
     /// let count = |steps: &mut u32| *steps += 1;
@@ -81,45 +85,45 @@ impl Scenario {
         mut step: impl FnMut(&mut S) -> T + Send + 'static,
         tear_down: impl FnOnce(S) + Send + 'static,
     ) -> Self {
-        let body = move |place: &Location, limits: &Limits| {
+        let body = move |location: &Location, limits: &Limits| {
             let mut state = set_up();
             let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
-                iterate_within(place, limits, || step(&mut state))
+                iterate_within(location, limits, || step(&mut state))
             }));
             tear_down(state);
             outcome.unwrap_or_else(|payload| panic::resume_unwind(payload));
         };
         Self {
             name: name.into(),
-            place: Location::caller(),
-            limits: [NO_LIMIT; _],
+            location: Location::caller(),
+            limits: NO_LIMITS,
             is_ignored: false,
             body: Box::new(body),
         }
     }
 
     budget! {
-        /// Limits what stays live once it is warm, its state included.
-        live, 0
+        /// Limits what stays live once the scenario is warm, its state included.
+        live
     }
     budget! {
         /// Limits what is live at once in a step, above that step's start.
-        peak, 1
+        peak
     }
     budget! {
         /// Limits the bytes that a step requests.
-        allocated, 2
+        allocated
     }
     budget! {
         /// Limits the blocks that a step requests.
-        allocations, 3
+        allocations
     }
     budget! {
-        /// Limits the live bytes that it gains per step.
-        growth, 4
+        /// Limits the live bytes that the scenario gains per step.
+        growth
     }
 
-    /// Leaves it out unless ignored tests are asked for, as `#[ignore]` does.
+    /// Skips the scenario unless ignored tests are asked for, as `#[ignore]` does.
     ///
     /// ```
     /// let scenario = heapcheck::Scenario::new("slow", || (), |_| unreachable!());
@@ -130,8 +134,8 @@ impl Scenario {
     }
 }
 
-/// The `main` of a test target that has `harness = false`. It takes libtest's and nextest's
-/// arguments, and its result is the exit status.
+/// Runs scenarios, as the `main` of a test target that has `harness = false`. It takes libtest's
+/// and nextest's arguments, and its result is the exit status.
 ///
 /// ```
 /// fn main() -> std::process::ExitCode {
@@ -139,35 +143,38 @@ impl Scenario {
 /// }
 /// ```
 pub fn run_scenarios(scenarios: impl IntoIterator<Item = Scenario>) -> ExitCode {
-    let mut names = std::collections::HashSet::new();
+    let mut names = HashSet::new();
     let mut trials = Vec::new();
     for scenario in scenarios {
-        // A runner lists names line by line, and selects by them.
-        let fault = match &scenario.name {
-            name if name.is_empty() || name.starts_with('-') || name.contains(char::is_control) => {
-                "is empty, begins with `-` or has a control character"
-            }
-            name if !names.insert(name.clone()) => "is also that of an earlier one",
-            _ => {
-                let (name, is_ignored) = (scenario.name.clone(), scenario.is_ignored);
-                trials.push(
-                    Trial::test(name, move || perform(scenario)).with_ignored_flag(is_ignored),
-                );
-                continue;
-            }
-        };
-        eprintln!(
-            "error: the name {:?} of the scenario at {} {fault}; give it another",
-            scenario.name, scenario.place
-        );
-        return ExitCode::FAILURE;
+        if let Err(fault) = claim_name(&scenario.name, &mut names) {
+            eprintln!(
+                "error: the name {:?} of the scenario at {} {fault}; give it another",
+                scenario.name, scenario.location
+            );
+            return ExitCode::FAILURE;
+        }
+        let (name, is_ignored) = (scenario.name.clone(), scenario.is_ignored);
+        trials.push(Trial::test(name, move || perform(scenario)).with_ignored_flag(is_ignored));
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 
-/// The command knows this frame: what is allocated outside it is the harness's.
+/// Adds `name` to those that are `taken`, or says why a scenario cannot have it. A runner lists
+/// names line by line, and selects by them.
+fn claim_name(name: &str, taken: &mut HashSet<String>) -> Result<(), &'static str> {
+    if name.is_empty() || name.starts_with('-') || name.contains(char::is_control) {
+        return Err("is empty, begins with `-` or has a control character");
+    }
+    if !taken.insert(name.to_owned()) {
+        return Err("is also that of an earlier one");
+    }
+    Ok(())
+}
+
+/// Runs one scenario. The command knows this frame by name: what is allocated outside it is the
+/// harness's.
 #[inline(never)]
 fn perform(scenario: Scenario) -> Result<(), libtest_mimic::Failed> {
-    (scenario.body)(scenario.place, &scenario.limits);
+    (scenario.body)(scenario.location, &scenario.limits);
     std::hint::black_box(Ok(()))
 }

@@ -16,7 +16,7 @@ use crate::tracer;
 /// ```
 pub fn snapshot(name: &str) {
     if let Some(tracer) = tracer::interface() {
-        // SAFETY: the pointer and the length are those of a string.
+        // SAFETY: the pointer and the length are those of `name`.
         unsafe { (tracer.snapshot)(name.as_ptr(), name.len()) };
     }
 }

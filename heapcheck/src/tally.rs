@@ -1,10 +1,11 @@
-//! Each thread's running counts, and the stack of the allocation that broke a limit.
+//! Keeps each thread's running counts, and the stack of the allocation that broke a limit.
 
 use std::cell::Cell;
 
 const MOST_FRAMES: usize = 64;
 const MOST_WATCHES: usize = 4;
 
+/// The totals of what a thread has allocated while it was counted.
 #[derive(Clone, Copy)]
 pub struct Counts {
     pub allocations: u64,
@@ -13,21 +14,23 @@ pub struct Counts {
     pub peak: i64,
 }
 
-/// Instruction addresses, innermost first, and then zeroes.
+/// A stack as instruction addresses, innermost first, followed by zeroes.
 pub type Addresses = [usize; MOST_FRAMES];
 
+/// An assertion's request for the stack of one allocation.
 pub struct Watch {
-    /// The allocation whose stack is wanted, by its number.
+    /// The number of the allocation whose stack is wanted.
     pub wanted: Cell<u64>,
     pub stack: Cell<Addresses>,
 }
 
+/// One thread's counts and watches.
 pub struct Tally {
     pub counts: Cell<Counts>,
-    /// How many assertions are open, each within the one before.
+    /// The number of nested assertions that are running.
     pub depth: Cell<usize>,
     pub watches: [Watch; MOST_WATCHES],
-    /// Taking a stack can allocate.
+    /// Whether [`count`] is running. Capturing a stack can allocate, which calls it again.
     is_busy: Cell<bool>,
 }
 
@@ -43,6 +46,7 @@ thread_local! {
     };
 }
 
+/// Counts a block that this thread has allocated or released.
 pub extern "C" fn count(size: usize, is_acquired: bool) {
     let _ = TALLY.try_with(|tally| {
         if tally.is_busy.replace(true) {
@@ -54,9 +58,11 @@ pub extern "C" fn count(size: usize, is_acquired: bool) {
             counts.bytes = counts.bytes.wrapping_add(size as u64);
             counts.live = counts.live.wrapping_add(size as i64);
             counts.peak = counts.peak.max(counts.live);
-            let open = tally.watches.iter().take(tally.depth.get());
-            open.filter(|watch| watch.wanted.get() == counts.allocations)
-                .for_each(|watch| watch.stack.set(addresses()));
+            for watch in tally.watches.iter().take(tally.depth.get()) {
+                if watch.wanted.get() == counts.allocations {
+                    watch.stack.set(capture_stack());
+                }
+            }
         } else {
             counts.live = counts.live.wrapping_sub(size as i64);
         }
@@ -66,9 +72,13 @@ pub extern "C" fn count(size: usize, is_acquired: bool) {
 }
 
 #[cold]
-fn addresses() -> Addresses {
+fn capture_stack() -> Addresses {
     let mut addresses = [0; MOST_FRAMES];
     let mut cells = addresses.iter_mut();
-    backtrace::trace(|frame| cells.next().map(|cell| *cell = frame.ip() as usize).is_some());
+    backtrace::trace(|frame| {
+        let Some(cell) = cells.next() else { return false };
+        *cell = frame.ip() as usize;
+        true
+    });
     addresses
 }

@@ -4,32 +4,33 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::tally;
-use crate::tracer::{self, Interface};
+use crate::interface::Interface;
+use crate::{tally, tracer};
 
-/// Zero when nobody is looking, which is all that an allocation then has to check.
-static ONLOOKERS: AtomicUsize = AtomicUsize::new(MAYBE_TRACER);
+/// The sum of [`MAYBE_TRACER`] and of [`ONE_MEASUREMENT`] for each measurement in progress. While
+/// it is zero, an allocation checks nothing else.
+static TRACKERS: AtomicUsize = AtomicUsize::new(MAYBE_TRACER);
 
-/// It is cleared once there is known to be none.
+/// The bit that is set until the process is known to have no tracer.
 const MAYBE_TRACER: usize = 1;
 const ONE_MEASUREMENT: usize = 2;
 
-/// The tracer tells blocks apart that are this far from each other.
+/// The least distance at which the tracer can tell two blocks apart.
 const SPACING: usize = 8;
 
-/// Has every [`Traced`] count its blocks for as long as this lives.
+/// A guard that makes every [`Traced`] count its blocks.
 pub struct Counting(());
 
 impl Counting {
     pub fn start() -> Self {
-        ONLOOKERS.fetch_add(ONE_MEASUREMENT, Relaxed);
+        TRACKERS.fetch_add(ONE_MEASUREMENT, Relaxed);
         Self(())
     }
 }
 
 impl Drop for Counting {
     fn drop(&mut self) {
-        ONLOOKERS.fetch_sub(ONE_MEASUREMENT, Relaxed);
+        TRACKERS.fetch_sub(ONE_MEASUREMENT, Relaxed);
     }
 }
 
@@ -63,7 +64,8 @@ impl<A> Traced<A> {
         Self(allocator)
     }
 
-    /// The wrapped allocator, for its statistics and settings. Blocks must not pass between the two.
+    /// Returns the wrapped allocator, for its statistics and settings. Blocks must not pass between
+    /// the two.
     ///
     /// ```
     /// struct Pool { name: &'static str }
@@ -79,100 +81,115 @@ impl<A> Traced<A> {
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Traced<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's own request, passed on.
-        unsafe {
-            if is_unseen() {
-                self.0.alloc(layout)
-            } else {
-                seen_alloc(layout.size(), layout.align(), false, &self.0)
-            }
+        if is_untracked() {
+            // SAFETY: the caller guarantees that the layout is not empty.
+            unsafe { self.0.alloc(layout) }
+        } else {
+            // SAFETY: the caller guarantees that the size is not 0.
+            unsafe { tracked_alloc(layout.size(), layout.align(), false, &self.0) }
         }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's own request, passed on.
-        unsafe {
-            if is_unseen() {
-                self.0.alloc_zeroed(layout)
-            } else {
-                seen_alloc(layout.size(), layout.align(), true, &self.0)
-            }
+        if is_untracked() {
+            // SAFETY: the caller guarantees that the layout is not empty.
+            unsafe { self.0.alloc_zeroed(layout) }
+        } else {
+            // SAFETY: the caller guarantees that the size is not 0.
+            unsafe { tracked_alloc(layout.size(), layout.align(), true, &self.0) }
         }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's own request, passed on.
-        unsafe {
-            if is_unseen() {
-                self.0.dealloc(block, layout)
-            } else {
-                seen_dealloc(block, layout.size(), layout.align(), &self.0)
-            }
+        if is_untracked() {
+            // SAFETY: there is no tracer, so the inner allocator made the block with this layout.
+            unsafe { self.0.dealloc(block, layout) }
+        } else {
+            // SAFETY: the caller guarantees that the block is live, and was requested with `layout`.
+            unsafe { tracked_dealloc(block, layout.size(), layout.align(), &self.0) }
         }
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: the caller's own request, passed on.
-        unsafe {
-            if is_unseen() {
-                self.0.realloc(block, layout, size)
-            } else {
-                seen_realloc(block, layout.size(), layout.align(), size, &self.0)
-            }
+        if is_untracked() {
+            // SAFETY: there is no tracer, so the inner allocator made the block with this layout.
+            // The caller guarantees that the new size is valid.
+            unsafe { self.0.realloc(block, layout, size) }
+        } else {
+            // SAFETY: the caller guarantees that the block is live and was requested with `layout`,
+            // and that the new size is not 0.
+            unsafe { tracked_realloc(block, layout.size(), layout.align(), size, &self.0) }
         }
     }
 }
 
+/// Returns whether there is neither a tracer nor a measurement.
 #[inline(always)]
-fn is_unseen() -> bool {
-    ONLOOKERS.load(Relaxed) == 0
+fn is_untracked() -> bool {
+    TRACKERS.load(Relaxed) == 0
 }
 
-// These take their arguments in the order of the compiler's own entry points, so that the usual
-// path has no registers to move.
+// The next three functions take their arguments in the order of the compiler's own entry points, so
+// that the usual path has no registers to move.
 
+/// Allocates a block, and reports it to the measurements and the tracer.
+///
+/// # Safety
+/// `size` must not be 0.
 #[cold]
 #[inline(never)]
-unsafe fn seen_alloc(
+unsafe fn tracked_alloc(
     size: usize,
     align: usize,
     is_zeroed: bool,
     inner: &impl GlobalAlloc,
 ) -> *mut u8 {
     let tracer = find_tracer();
-    let Some(layout) = spaced(tracer, size, align) else { return std::ptr::null_mut() };
-    // SAFETY: the layout is no smaller than the caller's, and so not empty.
-    let block = unrecorded(tracer, || unsafe {
+    let Some(layout) = padded_layout(tracer, size, align) else { return std::ptr::null_mut() };
+    // SAFETY: the layout is no smaller than `size`, and so not empty.
+    let block = with_tracer_paused(tracer, || unsafe {
         if is_zeroed { inner.alloc_zeroed(layout) } else { inner.alloc(layout) }
     });
-    if !block.is_null() {
-        count(size, true);
-        // SAFETY: the block is new and has that size.
-        tracer
-            .inspect(|it| unsafe { (it.acquired)(block, size, if is_zeroed { size } else { 0 }) });
+    if block.is_null() {
+        return block;
+    }
+    count(size, true);
+    if let Some(tracer) = tracer {
+        let written = if is_zeroed { size } else { 0 };
+        // SAFETY: the block is new and has `size` bytes, of which only `written` have values.
+        unsafe { (tracer.acquired)(block, size, written) };
     }
     block
 }
 
+/// Reports a block's release to the measurements and the tracer, and frees it.
+///
+/// # Safety
+/// The block must be live, and have been requested from this wrapper with `size` and `align`.
 #[cold]
 #[inline(never)]
-unsafe fn seen_dealloc(block: *mut u8, size: usize, align: usize, inner: &impl GlobalAlloc) {
+unsafe fn tracked_dealloc(block: *mut u8, size: usize, align: usize, inner: &impl GlobalAlloc) {
     let tracer = find_tracer();
-    let Some(layout) = spaced(tracer, size, align) else { return };
+    let Some(layout) = padded_layout(tracer, size, align) else { return };
     count(size, false);
-    // SAFETY: the block is live, and was allocated with that layout.
-    unsafe {
-        tracer.inspect(|it| (it.releasing)(block));
-        unrecorded(tracer, || inner.dealloc(block, layout));
+    if let Some(tracer) = tracer {
+        (tracer.releasing)(block);
     }
+    // SAFETY: the block is live, and the inner allocator made it with the same padded layout.
+    with_tracer_paused(tracer, || unsafe { inner.dealloc(block, layout) });
 }
 
+/// Reallocates a block, and reports that to the measurements and the tracer.
+///
+/// # Safety
+/// `old` must be live, and have been requested from this wrapper with `old_size` and `align`.
+/// `size` must not be 0.
 #[cold]
 #[inline(never)]
-unsafe fn seen_realloc(
+unsafe fn tracked_realloc(
     old: *mut u8,
     old_size: usize,
     align: usize,
@@ -180,46 +197,59 @@ unsafe fn seen_realloc(
     inner: &impl GlobalAlloc,
 ) -> *mut u8 {
     let tracer = find_tracer();
-    let Some((from, to)) = spaced(tracer, old_size, align).zip(spaced(tracer, size, align)) else {
+    let (Some(old_layout), Some(new_layout)) =
+        (padded_layout(tracer, old_size, align), padded_layout(tracer, size, align))
+    else {
         return std::ptr::null_mut();
     };
-    // SAFETY: the old block is live, and was allocated with `from`. The new one has `size`.
-    unsafe {
-        let site = tracer.map_or(0, |it| (it.moving)(old));
-        let new = unrecorded(tracer, || inner.realloc(old, from, to.size()));
-        if new.is_null() {
-            tracer.inspect(|it| (it.restored)(old, old_size, site));
-        } else {
-            count(old_size, false);
-            count(size, true);
-            tracer.inspect(|it| (it.acquired)(new, size, old_size));
+    let site = tracer.map_or(0, |tracer| (tracer.moving)(old));
+    // SAFETY: the inner allocator made `old` with `old_layout`. The new size is not 0, and forms a
+    // valid layout with the same alignment.
+    let new =
+        with_tracer_paused(tracer, || unsafe { inner.realloc(old, old_layout, new_layout.size()) });
+    if new.is_null() {
+        if let Some(tracer) = tracer {
+            (tracer.restored)(old, old_size, site);
         }
-        new
+        return new;
     }
+    count(old_size, false);
+    count(size, true);
+    if let Some(tracer) = tracer {
+        // SAFETY: the block has `size` bytes, of which those beyond `old_size` have no values.
+        unsafe { (tracer.acquired)(new, size, old_size) };
+    }
+    new
 }
 
+/// Returns the tracer. If there is none, later allocations do not look for it again.
 fn find_tracer() -> Option<&'static Interface> {
     let tracer = tracer::interface();
-    if tracer.is_none() && ONLOOKERS.load(Relaxed) & MAYBE_TRACER != 0 {
-        ONLOOKERS.fetch_and(!MAYBE_TRACER, Relaxed);
+    if tracer.is_none() && TRACKERS.load(Relaxed) & MAYBE_TRACER != 0 {
+        TRACKERS.fetch_and(!MAYBE_TRACER, Relaxed);
     }
     tracer
 }
 
-fn spaced(tracer: Option<&Interface>, size: usize, align: usize) -> Option<Layout> {
+/// Returns the layout for the inner allocator. Under a tracer it keeps blocks [`SPACING`] apart.
+fn padded_layout(tracer: Option<&Interface>, size: usize, align: usize) -> Option<Layout> {
     let least = if tracer.is_some() { SPACING } else { 1 };
     Layout::from_size_align(size.max(least), align.max(least)).ok()
 }
 
-fn unrecorded<T>(tracer: Option<&Interface>, work: impl FnOnce() -> T) -> T {
-    let was_recording = tracer.is_some_and(|it| (it.pause)());
+/// Runs a call of the inner allocator, whose own calls of `malloc` the tracer must not count again.
+fn with_tracer_paused<T>(tracer: Option<&Interface>, work: impl FnOnce() -> T) -> T {
+    let was_paused = tracer.is_some_and(|tracer| (tracer.pause)());
     let result = work();
-    tracer.inspect(|it| (it.resume)(was_recording));
+    if let Some(tracer) = tracer {
+        (tracer.resume)(was_paused);
+    }
     result
 }
 
+/// Counts a block for this thread, if any measurement is in progress.
 fn count(size: usize, is_acquired: bool) {
-    if ONLOOKERS.load(Relaxed) >= ONE_MEASUREMENT {
+    if TRACKERS.load(Relaxed) >= ONE_MEASUREMENT {
         tally::count(size, is_acquired);
     }
 }

@@ -1,77 +1,60 @@
-//! Finds the tracer that `cargo heapcheck` preloads, and declares its C interface.
+//! Finds the tracer that `cargo heapcheck` preloads.
 
 use std::ffi::CStr;
+use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-/// A tracer that does not serve this version gives no interface, and has the command say which of
-/// the two to upgrade. The layout of a version never changes.
-const VERSION: u32 = 1;
+use crate::interface::{Interface, OwnersInterface, VERSION};
 
-/// Live, peak, allocated, allocations and growth, or [`NO_LIMIT`].
-pub type Limits = [u64; 5];
-pub const NO_LIMIT: u64 = u64::MAX;
-
-/// What `begin` and `iterated` answer, other than "go on".
-pub const STOP: u32 = 0;
-pub const NOT_DRIVEN: u32 = u32::MAX;
-
-#[repr(C)]
-pub struct Interface {
-    /// Records a block, of which `written` bytes have values.
-    pub acquired: unsafe extern "C" fn(block: *mut u8, size: usize, written: usize),
-    pub releasing: unsafe extern "C" fn(block: *mut u8),
-    pub restored: unsafe extern "C" fn(block: *mut u8, size: usize, site: u32),
-    /// Until `resume` gets its result, this thread's calls of `malloc` are not recorded.
-    pub pause: extern "C" fn() -> bool,
-    pub resume: extern "C" fn(bool),
-    /// Has the tracer tell of each block from `malloc` that comes or goes.
-    pub observe: extern "C" fn(observer: extern "C" fn(size: usize, is_acquired: bool)),
-    pub begin:
-        unsafe extern "C" fn(file: *const u8, length: usize, line: u32, limits: &Limits) -> u32,
-    pub iterated: extern "C" fn() -> u32,
-    pub abandon: extern "C" fn(),
-    /// Releases a block that `acquired` or `restored` will enter again. Gives its site, for the latter.
-    pub moving: unsafe extern "C" fn(block: *mut u8) -> u32,
-    pub snapshot: unsafe extern "C" fn(name: *const u8, length: usize),
-}
-
-#[repr(C)]
-pub struct Owners {
-    pub acquired: unsafe extern "C" fn(kind: *const u8, length: usize, handle: u64),
-    pub released: unsafe extern "C" fn(kind: *const u8, length: usize, handle: u64),
-    pub owner_comes: unsafe extern "C" fn(name: *const u8, length: usize) -> u32,
-    pub owner_goes: extern "C" fn(owner: u32),
-    /// Gives the labels before, for `restore`.
-    pub enter: unsafe extern "C" fn(owner: u32, operation: *const u8, length: usize) -> u64,
-    pub restore: extern "C" fn(labels: u64),
-}
-
+/// Returns the tracer's main interface, if the process has a tracer.
+///
 /// It neither allocates through the global allocator nor blocks, so that allocator may call it.
 pub fn interface() -> Option<&'static Interface> {
-    static FOUND: AtomicPtr<Interface> = AtomicPtr::new(std::ptr::dangling_mut());
-    // SAFETY: that is the symbol's interface.
-    unsafe { found(&FOUND, c"heapcheck_interface") }
+    // SAFETY: the tracer's function of that name returns an `Interface`.
+    static INTERFACE: LazyInterface<Interface> =
+        unsafe { LazyInterface::new(c"heapcheck_interface") };
+    INTERFACE.get()
 }
 
-pub fn owners() -> Option<&'static Owners> {
-    static FOUND: AtomicPtr<Owners> = AtomicPtr::new(std::ptr::dangling_mut());
-    // SAFETY: that is the symbol's interface.
-    unsafe { found(&FOUND, c"heapcheck_owners_interface") }
+/// Returns the tracer's interface for resources and owners, if the process has a tracer.
+pub fn owners_interface() -> Option<&'static OwnersInterface> {
+    // SAFETY: the tracer's function of that name returns an `OwnersInterface`.
+    static INTERFACE: LazyInterface<OwnersInterface> =
+        unsafe { LazyInterface::new(c"heapcheck_owners_interface") };
+    INTERFACE.get()
 }
 
-/// # Safety
-/// `entry` must be the function that gives a `T`, and `known` must start out dangling.
-unsafe fn found<T>(known: &AtomicPtr<T>, entry: &CStr) -> Option<&'static T> {
-    if known.load(Acquire) == std::ptr::dangling_mut() {
-        known.store(find(entry, VERSION).cast_mut().cast(), Release);
+/// An interface of the tracer that is looked up on first use.
+struct LazyInterface<T> {
+    symbol: &'static CStr,
+    /// The interface, null if there is none, or [`Self::NOT_LOOKED_UP`].
+    address: AtomicPtr<T>,
+}
+
+impl<T> LazyInterface<T> {
+    const NOT_LOOKED_UP: *mut T = ptr::dangling_mut();
+
+    /// # Safety
+    /// `symbol` must name the tracer's function that takes a version and returns a `T` or null.
+    const unsafe fn new(symbol: &'static CStr) -> Self {
+        Self { symbol, address: AtomicPtr::new(Self::NOT_LOOKED_UP) }
     }
-    // SAFETY: it is null, or a static of the tracer, which is never unloaded.
-    unsafe { known.load(Acquire).as_ref() }
+
+    fn get(&self) -> Option<&'static T> {
+        if self.address.load(Acquire) == Self::NOT_LOOKED_UP {
+            self.address.store(look_up(self.symbol, VERSION).cast_mut().cast(), Release);
+        }
+        // SAFETY: the address is now null or that of a static `T` in the tracer, which is never
+        // unloaded.
+        unsafe { self.address.load(Acquire).as_ref() }
+    }
 }
 
+/// Calls the tracer's function `symbol` for a version of its interface. Returns null if the process
+/// has no tracer, or one that does not serve that version.
 #[cfg(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static"), not(miri)))]
-fn find(entry: &CStr, version: u32) -> *const () {
+fn look_up(symbol: &CStr, version: u32) -> *const () {
     use std::ffi::{c_char, c_void};
 
     unsafe extern "C" {
@@ -83,20 +66,22 @@ fn find(entry: &CStr, version: u32) -> *const () {
     }
 
     // SAFETY: a null scope is `RTLD_DEFAULT`, and the symbol has that type in every version.
-    let entry = unsafe { dlsym(std::ptr::null_mut(), entry.as_ptr()) };
+    let entry = unsafe { dlsym(ptr::null_mut(), symbol.as_ptr()) };
     if entry.is_none() {
-        // SAFETY: it has no preconditions. The program must not find our error there.
+        // The program's own next call of `dlerror` must not report this failure.
+        // SAFETY: `dlerror` has no preconditions.
         unsafe { dlerror() };
     }
-    entry.map_or(std::ptr::null(), |entry| entry(version))
+    entry.map_or(ptr::null(), |entry| entry(version))
 }
 
+/// Returns null, because no tracer can be preloaded on this target.
 #[cfg(not(all(
     target_os = "linux",
     target_env = "gnu",
     not(target_feature = "crt-static"),
     not(miri)
 )))]
-fn find(_: &CStr, _: u32) -> *const () {
-    std::ptr::null()
+fn look_up(_: &CStr, _: u32) -> *const () {
+    ptr::null()
 }
