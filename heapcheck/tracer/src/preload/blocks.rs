@@ -4,7 +4,7 @@ use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use core::sync::atomic::{AtomicPtr, AtomicU32};
 
-use super::process::PROCESS;
+use super::ledger_writer::LedgerWriter;
 use super::{arch, kernel};
 use crate::ledger::TraceFailure;
 use crate::ledger::slot::{self, Block, Slots};
@@ -15,6 +15,7 @@ const PAGE_BITS: u32 = slot::PER_PAGE.ilog2();
 /// The first slot of a ledger page, or null.
 type PageEntry = AtomicPtr<AtomicU32>;
 
+/// The index from addresses to the ledger's pages of slots. All zeroes is an empty index.
 #[repr(C)]
 pub struct BlockTable {
     /// The base-2 logarithm of the least distance between two blocks.
@@ -24,12 +25,12 @@ pub struct BlockTable {
 }
 
 impl BlockTable {
-    /// glibc's blocks are at least 32 bytes apart. Other allocators' can be 8.
+    /// Sets the bytes of address per slot. glibc's blocks are at least 32 bytes apart. Other allocators' can be 8.
     pub fn set_granule(&self, is_glibc: bool) {
         self.granule.store(if is_glibc { 5 } else { 3 }, Relaxed);
     }
 
-    /// The slots of the block at `address`, if there has ever been a block near it.
+    /// Returns the slots of the block at `address`, if there has ever been a block near it.
     #[inline(always)]
     pub fn find(&self, address: usize) -> Option<&'static Slots> {
         let region = self.regions.get(address >> REGION_BITS)?.load(Acquire);
@@ -37,30 +38,34 @@ impl BlockTable {
             return None;
         }
         let index = (address as u32 >> self.granule.load(Relaxed)) as usize;
-        // SAFETY: a region has an entry for each of its pages, and a page has two spare slots.
-        unsafe {
-            let page = (*region.add(index >> PAGE_BITS)).load(Acquire);
-            (!page.is_null()).then(|| &*page.add(index % slot::PER_PAGE).cast())
+        // SAFETY: a region stays mapped, and has an entry for each of its pages.
+        let page = unsafe { &*region.add(index >> PAGE_BITS) }.load(Acquire);
+        if page.is_null() {
+            return None;
         }
+        // SAFETY: a page stays mapped, and has two spare slots after its last one.
+        Some(unsafe { &*page.add(index % slot::PER_PAGE).cast() })
     }
 
+    /// Writes a block to its slots.
     #[inline(always)]
-    pub fn insert(&self, address: usize, site: u32, size: usize) {
-        if let Some(slots) = self.find(address).or_else(|| self.add_page(address)) {
+    pub fn insert(&self, ledger: &LedgerWriter, address: usize, site: u32, size: usize) {
+        if let Some(slots) = self.find(address).or_else(|| self.add_page(ledger, address)) {
             let upper_half = (address << 1 >> self.granule.load(Relaxed)) & 1 == 1;
             Block { site, upper_half, size: size as u64 }.store(slots);
         }
     }
 
+    /// Takes a page for the addresses around `address`, and returns the slots for that one.
     #[cold]
     #[inline(never)]
-    fn add_page(&self, address: usize) -> Option<&'static Slots> {
+    fn add_page(&self, ledger: &LedgerWriter, address: usize) -> Option<&'static Slots> {
         let granule = self.granule.load(Relaxed);
         let shift = granule + PAGE_BITS;
         let region =
-            self.region(address, size_of::<PageEntry>() << (REGION_BITS as u32 - shift))?;
+            self.region(ledger, address, size_of::<PageEntry>() << (REGION_BITS as u32 - shift))?;
         let base = (address >> shift << shift) as u64;
-        let (_, page) = PROCESS.pages.take::<AtomicU32>(base, granule)?;
+        let (_, page) = ledger.new_page::<AtomicU32>(base, granule)?;
         let slots = page.records::<AtomicU32>().as_ptr().cast_mut();
         // SAFETY: a region has an entry for each of its pages.
         let entry = unsafe { &*region.add((address as u32 >> shift) as usize) };
@@ -69,13 +74,19 @@ impl BlockTable {
         self.find(address)
     }
 
-    fn region(&self, address: usize, bytes: usize) -> Option<*mut PageEntry> {
+    /// Returns the array of pages for the region of `address`, and maps it if there is none.
+    fn region(
+        &self,
+        ledger: &LedgerWriter,
+        address: usize,
+        bytes: usize,
+    ) -> Option<*mut PageEntry> {
         let Some(cell) = self.regions.get(address >> REGION_BITS) else {
-            return PROCESS.fall_short(TraceFailure::Address);
+            return ledger.fail(TraceFailure::Address);
         };
         if cell.load(Acquire).is_null() {
             let Some(ours) = kernel::map_private(bytes) else {
-                return PROCESS.fall_short(TraceFailure::Memory);
+                return ledger.fail(TraceFailure::Memory);
             };
             if cell.compare_exchange(ptr::null_mut(), ours.as_ptr(), AcqRel, Acquire).is_err() {
                 // SAFETY: nobody else has seen our mapping.

@@ -1,23 +1,27 @@
-//! Writes to the rings of events, and calls for the command's attention.
+//! Writes to the rings of events, and wakes the command.
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::process::{EVENTS, PROCESS, RECORDED};
+use super::process::{JUDGE_EVENTS, PROCESS, RECORDER_EVENTS};
 use super::{kernel, thread};
 use crate::ledger::{
     EventKind, HEADER_BYTES, Header, RING_EVENTS, Reader, Ring, Stamp, TraceFailure,
 };
 
-/// Two minutes in all. Naps are counted, since the clock runs on while a job is suspended.
-const NAP_NANOSECONDS: i64 = 200_000;
-const MOST_NAPS: u32 = 600_000;
+/// The time between two looks at a ring whose reader is behind.
+const POLL_NANOSECONDS: i64 = 200_000;
 
-pub fn ring_bell(header: &Header) {
+/// The number of looks, two minutes' worth, after which the reader is taken to be gone. The limit is
+/// not a time, because the clock runs on while a job is suspended.
+const MOST_POLLS: u32 = 600_000;
+
+/// Wakes the command, so that it looks at this ledger.
+pub fn wake_command(header: &Header) {
     header.handshake.wakeup_futex.fetch_add(1, Release);
-    kernel::wake(&header.handshake.wakeup_futex);
+    kernel::futex_wake(&header.handshake.wakeup_futex);
 }
 
-/// To each ring that is on.
+/// Writes an event to each ring that is on.
 #[inline(never)]
 pub fn write(kind: EventKind, address: usize, site: u32, size: u64) {
     for reader in [Reader::Judge, Reader::Recorder] {
@@ -25,32 +29,38 @@ pub fn write(kind: EventKind, address: usize, site: u32, size: u64) {
     }
 }
 
-/// Waits until the recorder, if there is one, has dealt with it.
-pub fn tell_recorder(kind: EventKind, address: usize) {
+/// Writes an event for the recorder, if there is one, and waits until the recorder has read it.
+pub fn sync_with_recorder(kind: EventKind, address: usize) {
     if let Some(sequence) = write_to(Reader::Recorder, kind, address, 0, 0) {
         await_reader(Reader::Recorder, sequence + 1);
     }
 }
 
+/// Returns the flag that turns a reader's ring on.
 fn flag(reader: Reader) -> u32 {
-    if reader == Reader::Judge { EVENTS } else { RECORDED }
+    if reader == Reader::Judge { JUDGE_EVENTS } else { RECORDER_EVENTS }
 }
 
+/// Returns the header and a reader's ring, if that ring is on.
 #[inline(always)]
 fn ring(reader: Reader) -> Option<(&'static Header, &'static Ring)> {
-    let header = PROCESS.header().filter(|_| PROCESS.extras.load(Relaxed) & flag(reader) != 0)?;
+    let header = PROCESS.ledger.header()?;
+    if PROCESS.flags.load(Relaxed) & flag(reader) == 0 {
+        return None;
+    }
     let rings = (&raw const *header as usize + HEADER_BYTES) as *const Ring;
     // SAFETY: the rings are mapped straight after the header, and are on only if the file has them.
     Some((header, unsafe { &*rings.add(reader as usize) }))
 }
 
+/// Writes an event to one ring, if it is on, and returns the event's number.
 #[inline(always)]
 fn write_to(reader: Reader, kind: EventKind, address: usize, site: u32, size: u64) -> Option<u64> {
     let (header, ring) = ring(reader)?;
     let time = if reader == Reader::Recorder { thread::now() } else { 0 };
     let sequence = ring.written.0.fetch_add(1, AcqRel);
     if reader == Reader::Judge && sequence.is_multiple_of(RING_EVENTS as u64 / 2) {
-        ring_bell(header);
+        wake_command(header);
     }
     if sequence.wrapping_sub(ring.read.0.load(Acquire)) >= RING_EVENTS as u64 {
         await_reader(reader, sequence + 1 - RING_EVENTS as u64)?;
@@ -64,19 +74,20 @@ fn write_to(reader: Reader, kind: EventKind, address: usize, site: u32, size: u6
     Some(sequence)
 }
 
-/// Until it has read this many. `None` turns the ring off: it wants no more, or seems to be gone.
+/// Waits until a reader has read `count` events. If it wants no more or seems to be gone, this turns
+/// its ring off and returns `None`.
 #[cold]
 #[inline(never)]
 fn await_reader(reader: Reader, count: u64) -> Option<()> {
     let (header, ring) = ring(reader)?;
     let is_wanted = || ring.declined.0.load(Relaxed) == 0;
-    for _ in (0..MOST_NAPS).take_while(|_| is_wanted()) {
+    for _ in (0..MOST_POLLS).take_while(|_| is_wanted()) {
         if ring.read.0.load(Acquire) >= count {
             return Some(());
         }
-        ring_bell(header);
-        kernel::nap(NAP_NANOSECONDS);
+        wake_command(header);
+        kernel::sleep(POLL_NANOSECONDS);
     }
-    PROCESS.extras.fetch_and(!flag(reader), Relaxed);
-    if is_wanted() { PROCESS.fall_short(TraceFailure::Unread) } else { None }
+    PROCESS.flags.fetch_and(!flag(reader), Relaxed);
+    if is_wanted() { PROCESS.ledger.fail(TraceFailure::Unread) } else { None }
 }

@@ -1,33 +1,33 @@
 //! Asks `/proc` for absolute paths, which the loader does not keep.
 
-use super::kernel::{self, Descriptor, call};
+use super::kernel::{self, OwnedFd, syscall};
 
-const BUFFER: usize = 16 << 10;
+const BUFFER_BYTES: usize = 16 << 10;
 
-/// A buffer that is not on the stack, which may be a small one.
+/// Calls `work` with a buffer. The buffer is not on the stack, which may be small.
 fn with_buffer<T>(work: impl FnOnce(&mut [u8]) -> Option<T>) -> Option<T> {
-    let start = kernel::map_private::<u8>(BUFFER)?.as_ptr();
-    // SAFETY: the mapping is ours alone, and is removed after its last use.
-    unsafe {
-        let result = work(core::slice::from_raw_parts_mut(start, BUFFER));
-        kernel::unmap(start, BUFFER);
-        result
-    }
+    let start = kernel::map_private::<u8>(BUFFER_BYTES)?.as_ptr();
+    // SAFETY: the mapping has that many zeroed bytes, and nothing else refers to it.
+    let result = work(unsafe { core::slice::from_raw_parts_mut(start, BUFFER_BYTES) });
+    // SAFETY: `work` has returned, and its result cannot borrow from the buffer.
+    unsafe { kernel::unmap(start, BUFFER_BYTES) };
+    result
 }
 
+/// Calls `use_path` with the path of the executable.
 pub fn with_program_path<T>(use_path: impl FnOnce(&[u8]) -> T) -> Option<T> {
     with_buffer(|buffer| {
         let link = c"/proc/self/exe".as_ptr() as usize;
-        let arguments = [libc::AT_FDCWD as usize, link, buffer.as_mut_ptr() as usize, BUFFER];
+        let arguments = [libc::AT_FDCWD as usize, link, buffer.as_mut_ptr() as usize, BUFFER_BYTES];
         // SAFETY: the kernel writes within the buffer.
-        let length = unsafe { call(libc::SYS_readlinkat, arguments) }.ok()?;
+        let length = unsafe { syscall(libc::SYS_readlinkat, arguments) }.ok()?;
         buffer.get(..length).map(use_path)
     })
 }
 
-/// Gives the path of the file that is mapped at `address`.
+/// Calls `use_path` with the path of the file that is mapped at `address`.
 pub fn with_path_at<T>(address: usize, use_path: impl FnOnce(&[u8]) -> T) -> Option<T> {
-    let maps = Descriptor::open(c"/proc/self/maps")?;
+    let maps = OwnedFd::open(c"/proc/self/maps")?;
     with_buffer(|buffer| {
         let mut filled = 0;
         loop {
@@ -48,6 +48,7 @@ pub fn with_path_at<T>(address: usize, use_path: impl FnOnce(&[u8]) -> T) -> Opt
     })
 }
 
+/// Returns the path in a line of `/proc/self/maps`, if its mapping holds `address`.
 fn path_if_covering(line: &[u8], address: usize) -> Option<&[u8]> {
     let mut bounds = line
         .split(|&byte| byte == b'-' || byte == b' ')

@@ -4,26 +4,32 @@
 //! cancellation point, or takes a lock on the way from `malloc` to the ledger.
 
 #[macro_use]
-mod x86_64;
+mod arch;
 
-mod announce;
 mod blocks;
 mod clock;
+mod code_ranges;
+mod environment;
+mod errno;
 mod events;
-mod holdings;
+mod hash_table;
 mod hooks;
+mod interface;
 mod kernel;
+mod ledger_file;
+mod ledger_writer;
+mod loader;
 mod memory_map;
 mod modules;
 mod next;
-mod pages;
 mod process;
+mod resource_table;
+mod resources;
 mod sites;
-mod table;
 mod thread;
+mod thread_pool;
+mod tracking;
 mod unwind;
-
-use x86_64 as arch;
 
 #[cfg(preload)]
 #[panic_handler]

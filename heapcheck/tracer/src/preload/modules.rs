@@ -1,221 +1,121 @@
-//! Ties code addresses to modules, and enters each module in the ledger while it is loaded.
+//! Numbers the modules whose code is on captured stacks, and describes each in the ledger.
 
-use core::ffi::{CStr, c_char, c_int, c_void};
-use core::ops::Range;
+use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
-use super::process::PROCESS;
-use super::{arch, memory_map};
+use super::ledger_writer::LedgerWriter;
+use super::loader::LoadedObject;
+use super::memory_map;
 use crate::ledger::{Module, TraceFailure};
 
 const MOST_MODULES: usize = u16::MAX as usize;
 
-/// The public start of the loader's `link_map`.
-#[repr(C)]
-struct LinkMap {
-    bias: usize,
-    name: *const c_char,
-    dynamic: usize,
-    next: *const LinkMap,
-}
-
-/// glibc's `dl_find_object`.
-#[repr(C)]
-pub struct Object {
-    flags: u64,
-    start: usize,
-    end: usize,
-    link_map: *const LinkMap,
-    /// The address of `.eh_frame_hdr`, or 0.
-    pub unwind_index: usize,
-    reserved: [u64; 7],
-}
-
-unsafe extern "C" {
-    fn _dl_find_object(address: usize, result: *mut Object) -> c_int;
-}
-
-impl Object {
-    /// The module that holds `address`. This takes no lock.
-    pub fn at(address: usize) -> Option<Self> {
-        // SAFETY: zeroes are valid for the structure, and any address may be asked about.
-        unsafe {
-            let mut object: Self = core::mem::zeroed();
-            (_dl_find_object(address, &mut object) == 0).then_some(object)
-        }
-    }
-
-    pub fn range(&self) -> Range<usize> {
-        self.start..self.end
-    }
-
-    fn bias(&self) -> usize {
-        // SAFETY: a module stays loaded while its code is on the stack.
-        unsafe { (*self.link_map).bias }
-    }
-
-    /// As given to the loader: perhaps relative, and empty for the executable.
-    pub fn c_name(&self) -> &'static CStr {
-        // SAFETY: as for `bias`; the loader's names are C strings.
-        unsafe { CStr::from_ptr((*self.link_map).name) }
-    }
-
-    fn name(&self) -> &'static [u8] {
-        self.c_name().to_bytes()
-    }
-
-    fn program_headers(&self) -> &[libc::Elf64_Phdr] {
-        // SAFETY: these are the kernel's own pointers to the executable's headers.
-        unsafe {
-            if self.name().is_empty() {
-                let count = libc::getauxval(libc::AT_PHNUM) as usize;
-                return core::slice::from_raw_parts(libc::getauxval(libc::AT_PHDR) as _, count);
-            }
-        }
-        if !super::kernel::is_readable(self.start) {
-            return &[];
-        }
-        // SAFETY: the first page is readable, and the headers are checked to lie within it.
-        unsafe {
-            let file = &*(self.start as *const libc::Elf64_Ehdr);
-            let (offset, count) = (file.e_phoff as usize, usize::from(file.e_phnum));
-            let end = offset.saturating_add(count * size_of::<libc::Elf64_Phdr>());
-            if !file.e_ident.starts_with(b"\x7fELF") || end > arch::PAGE || offset % 8 != 0 {
-                return &[];
-            }
-            core::slice::from_raw_parts((self.start + offset) as _, count)
-        }
-    }
-
-    fn build_id(&self) -> &[u8] {
-        let notes = self.program_headers().iter().filter(|header| header.p_type == libc::PT_NOTE);
-        let mut ids = notes.filter_map(|header| {
-            let start = self.bias().wrapping_add(header.p_vaddr as usize);
-            let first = super::kernel::is_readable(start).then_some(start as *const u8)?;
-            // SAFETY: the segment is loaded.
-            build_id_in(unsafe { core::slice::from_raw_parts(first, header.p_memsz as usize) })
-        });
-        ids.next().unwrap_or(&[])
-    }
-}
-
-fn build_id_in(mut notes: &[u8]) -> Option<&[u8]> {
-    const BUILD_ID: usize = 3;
-    loop {
-        let word = |at: usize| Some(u32::from_ne_bytes(*notes.get(at..)?.first_chunk()?) as usize);
-        let (name_length, length, kind) = (word(0)?, word(4)?, word(8)?);
-        let start = 12 + name_length.next_multiple_of(4);
-        if kind == BUILD_ID && notes.get(12..start)? == b"GNU\0" {
-            return notes.get(start..start + length);
-        }
-        notes = notes.get(start + length.next_multiple_of(4)..)?;
-    }
-}
-
-fn tracer() -> Option<Object> {
-    Object::at(tracer as *const () as usize)
-}
-
-/// The path by which the tracer was preloaded.
-pub fn tracer_path() -> Option<&'static [u8]> {
-    Some(tracer()?.name())
-}
-
-pub fn tracer_bias() -> usize {
-    tracer().map_or(0, |tracer| tracer.bias())
-}
-
-pub fn is_tracers(address: usize) -> bool {
-    tracer().is_some_and(|tracer| tracer.range().contains(&address))
-}
-
-/// Those that were loaded after the tracer.
-pub fn library_names() -> impl Iterator<Item = &'static CStr> {
-    // SAFETY: the loader's list is sound unless a library is unloaded meanwhile, which a program that
-    // is calling into one of them has no reason to do.
-    unsafe {
-        let maps = core::iter::successors(tracer().and_then(|it| it.link_map.as_ref()), |map| {
-            map.next.as_ref()
-        });
-        maps.skip(1).map(|map| CStr::from_ptr(map.name))
-    }
-}
-
-/// The modules in the ledger. A module's number is its position plus one.
-pub struct Modules {
+/// The modules in the ledger. A module's number is its index plus one.
+pub struct ModuleTable {
     count: AtomicU32,
-    known: [Known; MOST_MODULES],
+    entries: [ModuleEntry; MOST_MODULES],
 }
 
-struct Known {
-    /// 0 once the module is unloaded.
+struct ModuleEntry {
+    /// The address of the loader's `link_map`, or 0 once the module is unloaded.
     link_map: AtomicUsize,
+    /// The module's record in the ledger, or null while that is being written.
     record: AtomicPtr<Module>,
 }
 
-impl Modules {
-    fn known(&self) -> &[Known] {
-        &self.known[..MOST_MODULES.min(self.count.load(Acquire) as usize)]
+impl ModuleEntry {
+    /// Returns whether this entry is for the same file at the same address.
+    fn describes(&self, bias: u64, path: &[u8], build_id: &[u8]) -> bool {
+        // SAFETY: the pointer is null or points into a page of the ledger, which stays mapped.
+        let Some(record) = (unsafe { self.record.load(Acquire).as_ref() }) else { return false };
+        record.bias.load(Relaxed) == bias
+            && record.path.bytes().eq(path.iter().copied())
+            && record.build_id.bytes().eq(build_id.iter().copied())
+    }
+}
+
+impl ModuleTable {
+    fn used_entries(&self) -> &[ModuleEntry] {
+        &self.entries[..MOST_MODULES.min(self.count.load(Acquire) as usize)]
     }
 
-    /// The module's number, or 0 if the ledger has no room for it.
-    pub fn number(&self, object: &Object) -> u16 {
-        let is_it = |known: &Known| known.link_map.load(Acquire) == object.link_map as usize;
-        let position = self.known().iter().position(is_it).or_else(|| {
-            let enter = |path: &[u8]| self.enter(object, path);
-            let absolute = match object.name() {
-                name @ [b'/', ..] => Some(enter(name)),
-                _ => memory_map::with_path_at(object.start, enter),
-            };
-            // Without a free descriptor, the name that the loader has is the best there is.
-            absolute.unwrap_or_else(|| match object.name() {
-                [] => memory_map::with_program_path(enter).flatten(),
-                name => enter(name),
-            })
-        });
-        position.map_or(0, |position| position as u16 + 1)
+    /// Returns the module's number, and adds the module if it is new. The number is 0 if the ledger
+    /// has no room for it.
+    pub fn number(&self, ledger: &LedgerWriter, object: &LoadedObject) -> u16 {
+        let link_map = object.link_map_address();
+        let known =
+            self.used_entries().iter().position(|entry| entry.link_map.load(Acquire) == link_map);
+        match known.or_else(|| self.register(ledger, object)) {
+            Some(index) => index as u16 + 1,
+            None => 0,
+        }
     }
 
-    fn enter(&self, object: &Object, path: &[u8]) -> Option<usize> {
+    /// Registers a module under the best path that can be found for it, and returns its index.
+    fn register(&self, ledger: &LedgerWriter, object: &LoadedObject) -> Option<usize> {
+        let register_as = |path: &[u8]| self.register_as(ledger, object, path);
+        let name = object.name().to_bytes();
+        if name.starts_with(b"/") {
+            return register_as(name);
+        }
+        if let Some(index) = memory_map::with_path_at(object.range().start, register_as) {
+            return index;
+        }
+        // Without a free descriptor, the memory map cannot be read.
+        if name.is_empty() {
+            memory_map::with_program_path(register_as)?
+        } else {
+            register_as(name)
+        }
+    }
+
+    /// Ties a module to an entry, and returns the entry's index.
+    fn register_as(
+        &self,
+        ledger: &LedgerWriter,
+        object: &LoadedObject,
+        path: &[u8],
+    ) -> Option<usize> {
         let (bias, build_id) = (object.bias() as u64, object.build_id());
         // A plug-in that comes back to the same address keeps its number, and so its sites.
-        let is_same = |known: &Known| {
-            // SAFETY: ledger pages stay mapped.
-            unsafe { known.record.load(Acquire).as_ref() }.is_some_and(|record| {
-                record.bias.load(Relaxed) == bias
-                    && record.path.bytes().eq(path.iter().copied())
-                    && record.build_id.bytes().eq(build_id.iter().copied())
-            })
-        };
-        let position = self.known().iter().position(is_same).or_else(|| {
-            let position = self.count.fetch_add(1, AcqRel) as usize;
-            let known =
-                self.known.get(position).or_else(|| PROCESS.fall_short(TraceFailure::Modules))?;
-            let (_, page) = PROCESS.pages.take::<Module>(0, 0)?;
-            let record = &page.records::<Module>()[0];
-            record.number.store(position as u32 + 1, Relaxed);
-            record.bias.store(bias, Relaxed);
-            record.build_id.set(build_id);
-            record.path.set(path);
-            page.count.store(1, Release);
-            known.record.store((&raw const *record).cast_mut(), Release);
-            Some(position)
-        })?;
-        self.known[position].link_map.store(object.link_map as usize, Release);
-        Some(position)
+        let earlier =
+            self.used_entries().iter().position(|entry| entry.describes(bias, path, build_id));
+        let index = earlier.or_else(|| self.add(ledger, bias, path, build_id))?;
+        self.entries[index].link_map.store(object.link_map_address(), Release);
+        Some(index)
     }
 
-    /// Called for each block that the loader frees. It frees a module's `link_map` after
-    /// unmapping it and before any other can take its place, also for glibc's own plug-ins,
-    /// which a hook on `dlclose` would miss.
+    /// Adds an entry and its record in the ledger, and returns the entry's index.
+    fn add(&self, ledger: &LedgerWriter, bias: u64, path: &[u8], build_id: &[u8]) -> Option<usize> {
+        let index = self.count.fetch_add(1, AcqRel) as usize;
+        let Some(entry) = self.entries.get(index) else {
+            return ledger.fail(TraceFailure::Modules);
+        };
+        let (_, page) = ledger.new_page::<Module>(0, 0)?;
+        let record = &page.records::<Module>()[0];
+        record.number.store(index as u32 + 1, Relaxed);
+        record.bias.store(bias, Relaxed);
+        record.build_id.set(build_id);
+        record.path.set(path);
+        page.count.store(1, Release);
+        entry.record.store(ptr::from_ref(record).cast_mut(), Release);
+        Some(index)
+    }
+
+    /// Marks the module whose `link_map` is at `address`, if there is one, as unloaded, and counts
+    /// that in `unloads`.
+    ///
+    /// This is called for each block that the loader frees. The loader frees a module's `link_map`
+    /// after unmapping the module and before any other can take its place. It does so for glibc's
+    /// own plug-ins too, which a hook on `dlclose` would miss.
     #[cold]
     #[inline(never)]
-    pub fn loader_frees(&self, block: *mut c_void) {
-        for known in self.known() {
-            if known.link_map.load(Acquire) == block as usize {
-                known.link_map.store(0, Release);
-                PROCESS.unloads.fetch_add(1, AcqRel);
+    pub fn forget_link_map(&self, address: usize, unloads: &AtomicU32) {
+        for entry in self.used_entries() {
+            if entry.link_map.load(Acquire) == address {
+                entry.link_map.store(0, Release);
+                unloads.fetch_add(1, AcqRel);
             }
         }
     }

@@ -1,66 +1,78 @@
-//! C++'s `operator new` and `operator delete`, in all their forms.
+//! Hooks for C++'s `operator new` and `operator delete`, in all their forms.
 //!
 //! The next definition may call `malloc`, as libstdc++ does, or not, as jemalloc does. There may
-//! also be none in sight, when C++ arrives later through `dlopen`; then `malloc` serves directly.
+//! also be none yet, when C++ arrives later through `dlopen`; then `malloc` serves directly.
 
 use core::ffi::{CStr, c_void};
 
-use super::accounts::{self, allocated};
 use super::malloc::{FREE, MALLOC, MEMALIGN};
 use crate::preload::arch::{self, Caller};
 use crate::preload::next::{self, Next};
-use crate::preload::thread;
+use crate::preload::{thread, tracking};
 
-type Block = *mut c_void;
+type Pointer = *mut c_void;
 
 // Every form takes at most three words, and ignores the registers that it does not take.
-type New = unsafe extern "C" fn(usize, usize, usize) -> Block;
-type Delete = unsafe extern "C" fn(Block, usize, usize);
+type New = unsafe extern "C" fn(usize, usize, usize) -> Pointer;
+type Delete = unsafe extern "C" fn(Pointer, usize, usize);
 
+/// Serves a call of any form of `operator new`, and tracks its block.
+///
 /// # Safety
-/// The arguments must be those of a call of the operator `next`.
+/// The arguments must be those of a call of the operator `next`, whose symbol is `name`.
 #[inline(always)]
 unsafe fn new(
     next: &Next<New>,
     name: &CStr,
-    aligned: bool,
+    is_aligned: bool,
     arguments: [usize; 3],
     caller: Caller,
-) -> Block {
+) -> Pointer {
     let [size, second, third] = arguments;
     let block = match next.known() {
-        // SAFETY: the program's own call. A `bad_alloc` unwinds through frames with nothing to drop.
-        Some(operator) => thread::skipping_one(|| unsafe { operator(size, second, third) }),
-        // SAFETY: as above.
-        None => unsafe { new_without_runtime(name, aligned, arguments) },
+        Some(operator) => thread::skip_first_allocation(|| {
+            // SAFETY: the caller guarantees the arguments. A `bad_alloc` unwinds only through
+            // frames that have nothing to drop.
+            unsafe { operator(size, second, third) }
+        }),
+        // SAFETY: the caller guarantees that the arguments are for the operator `name`.
+        None => unsafe { new_without_runtime(name, is_aligned, arguments) },
     };
-    allocated(block, size, 0, caller)
+    // SAFETY: the block is null, or is new and has `size` bytes without values.
+    unsafe { tracking::allocated(block, size, 0, caller) }
 }
 
+/// Serves `operator new` with `malloc`, in a program that started without a C++ runtime.
+///
+/// # Safety
+/// The arguments must be those of a call of the operator `name`.
 unsafe fn new_without_runtime(
     name: &CStr,
-    aligned: bool,
+    is_aligned: bool,
     [size, second, third]: [usize; 3],
-) -> Block {
-    // SAFETY: the second argument of the aligned forms is the alignment.
+) -> Pointer {
+    // SAFETY: any size is allowed, and the second argument of an aligned form is a valid alignment.
     let block = unsafe {
-        if aligned { MEMALIGN.get()(second, size.max(1)) } else { MALLOC.get()(size.max(1)) }
+        if is_aligned { MEMALIGN.get()(second, size.max(1)) } else { MALLOC.get()(size.max(1)) }
     };
     if !block.is_null() {
         return block;
     }
     // Only the C++ runtime can call the new-handler and throw.
     for runtime in [c"libstdc++.so.6", c"libc++.so.1"] {
-        // SAFETY: this loads nothing. The symbol is the operator that the program called.
-        unsafe {
-            let open = || libc::dlopen(runtime.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-            let library = thread::unrecorded(open);
-            if !library.is_null()
-                && let Some(operator) =
-                    core::mem::transmute::<usize, Option<New>>(next::symbol(library, name))
-            {
-                return operator(size, second, third);
-            }
+        // SAFETY: the name is a C string, and with `RTLD_NOLOAD` no code is loaded or run.
+        let open =
+            || unsafe { libc::dlopen(runtime.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+        let library = thread::untracked(open);
+        if library.is_null() {
+            continue;
+        }
+        // SAFETY: the handle is open, and the symbol is missing or a form of `operator new`.
+        let operator =
+            unsafe { core::mem::transmute::<usize, Option<New>>(next::symbol_in(library, name)) };
+        if let Some(operator) = operator {
+            // SAFETY: the caller guarantees that the arguments are for this operator.
+            return unsafe { operator(size, second, third) };
         }
     }
     if name.to_bytes().ends_with(b"nothrow_t") {
@@ -70,36 +82,39 @@ unsafe fn new_without_runtime(
     unsafe { libc::abort() }
 }
 
+/// Serves a call of any form of `operator delete`, and removes its block.
+///
 /// # Safety
 /// The arguments must be those of a call of the operator `next`.
 #[inline(always)]
-unsafe fn delete(next: &Next<Delete>, block: Block, second: usize, third: usize) {
-    accounts::releasing(block);
-    // SAFETY: the program's own call, passed to what served the matching `new`.
-    unsafe {
-        match next.known() {
-            Some(operator) => operator(block, second, third),
-            None => FREE.get()(block),
-        }
+unsafe fn delete(next: &Next<Delete>, block: Pointer, second: usize, third: usize) {
+    tracking::releasing(block);
+    match next.known() {
+        // SAFETY: the caller guarantees the arguments, and the same runtime served the `new`.
+        Some(operator) => unsafe { operator(block, second, third) },
+        // SAFETY: without a runtime, the block came from `malloc` or `memalign`.
+        None => unsafe { FREE.get()(block) },
     }
 }
 
+/// Exports a hook for each mangled name, and declares `look_up_all`. Each form of `new` says whether
+/// it takes an alignment.
 macro_rules! operators {
-    (new: $($new:ident $aligned:literal),*; delete: $($delete:ident),*) => {
+    (new: $($new:ident $is_aligned:literal),*; delete: $($delete:ident),*) => {
         $(
             #[allow(non_snake_case)]
             mod $new {
                 use super::*;
 
                 const NAME: &CStr = next::c_name!($new);
-                // SAFETY: see `New`.
+                // SAFETY: every form of `new` can be called as a `New`.
                 pub static NEXT: Next<New> = unsafe { Next::new(NAME) };
 
-                entry_point!($new, 3, hook);
+                entry_point!($new(usize, usize, usize) => hook);
 
-                unsafe extern "C" fn hook(size: usize, second: usize, third: usize, caller: Caller) -> Block {
-                    // SAFETY: the program's own call.
-                    unsafe { new(&NEXT, NAME, $aligned, [size, second, third], caller) }
+                unsafe extern "C" fn hook(size: usize, second: usize, third: usize, caller: Caller) -> Pointer {
+                    // SAFETY: these are the program's arguments for this operator.
+                    unsafe { new(&NEXT, NAME, $is_aligned, [size, second, third], caller) }
                 }
             }
         )*
@@ -108,12 +123,12 @@ macro_rules! operators {
             mod $delete {
                 use super::*;
 
-                // SAFETY: see `Delete`.
+                // SAFETY: every form of `delete` can be called as a `Delete`.
                 pub static NEXT: Next<Delete> = unsafe { Next::new(next::c_name!($delete)) };
 
                 #[cfg_attr(preload, unsafe(no_mangle))]
-                unsafe extern "C" fn $delete(block: Block, second: usize, third: usize) {
-                    // SAFETY: the program's own call.
+                unsafe extern "C" fn $delete(block: Pointer, second: usize, third: usize) {
+                    // SAFETY: these are the program's arguments for this operator.
                     unsafe { delete(&NEXT, block, second, third) }
                 }
             }

@@ -1,36 +1,25 @@
-//! The hooks for functions that `heapcheck.toml` declares. See [`crate::declared`].
+//! Hooks for the functions that `heapcheck.toml` declares. See [`crate::declared`].
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::declared::{
-    ACQUIRES, ALWAYS_SUCCEEDS, ARGUMENT, BEHIND_ARGUMENT, Declaration, MOST_FUNCTIONS, NOWHERE,
-    RELEASES, RESULT,
-};
-use crate::preload::arch::{Call, Onward};
-use crate::preload::holdings::{self, Book, Origin};
-use crate::preload::modules::{self, Object};
+use super::declared_calls::{self, CallPhase};
+use crate::declared::{Declaration, MOST_FUNCTIONS};
+use crate::preload::arch::{ForwardTarget, PAGE, SavedCall};
+use crate::preload::loader::{self, LoadedObject};
 use crate::preload::process::PROCESS;
-use crate::preload::{kernel, next, thread};
+use crate::preload::{errno, kernel, next, thread};
 
-const BYTES: usize = MOST_FUNCTIONS * size_of::<Declaration>();
-
-/// In a section that the file has, so that the command can fill it in.
+/// The declarations. They are in a section that takes space in the file, so that the command can
+/// fill them in.
 #[cfg_attr(preload, unsafe(export_name = "heapcheck_declarations"))]
 #[unsafe(link_section = ".data")]
-static mut DECLARATIONS: [u64; BYTES / 8] = [0; _];
-
-/// Real functions by a key for the hook, the calling library and the count of unloaded ones. Each is
-/// kept with its key mixed in, so that a torn entry matches no key.
-static FOUND: [[AtomicUsize; 2]; 256] = [const { [AtomicUsize::new(0), AtomicUsize::new(0)] }; _];
-
-/// Hooks that have no declaration are lent out by `dlsym`. Each then has a real function, and below
-/// that the index of its declaration.
-static LENT: [AtomicUsize; MOST_FUNCTIONS] = [const { AtomicUsize::new(0) }; _];
+static mut DECLARATIONS: [u64; MOST_FUNCTIONS * size_of::<Declaration>() / 8] = [0; _];
 
 fn declarations() -> &'static [Declaration; MOST_FUNCTIONS] {
-    // SAFETY: nothing writes to them once the file is loaded, and any bits are valid.
+    // SAFETY: the static has the size and alignment of that array, nothing writes to it once the
+    // file is loaded, and any bits are a valid declaration.
     unsafe { &*core::hint::black_box(&raw const DECLARATIONS).cast() }
 }
 
@@ -38,6 +27,11 @@ fn name(declaration: &Declaration) -> &CStr {
     CStr::from_bytes_until_nul(&declaration.name).unwrap_or_default()
 }
 
+fn is_used(declaration: &Declaration) -> bool {
+    declaration.role != 0
+}
+
+/// Exports eight hooks for each high octal digit, and makes an array of them.
 macro_rules! placeholders {
     ($($high:literal)*) => { [$(placeholders!(@ $high, 0 1 2 3 4 5 6 7)),*] };
     (@ $high:literal, $($low:literal)*) => { [$({
@@ -54,169 +48,168 @@ macro_rules! placeholders {
     }),*] };
 }
 
-forwarding_entry_point!(forward, before, after);
+forwarding_entry_point!(forward, before_call, after_call);
 
+/// The hooks, by the two octal digits of their indices.
 static HOOKS: [[unsafe extern "C" fn(); 8]; 8] = placeholders!(0 1 2 3 4 5 6 7);
 
+/// The function that `dlsym` has found for a declaration. A hook that has no declaration of its own
+/// is bound to it, and returned in its place.
+#[derive(Clone, Copy)]
+struct Binding {
+    function: usize,
+    declaration_index: usize,
+}
+
+/// Each hook's packed [`Binding`], or 0.
+static BINDINGS: [AtomicUsize; MOST_FUNCTIONS] = [const { AtomicUsize::new(0) }; _];
+
+impl Binding {
+    fn of(hook: usize) -> Option<Self> {
+        match BINDINGS[hook].load(Relaxed) {
+            0 => None,
+            packed => Some(Self {
+                function: packed / MOST_FUNCTIONS,
+                declaration_index: packed % MOST_FUNCTIONS,
+            }),
+        }
+    }
+
+    /// Binds `hook` unless it has another binding, and returns whether it now has this one.
+    fn bind(self, hook: usize) -> bool {
+        let packed = self.function * MOST_FUNCTIONS + self.declaration_index;
+        match BINDINGS[hook].compare_exchange(0, packed, Relaxed, Relaxed) {
+            Ok(_) => true,
+            Err(existing) => existing == packed,
+        }
+    }
+}
+
+/// Returns the index of the first declaration of the function that a hook stands for.
 fn declaration_index(hook: usize) -> usize {
-    match LENT[hook].load(Relaxed) {
-        0 => hook,
-        lent => lent % MOST_FUNCTIONS,
-    }
+    Binding::of(hook).map_or(hook, |binding| binding.declaration_index)
 }
 
-/// Libraries that were loaded apart may each have a function of that name.
-fn real(hook: usize, caller: usize) -> usize {
-    let (index, lent) = (declaration_index(hook), LENT[hook].load(Relaxed));
-    PROCESS.header().inspect(|header| _ = header.declared_found.fetch_or(1 << index, Relaxed));
-    let declaration = &declarations()[index];
-    if lent != 0 {
-        return lent / MOST_FUNCTIONS;
-    } else if declaration.own_hook != 0 {
-        return modules::tracer_bias() + declaration.own_hook as usize;
-    }
-    let library = Object::at(caller).map_or(0, |it| it.c_name().as_ptr() as usize);
-    let era = (PROCESS.unloads.load(Relaxed) as usize + 1) * MOST_FUNCTIONS + index;
-    let key = (library ^ era.rotate_right(16)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let [function, mixed] = &FOUND[key >> 56];
-    let known = function.load(Relaxed);
-    if known ^ mixed.load(Relaxed) == key {
-        return known;
-    }
-    let found = thread::unrecorded(|| look_up(name(declaration), caller, true))
-        .unwrap_or_else(|| give_up(name(declaration)));
-    function.store(found, Relaxed);
-    mixed.store(found ^ key, Relaxed);
-    found
+/// A real function that has been looked up.
+struct CachedFunction {
+    function: AtomicUsize,
+    /// The function's address XOR its key, so that a half-written entry matches no key.
+    check: AtomicUsize,
 }
 
-/// As the loader would: in the global scope, and then among what the caller has brought along. After
-/// a tail call that is not the caller's library, so it may be `anywhere`.
-fn look_up(name: &CStr, caller: usize, anywhere: bool) -> Option<usize> {
-    let within = |library: &CStr| {
-        // SAFETY: this loads nothing, and gives back the reference that it takes.
-        unsafe {
-            let handle = (!library.is_empty())
-                .then(|| libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD));
-            let handle = handle.filter(|handle| !handle.is_null())?;
-            let function = next::symbol(handle, name);
-            libc::dlclose(handle);
-            Some(function).filter(|&it| it != 0 && !modules::is_tracers(it))
-        }
-    };
-    let global = Some(next::symbol(libc::RTLD_NEXT, name)).filter(|&function| function != 0);
-    global
-        .or_else(|| within(Object::at(caller)?.c_name()))
-        .or_else(|| modules::library_names().filter(|_| anywhere).find_map(within))
-}
+/// Real functions, by a hash of the declaration, the calling library and the number of unloads.
+static FUNCTION_CACHE: [CachedFunction; 256] =
+    [const { CachedFunction { function: AtomicUsize::new(0), check: AtomicUsize::new(0) } }; _];
 
-fn give_up(name: &CStr) -> ! {
-    for part in [b"heapcheck: no loaded library has the declared function ", name.to_bytes(), b"\n"]
-    {
-        // SAFETY: the kernel reads within the slice.
-        let _ = unsafe { kernel::call(libc::SYS_write, [2, part.as_ptr() as usize, part.len()]) };
-    }
-    // SAFETY: it has no preconditions. The loader ends a program that lacks a symbol like this.
-    unsafe { libc::_exit(127) }
-}
-
-fn value(place: u64, call: &Call, result: usize) -> Option<u64> {
-    let argument = || call.argument(place as usize & 0xff);
-    let value = match place & !0xff {
-        ARGUMENT => argument(),
-        // SAFETY: it is readable. A narrower handle may be the last thing on its page.
-        BEHIND_ARGUMENT => kernel::is_readable(argument()).then(|| unsafe {
-            match kernel::is_readable(argument() + 7) {
-                true => (argument() as *const usize).read_unaligned(),
-                false => *(argument() as *const u8) as usize,
-            }
-        })?,
-        _ if place == RESULT => result,
-        _ => return None,
-    };
-    (value != 0).then_some(value as u64)
-}
-
-fn release(book: &mut Book, declaration: &Declaration, handle: u64, origin: Origin) {
-    let kind = declaration.kind as u32;
-    // An `int` comes with any upper half, and behind a pointer that is its neighbour.
-    let held = book.find(kind, handle).or_else(|| {
-        let is_narrow = |wide: u64| wide >> 32 == 0 || (wide as i64) >> 32 == -1;
-        book.search(kind, |it| {
-            it.handle.load(Relaxed) as u32 == handle as u32
-                && (declaration.handle & !0xff == BEHIND_ARGUMENT
-                    || is_narrow(handle)
-                    || is_narrow(it.handle.load(Relaxed)))
-        })
-    });
-    held.filter(|_| declaration.role == RELEASES).inspect(|held| book.release(held, origin));
-    if declarations().iter().any(|it| it.kind == declaration.kind && it.parent != NOWHERE) {
-        release_children(book, kind, handle, origin, 0);
-    }
-}
-
-fn release_children(book: &mut Book, kind: u32, parent: u64, origin: Origin, depth: u32) {
-    const DEEPEST: u32 = 64;
-    while let Some(child) =
-        book.search(kind, |it| it.extent.load(Relaxed) == parent).filter(|_| depth < DEEPEST)
-    {
-        let handle = child.handle.load(Relaxed);
-        book.release(child, origin);
-        release_children(book, kind, handle, origin, depth + 1);
-    }
-}
-
-/// A function may have several declarations. The first has its hook.
-fn each(call: &Call, result: Option<usize>) {
-    let index = declaration_index(call.index);
-    let own = name(&declarations()[index]);
-    for declaration in declarations()[index..].iter().filter(|it| name(it) == own) {
-        // A release is entered before the real call, unless the result decides on it.
-        let is_after = declaration.role == ACQUIRES
-            || declaration.handle == RESULT
-            || declaration.success != ALWAYS_SUCCEEDS;
-        let has_failed = result.is_some_and(|it| {
-            ![ALWAYS_SUCCEEDS, u64::from(it as u32)].contains(&declaration.success)
-        });
-        if is_after == result.is_some()
-            && !has_failed
-            && let Some(handle) = value(declaration.handle, call, result.unwrap_or(0))
-        {
-            holdings::enter(call.caller(), |book, origin| match declaration.role {
-                ACQUIRES => book.acquire(
-                    declaration.kind as u32,
-                    handle,
-                    value(declaration.parent, call, 0).unwrap_or(0),
-                    origin,
-                ),
-                _ => release(book, declaration, handle, origin),
-            });
-        }
-    }
-}
-
-extern "C" fn before(call: &Call) -> Onward {
-    // SAFETY: `errno` is this thread's.
-    let function = unsafe {
-        let errno = *libc::__errno_location();
-        let function = real(call.index, call.caller().return_address());
-        *libc::__errno_location() = errno;
-        function
-    };
-    each(call, None);
+/// Tracks what must be tracked before a call, and returns where the call goes.
+extern "C" fn before_call(call: &SavedCall) -> ForwardTarget {
+    let function = errno::preserve(|| real_function(call.index, call.caller().return_address()));
+    track_call(call, CallPhase::Before);
     let words = declarations()[declaration_index(call.index)].stack_words as usize;
-    Onward { function, stack_words: readable_words(call.caller().stack_pointer(), words) }
+    ForwardTarget { function, stack_words: readable_words(call.caller().stack_pointer(), words) }
 }
 
-/// The caller may be the first function on a coroutine's stack.
+extern "C" fn after_call(call: &SavedCall, result: usize) {
+    track_call(call, CallPhase::After { result });
+}
+
+/// Applies each of a function's declarations to a call. The hook belongs to the first of them.
+fn track_call(call: &SavedCall, phase: CallPhase) {
+    let (all, first) = (declarations(), declaration_index(call.index));
+    let function = name(&all[first]);
+    for declaration in all[first..].iter().filter(|declaration| name(declaration) == function) {
+        // SAFETY: the user has declared that the function has these arguments.
+        unsafe { declared_calls::track(all, declaration, call, phase) };
+    }
+}
+
+/// Returns how many of `wanted` words can be read from `start` on. The caller may be the first
+/// function on a coroutine's stack, with nothing mapped above it.
 fn readable_words(start: usize, wanted: usize) -> usize {
-    let end_of_page = start.next_multiple_of(4096);
+    let end_of_page = start.next_multiple_of(PAGE);
     let on_page = (end_of_page - start) / 8;
     if wanted <= on_page || kernel::is_readable(end_of_page) { wanted } else { on_page }
 }
 
-extern "C" fn after(call: &Call, result: usize) {
-    each(call, Some(result));
+/// Returns the function that a call of `hook` from the address `caller` is meant for, and tells the
+/// command that it has been called. Libraries that were loaded apart may each have one of that name.
+fn real_function(hook: usize, caller: usize) -> usize {
+    let index = declaration_index(hook);
+    if let Some(header) = PROCESS.ledger.header() {
+        header.declared_found.fetch_or(1 << index, Relaxed);
+    }
+    if let Some(binding) = Binding::of(hook) {
+        return binding.function;
+    }
+    let declaration = &declarations()[index];
+    if declaration.own_hook != 0 {
+        return loader::tracer_bias() + declaration.own_hook as usize;
+    }
+    let key = cache_key(index, caller);
+    let cached = &FUNCTION_CACHE[key >> 56];
+    let function = cached.function.load(Relaxed);
+    if function ^ cached.check.load(Relaxed) == key {
+        return function;
+    }
+    let name = name(declaration);
+    // After a tail call, the return address is not in the library that made the call.
+    let found = thread::untracked(|| look_up(name, caller).or_else(|| look_up_anywhere(name)));
+    let function = found.unwrap_or_else(|| exit_for_missing(name));
+    cached.function.store(function, Relaxed);
+    cached.check.store(function ^ key, Relaxed);
+    function
+}
+
+/// Returns the key in [`FUNCTION_CACHE`] for a declaration that is called from the address `caller`.
+fn cache_key(index: usize, caller: usize) -> usize {
+    let library = LoadedObject::at(caller).map_or(0, |object| object.name().as_ptr() as usize);
+    let unloads_and_index = (PROCESS.unloads.load(Relaxed) as usize + 1) * MOST_FUNCTIONS + index;
+    (library ^ unloads_and_index.rotate_right(16)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+/// Looks a function up as the loader would for the code at `caller`: in the global scope, and then
+/// in the caller's library and its dependencies.
+fn look_up(name: &CStr, caller: usize) -> Option<usize> {
+    match next::symbol(name) {
+        0 => look_up_in(LoadedObject::at(caller)?.name(), name),
+        function => Some(function),
+    }
+}
+
+/// Looks a function up in every library that was loaded after the tracer.
+fn look_up_anywhere(name: &CStr) -> Option<usize> {
+    // SAFETY: this assumes that the program unloads no library while it makes its first call of a
+    // function that only this search finds. The loader's lock, which would ensure it, is private.
+    unsafe { loader::later_library_names() }.find_map(|library| look_up_in(library, name))
+}
+
+/// Looks a function up in a loaded library and its dependencies. The tracer's hook does not count.
+fn look_up_in(library: &CStr, name: &CStr) -> Option<usize> {
+    if library.is_empty() {
+        return None;
+    }
+    // SAFETY: the name is a C string, and with `RTLD_NOLOAD` no code is loaded or run.
+    let handle = unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    if handle.is_null() {
+        return None;
+    }
+    // SAFETY: the handle is open.
+    let function = unsafe { next::symbol_in(handle, name) };
+    // SAFETY: this gives back only the reference that `dlopen` has just taken.
+    unsafe { libc::dlclose(handle) };
+    if function == 0 || loader::is_in_tracer(function) { None } else { Some(function) }
+}
+
+/// Ends the process as the loader ends one that calls an undefined symbol.
+fn exit_for_missing(name: &CStr) -> ! {
+    for part in [b"heapcheck: no loaded library has the declared function ", name.to_bytes(), b"\n"]
+    {
+        // SAFETY: the kernel reads within the slice.
+        let _ =
+            unsafe { kernel::syscall(libc::SYS_write, [2, part.as_ptr() as usize, part.len()]) };
+    }
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(127) }
 }
 
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> usize;
@@ -226,72 +219,73 @@ unsafe extern "C" {
     fn strcmp(a: *const c_char, b: *const c_char) -> c_int;
 }
 
-diverting_entry_point!("heapcheck_placeholder_for_dlsym", divert_dlsym);
+diverting_entry_point!("heapcheck_placeholder_for_dlsym", choose_dlsym);
 
-fn real_dlsym() -> usize {
-    static REAL: AtomicUsize = AtomicUsize::new(0);
-    if REAL.load(Relaxed) == 0 {
-        // SAFETY: both are C strings.
-        REAL.store(
-            unsafe { dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.34".as_ptr()) },
-            Relaxed,
-        );
+/// Returns glibc's `dlsym`, which cannot be looked up with `dlsym` while that is hooked.
+fn real_dlsym() -> Dlsym {
+    static ADDRESS: AtomicUsize = AtomicUsize::new(0);
+    if ADDRESS.load(Relaxed) == 0 {
+        // SAFETY: the name and the version are C strings.
+        let address = unsafe { dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.34".as_ptr()) };
+        ADDRESS.store(address, Relaxed);
     }
-    REAL.load(Relaxed)
+    // SAFETY: the address is that of `dlsym`. Every glibc that can load the tracer has that version.
+    unsafe { core::mem::transmute::<usize, Dlsym>(ADDRESS.load(Relaxed)) }
 }
 
+/// Returns the index of the first declaration of the function `wanted`.
+///
 /// # Safety
-/// It must be a C string.
+/// `wanted` must be a C string.
 unsafe fn index_of(wanted: *const c_char) -> Option<usize> {
-    // SAFETY: passed on to the caller.
-    declarations()
-        .iter()
-        .position(|it| it.role != 0 && unsafe { strcmp(name(it).as_ptr(), wanted) } == 0)
-}
-
-/// The two special scopes depend on who asks, so those calls must reach `dlsym` as they came.
-unsafe extern "C" fn divert_dlsym(
-    scope: *mut c_void,
-    wanted: *const c_char,
-    caller: usize,
-) -> usize {
-    // SAFETY: the name is the program's.
-    let index = (!modules::is_tracers(caller)).then(|| unsafe { index_of(wanted) }).flatten();
-    let is_missing = |it: &Declaration| {
-        it.own_hook == 0 && thread::unrecorded(|| look_up(name(it), caller, false)).is_none()
-    };
-    match index.filter(|_| scope != libc::RTLD_NEXT) {
-        Some(_) if scope != libc::RTLD_DEFAULT => hooked_symbol as Dlsym as usize,
-        Some(index) if is_missing(&declarations()[index]) => missing_symbol as Dlsym as usize,
-        _ => real_dlsym(),
-    }
-}
-
-/// Fails as `dlsym` would without the hook.
-unsafe extern "C" fn missing_symbol(_: *mut c_void, wanted: *const c_char) -> usize {
-    // SAFETY: the name is the program's. Its result is used, so that the tracer stays the caller.
-    core::hint::black_box(unsafe {
-        core::mem::transmute::<usize, Dlsym>(real_dlsym())(libc::RTLD_NEXT, wanted)
+    declarations().iter().position(|declaration| {
+        // SAFETY: both are C strings.
+        is_used(declaration) && unsafe { strcmp(name(declaration).as_ptr(), wanted) } == 0
     })
 }
 
-unsafe extern "C" fn hooked_symbol(scope: *mut c_void, wanted: *const c_char) -> usize {
-    // SAFETY: the program's own call, passed on.
-    let (function, index) = unsafe {
-        (core::mem::transmute::<usize, Dlsym>(real_dlsym())(scope, wanted), index_of(wanted))
-    };
-    match index.filter(|_| function != 0 && !modules::is_tracers(function)) {
-        Some(index) => {
-            let loan = function * MOST_FUNCTIONS + index;
-            let takes = |&hook: &usize| {
-                declarations()[hook].role == 0
-                    && LENT[hook]
-                        .compare_exchange(0, loan, Relaxed, Relaxed)
-                        .map_or_else(|it| it == loan, |_| true)
-            };
-            let hook = (0..MOST_FUNCTIONS).find(takes).unwrap_or(index);
-            HOOKS[hook / 8][hook % 8] as usize
-        }
-        None => function,
+/// Returns the function that serves a call of `dlsym`. The results for `RTLD_NEXT` and
+/// `RTLD_DEFAULT` depend on who asks, so those calls must reach the real one as they came.
+unsafe extern "C" fn choose_dlsym(
+    scope: *mut c_void,
+    wanted: *const c_char,
+    caller: usize,
+) -> Dlsym {
+    if loader::is_in_tracer(caller) || scope == libc::RTLD_NEXT {
+        return real_dlsym();
     }
+    // SAFETY: the program guarantees that the name is a C string.
+    let Some(index) = (unsafe { index_of(wanted) }) else { return real_dlsym() };
+    if scope != libc::RTLD_DEFAULT {
+        return dlsym_returning_hook;
+    }
+    let declaration = &declarations()[index];
+    let exists = declaration.own_hook != 0
+        || thread::untracked(|| look_up(name(declaration), caller)).is_some();
+    if exists { real_dlsym() } else { dlsym_skipping_hook }
+}
+
+/// Fails as `dlsym` would if the tracer did not export the name.
+unsafe extern "C" fn dlsym_skipping_hook(_: *mut c_void, wanted: *const c_char) -> usize {
+    // SAFETY: the program guarantees that the name is a C string.
+    let result = unsafe { real_dlsym()(libc::RTLD_NEXT, wanted) };
+    // This prevents a tail call, because `RTLD_NEXT` must see the tracer as the caller.
+    core::hint::black_box(result)
+}
+
+/// Looks a declared function up in a library, and returns a hook that is bound to it. If all hooks
+/// are taken, it returns the declaration's own.
+unsafe extern "C" fn dlsym_returning_hook(scope: *mut c_void, wanted: *const c_char) -> usize {
+    // SAFETY: the program guarantees the handle and the name.
+    let function = unsafe { real_dlsym()(scope, wanted) };
+    if function == 0 || loader::is_in_tracer(function) {
+        return function;
+    }
+    // SAFETY: the program guarantees that the name is a C string.
+    let Some(declaration_index) = (unsafe { index_of(wanted) }) else { return function };
+    let binding = Binding { function, declaration_index };
+    let hook = (0..MOST_FUNCTIONS)
+        .find(|&hook| !is_used(&declarations()[hook]) && binding.bind(hook))
+        .unwrap_or(declaration_index);
+    HOOKS[hook / 8][hook % 8] as usize
 }

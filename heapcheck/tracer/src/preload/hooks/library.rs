@@ -1,42 +1,27 @@
-//! The C interface for the `heapcheck` library, which declares it for itself: the two are released
-//! apart, so the layout of a version never changes.
+//! Implements the [`Interface`] that the `heapcheck` library calls.
 
-use core::ffi::c_void;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
-use super::{accounts, repeat};
+use super::repeat;
 use crate::ledger::slot::Block;
 use crate::ledger::{EventKind, Reply, Stage};
 use crate::preload::arch::Caller;
-use crate::preload::process::{PROCESS, RECORDED};
-use crate::preload::{events, holdings, thread};
+use crate::preload::interface::{Interface, Limits, NOT_DRIVEN, STOP, VERSION};
+use crate::preload::process::{PROCESS, RECORDER_EVENTS};
+use crate::preload::{events, resources, thread, tracking};
 use crate::protocol::LIBRARY_VERSION;
 
-const NOT_DRIVEN: u32 = u32::MAX;
+// The command names this version in its messages, and its replies reach the library as they are.
+const _: () = assert!(LIBRARY_VERSION == VERSION && Reply::Stop as u32 == STOP);
 
-#[repr(C)]
-struct Version1 {
-    acquired: unsafe extern "C" fn(),
-    releasing: extern "C" fn(*mut c_void),
-    restored: extern "C" fn(*mut c_void, usize, u32),
-    pause: extern "C" fn() -> bool,
-    resume: extern "C" fn(bool),
-    observe: extern "C" fn(accounts::Observer),
-    begin: unsafe extern "C" fn(*const u8, usize, u32, &[u64; 5]) -> u32,
-    iterated: extern "C" fn() -> u32,
-    abandon: extern "C" fn(),
-    moving: extern "C" fn(*mut c_void) -> u32,
-    snapshot: unsafe extern "C" fn(*const u8, usize),
-}
-
-static VERSION_1: Version1 = Version1 {
+static INTERFACE: Interface = Interface {
     acquired: heapcheck_acquired,
     releasing,
     restored,
     pause: thread::pause,
     resume: thread::resume,
-    observe: accounts::observe,
+    observe: tracking::observe,
     begin,
     iterated,
     abandon,
@@ -44,85 +29,109 @@ static VERSION_1: Version1 = Version1 {
     snapshot,
 };
 
+/// Whether a section is running, on any thread.
 static IS_IN_SECTION: AtomicBool = AtomicBool::new(false);
+
+/// The number of iterations that the running section has begun.
 static ITERATIONS: AtomicU32 = AtomicU32::new(0);
 
+/// Returns the interface, or null if the tracer does not serve `version`.
 #[cfg_attr(preload, unsafe(no_mangle))]
-extern "C" fn heapcheck_interface(version: u32) -> Option<&'static Version1> {
-    serves(version).then_some(&VERSION_1)
+extern "C" fn heapcheck_interface(version: u32) -> Option<&'static Interface> {
+    if accept_version(version) { Some(&INTERFACE) } else { None }
 }
 
-/// If not, the command hears of it.
-pub fn serves(version: u32) -> bool {
-    thread::enter(|_| ());
-    if let Some(header) = PROCESS.header().filter(|_| version != LIBRARY_VERSION) {
+/// Returns whether the tracer serves `version`. If it does not, the ledger says so to the command.
+pub fn accept_version(version: u32) -> bool {
+    thread::set_up();
+    if version == VERSION {
+        return true;
+    }
+    if let Some(header) = PROCESS.ledger.header() {
         header.foreign_library.store(u64::from(version) + 1, Release);
     }
-    version == LIBRARY_VERSION
+    false
 }
 
-entry_point!(heapcheck_acquired, 3, acquired);
-
-extern "C" fn acquired(block: *mut c_void, size: usize, written: usize, caller: Caller) {
-    accounts::enter(&PROCESS.wrapped_blocks, block, size, written, caller);
+/// Returns the bytes of a string that was passed as a pointer and a length.
+///
+/// # Safety
+/// Unless `length` is 0, `start` must point to that many bytes, which outlive the result.
+pub unsafe fn string_argument<'a>(start: *const u8, length: usize) -> &'a [u8] {
+    if length == 0 {
+        return &[];
+    }
+    // SAFETY: the length is not 0, so the caller guarantees the bytes.
+    unsafe { core::slice::from_raw_parts(start, length) }
 }
 
-extern "C" fn releasing(block: *mut c_void) {
-    accounts::take_from(&PROCESS.wrapped_blocks, block, EventKind::Released);
+entry_point!(heapcheck_acquired(*mut u8, usize, usize) => acquired);
+
+unsafe extern "C" fn acquired(block: *mut u8, size: usize, written: usize, caller: Caller) {
+    // SAFETY: the library passes a block of `size` bytes, of which only `written` have values.
+    unsafe { tracking::allocated_in(&PROCESS.wrapped_blocks, block.cast(), size, written, caller) };
 }
 
-extern "C" fn moving(block: *mut c_void) -> u32 {
-    thread::enter(|_| ());
-    accounts::take_from(&PROCESS.wrapped_blocks, block, EventKind::Moving).map_or(0, |it| it.site)
+extern "C" fn releasing(block: *mut u8) {
+    tracking::remove_from(&PROCESS.wrapped_blocks, block.cast(), EventKind::Released);
+}
+
+extern "C" fn moving(block: *mut u8) -> u32 {
+    thread::set_up();
+    let entry = tracking::remove_from(&PROCESS.wrapped_blocks, block.cast(), EventKind::Moving);
+    entry.map_or(0, |entry| entry.site)
+}
+
+extern "C" fn restored(block: *mut u8, size: usize, site: u32) {
+    if site != 0 {
+        let entry = Block { site, upper_half: false, size: size as u64 };
+        tracking::restore_in(&PROCESS.wrapped_blocks, block.cast(), entry);
+    }
 }
 
 unsafe extern "C" fn snapshot(name: *const u8, length: usize) {
-    if PROCESS.extras.load(Relaxed) & RECORDED != 0 {
-        // SAFETY: the library passes a string.
-        let name = unsafe { core::slice::from_raw_parts(name, length) };
-        let id = holdings::with_book(|book, _| book.name(name));
-        events::tell_recorder(EventKind::Snapshot, id.unwrap_or(0) as usize);
+    if PROCESS.flags.load(Relaxed) & RECORDER_EVENTS != 0 {
+        // SAFETY: the library passes the pointer and the length of the snapshot's name.
+        let name = unsafe { string_argument(name, length) };
+        let id = resources::with_table(|table, _| table.intern_label(name));
+        events::sync_with_recorder(EventKind::Snapshot, id.unwrap_or(0) as usize);
     }
 }
 
-extern "C" fn restored(block: *mut c_void, size: usize, site: u32) {
-    if site != 0 {
-        accounts::put_into(
-            &PROCESS.wrapped_blocks,
-            block,
-            Block { site, upper_half: false, size: size as u64 },
-        );
-    }
-}
-
-unsafe extern "C" fn begin(file: *const u8, length: usize, line: u32, limits: &[u64; 5]) -> u32 {
+unsafe extern "C" fn begin(file: *const u8, length: usize, line: u32, limits: &Limits) -> u32 {
     let Some(header) = repeat::driven_header() else { return NOT_DRIVEN };
     if IS_IN_SECTION.swap(true, Acquire) {
         header.section.overlaps.fetch_add(1, Relaxed);
         return NOT_DRIVEN;
     }
-    // SAFETY: the library passes a string.
-    header.section.file.set(unsafe { core::slice::from_raw_parts(file, length) });
+    // SAFETY: the library passes the pointer and the length of the file's path.
+    header.section.file.set(unsafe { string_argument(file, length) });
     header.section.line.store(line, Relaxed);
-    header.section.limits.iter().zip(limits).for_each(|(cell, &limit)| cell.store(limit, Relaxed));
+    let limits = [limits.live, limits.peak, limits.allocated, limits.allocations, limits.growth];
+    for (cell, limit) in header.section.limits.iter().zip(limits) {
+        cell.store(limit, Relaxed);
+    }
     ITERATIONS.store(0, Relaxed);
-    ask(Stage::SectionBegins)
+    report_stage(Stage::SectionBegins)
 }
 
 extern "C" fn iterated() -> u32 {
-    ask(Stage::SectionIterated)
+    report_stage(Stage::SectionIterated)
 }
 
 extern "C" fn abandon() {
-    ask(Stage::SectionAbandoned);
+    report_stage(Stage::SectionAbandoned);
 }
 
-/// A child that the step has forked gets no say.
-fn ask(stage: Stage) -> u32 {
+/// Tells the command how far the section is, and returns its reply. A child that the step has forked
+/// does not ask, and stops.
+fn report_stage(stage: Stage) -> u32 {
     let next = ITERATIONS.fetch_add(1, Relaxed) + 1;
-    let reply = repeat::driven_header()
-        .map_or(Reply::Stop as u32, |header| repeat::ask(header, stage, 0, next));
-    if reply == Reply::Stop as u32 || stage == Stage::SectionAbandoned {
+    let reply = match repeat::driven_header() {
+        Some(header) => repeat::ask_command(header, stage, 0, next),
+        None => STOP,
+    };
+    if reply == STOP || stage == Stage::SectionAbandoned {
         IS_IN_SECTION.store(false, Release);
     }
     reply

@@ -1,84 +1,133 @@
-//! The functions that make and remove anonymous mappings.
+//! Hooks for the functions that make and remove anonymous mappings.
 
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::pass_through::{HookedCall, pass_through_hooks};
 use crate::ledger::resources::{MAPPINGS, ResourceRecord};
 use crate::preload::arch::{Caller, PAGE};
-use crate::preload::holdings::{self, Book, Origin};
-use crate::preload::next::{self, passing_hooks};
+use crate::preload::resource_table::{Attribution, ResourceTable};
+use crate::preload::{code_ranges, resources};
 
-const FAILED: usize = usize::MAX;
+const MAP_FAILED: usize = usize::MAX;
 
-fn end(start: usize, length: usize) -> u64 {
-    start.saturating_add(length).saturating_add(PAGE - 1) as u64 / PAGE as u64 * PAGE as u64
+pass_through_hooks! {
+    on_mmap: mmap, mmap64;
+    on_munmap: munmap;
+    on_mremap: mremap;
 }
 
-fn overlapping(book: &Book, start: u64, end: u64) -> Option<&'static ResourceRecord> {
-    let overlaps = |it: &ResourceRecord| {
-        it.handle.load(Relaxed) < end && start < it.handle.load(Relaxed) + it.extent.load(Relaxed)
-    };
-    book.find(MAPPINGS, start).or_else(|| book.search(MAPPINGS, overlaps))
+/// Tracks a new mapping, if it is anonymous.
+fn on_mmap(call: HookedCall) -> usize {
+    let (length, flags, caller) = (call.argument(1), call.argument(3) as c_int, call.caller());
+    let result = call.forward();
+    if result != MAP_FAILED && flags & libc::MAP_ANONYMOUS != 0 {
+        let span = Span::of_pages(result, length);
+        track(caller, |table, attribution| {
+            // A fixed mapping within another only puts a part of that one to use.
+            if flags & libc::MAP_FIXED == 0 || find_overlapping(table, span).is_none() {
+                acquire(table, span, attribution);
+            }
+        });
+    }
+    result
 }
 
-/// What is left of a mapping stays its maker's. Gives the maker of the last one that it has cut.
-fn cut(book: &mut Book, start: u64, end: u64, origin: Origin) -> Option<Origin> {
-    let mut maker = None;
-    while let Some(held) = overlapping(book, start, end).filter(|_| start < end) {
-        let (from, until) =
-            (held.handle.load(Relaxed), held.handle.load(Relaxed) + held.extent.load(Relaxed));
-        let own = Origin {
-            node: held.node.load(Relaxed),
-            owner: held.owner.load(Relaxed),
-            operation: held.operation.load(Relaxed),
-        };
-        book.release(held, origin);
-        for (first, last) in
-            [(from, start), (end, until)].into_iter().filter(|(first, last)| first < last)
-        {
-            book.acquire(MAPPINGS, first, last - first, own);
+/// Releases the range that is about to be unmapped.
+fn on_munmap(call: HookedCall) -> usize {
+    if call.argument(0).is_multiple_of(PAGE) {
+        let span = Span::of_pages(call.argument(0), call.argument(1));
+        track(call.caller(), |table, attribution| release(table, span, attribution));
+    }
+    call.forward()
+}
+
+/// Moves a tracked mapping, which stays attributed to the code that made it.
+fn on_mremap(call: HookedCall) -> usize {
+    let old = Span::of_pages(call.argument(0), call.argument(1));
+    let (new_length, caller) = (call.argument(2), call.caller());
+    let maker = track(caller, |table, attribution| release(table, old, attribution)).flatten();
+    let result = call.forward();
+    if let Some(maker) = maker {
+        let new = if result == MAP_FAILED { old } else { Span::of_pages(result, new_length) };
+        track(caller, |table, _| acquire(table, new, maker));
+    }
+    result
+}
+
+/// A range of addresses, without its end.
+#[derive(Clone, Copy)]
+struct Span {
+    start: u64,
+    end: u64,
+}
+
+impl Span {
+    /// Returns the span of `length` bytes from `start`, with its end rounded up to a page.
+    fn of_pages(start: usize, length: usize) -> Self {
+        let end = start.saturating_add(length).saturating_add(PAGE - 1) / PAGE * PAGE;
+        Self { start: start as u64, end: end as u64 }
+    }
+
+    fn of_record(record: &ResourceRecord) -> Self {
+        let start = record.handle.load(Relaxed);
+        Self { start, end: start + record.extent.load(Relaxed) }
+    }
+
+    fn is_empty(self) -> bool {
+        self.start >= self.end
+    }
+
+    fn overlaps(self, other: Self) -> bool {
+        self.start < other.end && other.start < self.end
+    }
+
+    fn contains(self, other: Self) -> bool {
+        self.start <= other.start && other.end <= self.end
+    }
+}
+
+/// Returns a held mapping that overlaps `span`.
+fn find_overlapping(table: &ResourceTable, span: Span) -> Option<&'static ResourceRecord> {
+    table
+        .get(MAPPINGS, span.start)
+        .or_else(|| table.find(MAPPINGS, |held| Span::of_record(held).overlaps(span)))
+}
+
+fn acquire(table: &mut ResourceTable, span: Span, attribution: Attribution) {
+    table.acquire(MAPPINGS, span.start, span.end - span.start, attribution);
+}
+
+/// Releases all that is held within `span`. What is left of a mapping stays attributed to its maker.
+/// Returns the maker of the last mapping that was affected.
+fn release(table: &mut ResourceTable, span: Span, attribution: Attribution) -> Option<Attribution> {
+    if span.is_empty() {
+        return None;
+    }
+    let mut last_maker = None;
+    while let Some(record) = find_overlapping(table, span) {
+        let (held, maker) = (Span::of_record(record), Attribution::of(record));
+        table.release(record, attribution);
+        let below = Span { start: held.start, end: span.start };
+        let above = Span { start: span.end, end: held.end };
+        for rest in [below, above] {
+            if !rest.is_empty() {
+                acquire(table, rest, maker);
+            }
         }
-        maker = Some(own);
-        if from <= start && end <= until {
+        last_maker = Some(maker);
+        if held.contains(span) {
             break;
         }
     }
-    maker
+    last_maker
 }
 
-/// An allocator's mappings are counted as its blocks. Those of one in a `Traced` are passed over
-/// as all its calls are.
-fn enter<T>(caller: Caller, work: impl FnOnce(&mut Book, Origin) -> T) -> Option<T> {
-    (!next::is_in_allocator(caller.return_address())).then(|| holdings::enter(caller, work))?
-}
-
-passing_hooks! {
-    |arguments, caller, call|
-    mmap mmap64 => {
-        let (result, flags) = (call(), arguments[3] as c_int);
-        let (start, end) = (result as u64, end(result, arguments[1]));
-        if result != FAILED && flags & libc::MAP_ANONYMOUS != 0 {
-            enter(caller, |book, origin| {
-                // A fixed mapping within another puts a part of that to use.
-                if flags & libc::MAP_FIXED == 0 || overlapping(book, start, end).is_none() {
-                    book.acquire(MAPPINGS, start, end - start, origin);
-                }
-            });
-        }
-        result
+/// Runs `work` on the table of resources, unless the caller is the allocator, whose mappings are
+/// counted as its blocks. An allocator inside a `Traced` is skipped because its thread is paused.
+fn track<T>(caller: Caller, work: impl FnOnce(&mut ResourceTable, Attribution) -> T) -> Option<T> {
+    if code_ranges::is_in_allocator(caller.return_address()) {
+        return None;
     }
-    munmap => {
-        if arguments[0].is_multiple_of(PAGE) {
-            enter(caller, |book, origin| cut(book, arguments[0] as u64, end(arguments[0], arguments[1]), origin));
-        }
-        call()
-    }
-    mremap => {
-        let (old, old_end) = (arguments[0] as u64, end(arguments[0], arguments[1]));
-        let maker = enter(caller, |book, origin| cut(book, old, old_end, origin)).flatten();
-        let result = call();
-        let (start, end) = if result == FAILED { (old, old_end) } else { (result as u64, end(result, arguments[2])) };
-        maker.and_then(|maker| enter(caller, |book, _| book.acquire(MAPPINGS, start, end - start, maker)));
-        result
-    }
+    resources::track(caller, work)
 }

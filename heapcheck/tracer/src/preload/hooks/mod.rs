@@ -1,19 +1,20 @@
 //! The functions that the tracer exports in place of glibc's and the C++ runtime's.
+//!
+//! A hook is unsafe to call for the same reasons as the function that it replaces. Where a `SAFETY`
+//! comment says that the program guarantees something, that function's own contract requires it.
 
-mod accounts;
+mod command_wait;
 mod cxx;
 mod declared;
+mod declared_calls;
 mod descriptors;
-mod environment;
 mod exec;
 mod exit_guard;
 mod library;
-mod lifetime;
+mod lifecycle;
 mod malloc;
 mod mappings;
 mod owners;
-mod pause;
+mod pass_through;
 mod repeat;
 mod tasks;
-
-pub use environment::Environment;

@@ -4,93 +4,111 @@ use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
-use super::environment::{self, List};
 use super::exit_guard::ExitGuard;
-use super::{pause, tasks};
+use super::{command_wait, tasks};
 use crate::ledger::{Header, Reply, Stage};
-use crate::preload::arch::{self, Caller, Saved};
+use crate::preload::arch::{self, Caller, SavedRegisters};
+use crate::preload::environment::{self, StringList};
 use crate::preload::next::next_functions;
-use crate::preload::process::{EVENTS, FILL, OBSERVED, PROCESS, RECORDED};
+use crate::preload::process::{CALL_OBSERVER, FILL_BLOCKS, JUDGE_EVENTS, PROCESS, RECORDER_EVENTS};
 use crate::preload::{events, kernel, thread};
 use crate::protocol::{
     REPEAT_ON_NEW_THREADS, REPEAT_ON_ONE_THREAD, REPEAT_PAST_EXIT, REPEAT_VARIABLE,
 };
 
-type Main = unsafe extern "C" fn(c_int, List, List) -> c_int;
+type Main = unsafe extern "C" fn(c_int, StringList, StringList) -> c_int;
 type Opaque = *mut c_void;
 
 next_functions! {
-    START_MAIN = c"__libc_start_main": fn(Main, c_int, List, Opaque, Opaque, Opaque, Opaque) -> c_int;
+    START_MAIN = c"__libc_start_main": fn(Main, c_int, StringList, Opaque, Opaque, Opaque, Opaque) -> c_int;
     PTHREAD_CREATE = c"pthread_create": fn(Opaque, Opaque, Opaque, Opaque) -> c_int;
     EXIT = c"exit": fn(c_int) -> !;
 }
 
-/// Lazily made containers appear in the first iterations; filling later blocks would only cost.
+/// The number of iterations whose blocks are filled. Lazily made containers appear in the first ones.
 const FILLED_ITERATIONS: u32 = 2;
 
-static MAIN: AtomicUsize = AtomicUsize::new(0);
+/// The program's own `main`.
+static REAL_MAIN: AtomicUsize = AtomicUsize::new(0);
+/// Whether the test is refused a thread, so that it runs on the main one.
 static ON_ONE_THREAD: AtomicBool = AtomicBool::new(false);
-static FILLS: AtomicBool = AtomicBool::new(false);
+/// Whether the first iterations' blocks are filled with a pattern.
+static FILLS_BLOCKS: AtomicBool = AtomicBool::new(false);
+/// Whether `exit` on the main thread ends only the iteration.
 static GOES_PAST_EXIT: AtomicBool = AtomicBool::new(false);
-/// Where `exit` escapes to, while `main` runs.
+/// The stack pointer that `exit` escapes to while `main` runs, or 0.
 static ESCAPE: AtomicUsize = AtomicUsize::new(0);
 /// The id of the process that the command drives.
-static DRIVEN: AtomicU32 = AtomicU32::new(0);
-/// The command's own.
-static COMMAND: AtomicU32 = AtomicU32::new(0);
+static DRIVEN_PID: AtomicU32 = AtomicU32::new(0);
+/// The id of the command's process.
+static COMMAND_PID: AtomicU32 = AtomicU32::new(0);
 /// The repeating thread's id, from the start of an iteration until libtest starts the test.
-static BEFORE_TEST: AtomicU64 = AtomicU64::new(0);
+static THREAD_BEFORE_TEST: AtomicU64 = AtomicU64::new(0);
+/// The main thread's number of allocations before the first iteration.
 static ALLOCATIONS_BEFORE_MAIN: AtomicU64 = AtomicU64::new(0);
 
+/// Starts the program, with a loop in place of its `main` if the command has asked for one.
 #[cfg_attr(preload, unsafe(no_mangle))]
 unsafe extern "C" fn __libc_start_main(
     mut main: Main,
     count: c_int,
-    arguments: List,
+    arguments: StringList,
     init: Opaque,
     fini: Opaque,
     loader_fini: Opaque,
     stack_end: Opaque,
 ) -> c_int {
-    // SAFETY: the program has not started. The rest is its own call, passed on.
-    unsafe {
-        environment::remove_if(REPEAT_VARIABLE.to_bytes(), |rest| {
-            let Some(mode) = rest.strip_prefix(b"=") else { return false };
-            ON_ONE_THREAD.store(mode == REPEAT_ON_ONE_THREAD.to_bytes(), Relaxed);
-            FILLS.store(mode != REPEAT_ON_NEW_THREADS.to_bytes(), Relaxed);
-            GOES_PAST_EXIT.store(mode == REPEAT_PAST_EXIT.to_bytes(), Relaxed);
-            MAIN.store(main as usize, Relaxed);
-            main = heapcheck_repeat;
-            true
-        });
-        START_MAIN.get()(main, count, arguments, init, fini, loader_fini, stack_end)
-    }
+    let take_mode = |rest: &[u8]| {
+        let Some(mode) = rest.strip_prefix(b"=") else { return false };
+        ON_ONE_THREAD.store(mode == REPEAT_ON_ONE_THREAD.to_bytes(), Relaxed);
+        FILLS_BLOCKS.store(mode != REPEAT_ON_NEW_THREADS.to_bytes(), Relaxed);
+        GOES_PAST_EXIT.store(mode == REPEAT_PAST_EXIT.to_bytes(), Relaxed);
+        REAL_MAIN.store(main as usize, Relaxed);
+        main = repeat_main;
+        true
+    };
+    // SAFETY: the program's `main` has not started, so none of its threads uses the environment.
+    unsafe { environment::remove_if(REPEAT_VARIABLE.to_bytes(), take_mode) };
+    // SAFETY: these are the arguments of the program's start-up code, with a `main` of the same type.
+    unsafe { START_MAIN.get()(main, count, arguments, init, fini, loader_fini, stack_end) }
 }
 
-unsafe extern "C" fn heapcheck_repeat(count: c_int, arguments: List, _: List) -> c_int {
-    // SAFETY: `MAIN` holds the program's `main`, and these are its arguments.
-    let call_main = || unsafe {
-        let (main, environment) = (MAIN.load(Relaxed), environment::current());
-        if !GOES_PAST_EXIT.load(Relaxed) {
-            return core::mem::transmute::<usize, Main>(main)(count, arguments, environment);
-        }
-        let status = arch::call_with_escape(count, arguments, environment, main, ESCAPE.as_ptr());
-        ESCAPE.store(0, Relaxed);
-        status
-    };
-    let Some(header) = PROCESS.header() else { return call_main() };
-    COMMAND.store(kernel::parent_id(), Relaxed);
+/// Calls the program's `main` once, and returns its status.
+///
+/// # Safety
+/// [`REAL_MAIN`] must be set, and `count` and `arguments` must be the process's own.
+unsafe fn call_real_main(count: c_int, arguments: StringList) -> c_int {
+    let (main, environment) = (REAL_MAIN.load(Relaxed), environment::current());
+    if !GOES_PAST_EXIT.load(Relaxed) {
+        // SAFETY: the address is that of the program's `main`, and these are its arguments.
+        return unsafe { core::mem::transmute::<usize, Main>(main)(count, arguments, environment) };
+    }
+    // SAFETY: the address is that of the program's `main`, and `ESCAPE` is a writable static.
+    let status =
+        unsafe { arch::call_with_escape(count, arguments, environment, main, ESCAPE.as_ptr()) };
+    ESCAPE.store(0, Relaxed);
+    status
+}
+
+/// Calls the program's `main` until the command says to stop. glibc calls this in its place.
+unsafe extern "C" fn repeat_main(count: c_int, arguments: StringList, _: StringList) -> c_int {
+    // SAFETY: this replaces `main` only once `REAL_MAIN` is set, and gets the process's arguments.
+    let call_main = || unsafe { call_real_main(count, arguments) };
+    let Some(header) = PROCESS.ledger.header() else { return call_main() };
+    COMMAND_PID.store(kernel::parent_id(), Relaxed);
     ALLOCATIONS_BEFORE_MAIN.store(allocations(), Relaxed);
-    DRIVEN.store(kernel::process_id(), Relaxed);
-    PROCESS.extras.fetch_or(if FILLS.load(Relaxed) { FILL } else { 0 }, Relaxed);
+    DRIVEN_PID.store(kernel::process_id(), Relaxed);
+    if FILLS_BLOCKS.load(Relaxed) {
+        PROCESS.flags.fetch_or(FILL_BLOCKS, Relaxed);
+    }
     let mut guard = None;
     for next in 2.. {
-        BEFORE_TEST.store(kernel::thread_id().into(), Relaxed);
+        THREAD_BEFORE_TEST.store(kernel::thread_id().into(), Relaxed);
         let status = call_main();
-        PROCESS.extras.fetch_and(RECORDED, Relaxed);
+        PROCESS.flags.fetch_and(RECORDER_EVENTS, Relaxed);
         // A child that the test forked can return from `main` as well.
         if driven_header().is_none()
-            || ask(header, Stage::MainReturned, status, next) == Reply::Stop as u32
+            || ask_command(header, Stage::MainReturned, status, next) == Reply::Stop as u32
         {
             return status;
         }
@@ -99,87 +117,93 @@ unsafe extern "C" fn heapcheck_repeat(count: c_int, arguments: List, _: List) ->
     0
 }
 
-/// `None` in any process but the one that the command repeats.
+/// Returns the ledger's header, if this is the process that the command repeats.
 pub fn driven_header() -> Option<&'static Header> {
-    PROCESS.header().filter(|_| DRIVEN.load(Relaxed) == kernel::process_id())
+    let header = PROCESS.ledger.header()?;
+    if DRIVEN_PID.load(Relaxed) == kernel::process_id() { Some(header) } else { None }
 }
 
 /// Waits for the command's [`Reply`], and readies the tracer for iteration `next`.
-pub fn ask(header: &Header, stage: Stage, status: c_int, next: u32) -> u32 {
-    PROCESS.extras.fetch_and(OBSERVED | RECORDED, Relaxed);
+pub fn ask_command(header: &Header, stage: Stage, status: c_int, next: u32) -> u32 {
+    PROCESS.flags.fetch_and(CALL_OBSERVER | RECORDER_EVENTS, Relaxed);
     let handshake = &header.handshake;
     handshake.status.store(status as u32, Relaxed);
     handshake.stage.store(stage as u32, Relaxed);
-    let reply = put_question(header);
+    let reply = wait_for_reply(header);
     // After a section comes more of the first iteration of `main`.
     let is_early = if reply == Reply::Stop as u32 {
         stage != Stage::MainReturned
     } else {
         next <= FILLED_ITERATIONS
     };
-    let fill = if is_early && FILLS.load(Relaxed) { FILL } else { 0 };
-    PROCESS
-        .extras
-        .fetch_or(fill | if reply == Reply::GoOnWithEvents as u32 { EVENTS } else { 0 }, Relaxed);
+    if is_early && FILLS_BLOCKS.load(Relaxed) {
+        PROCESS.flags.fetch_or(FILL_BLOCKS, Relaxed);
+    }
+    if reply == Reply::GoOnWithEvents as u32 {
+        PROCESS.flags.fetch_or(JUDGE_EVENTS, Relaxed);
+    }
     reply
 }
 
-saving_entry_point!(fn put_question(&Header) -> u32, await_reply);
+saving_entry_point!(fn wait_for_reply(&Header) -> u32, wait_with_saved_registers);
 
-extern "C" fn await_reply(header: &Header, saved: &Saved) -> u32 {
+/// Wakes the command, and sleeps until it has replied or is gone.
+extern "C" fn wait_with_saved_registers(header: &Header, saved: &SavedRegisters) -> u32 {
     let handshake = &header.handshake;
-    pause::standing(header, saved, None, || {
+    command_wait::with_registers_published(header, saved, None, || {
         let question = handshake.ended.fetch_add(1, Release) + 1;
-        events::ring_bell(header);
+        events::wake_command(header);
         let mut waits = 0;
         loop {
-            // The warden ends this process with its descendants, unless that has been killed too.
+            // If the command dies, its watchdog kills this process, unless that has been killed too.
             waits += 1;
-            if waits > 2 && kernel::parent_id() != COMMAND.load(Relaxed) {
+            if waits > 2 && kernel::parent_id() != COMMAND_PID.load(Relaxed) {
                 break Reply::Stop as u32;
             }
             match handshake.answered.load(Acquire) {
                 answered if answered == question => break handshake.reply.load(Relaxed),
-                answered => kernel::wait(&handshake.answered, answered),
+                answered => kernel::futex_wait(&handshake.answered, answered),
             }
         }
     })
 }
 
-/// Harnesses other than libtest end `main` with this.
+/// Ends only the iteration, for a harness whose `main` ends in `exit`. Otherwise it exits.
 #[cfg_attr(preload, unsafe(no_mangle))]
 unsafe extern "C" fn exit(status: c_int) -> ! {
     let escape = ESCAPE.load(Relaxed);
-    // SAFETY: the main thread is still inside the call that set the escape, and nothing in between
-    // expects `exit` to return. Otherwise it is the program's own call, passed on.
-    unsafe {
-        if escape != 0 && DRIVEN.load(Relaxed) == kernel::thread_id() {
-            arch::escape(status, escape);
-        }
-        EXIT.get()(status)
+    if escape != 0 && DRIVEN_PID.load(Relaxed) == kernel::thread_id() {
+        // SAFETY: this is the main thread, which is still inside the call that set the escape. No
+        // frame in between expects `exit` to return.
+        unsafe { arch::escape(status, escape) };
     }
+    // SAFETY: the program has called `exit` itself, which takes any status.
+    unsafe { EXIT.get()(status) }
 }
 
+/// Returns the number of allocations that this thread's state has counted.
 fn allocations() -> u64 {
-    thread::enter(|state| state.sites.allocations()).unwrap_or(0)
+    thread::with_state(|state| state.sites.allocations()).unwrap_or(0)
 }
 
-entry_point!(pthread_create, 4, create_thread);
+entry_point!(pthread_create(Opaque, Opaque, Opaque, Opaque) => traced_pthread_create);
 
+/// Starts a thread, unless it is the test's and the test is to run on the main thread.
+///
 /// An iteration's first new thread is the test's. When the system has no thread to give, libtest
 /// runs the test on the calling thread, where thread-locals outlast the iteration.
-unsafe extern "C" fn create_thread(
+unsafe extern "C" fn traced_pthread_create(
     thread: Opaque,
     attributes: Opaque,
     start: Opaque,
     argument: Opaque,
     caller: Caller,
 ) -> c_int {
-    let waiting = BEFORE_TEST.load(Relaxed);
+    let waiting = THREAD_BEFORE_TEST.load(Relaxed);
     if waiting != 0 && waiting == u64::from(kernel::thread_id()) {
-        BEFORE_TEST.store(0, Relaxed);
-        if let Some(header) =
-            PROCESS.header().filter(|header| header.handshake.ended.load(Relaxed) == 0)
+        THREAD_BEFORE_TEST.store(0, Relaxed);
+        if let Some(header) = PROCESS.ledger.header()
+            && header.handshake.ended.load(Relaxed) == 0
         {
             let made = allocations() - ALLOCATIONS_BEFORE_MAIN.load(Relaxed);
             header.handshake.harness_allocations.store(made.min(1 << 30) as u32 + 1, Release);
@@ -188,10 +212,8 @@ unsafe extern "C" fn create_thread(
             return libc::EAGAIN;
         }
     }
-    // SAFETY: the program's own call, passed on.
-    unsafe {
-        tasks::create_thread(thread.cast(), attributes, caller, || {
-            PTHREAD_CREATE.get()(thread, attributes, start, argument)
-        })
-    }
+    // SAFETY: these are the program's own arguments for `pthread_create`.
+    let create = || unsafe { PTHREAD_CREATE.get()(thread, attributes, start, argument) };
+    // SAFETY: `create` passes the same `thread` and `attributes`.
+    unsafe { tasks::create_thread(thread.cast(), attributes, caller, create) }
 }

@@ -1,20 +1,23 @@
-//! The functions that start, join and reap threads and child processes.
+//! Hooks for the functions that start, join and reap threads and child processes.
 
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
+use super::pass_through::{HookedCall, pass_through_hooks};
 use crate::ledger::resources::{CHILDREN, DETACHED, THREADS};
 use crate::preload::arch::Caller;
-use crate::preload::next::passing_hooks;
 use crate::preload::process::PROCESS;
-use crate::preload::{holdings, kernel};
+use crate::preload::{kernel, resources};
 
+/// The number of times that a thread yields while it waits for its creator to track it.
 const MOST_YIELDS: u32 = 10_000;
 
 unsafe extern "C" {
     fn pthread_attr_getdetachstate(attributes: *const c_void, state: *mut c_int) -> c_int;
 }
 
+/// Starts a thread with `create`, and tracks it.
+///
 /// # Safety
 /// The arguments must be those with which `create` calls `pthread_create`.
 pub unsafe fn create_thread(
@@ -25,30 +28,38 @@ pub unsafe fn create_thread(
 ) -> c_int {
     let mut state = libc::PTHREAD_CREATE_JOINABLE;
     if !attributes.is_null() {
-        // SAFETY: they are the program's attributes.
+        // SAFETY: the program guarantees that attributes which are not null are initialised.
         unsafe { pthread_attr_getdetachstate(attributes, &mut state) };
     }
     let extent = if state == libc::PTHREAD_CREATE_DETACHED { DETACHED } else { 0 };
     PROCESS.threads_starting.fetch_add(1, AcqRel);
     let error = create();
     // The new thread may already have freed the place of its id.
-    if error == 0 && PROCESS.has_resources.load(Relaxed) && kernel::is_readable(thread as usize) {
-        // SAFETY: it is readable.
+    if error == 0 && resources::are_tracked() && kernel::is_readable(thread as usize) {
+        // SAFETY: the place is an aligned `pthread_t`, whose page the kernel has just confirmed.
         let id = unsafe { thread.read_volatile() };
-        holdings::enter(caller, |book, origin| book.acquire(THREADS, id, extent, origin));
+        resources::track(caller, |table, attribution| {
+            table.acquire(THREADS, id, extent, attribution)
+        });
     }
     PROCESS.threads_starting.fetch_sub(1, AcqRel);
     error
 }
 
-/// From now on it is held only while it runs, which the command can see. A thread can detach itself
-/// before its creator has entered it.
-fn let_go(thread: u64) {
-    for _ in (0..MOST_YIELDS).take_while(|_| PROCESS.has_resources.load(Relaxed)) {
+/// Marks a thread as one that nothing is going to join. From now on it is held only while it runs,
+/// which the command can see.
+///
+/// A thread can detach itself before its creator has tracked it, so this waits for that.
+fn mark_detached(thread: u64) {
+    if !resources::are_tracked() {
+        return;
+    }
+    for _ in 0..MOST_YIELDS {
         let is_starting = PROCESS.threads_starting.load(Acquire) > 0;
-        let was_joinable = holdings::with_book(|book, _| {
-            book.find(THREADS, thread)
-                .is_some_and(|it| it.extent.swap(DETACHED, Relaxed) != DETACHED)
+        let was_joinable = resources::with_table(|table, _| {
+            table
+                .get(THREADS, thread)
+                .is_some_and(|record| record.extent.swap(DETACHED, Relaxed) != DETACHED)
         });
         if was_joinable != Some(false) || !is_starting {
             return;
@@ -57,50 +68,75 @@ fn let_go(thread: u64) {
     }
 }
 
-pub fn child_started(pid: u32, caller: Caller) {
-    holdings::enter(caller, |book, origin| book.acquire(CHILDREN, pid.into(), 0, origin));
+/// Marks a child process as held.
+pub fn track_child(pid: u32, caller: Caller) {
+    resources::track(caller, |table, attribution| {
+        table.acquire(CHILDREN, pid.into(), 0, attribution)
+    });
 }
 
-/// A wait also tells of a child that has only stopped.
-fn waited(pid: c_int, caller: Caller) {
-    if pid > 0
-        && PROCESS.has_resources.load(Relaxed)
-        && kernel::thread_has_ended(pid as u32, pid as u32)
-    {
-        holdings::enter(caller, |book, origin| book.release_handle(CHILDREN, pid as u64, origin));
+/// Releases the child that a wait has reported, if it is gone. A wait also reports one that has only
+/// stopped.
+fn release_if_reaped(pid: c_int, caller: Caller) {
+    if pid > 0 && resources::are_tracked() && kernel::thread_has_ended(pid as u32, pid as u32) {
+        resources::track(caller, |table, attribution| {
+            table.release_handle(CHILDREN, pid as u64, attribution)
+        });
     }
 }
 
-passing_hooks! {
-    |arguments, caller, call|
-    pthread_detach pthread_join => {
-        let_go(arguments[0] as u64);
-        call()
+pass_through_hooks! {
+    on_detach_or_join: pthread_detach, pthread_join;
+    on_try_join: pthread_tryjoin_np, pthread_timedjoin_np, pthread_clockjoin_np;
+    on_fork: fork;
+    on_wait: wait, waitpid, wait3, wait4;
+    on_waitid: waitid;
+}
+
+/// Handles a function after which a thread needs no further join.
+fn on_detach_or_join(call: HookedCall) -> usize {
+    mark_detached(call.argument(0) as u64);
+    call.forward()
+}
+
+/// Handles a join that may give up.
+fn on_try_join(call: HookedCall) -> usize {
+    let thread = call.argument(0) as u64;
+    let result = call.forward();
+    if result as c_int == 0 {
+        mark_detached(thread);
     }
-    pthread_tryjoin_np pthread_timedjoin_np pthread_clockjoin_np => {
-        let result = call();
-        if result as c_int == 0 {
-            let_go(arguments[0] as u64);
-        }
-        result
+    result
+}
+
+/// Tracks the child of a `fork`, in the parent.
+fn on_fork(call: HookedCall) -> usize {
+    let caller = call.caller();
+    let result = call.forward();
+    if result as c_int > 0 {
+        track_child(result as u32, caller);
     }
-    fork => {
-        let result = call();
-        if result as c_int > 0 {
-            child_started(result as u32, caller);
-        }
-        result
+    result
+}
+
+/// Handles a wait that returns the child's id.
+fn on_wait(call: HookedCall) -> usize {
+    let caller = call.caller();
+    let result = call.forward();
+    release_if_reaped(result as c_int, caller);
+    result
+}
+
+/// Handles the wait that describes the child in a `siginfo_t`.
+///
+/// # Safety
+/// The call must be one of `waitid`.
+unsafe fn on_waitid(call: HookedCall) -> usize {
+    let (child, caller) = (call.argument(2) as *const libc::siginfo_t, call.caller());
+    let result = call.forward();
+    if result as c_int == 0 && !child.is_null() {
+        // SAFETY: `waitid` has succeeded, so it has just written the id behind its third argument.
+        release_if_reaped(unsafe { (*child).si_pid() }, caller);
     }
-    wait waitpid wait3 wait4 => {
-        let result = call();
-        waited(result as c_int, caller);
-        result
-    }
-    waitid => {
-        let (result, child) = (call(), arguments[2] as *const libc::siginfo_t);
-        if result as c_int == 0 && !child.is_null() {
-            waited((*child).si_pid(), caller);
-        }
-        result
-    }
+    result
 }

@@ -1,11 +1,11 @@
 //! Captures the stack at each allocation, without frame pointers and mostly without walking it.
 
-mod readable;
 mod rule;
-mod shortcuts;
 mod stack;
+mod stack_cache;
+mod stack_reader;
 mod step;
 
-pub use shortcuts::{Shortcuts, Start};
 pub use stack::Stack;
+pub use stack_cache::{StackCache, StackKey};
 pub use step::Registers;

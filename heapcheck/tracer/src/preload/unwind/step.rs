@@ -1,7 +1,7 @@
 //! Goes from a frame to its caller, and says which words of the stack that depended on.
 
-use super::readable::Readable;
-use super::rule::{Base, Rule};
+use super::rule::{Cfa, UnwindRule};
+use super::stack_reader::StackReader;
 use crate::preload::arch::{self, Caller};
 
 /// A frame's registers at the moment when its callee returns.
@@ -16,12 +16,27 @@ pub struct Registers {
 /// A word of the stack, and what it held.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Word {
+pub struct StackWord {
     pub address: usize,
     pub value: usize,
 }
 
+/// All that unwinding a stack depended on, besides its innermost stack pointer and return address.
+#[derive(Clone, Copy)]
+pub struct UnwindInputs<'a> {
+    pub words: &'a [StackWord],
+    /// Whether the innermost frame pointer mattered.
+    pub needs_frame_pointer: bool,
+}
+
+/// The addresses at which a frame has stored its caller's registers.
+struct StoredAt {
+    stack_pointer: usize,
+    frame_pointer: usize,
+}
+
 impl Registers {
+    /// Returns the registers of the frame that called a hook.
     #[inline(always)]
     pub fn of(caller: Caller) -> Self {
         Self {
@@ -31,86 +46,89 @@ impl Registers {
         }
     }
 
+    /// Unwinds one frame, and returns its caller's registers.
     #[inline(always)]
-    pub fn caller(self, rule: Rule, stack: &mut Readable) -> Option<Self> {
-        let register = match rule.base() {
-            Base::StackPointer => self.stack_pointer,
-            Base::FramePointer => self.frame_pointer,
+    pub fn caller(self, rule: UnwindRule, stack: &mut StackReader) -> Option<Self> {
+        let register = match rule.cfa() {
+            Cfa::StackPointer => self.stack_pointer,
+            Cfa::FramePointer => self.frame_pointer,
             _ => return self.unusual_caller(rule, stack),
         };
-        let base = register.wrapping_add_signed(rule.offset());
-        if base <= self.stack_pointer {
+        let cfa = register.wrapping_add_signed(rule.offset());
+        if cfa <= self.stack_pointer {
             return None;
         }
         let frame_pointer = match rule.saved_frame_pointer {
             0 => self.frame_pointer,
-            offset => stack.word(base.wrapping_add_signed(offset.into()))?,
+            offset => stack.word(cfa.wrapping_add_signed(offset.into()))?,
         };
-        let return_address = stack.word(base - 8)?;
-        (return_address != 0).then_some(Self { stack_pointer: base, return_address, frame_pointer })
+        let return_address = stack.word(cfa - 8)?;
+        (return_address != 0).then_some(Self { stack_pointer: cfa, return_address, frame_pointer })
     }
 
+    /// Unwinds a frame whose CFA is not a register plus an offset.
     #[cold]
     #[inline(never)]
-    fn unusual_caller(self, rule: Rule, stack: &mut Readable) -> Option<Self> {
-        let [base_at, frame_pointer_at] = self.unusual_places(rule)?;
-        let stack_pointer = stack.word(base_at)?;
-        let return_address = match rule.base() {
+    fn unusual_caller(self, rule: UnwindRule, stack: &mut StackReader) -> Option<Self> {
+        let stored_at = self.stored_at(rule)?;
+        let stack_pointer = stack.word(stored_at.stack_pointer)?;
+        let return_address = match rule.cfa() {
             // An interrupted instruction has not run: one past it stands for a return address.
-            Base::Signal => {
+            Cfa::Signal => {
                 stack.word(self.stack_pointer + arch::SIGNAL_INSTRUCTION)?.wrapping_add(1)
             }
             _ => stack.word(stack_pointer.wrapping_sub(8))?,
         };
-        let frame_pointer = stack.word(frame_pointer_at)?;
+        let frame_pointer = stack.word(stored_at.frame_pointer)?;
         (return_address != 0).then_some(Self { stack_pointer, return_address, frame_pointer })
     }
 
-    /// Where the caller's stack pointer and frame pointer are stored.
-    fn unusual_places(self, rule: Rule) -> Option<[usize; 2]> {
-        match rule.base() {
-            Base::Stored => {
-                Some([self.frame_pointer.wrapping_add_signed(rule.offset()), self.frame_pointer])
-            }
-            Base::Signal => Some([
-                self.stack_pointer + arch::SIGNAL_STACK_POINTER,
-                self.stack_pointer + arch::SIGNAL_FRAME_POINTER,
-            ]),
+    /// Returns where the caller's registers are, for the rules that load the stack pointer from memory.
+    fn stored_at(self, rule: UnwindRule) -> Option<StoredAt> {
+        match rule.cfa() {
+            Cfa::Stored => Some(StoredAt {
+                stack_pointer: self.frame_pointer.wrapping_add_signed(rule.offset()),
+                frame_pointer: self.frame_pointer,
+            }),
+            Cfa::Signal => Some(StoredAt {
+                stack_pointer: self.stack_pointer + arch::SIGNAL_STACK_POINTER,
+                frame_pointer: self.stack_pointer + arch::SIGNAL_FRAME_POINTER,
+            }),
             _ => None,
         }
     }
 
-    /// Gives the up to three words that must be unchanged for this frame to have `caller` again,
-    /// the one that is safe to read first coming last. Returns whether this frame's own frame
-    /// pointer must be unchanged too.
+    /// Passes to `note` the words, three at most, that must be unchanged for this frame to have
+    /// `caller` again. The one that is safe to read first comes last. Returns whether this frame's
+    /// own frame pointer must be unchanged too.
     #[inline(always)]
     pub fn depends_on(
         self,
-        rule: Rule,
+        rule: UnwindRule,
         caller: Self,
         caller_needs_frame_pointer: bool,
-        mut note: impl FnMut(Word),
+        mut note: impl FnMut(StackWord),
     ) -> bool {
-        let mut word = |address, value| note(Word { address, value });
-        if let Base::StackPointer | Base::FramePointer = rule.base() {
+        let mut word = |address, value| note(StackWord { address, value });
+        if let Cfa::StackPointer | Cfa::FramePointer = rule.cfa() {
             word(caller.stack_pointer - 8, caller.return_address);
             let saved = rule.saved_frame_pointer;
             if saved != 0 && caller_needs_frame_pointer {
                 word(caller.stack_pointer.wrapping_add_signed(saved.into()), caller.frame_pointer);
             }
-            return rule.base() == Base::FramePointer || (saved == 0 && caller_needs_frame_pointer);
+            return rule.cfa() == Cfa::FramePointer || (saved == 0 && caller_needs_frame_pointer);
         }
-        if let Some([base_at, frame_pointer_at]) = self.unusual_places(rule) {
-            match rule.base() {
-                Base::Signal => word(
+        if let Some(stored_at) = self.stored_at(rule) {
+            match rule.cfa() {
+                Cfa::Signal => word(
                     self.stack_pointer + arch::SIGNAL_INSTRUCTION,
                     caller.return_address.wrapping_sub(1),
                 ),
                 _ => word(caller.stack_pointer - 8, caller.return_address),
             }
-            word(frame_pointer_at, caller.frame_pointer);
-            word(base_at, caller.stack_pointer);
+            word(stored_at.frame_pointer, caller.frame_pointer);
+            word(stored_at.stack_pointer, caller.stack_pointer);
         }
-        rule.base() == Base::Stored
+        rule.cfa() == Cfa::Stored
     }
 }

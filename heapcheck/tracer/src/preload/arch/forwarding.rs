@@ -1,12 +1,13 @@
 //! Entry points that pass on a call whose signature is unknown.
 
-use super::Caller;
+use super::registers::Caller;
 
-/// What [`forwarding_entry_point!`] has saved of a call, up to its arguments on the stack.
+/// The registers of a call, as [`forwarding_entry_point!`] saves them below its stack arguments.
 #[repr(C)]
-pub struct Call {
+pub struct SavedCall {
     registers: [usize; 6],
     vector_count: usize,
+    /// The index that [`indexed_entry_point!`] passed.
     pub index: usize,
     vectors: [usize; 16],
     results: [usize; 6],
@@ -14,29 +15,35 @@ pub struct Call {
     return_address: usize,
 }
 
-impl Call {
+impl SavedCall {
+    /// Returns the registers that unwinding starts from.
     pub fn caller(&self) -> Caller {
         Caller::new(&raw const self.return_address as usize, self.frame_pointer)
     }
 
-    /// Floating-point arguments are not counted.
-    pub fn argument(&self, number: usize) -> usize {
-        let on_stack = || self.caller().stack_pointer() + (number - self.registers.len()) * 8;
-        // SAFETY: the declaration says that the function has this argument.
-        self.registers
-            .get(number)
-            .copied()
-            .unwrap_or_else(|| unsafe { *(on_stack() as *const usize) })
+    /// Returns the argument `number`, from 0. Floating-point arguments are not counted.
+    ///
+    /// # Safety
+    /// The function must have that argument.
+    pub unsafe fn argument(&self, number: usize) -> usize {
+        if let Some(&argument) = self.registers.get(number) {
+            return argument;
+        }
+        let address = self.caller().stack_pointer() + (number - self.registers.len()) * 8;
+        // SAFETY: the function has this argument, so its caller has put it on the stack.
+        unsafe { *(address as *const usize) }
     }
 }
 
+/// Where [`forwarding_entry_point!`] passes a call on to.
 #[repr(C)]
-pub struct Onward {
+pub struct ForwardTarget {
     pub function: usize,
+    /// The number of words of stack arguments to copy.
     pub stack_words: usize,
 }
 
-/// An exported function that goes to a [`forwarding_entry_point!`] with its index.
+/// Exports a function that jumps to a [`forwarding_entry_point!`] with its index.
 macro_rules! indexed_entry_point {
     ($name:expr, $index:expr, $forward:path) => {{
         #[cfg_attr(preload, unsafe(export_name = $name))]
@@ -48,8 +55,8 @@ macro_rules! indexed_entry_point {
     }};
 }
 
-/// Calls `$before(&Call) -> Onward`, then that function with the same arguments, then
-/// `$after(&Call, result)`. Every argument and result register gets through.
+/// Calls `$before(&SavedCall) -> ForwardTarget`, then that function with the same arguments, then
+/// `$after(&SavedCall, result)`. Every argument and result register gets through.
 macro_rules! forwarding_entry_point {
     ($symbol:ident, $before:path, $after:path) => {
         #[unsafe(naked)]
@@ -87,8 +94,8 @@ macro_rules! forwarding_entry_point {
     };
 }
 
-/// Exports a function of two arguments that jumps to `$choose(first, second, return address)`, which
-/// so sees the original caller.
+/// Exports a function of two arguments that jumps to the function which
+/// `$choose(first, second, return address)` returns. That function sees the original caller.
 macro_rules! diverting_entry_point {
     ($name:literal, $choose:path) => {
         #[cfg_attr(preload, unsafe(export_name = $name))]
@@ -105,4 +112,4 @@ macro_rules! diverting_entry_point {
     };
 }
 
-const _: () = assert!(core::mem::offset_of!(Call, frame_pointer) == 240);
+const _: () = assert!(core::mem::offset_of!(SavedCall, frame_pointer) == 240);

@@ -1,19 +1,23 @@
-//! Has a thread wait for the command, where a scan of the heap can see what it holds.
+//! Makes a thread wait for the command, where a scan of the heap can see what it holds.
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crate::ledger::{ExitState, Header};
-use crate::preload::arch::{self, Saved};
+use crate::preload::arch::{self, SavedRegisters};
 use crate::preload::{events, kernel};
 
-/// The command may be gone, and an exit must not hang for that. These are about seconds.
-const MOST_WAITS_UNHEARD: u32 = 20;
+/// The number of waits, of about a second each, for the command to begin its scan. The command may
+/// be gone, and an exit must not hang because of that.
+const MOST_WAITS_BEFORE_SCAN: u32 = 20;
+
+/// The number of waits for the command to finish its scan.
 const MOST_WAITS: u32 = 600;
 
-/// Says where this thread stands while `wait` runs.
-pub fn standing<T>(
+/// Publishes this thread's registers in the ledger while `wait` runs. `live_from` is the lowest
+/// address of the stack to scan, if that is not the address of `saved`.
+pub fn with_registers_published<T>(
     header: &Header,
-    saved: &Saved,
+    saved: &SavedRegisters,
     live_from: Option<usize>,
     wait: impl FnOnce() -> T,
 ) -> T {
@@ -30,22 +34,22 @@ pub fn standing<T>(
 }
 
 /// Waits until the command has scanned the heap of this process, which is about to end.
-pub fn await_dismissal(header: &Header) {
-    let leaving = &header.exit_state;
+pub fn await_exit_scan(header: &Header) {
+    let exit_state = &header.exit_state;
     let change = |from: ExitState, to: ExitState| {
-        leaving.compare_exchange(from as u32, to as u32, AcqRel, Acquire).is_ok()
+        exit_state.compare_exchange(from as u32, to as u32, AcqRel, Acquire).is_ok()
     };
     if !change(ExitState::NotYet, ExitState::Waiting) {
         return;
     }
-    events::ring_bell(header);
+    events::wake_command(header);
     for waits in 0..MOST_WAITS {
-        let state = leaving.load(Acquire);
+        let state = exit_state.load(Acquire);
         if state == ExitState::Resumed as u32
-            || (waits >= MOST_WAITS_UNHEARD && change(ExitState::Waiting, ExitState::Resumed))
+            || (waits >= MOST_WAITS_BEFORE_SCAN && change(ExitState::Waiting, ExitState::Resumed))
         {
             return;
         }
-        kernel::wait(leaving, state);
+        kernel::futex_wait(exit_state, state);
     }
 }

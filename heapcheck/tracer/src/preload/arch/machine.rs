@@ -1,0 +1,52 @@
+//! The size of the address space and its pages, and operations that need particular instructions.
+
+use core::arch::asm;
+
+/// The size of a page of memory.
+pub const PAGE: usize = 4096;
+
+/// The number of bits in an address of user space.
+pub const ADDRESS_BITS: usize = 47;
+
+/// Reads the processor's time-stamp counter.
+#[inline(always)]
+pub fn ticks() -> u64 {
+    // SAFETY: every x86-64 processor has the counter.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+/// Makes a system call, and returns the kernel's own result: a negative `errno` on failure.
+///
+/// # Safety
+/// The arguments must be valid for the system call.
+pub unsafe fn system_call(number: i64, arguments: [usize; 6]) -> isize {
+    let result;
+    // SAFETY: the caller guarantees the arguments, and the clobbers are those of the kernel's ABI.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number as isize => result,
+            in("rdi") arguments[0], in("rsi") arguments[1], in("rdx") arguments[2],
+            in("r10") arguments[3], in("r8") arguments[4], in("r9") arguments[5],
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
+/// Returns whether the program is linked to a C++ runtime. Unlike a `dlsym` that fails, this allocates
+/// nothing.
+pub fn has_cxx_runtime() -> bool {
+    let address: usize;
+    // SAFETY: reads the loader's entry for a weak symbol.
+    unsafe {
+        asm!(
+            ".weak __gxx_personality_v0",
+            "mov {0}, qword ptr [rip + __gxx_personality_v0@GOTPCREL]",
+            out(reg) address,
+            options(nostack, readonly, preserves_flags),
+        );
+    }
+    address != 0
+}

@@ -1,0 +1,19 @@
+//! Everything in the tracer that depends on the processor, which is x86-64.
+
+#[macro_use]
+mod entry_points;
+mod escape;
+#[macro_use]
+mod forwarding;
+mod machine;
+mod registers;
+mod thread_local;
+
+pub use escape::{call_with_escape, escape};
+pub use forwarding::{ForwardTarget, SavedCall};
+pub use machine::{ADDRESS_BITS, PAGE, has_cxx_runtime, system_call, ticks};
+pub use registers::{
+    Caller, FRAME_POINTER, RETURN_ADDRESS, SIGNAL_FRAME_POINTER, SIGNAL_INSTRUCTION,
+    SIGNAL_STACK_POINTER, STACK_POINTER, SavedRegisters,
+};
+pub use thread_local::{moving_offset, set_moving, set_thread_word, thread_pointer, thread_word};

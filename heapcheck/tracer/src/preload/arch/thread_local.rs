@@ -1,0 +1,82 @@
+//! The tracer's two thread-local words, and the thread pointer.
+
+use core::arch::{asm, global_asm};
+
+// Two initial-exec words: reading them calls nothing, and works until the thread's last instruction.
+// The first points to the thread's state, and the second is 1 while the thread reallocates a block.
+global_asm!(
+    ".pushsection .tbss,\"awT\",@nobits",
+    ".balign 8",
+    ".globl heapcheck_thread_word",
+    ".hidden heapcheck_thread_word",
+    "heapcheck_thread_word: .zero 16",
+    ".popsection",
+);
+
+/// Reads this thread's first word.
+#[inline(always)]
+pub fn thread_word() -> usize {
+    let word;
+    // SAFETY: reads this thread's copy of the word defined above.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr [rip + heapcheck_thread_word@GOTTPOFF]",
+            "mov {0}, qword ptr fs:[{0}]",
+            out(reg) word,
+            options(nostack, readonly, preserves_flags),
+        );
+    }
+    word
+}
+
+/// Writes this thread's first word.
+pub fn set_thread_word(word: usize) {
+    // SAFETY: writes this thread's copy of the word defined above.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr [rip + heapcheck_thread_word@GOTTPOFF]",
+            "mov qword ptr fs:[{0}], {1}",
+            out(reg) _,
+            in(reg) word,
+            options(nostack, preserves_flags),
+        );
+    }
+}
+
+/// Returns the offset from the thread pointer to the second word.
+#[inline(always)]
+pub fn moving_offset() -> isize {
+    let first: isize;
+    // SAFETY: reads the loader's entry for the words defined above.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr [rip + heapcheck_thread_word@GOTTPOFF]",
+            out(reg) first,
+            options(nostack, pure, readonly, preserves_flags),
+        );
+    }
+    first + 8
+}
+
+/// Tells the command whether this thread is reallocating a block.
+#[inline(always)]
+pub fn set_moving(is_moving: bool) {
+    // SAFETY: writes this thread's copy of the second word.
+    unsafe {
+        asm!(
+            "mov qword ptr fs:[{0}], {1}",
+            in(reg) moving_offset(),
+            in(reg) usize::from(is_moving),
+            options(nostack, preserves_flags),
+        );
+    }
+}
+
+/// Returns the address of this thread's descriptor.
+#[inline(always)]
+pub fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: a thread's descriptor begins with its own address.
+    unsafe { asm!("mov {0}, qword ptr fs:[0]", out(reg) pointer, options(nostack, readonly)) };
+    pointer
+}

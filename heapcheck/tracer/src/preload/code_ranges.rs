@@ -1,0 +1,79 @@
+//! Knows where the loader's code and the allocator's lie, so that hooks can recognise their calls.
+
+use core::ffi::CStr;
+use core::ops::Range;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::loader::LoadedObject;
+use super::next;
+
+/// A range of addresses, which is empty until it is set.
+struct CodeRange {
+    start: AtomicUsize,
+    length: AtomicUsize,
+}
+
+impl CodeRange {
+    const fn empty() -> Self {
+        Self { start: AtomicUsize::new(0), length: AtomicUsize::new(0) }
+    }
+
+    fn set(&self, range: Range<usize>) {
+        self.start.store(range.start, Relaxed);
+        self.length.store(range.len(), Relaxed);
+    }
+
+    fn is_empty(&self) -> bool {
+        self.length.load(Relaxed) == 0
+    }
+
+    #[inline(always)]
+    fn contains(&self, address: usize) -> bool {
+        address.wrapping_sub(self.start.load(Relaxed)) < self.length.load(Relaxed)
+    }
+}
+
+static LOADER: CodeRange = CodeRange::empty();
+
+/// The library that defines the real `malloc`. The range stays empty if that is glibc.
+static ALLOCATOR: CodeRange = CodeRange::empty();
+
+/// The implementation of the real `malloc`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Allocator {
+    Glibc,
+    Other,
+}
+
+/// Finds the allocator and the loader. A forked child inherits both ranges, so it does not need the
+/// loader's lock.
+pub fn detect_allocator() -> Allocator {
+    if LOADER.is_empty() {
+        if let Some(allocator) = range_of_module_with(c"malloc")
+            && range_of_module_with(c"gnu_get_libc_version").as_ref() != Some(&allocator)
+        {
+            ALLOCATOR.set(allocator);
+        }
+        if let Some(loader) = range_of_module_with(c"__tls_get_addr") {
+            LOADER.set(loader);
+        }
+    }
+    if ALLOCATOR.is_empty() { Allocator::Glibc } else { Allocator::Other }
+}
+
+/// Returns the addresses of the module that has the next definition of `symbol`.
+fn range_of_module_with(symbol: &CStr) -> Option<Range<usize>> {
+    LoadedObject::at(next::symbol(symbol)).map(|object| object.range())
+}
+
+/// Returns whether `address` lies within the dynamic loader.
+#[inline(always)]
+pub fn is_in_loader(address: usize) -> bool {
+    LOADER.contains(address)
+}
+
+/// Returns whether `address` lies within an allocator that is not glibc's.
+pub fn is_in_allocator(address: usize) -> bool {
+    ALLOCATOR.contains(address)
+}

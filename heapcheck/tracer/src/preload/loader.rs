@@ -1,0 +1,160 @@
+//! Asks the dynamic loader about the executable and the libraries that are loaded.
+
+use core::ffi::{CStr, c_char, c_int};
+use core::ops::Range;
+
+use super::{arch, kernel};
+
+/// The public start of the loader's `link_map`.
+#[repr(C)]
+struct LinkMap {
+    bias: usize,
+    name: *const c_char,
+    dynamic: usize,
+    next: *const LinkMap,
+}
+
+/// A loaded executable or library, as glibc's `struct dl_find_object` describes it.
+///
+/// It is valid while the module stays loaded. The tracer asks only about code that is on the calling
+/// thread's stack, its own code, and libraries that were loaded with the program.
+#[repr(C)]
+pub struct LoadedObject {
+    flags: u64,
+    start: usize,
+    end: usize,
+    link_map: *const LinkMap,
+    /// The address of `.eh_frame_hdr`, or 0.
+    pub eh_frame_hdr: usize,
+    reserved: [u64; 7],
+}
+
+unsafe extern "C" {
+    fn _dl_find_object(address: usize, result: *mut LoadedObject) -> c_int;
+}
+
+impl LoadedObject {
+    /// Returns the module that holds `address`. This takes no lock.
+    pub fn at(address: usize) -> Option<Self> {
+        // SAFETY: the fields are integers and a pointer, for which zero is valid.
+        let mut object: Self = unsafe { core::mem::zeroed() };
+        // SAFETY: the result has glibc's layout, and any address may be asked about.
+        let status = unsafe { _dl_find_object(address, &mut object) };
+        if status == 0 { Some(object) } else { None }
+    }
+
+    /// Returns the addresses at which the module is mapped.
+    pub fn range(&self) -> Range<usize> {
+        self.start..self.end
+    }
+
+    /// Returns the address of the module's `link_map`, which identifies it while it is loaded.
+    pub fn link_map_address(&self) -> usize {
+        self.link_map as usize
+    }
+
+    /// Returns the difference between an address in memory and the same one in the module's file.
+    pub fn bias(&self) -> usize {
+        // SAFETY: the loader keeps the `link_map` while the module is loaded.
+        unsafe { (*self.link_map).bias }
+    }
+
+    /// Returns the name that the loader was given: perhaps relative, and empty for the executable.
+    pub fn name(&self) -> &CStr {
+        // SAFETY: the loader keeps the `link_map` and its name, a C string, while the module is loaded.
+        unsafe { CStr::from_ptr((*self.link_map).name) }
+    }
+
+    /// Returns the module's GNU build id, or an empty slice if it has none.
+    pub fn build_id(&self) -> &[u8] {
+        let notes = self.program_headers().iter().filter(|header| header.p_type == libc::PT_NOTE);
+        let mut ids = notes.filter_map(|header| build_id_in(self.segment(header)?));
+        ids.next().unwrap_or(&[])
+    }
+
+    /// Returns the contents of a segment of notes, which a file need not have asked to be loaded.
+    fn segment(&self, header: &libc::Elf64_Phdr) -> Option<&[u8]> {
+        let start = self.bias().wrapping_add(header.p_vaddr as usize);
+        let length = header.p_memsz as usize;
+        if !kernel::is_readable(start) {
+            return None;
+        }
+        // SAFETY: the segment is loaded, and nothing writes to notes.
+        Some(unsafe { core::slice::from_raw_parts(start as *const u8, length) })
+    }
+
+    /// Returns the program headers, or none if a library does not have them in its first page.
+    fn program_headers(&self) -> &[libc::Elf64_Phdr] {
+        if self.name().is_empty() {
+            // SAFETY: the auxiliary vector has the address and the number of the executable's
+            // headers, which stay mapped.
+            return unsafe {
+                let count = libc::getauxval(libc::AT_PHNUM) as usize;
+                core::slice::from_raw_parts(libc::getauxval(libc::AT_PHDR) as _, count)
+            };
+        }
+        if !kernel::is_readable(self.start) {
+            return &[];
+        }
+        // SAFETY: a mapping starts at a page, this one is readable, and any bits are a valid header.
+        let file = unsafe { &*(self.start as *const libc::Elf64_Ehdr) };
+        let (offset, count) = (file.e_phoff as usize, usize::from(file.e_phnum));
+        let end = offset.saturating_add(count * size_of::<libc::Elf64_Phdr>());
+        if !file.e_ident.starts_with(b"\x7fELF") || end > arch::PAGE || offset % 8 != 0 {
+            return &[];
+        }
+        // SAFETY: the headers have just been found to be aligned, and to lie within that page.
+        unsafe { core::slice::from_raw_parts((self.start + offset) as _, count) }
+    }
+}
+
+/// Finds the GNU build id in a sequence of ELF notes.
+fn build_id_in(mut notes: &[u8]) -> Option<&[u8]> {
+    const BUILD_ID: usize = 3;
+    loop {
+        let word = |at: usize| Some(u32::from_ne_bytes(*notes.get(at..)?.first_chunk()?) as usize);
+        let (name_length, length, kind) = (word(0)?, word(4)?, word(8)?);
+        let start = 12 + name_length.next_multiple_of(4);
+        if kind == BUILD_ID && notes.get(12..start)? == b"GNU\0" {
+            return notes.get(start..start + length);
+        }
+        notes = notes.get(start + length.next_multiple_of(4)..)?;
+    }
+}
+
+fn tracer() -> Option<LoadedObject> {
+    LoadedObject::at(tracer as *const () as usize)
+}
+
+fn tracer_link_map() -> Option<&'static LinkMap> {
+    // SAFETY: the tracer is never unloaded, so the loader keeps its `link_map`.
+    unsafe { tracer()?.link_map.as_ref() }
+}
+
+/// Returns the path by which the tracer was preloaded.
+pub fn tracer_path() -> Option<&'static [u8]> {
+    let name = tracer_link_map()?.name;
+    // SAFETY: the name is a C string, which the loader keeps as long as the `link_map`.
+    Some(unsafe { CStr::from_ptr(name) }.to_bytes())
+}
+
+/// Returns the tracer's own load bias.
+pub fn tracer_bias() -> usize {
+    tracer().map_or(0, |tracer| tracer.bias())
+}
+
+/// Returns whether `address` lies within the tracer.
+pub fn is_in_tracer(address: usize) -> bool {
+    tracer().is_some_and(|tracer| tracer.range().contains(&address))
+}
+
+/// Returns the names of the libraries that were loaded after the tracer.
+///
+/// # Safety
+/// No library may be unloaded while the result is in use.
+pub unsafe fn later_library_names<'a>() -> impl Iterator<Item = &'a CStr> {
+    // SAFETY: nothing is unloaded, so each link of the loader's list is null or a live `link_map`.
+    let maps = core::iter::successors(tracer_link_map(), |map| unsafe { map.next.as_ref() });
+    // SAFETY: a live `link_map` has a C string for a name.
+    maps.skip(1).map(|map| unsafe { CStr::from_ptr(map.name) })
+}

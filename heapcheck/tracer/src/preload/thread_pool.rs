@@ -1,0 +1,65 @@
+//! Keeps the memory of threads' states, so that a new thread can take over that of an ended one.
+//!
+//! No destructor gives a state back, because a thread allocates until its last instruction. Instead
+//! a new thread asks the kernel whether the threads of a few entries still exist.
+
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicU32};
+
+use super::kernel;
+
+/// The number of entries that a new thread tries before it makes a new one.
+const ENTRIES_TO_TRY: usize = 8;
+
+/// A list of all entries that were ever made. None is ever unmapped. All zeroes is an empty pool.
+pub struct ThreadPool {
+    newest: AtomicPtr<PoolEntry>,
+    /// The entry at which the last search stopped, so that every entry is tried in turn.
+    next_to_try: AtomicPtr<PoolEntry>,
+}
+
+/// The start of a mapping that holds one thread's state.
+pub struct PoolEntry {
+    older: AtomicPtr<PoolEntry>,
+    /// The kernel's id of the thread that took the entry last.
+    pub thread_id: AtomicU32,
+}
+
+impl ThreadPool {
+    /// Returns a mapping of `bytes` bytes for the calling thread. Beyond its [`PoolEntry`] it is
+    /// either zeroed or as an ended thread left it. Every call must ask for the same size.
+    pub fn acquire(&self, process_id: u32, bytes: usize) -> Option<NonNull<PoolEntry>> {
+        let thread_id = kernel::thread_id();
+        self.take_over(process_id, thread_id).or_else(|| self.add(thread_id, bytes))
+    }
+
+    fn take_over(&self, process_id: u32, thread_id: u32) -> Option<NonNull<PoolEntry>> {
+        for _ in 0..ENTRIES_TO_TRY {
+            let candidate = NonNull::new(self.next_to_try.load(Acquire))
+                .or_else(|| NonNull::new(self.newest.load(Acquire)))?;
+            // SAFETY: the pool points only to its entries, which stay mapped.
+            let entry = unsafe { candidate.as_ref() };
+            let previous = entry.thread_id.load(Acquire);
+            if (previous == thread_id || kernel::thread_has_ended(process_id, previous))
+                && entry.thread_id.compare_exchange(previous, thread_id, AcqRel, Relaxed).is_ok()
+            {
+                return Some(candidate);
+            }
+            self.next_to_try.store(entry.older.load(Acquire), Release);
+        }
+        None
+    }
+
+    fn add(&self, thread_id: u32, bytes: usize) -> Option<NonNull<PoolEntry>> {
+        let added = kernel::map_private::<PoolEntry>(bytes)?;
+        // SAFETY: the mapping has at least a page and stays, and zeroes are a valid entry.
+        let entry = unsafe { added.as_ref() };
+        entry.thread_id.store(thread_id, Relaxed);
+        let _ = self.newest.fetch_update(AcqRel, Acquire, |newest| {
+            entry.older.store(newest, Release);
+            Some(added.as_ptr())
+        });
+        Some(added)
+    }
+}

@@ -1,0 +1,166 @@
+//! Tracks allocations and releases in the ledger's block tables.
+//!
+//! A release is tracked before the real call and an allocation after it, so a slot is written
+//! only by the thread that owns its address.
+
+use core::ffi::c_void;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::arch::Caller;
+use super::blocks::BlockTable;
+use super::interface::Observer;
+use super::process::{CALL_OBSERVER, FILL_BLOCKS, JUDGE_EVENTS, PROCESS, RECORDER_EVENTS};
+use super::{events, thread};
+use crate::ledger::EventKind;
+use crate::ledger::slot::Block;
+
+/// The byte that new blocks are filled with. A word of these is no address, and an unlikely number.
+const FILL_PATTERN: u8 = 0xa5;
+
+/// The number of bytes that are filled in one block, at most.
+const MOST_FILLED: usize = 256 << 10;
+
+/// Tracks a new block from `malloc`, unless it is null, and returns it.
+///
+/// # Safety
+/// As for [`allocated_in`].
+#[inline(never)]
+pub unsafe extern "C" fn allocated(
+    block: *mut c_void,
+    size: usize,
+    written: usize,
+    caller: Caller,
+) -> *mut c_void {
+    // SAFETY: the caller guarantees the block.
+    if unsafe { allocated_in(&PROCESS.blocks, block, size, written, caller) } {
+        call_observer(size, true);
+    }
+    block
+}
+
+/// Tracks a new block in `table`, unless it is null. Returns whether the block was tracked while any
+/// of the process's flags was set.
+///
+/// # Safety
+/// The block must be null or have `size` bytes, of which all but the first `written` may be overwritten.
+#[inline(always)]
+pub unsafe fn allocated_in(
+    table: &BlockTable,
+    block: *mut c_void,
+    size: usize,
+    written: usize,
+    caller: Caller,
+) -> bool {
+    let has_flags = thread::with_state(
+        #[inline(always)]
+        |state| {
+            if block.is_null() {
+                return false;
+            }
+            let Some(site) = state.sites.count(&mut state.stack, caller, size) else {
+                return false;
+            };
+            table.insert(&PROCESS.ledger, block as usize, site, size);
+            let has_flags = PROCESS.flags.load(Relaxed) != 0;
+            if has_flags {
+                // SAFETY: the block is not null, and the caller guarantees the rest.
+                unsafe { fill_and_write_event(block, size, written, site) };
+            }
+            has_flags
+        },
+    );
+    has_flags == Some(true)
+}
+
+/// The library's [`Observer`], or 0.
+static OBSERVER: AtomicUsize = AtomicUsize::new(0);
+
+/// Installs the library's observer for the rest of this iteration.
+pub extern "C" fn observe(observer: Observer) {
+    OBSERVER.store(observer as usize, Relaxed);
+    PROCESS.flags.fetch_or(CALL_OBSERVER, Release);
+}
+
+#[cold]
+#[inline(never)]
+fn call_observer(size: usize, is_acquired: bool) {
+    if PROCESS.flags.load(Acquire) & CALL_OBSERVER != 0 {
+        // SAFETY: only `observe` sets the flag, after it has stored an `Observer`.
+        let observer = unsafe { core::mem::transmute::<usize, Observer>(OBSERVER.load(Relaxed)) };
+        observer(size, is_acquired);
+    }
+}
+
+/// Does the optional work for a new block, as far as the process's flags ask for it.
+///
+/// # Safety
+/// The block must have `size` bytes, of which all but the first `written` may be overwritten.
+#[cold]
+#[inline(never)]
+unsafe fn fill_and_write_event(block: *mut c_void, size: usize, written: usize, site: u32) {
+    let flags = PROCESS.flags.load(Relaxed);
+    if flags & FILL_BLOCKS != 0 && written < size {
+        // SAFETY: the range lies between `written` and `size`, which the caller allows to be overwritten.
+        unsafe {
+            block
+                .cast::<u8>()
+                .add(written)
+                .write_bytes(FILL_PATTERN, MOST_FILLED.min(size - written))
+        };
+    }
+    if flags & (JUDGE_EVENTS | RECORDER_EVENTS) != 0 {
+        events::write(EventKind::Acquired, block as usize, site, size as u64);
+    }
+}
+
+/// Removes a block that is about to be freed. One that is not in the ledger, such as an inherited
+/// one, changes nothing.
+#[inline(always)]
+pub fn releasing(block: *mut c_void) {
+    if PROCESS.flags.load(Relaxed) & (JUDGE_EVENTS | RECORDER_EVENTS | CALL_OBSERVER) != 0 {
+        remove(block, EventKind::Released);
+    } else if let Some(slots) = PROCESS.blocks.find(block as usize) {
+        slots[0].store(0, Release);
+    }
+}
+
+/// Removes a block from `malloc`, and returns its entry.
+#[inline(never)]
+pub fn remove(block: *mut c_void, kind: EventKind) -> Option<Block> {
+    let entry = remove_from(&PROCESS.blocks, block, kind)?;
+    if PROCESS.flags.load(Relaxed) & CALL_OBSERVER != 0 {
+        call_observer(entry.size as usize, false);
+    }
+    Some(entry)
+}
+
+/// Removes a block from `table`, and returns its entry.
+#[inline(always)]
+pub fn remove_from(table: &BlockTable, block: *mut c_void, kind: EventKind) -> Option<Block> {
+    let slots = table.find(block as usize)?;
+    let entry = Block::load(slots)?;
+    slots[0].store(0, Release);
+    write_event(kind, block, entry);
+    Some(entry)
+}
+
+/// Undoes [`remove`], after a reallocation has failed.
+#[cold]
+pub fn restore(block: *mut c_void, entry: Block) {
+    restore_in(&PROCESS.blocks, block, entry);
+    call_observer(entry.size as usize, true);
+}
+
+/// Undoes [`remove_from`].
+pub fn restore_in(table: &BlockTable, block: *mut c_void, entry: Block) {
+    table.insert(&PROCESS.ledger, block as usize, entry.site, entry.size as usize);
+    write_event(EventKind::Acquired, block, entry);
+}
+
+#[inline(always)]
+fn write_event(kind: EventKind, block: *mut c_void, entry: Block) {
+    if PROCESS.flags.load(Relaxed) & (JUDGE_EVENTS | RECORDER_EVENTS) != 0 {
+        events::write(kind, block as usize, entry.site, entry.size);
+    }
+}
