@@ -16,8 +16,8 @@ struct LinkMap {
 
 /// A loaded executable or library, as glibc's `struct dl_find_object` describes it.
 ///
-/// It is valid while the module stays loaded. The tracer asks only about code that is on the calling
-/// thread's stack, its own code, and libraries that were loaded with the program.
+/// It is valid while the module stays loaded. The tracer asks only about code that is on the
+/// calling thread's stack, its own code, and libraries that were loaded with the program.
 #[repr(C)]
 pub struct LoadedObject {
     flags: u64,
@@ -61,25 +61,28 @@ impl LoadedObject {
 
     /// Returns the name that the loader was given: perhaps relative, and empty for the executable.
     pub fn name(&self) -> &CStr {
-        // SAFETY: the loader keeps the `link_map` and its name, a C string, while the module is loaded.
+        // SAFETY: the loader keeps the `link_map` and its name, a C string, while the module is
+        // loaded.
         unsafe { CStr::from_ptr((*self.link_map).name) }
     }
 
     /// Returns the module's GNU build id, or an empty slice if it has none.
     pub fn build_id(&self) -> &[u8] {
         let notes = self.program_headers().iter().filter(|header| header.p_type == libc::PT_NOTE);
-        let mut ids = notes.filter_map(|header| build_id_in(self.segment(header)?));
+        let mut ids = notes.filter_map(|header| build_id_in(self.notes(header)?));
         ids.next().unwrap_or(&[])
     }
 
-    /// Returns the contents of a segment of notes, which a file need not have asked to be loaded.
-    fn segment(&self, header: &libc::Elf64_Phdr) -> Option<&[u8]> {
+    /// Returns the contents of a segment of notes, if it is in memory. Notes need not be loaded.
+    fn notes(&self, header: &libc::Elf64_Phdr) -> Option<&[u8]> {
         let start = self.bias().wrapping_add(header.p_vaddr as usize);
         let length = header.p_memsz as usize;
-        if !kernel::is_readable(start) {
+        let mut pages = (start & !(arch::PAGE - 1)..start.checked_add(length)?).step_by(arch::PAGE);
+        if length == 0 || !pages.all(kernel::is_readable) {
             return None;
         }
-        // SAFETY: the segment is loaded, and nothing writes to notes.
+        // SAFETY: the kernel has just confirmed every page of the range, and nothing writes to
+        // notes.
         Some(unsafe { core::slice::from_raw_parts(start as *const u8, length) })
     }
 
@@ -96,7 +99,8 @@ impl LoadedObject {
         if !kernel::is_readable(self.start) {
             return &[];
         }
-        // SAFETY: a mapping starts at a page, this one is readable, and any bits are a valid header.
+        // SAFETY: a mapping starts at a page, this one is readable, and any bits are a valid
+        // header.
         let file = unsafe { &*(self.start as *const libc::Elf64_Ehdr) };
         let (offset, count) = (file.e_phoff as usize, usize::from(file.e_phnum));
         let end = offset.saturating_add(count * size_of::<libc::Elf64_Phdr>());

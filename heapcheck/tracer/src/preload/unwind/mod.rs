@@ -1,5 +1,6 @@
 //! Captures the stack at each allocation, without frame pointers and mostly without walking it.
 
+mod eh_frame;
 mod rule;
 mod stack;
 mod stack_cache;

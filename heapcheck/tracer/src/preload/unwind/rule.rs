@@ -5,6 +5,7 @@ use gimli::{
     RegisterRule, UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow,
 };
 
+use super::eh_frame;
 use crate::preload::arch;
 use crate::preload::loader::LoadedObject;
 use crate::preload::process::PROCESS;
@@ -30,7 +31,7 @@ pub enum Cfa {
 pub struct UnwindRule {
     /// The offset, times eight, plus the [`Cfa`].
     packed_cfa: i32,
-    /// Where the caller's frame pointer is saved, as an offset from the CFA, or 0 if it is still in place.
+    /// The offset from the CFA to the caller's saved frame pointer, or 0 if that is still in place.
     pub saved_frame_pointer: i16,
     /// The number of the module that holds the code, or 0.
     pub module: u16,
@@ -84,24 +85,32 @@ impl UnwindContextStorage<usize> for Storage {
     type Stack = [UnwindTableRow<usize, Self>; 3];
 }
 
-type EhFrameSection = EhFrame<EndianSlice<'static, NativeEndian>>;
+type EhFrameSection<'a> = EhFrame<EndianSlice<'a, NativeEndian>>;
 
 /// Makes the rule for the instruction at `call` from a module's `.eh_frame`.
 #[inline(never)]
 fn from_table(object: &LoadedObject, call: u64) -> Option<UnwindRule> {
-    // The sections' lengths are not in memory. gimli reads only what the index points it to.
-    let from = |start: usize| {
-        let length = (isize::MAX as usize).checked_sub(start).filter(|_| start != 0)?;
-        // SAFETY: the sections are loaded, and the module stays while its code is on the stack.
-        Some(unsafe { core::slice::from_raw_parts(start as *const u8, length) })
-    };
+    if object.eh_frame_hdr == 0 {
+        return None;
+    }
+    // SAFETY: the loader gave this address, and the module stays loaded while its code is on the
+    // stack.
+    let header = unsafe { eh_frame::header_section(object.eh_frame_hdr) }?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(object.eh_frame_hdr as u64);
-    let index = EhFrameHdr::new(from(object.eh_frame_hdr)?, NativeEndian).parse(&bases, 8).ok()?;
-    let start = index.eh_frame_ptr().direct().ok()?;
+    let header = EhFrameHdr::new(header, NativeEndian).parse(&bases, 8).ok()?;
+    let table = header.table()?;
+    let start = header.eh_frame_ptr().direct().ok()?;
     let bases = bases.set_eh_frame(start);
-    let section = EhFrame::new(from(start as usize)?, NativeEndian);
-    let function =
-        index.table()?.fde_for_address(&section, &bases, call, EhFrame::cie_from_offset).ok()?;
+    let entry = table.lookup(call, &bases).ok()?;
+    // SAFETY: both addresses come from the header of that same module.
+    let section =
+        unsafe { eh_frame::section_through(start as usize, entry.direct().ok()? as usize) }?;
+    let section = EhFrame::new(section, NativeEndian);
+    let offset = table.pointer_to_offset(entry).ok()?;
+    let function = section.fde_from_offset(&bases, offset, EhFrame::cie_from_offset).ok()?;
+    if !function.contains(call) {
+        return None;
+    }
     if function.is_signal_trampoline() {
         return UnwindRule::new(Cfa::Signal, 0, 0);
     }
