@@ -5,8 +5,8 @@ use std::ffi::c_void;
 use crate::measure::{self, measure};
 use crate::tally::{Addresses, TALLY};
 
-/// Runs `work` and returns its result. It panics if that allocates on this thread, with the stack of
-/// the first allocation; and if [nothing is measuring](crate::NotMeasuring).
+/// Runs `work` and returns its result. It panics if that allocates on this thread, with the stack
+/// of the first allocation; and if [nothing is measuring](crate::NotMeasuring).
 ///
 /// ```
 /// #[global_allocator]
@@ -20,8 +20,9 @@ pub fn assert_no_allocations<T>(work: impl FnOnce() -> T) -> T {
     assert_allocations_at_most(0, work)
 }
 
-/// Runs `work` and returns its result. It panics if that makes more than `limit` allocations on this
-/// thread, with the stack of the first one too many; and if [nothing is measuring](crate::NotMeasuring).
+/// Runs `work` and returns its result. It panics if that makes more than `limit` allocations on
+/// this thread, with the stack of the first one too many; and if
+/// [nothing is measuring](crate::NotMeasuring).
 ///
 /// ```
 /// #[global_allocator]

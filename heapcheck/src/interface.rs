@@ -49,7 +49,8 @@ pub struct Interface {
     pub iterated: extern "C" fn() -> u32,
     /// Ends a section in the middle of an iteration.
     pub abandon: extern "C" fn(),
-    /// Stops tracking a block that is about to be reallocated. Returns its site, or 0 if it has none.
+    /// Stops tracking a block that is about to be reallocated. Returns its site, or 0 if it has
+    /// none.
     pub moving: extern "C" fn(block: *mut u8) -> u32,
     /// Adds a snapshot to the recording, if one is being made.
     pub snapshot: unsafe extern "C" fn(name: *const u8, length: usize),

@@ -29,7 +29,8 @@ pub const NO_LIMITS: Limits = Limits {
 /// nextest it runs three times.
 ///
 /// Several in one test are judged separately. One that begins while another is running cannot
-/// be, and makes the check inconclusive. A panic is the test's failure. The closure's result is dropped.
+/// be, and makes the check inconclusive. A panic is the test's failure. The closure's result is
+/// dropped.
 ///
 /// ```
 /// let mut sessions = std::collections::HashMap::new();

@@ -123,7 +123,11 @@ impl Scope {
         let start = TALLY.with(|tally| {
             tally.counts.replace(Counts { peak: tally.counts.get().live, ..tally.counts.get() })
         });
-        Self { start, _counting: matches!(source, Source::Traced).then(Counting::start) }
+        let counting = match source {
+            Source::Traced => Some(Counting::start()),
+            Source::Tracer => None,
+        };
+        Self { start, _counting: counting }
     }
 
     fn usage(&self) -> Usage {

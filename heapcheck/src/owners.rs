@@ -37,7 +37,8 @@ pub fn released(kind: &str, handle: u64) {
 /// Someone on whose behalf a program acts, such as a client. It has gone when this is dropped.
 ///
 /// Blocks and resources carry the owner and the operation under which they were acquired. Reports
-/// divide growth by them, and say which resources have outlived their owner. Names are cut at 120 bytes.
+/// divide growth by them, and say which resources have outlived their owner. Names are cut at 120
+/// bytes.
 ///
 /// ```
 /// let client = heapcheck::Owner::new("client 14");

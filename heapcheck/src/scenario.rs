@@ -52,8 +52,8 @@ macro_rules! budget {
 }
 
 impl Scenario {
-    /// Makes a scenario. `set_up` runs only if the scenario is selected, and its result is the state
-    /// that `step` gets.
+    /// Makes a scenario. `set_up` runs only if the scenario is selected, and its result is the
+    /// state that `step` gets.
     ///
     /// ```
     /// let step = |stack: &mut Vec<u8>| {
@@ -71,7 +71,8 @@ impl Scenario {
         Self::with_tear_down(name, set_up, step, |_| ())
     }
 
-    /// Makes a scenario whose `tear_down` gets the state at the end, also after a step has panicked.
+    /// Makes a scenario whose `tear_down` gets the state at the end, also after a step has
+    /// panicked.
     ///
     /// ```
     /// let count = |steps: &mut u32| *steps += 1;

@@ -107,7 +107,8 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Traced<A> {
             // SAFETY: there is no tracer, so the inner allocator made the block with this layout.
             unsafe { self.0.dealloc(block, layout) }
         } else {
-            // SAFETY: the caller guarantees that the block is live, and was requested with `layout`.
+            // SAFETY: the caller guarantees that the block is live, and was requested with
+            // `layout`.
             unsafe { tracked_dealloc(block, layout.size(), layout.align(), &self.0) }
         }
     }

@@ -1,8 +1,9 @@
-//! How the command tells the tracer of declared functions: it writes them into its copy of the file.
+//! How the command tells the tracer of declared functions: it writes them into its copy of the
+//! file.
 //!
-//! The tracer exports [`MOST_FUNCTIONS`] hooks under long names that mean nothing. The command gives
-//! each the name of a function, and fills in the [`Declaration`] of the same index. The loader then
-//! binds every caller to the hook, whenever and however that caller is loaded.
+//! The tracer exports [`MOST_FUNCTIONS`] hooks under long names that mean nothing. The command
+//! gives each the name of a function, and fills in the [`Declaration`] of the same index. The
+//! loader then binds every caller to the hook, whenever and however that caller is loaded.
 
 /// The number of declarations that the tracer has room for.
 pub const MOST_FUNCTIONS: usize = 64;

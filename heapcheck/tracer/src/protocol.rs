@@ -1,7 +1,7 @@
 //! The names by which the command and the tracer find each other.
 //!
-//! Each check preloads the tracer under a path of its own, `N-OPTIONS.heapcheck.so`, and listens on a
-//! socket beside it. That path is all that a process needs to hand its ledger over.
+//! Each check preloads the tracer under a path of its own, `N-OPTIONS.heapcheck.so`, and listens on
+//! a socket beside it. That path is all that a process needs to hand its ledger over.
 
 use core::ffi::CStr;
 

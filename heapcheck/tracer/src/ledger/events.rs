@@ -1,4 +1,5 @@
-//! The rings of timestamped events. Each is off, and takes no memory, unless the command asks for it.
+//! The rings of timestamped events. Each is off, and takes no memory, unless the command asks for
+//! it.
 
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -78,9 +79,11 @@ impl Stamp {
     #[inline]
     pub fn kind(self, sequence: u64) -> Option<EventKind> {
         use EventKind::{Acquired, Exiting, Moving, Released, Snapshot};
-        let kind = [Acquired, Released, Moving, Snapshot, Exiting]
-            .get((self.0 as usize & 0xf).wrapping_sub(1));
-        kind.copied().filter(|_| self.0 >> 4 & 0xf == Self::lap(sequence))
+        if self.0 >> 4 & 0xf != Self::lap(sequence) {
+            return None;
+        }
+        let index = (self.0 as usize & 0xf).wrapping_sub(1);
+        [Acquired, Released, Moving, Snapshot, Exiting].get(index).copied()
     }
 
     /// Returns the kernel's id of the thread that wrote the event.

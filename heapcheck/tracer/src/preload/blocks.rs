@@ -25,7 +25,8 @@ pub struct BlockTable {
 }
 
 impl BlockTable {
-    /// Sets the bytes of address per slot. glibc's blocks are at least 32 bytes apart. Other allocators' can be 8.
+    /// Sets the bytes of address per slot. glibc's blocks are at least 32 bytes apart. Other
+    /// allocators' can be 8.
     pub fn set_granule(&self, is_glibc: bool) {
         self.granule.store(if is_glibc { 5 } else { 3 }, Relaxed);
     }

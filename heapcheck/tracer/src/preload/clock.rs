@@ -42,8 +42,8 @@ impl Clock {
         let since = ticks.wrapping_sub(self.ticks.load(Relaxed));
         if since >= TICKS_BETWEEN_READINGS {
             let passed = nanoseconds.wrapping_sub(self.nanoseconds.swap(nanoseconds, Relaxed));
-            // A processor ticks at least once in two nanoseconds. A thread that was preempted between
-            // the two readings gives any rate.
+            // A processor ticks at least once in two nanoseconds. A thread that was preempted
+            // between the two readings gives any rate.
             let rate = (u128::from(passed) << FRACTION_BITS) / u128::from(since);
             let is_plausible = self.ticks.swap(ticks, Relaxed) != 0 && rate <= 2 << FRACTION_BITS;
             self.rate.store(if is_plausible { rate as u64 } else { 0 }, Relaxed);

@@ -123,8 +123,8 @@ impl EnvironmentBuffer {
         Some(copy)
     }
 
-    /// Returns a shell command that puts the tracer back and then runs `command`, if the environment
-    /// has lost the tracer.
+    /// Returns a shell command that puts the tracer back and then runs `command`, if the
+    /// environment has lost the tracer.
     ///
     /// # Safety
     /// No other thread may be changing the environment.
@@ -141,7 +141,8 @@ impl EnvironmentBuffer {
         if needed > self.capacity {
             let capacity = needed.next_power_of_two().max(arch::PAGE);
             let start = kernel::map_private(capacity)?.as_ptr();
-            // SAFETY: the old mapping is this buffer's own, and its contents last only until this use.
+            // SAFETY: the old mapping is this buffer's own, and its contents last only until this
+            // use.
             unsafe { kernel::unmap(self.start, self.capacity) };
             *self = Self { start, capacity };
         }

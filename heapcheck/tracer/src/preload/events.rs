@@ -11,8 +11,8 @@ use crate::ledger::{
 /// The time between two looks at a ring whose reader is behind.
 const POLL_NANOSECONDS: i64 = 200_000;
 
-/// The number of looks, two minutes' worth, after which the reader is taken to be gone. The limit is
-/// not a time, because the clock runs on while a job is suspended.
+/// The number of looks, two minutes' worth, after which the reader is taken to be gone. The limit
+/// is not a time, because the clock runs on while a job is suspended.
 const MOST_POLLS: u32 = 600_000;
 
 /// Wakes the command, so that it looks at this ledger.
@@ -74,8 +74,8 @@ fn write_to(reader: Reader, kind: EventKind, address: usize, site: u32, size: u6
     Some(sequence)
 }
 
-/// Waits until a reader has read `count` events. If it wants no more or seems to be gone, this turns
-/// its ring off and returns `None`.
+/// Waits until a reader has read `count` events. If it wants no more or seems to be gone, this
+/// turns its ring off and returns `None`.
 #[cold]
 #[inline(never)]
 fn await_reader(reader: Reader, count: u64) -> Option<()> {

@@ -35,7 +35,8 @@ impl<V: Copy> HashTable<V> {
 
     /// Adds a key that is not there yet. `None` means that there was no memory.
     pub fn insert(&mut self, key: u64, value: V) -> Option<()> {
-        // The table is at most a third full, since a second probe is a branch that cannot be predicted.
+        // The table is at most a third full, since a second probe is a branch that cannot be
+        // predicted.
         if self.length * 3 >= self.mask {
             self.grow()?;
         }
@@ -55,7 +56,8 @@ impl<V: Copy> HashTable<V> {
         // SAFETY: the index is that of an entry.
         let removed = unsafe { self.take(index) }?;
         self.length -= 1;
-        // The entries that follow may have been pushed past the removed one, so they are placed again.
+        // The entries that follow may have been pushed past the removed one, so they are placed
+        // again.
         loop {
             index = (index + 1) & self.mask;
             // SAFETY: the masked index is within the mapping.
@@ -72,7 +74,8 @@ impl<V: Copy> HashTable<V> {
         (0..self.capacity()).filter_map(read).map(|entry| entry.value)
     }
 
-    /// Empties the table, and gives it a mapping if it has none. `None` means that there was no memory.
+    /// Empties the table, and gives it a mapping if it has none. `None` means that there was no
+    /// memory.
     pub fn clear(&mut self) -> Option<()> {
         if self.entries.is_null() {
             return self.grow();
@@ -93,7 +96,8 @@ impl<V: Copy> HashTable<V> {
     /// `entry` must point into a table's mapping.
     #[inline(always)]
     unsafe fn read(entry: *const Entry<V>) -> Option<Entry<V>> {
-        // SAFETY: the key is always valid, and the value is read only if the key says that it is set.
+        // SAFETY: the key is always valid, and the value is read only if the key says that it is
+        // set.
         unsafe { if (*entry).key == 0 { None } else { Some(*entry) } }
     }
 

@@ -121,7 +121,8 @@ impl LedgerWriter {
         page.finished().get(position)
     }
 
-    /// Returns a page that has just been taken. If it is the first of a batch, the batch gets memory.
+    /// Returns a page that has just been taken. If it is the first of a batch, the batch gets
+    /// memory.
     fn populate(&self, index: usize) -> Option<&'static Page> {
         let segment = segment_of(index);
         let page = self.segment(segment)?.wrapping_add(index - start_of(segment));

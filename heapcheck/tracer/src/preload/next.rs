@@ -85,8 +85,8 @@ macro_rules! c_name {
 }
 pub(super) use c_name;
 
-/// Calls `dlsym`, and returns the symbol's address or 0. It preserves `errno`, and leaves no message
-/// for `dlerror`.
+/// Calls `dlsym`, and returns the symbol's address or 0. It preserves `errno`, and leaves no
+/// message for `dlerror`.
 ///
 /// # Safety
 /// `scope` must be `RTLD_NEXT`, or the handle of an open library.
@@ -95,7 +95,8 @@ pub unsafe fn symbol_in(scope: *mut c_void, name: &CStr) -> usize {
         // SAFETY: the caller guarantees the scope, and the name is a C string.
         let address = unsafe { libc::dlsym(scope, name.as_ptr()) };
         if address.is_null() {
-            // SAFETY: `dlerror` has no preconditions. The second call frees what the first returned.
+            // SAFETY: `dlerror` has no preconditions. The second call frees what the first
+            // returned.
             unsafe {
                 libc::dlerror();
                 libc::dlerror();

@@ -38,7 +38,8 @@ pub struct Process {
     ledger_status: AtomicU32,
     /// The flags for optional work at each allocation and release. Usually none is set.
     pub flags: AtomicU32,
-    /// The number of unloaded libraries. A thread that sees it change drops what it knows of addresses.
+    /// The number of unloaded libraries. A thread that sees it change drops what it knows of
+    /// addresses.
     pub unloads: AtomicU32,
     /// The id of the process that opened the ledger.
     pub id: AtomicU32,
@@ -86,12 +87,14 @@ impl Process {
     fn open_ledger(&self) -> Option<()> {
         let parent = INHERITED_HEADER.swap(ptr::null_mut(), AcqRel);
         let created = self.create_ledger(!parent.is_null());
-        // SAFETY: the pointer is null, or the mapping of the parent's header, which a child inherits.
+        // SAFETY: the pointer is null, or the mapping of the parent's header, which a child
+        // inherits.
         if let Some(parent_header) = unsafe { parent.as_ref() } {
             if created.is_none() {
                 parent_header.untraced_forks.fetch_add(1, Relaxed);
             }
-            // SAFETY: the fork has wiped the other pointer to that page, and this one has been taken.
+            // SAFETY: the fork has wiped the other pointer to that page, and this one has been
+            // taken.
             unsafe { kernel::unmap(parent, arch::PAGE) };
         }
         let header = created?;

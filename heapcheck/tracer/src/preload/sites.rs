@@ -13,12 +13,14 @@ use super::resource_table::Labels;
 use super::unwind::{Registers, Stack, StackCache, StackKey};
 use crate::ledger::{Node, Record, Site, TraceFailure, slot};
 
-/// One thread's sites. All zeroes is valid, and [`Sites::prepare`] must succeed before any other use.
+/// One thread's sites. All zeroes is valid, and [`Sites::prepare`] must succeed before any other
+/// use.
 #[repr(C)]
 pub struct Sites {
     cache: StackCache<&'static Site>,
     by_stack: HashTable<&'static Site>,
-    /// A hash of the labels. It is mixed into a stack's hash, so that a stack is another site under other labels.
+    /// A hash of the labels. It is mixed into a stack's hash, so that a stack is another site under
+    /// other labels.
     salt: u64,
     /// The owner and the operation for which the thread is acting.
     labels: Labels,
@@ -30,7 +32,8 @@ pub struct Sites {
 }
 
 impl Sites {
-    /// Readies new sites, or those of a thread that has ended. `None` means that there was no memory.
+    /// Readies new sites, or those of a thread that has ended. `None` means that there was no
+    /// memory.
     pub fn prepare(&mut self) -> Option<()> {
         self.set_labels(Labels::default());
         if !self.is_prepared {
@@ -44,7 +47,8 @@ impl Sites {
 
     /// Sets the labels for what the thread acquires from now on, and returns the previous ones.
     pub fn set_labels(&mut self, labels: Labels) -> Labels {
-        // The top bit stays clear, so that it cannot cancel the one that keeps a stack's hash from being 0.
+        // The top bit stays clear, so that it cannot cancel the one that keeps a stack's hash from
+        // being 0.
         self.salt = labels.to_bits().wrapping_mul(0xa076_1d64_78bd_642f) << 1 >> 1;
         core::mem::replace(&mut self.labels, labels)
     }
@@ -67,7 +71,8 @@ impl Sites {
         let unloads = u64::from(PROCESS.unloads.load(Relaxed));
         let context = (self.salt ^ arch::thread_pointer() as u64).wrapping_add(unloads << 48);
         let key = StackKey::new(registers, context);
-        // SAFETY: a thread gets its state only once it is prepared, and the key is that of `registers`.
+        // SAFETY: a thread gets its state only once it is prepared, and the key is that of
+        // `registers`.
         let site = match unsafe { self.cache.find(key, registers) } {
             Some(site) => site,
             None => self.unwind(stack, caller, key)?,

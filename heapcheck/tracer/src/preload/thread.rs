@@ -38,7 +38,8 @@ struct Thread {
     state: UnsafeCell<ThreadState>,
 }
 
-/// The part of a thread's mapping that [`with_state`] lends. It is prepared before it is first lent.
+/// The part of a thread's mapping that [`with_state`] lends. It is prepared before it is first
+/// lent.
 #[repr(C)]
 pub struct ThreadState {
     pub sites: Sites,
@@ -165,8 +166,8 @@ fn set_up_unless_busy() -> Option<&'static Thread> {
 /// Takes a state from the pool, and prepares it for this thread.
 fn acquire_state() -> Option<&'static Thread> {
     let entry = PROCESS.threads.acquire(PROCESS.id.load(Relaxed), size_of::<Thread>())?;
-    // SAFETY: the mapping has the size of a `Thread` and stays. It is either zeroed, which is valid,
-    // or the `Thread` of an ended thread.
+    // SAFETY: the mapping has the size of a `Thread` and stays. It is either zeroed, which is
+    // valid, or the `Thread` of an ended thread.
     let thread = unsafe { entry.cast::<Thread>().as_ref() };
     // SAFETY: the pool has just given the mapping to this thread alone.
     let state = unsafe { &mut *thread.state.get() };

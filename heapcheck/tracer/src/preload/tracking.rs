@@ -39,11 +39,12 @@ pub unsafe extern "C" fn allocated(
     block
 }
 
-/// Tracks a new block in `table`, unless it is null. Returns whether the block was tracked while any
-/// of the process's flags was set.
+/// Tracks a new block in `table`, unless it is null. Returns whether the block was tracked while
+/// any of the process's flags was set.
 ///
 /// # Safety
-/// The block must be null or have `size` bytes, of which all but the first `written` may be overwritten.
+/// The block must be null or have `size` bytes, of which all but the first `written` may be
+/// overwritten.
 #[inline(always)]
 pub unsafe fn allocated_in(
     table: &BlockTable,
@@ -101,7 +102,8 @@ fn call_observer(size: usize, is_acquired: bool) {
 unsafe fn fill_and_write_event(block: *mut c_void, size: usize, written: usize, site: u32) {
     let flags = PROCESS.flags.load(Relaxed);
     if flags & FILL_BLOCKS != 0 && written < size {
-        // SAFETY: the range lies between `written` and `size`, which the caller allows to be overwritten.
+        // SAFETY: the range lies between `written` and `size`, which the caller allows to be
+        // overwritten.
         unsafe {
             block
                 .cast::<u8>()

@@ -1,7 +1,7 @@
 //! Macros for the exported functions that pass their caller's registers to a hook.
 
-/// Exports `$symbol(types)` as a jump to `$hook`, which gets the same arguments and then a `Caller`.
-/// Each argument must take one general register.
+/// Exports `$symbol(types)` as a jump to `$hook`, which gets the same arguments and then a
+/// `Caller`. Each argument must take one general register.
 macro_rules! entry_point {
     ($symbol:ident($a:ty) => $hook:path) => {
         entry_point!(@ $symbol($a), "rsi", "rdx", $hook);

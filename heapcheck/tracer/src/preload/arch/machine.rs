@@ -35,8 +35,8 @@ pub unsafe fn system_call(number: i64, arguments: [usize; 6]) -> isize {
     result
 }
 
-/// Returns whether the program is linked to a C++ runtime. Unlike a `dlsym` that fails, this allocates
-/// nothing.
+/// Returns whether the program is linked to a C++ runtime. Unlike a `dlsym` that fails, this
+/// allocates nothing.
 pub fn has_cxx_runtime() -> bool {
     let address: usize;
     // SAFETY: reads the loader's entry for a weak symbol.

@@ -2,8 +2,9 @@
 
 use core::arch::{asm, global_asm};
 
-// Two initial-exec words: reading them calls nothing, and works until the thread's last instruction.
-// The first points to the thread's state, and the second is 1 while the thread reallocates a block.
+// Two initial-exec words: reading them calls nothing, and works until the thread's last
+// instruction. The first points to the thread's state, and the second is 1 while the thread
+// reallocates a block.
 global_asm!(
     ".pushsection .tbss,\"awT\",@nobits",
     ".balign 8",

@@ -97,8 +97,8 @@ unsafe fn delete(next: &Next<Delete>, block: Pointer, second: usize, third: usiz
     }
 }
 
-/// Exports a hook for each mangled name, and declares `look_up_all`. Each form of `new` says whether
-/// it takes an alignment.
+/// Exports a hook for each mangled name, and declares `look_up_all`. Each form of `new` says
+/// whether it takes an alignment.
 macro_rules! operators {
     (new: $($new:ident $is_aligned:literal),*; delete: $($delete:ident),*) => {
         $(

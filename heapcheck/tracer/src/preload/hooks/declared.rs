@@ -132,7 +132,8 @@ fn readable_words(start: usize, wanted: usize) -> usize {
 }
 
 /// Returns the function that a call of `hook` from the address `caller` is meant for, and tells the
-/// command that it has been called. Libraries that were loaded apart may each have one of that name.
+/// command that it has been called. Libraries that were loaded apart may each have one of that
+/// name.
 fn real_function(hook: usize, caller: usize) -> usize {
     let index = declaration_index(hook);
     if let Some(header) = PROCESS.ledger.header() {
@@ -160,7 +161,8 @@ fn real_function(hook: usize, caller: usize) -> usize {
     function
 }
 
-/// Returns the key in [`FUNCTION_CACHE`] for a declaration that is called from the address `caller`.
+/// Returns the key in [`FUNCTION_CACHE`] for a declaration that is called from the address
+/// `caller`.
 fn cache_key(index: usize, caller: usize) -> usize {
     let library = LoadedObject::at(caller).map_or(0, |object| object.name().as_ptr() as usize);
     let unloads_and_index = (PROCESS.unloads.load(Relaxed) as usize + 1) * MOST_FUNCTIONS + index;
@@ -229,7 +231,8 @@ fn real_dlsym() -> Dlsym {
         let address = unsafe { dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.34".as_ptr()) };
         ADDRESS.store(address, Relaxed);
     }
-    // SAFETY: the address is that of `dlsym`. Every glibc that can load the tracer has that version.
+    // SAFETY: the address is that of `dlsym`. Every glibc that can load the tracer has that
+    // version.
     unsafe { core::mem::transmute::<usize, Dlsym>(ADDRESS.load(Relaxed)) }
 }
 

@@ -1,4 +1,5 @@
-//! Hooks for the functions that start programs. Each passes the tracer on, and notes what was started.
+//! Hooks for the functions that start programs. Each passes the tracer on, and notes what was
+//! started.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::Ordering::{Relaxed, Release};
@@ -139,7 +140,8 @@ variadic_entry_point!(execlp, execvp);
 variadic_entry_point!(execle, traced_execle);
 
 unsafe extern "C" fn traced_execle(path: Path, arguments: StringList) -> c_int {
-    // SAFETY: the program guarantees that a null ends the arguments, and the environment follows it.
+    // SAFETY: the program guarantees that a null ends the arguments, and the environment follows
+    // it.
     let environment = unsafe { *arguments.add(environment::entries(arguments).len() + 1) };
     // SAFETY: `execle` is `execve` with the arguments and the environment in one list.
     unsafe { execve(path, arguments, environment.cast()) }

@@ -17,7 +17,8 @@ pub struct ExitGuard {
 }
 
 impl ExitGuard {
-    /// Searches the statics of the executable and of a shared std for this thread's `errno` address.
+    /// Searches the statics of the executable and of a shared std for this thread's `errno`
+    /// address.
     pub fn find() -> Self {
         let errno_address = errno::location() as usize;
         let mut guard =

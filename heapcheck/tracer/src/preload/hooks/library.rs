@@ -123,8 +123,8 @@ extern "C" fn abandon() {
     report_stage(Stage::SectionAbandoned);
 }
 
-/// Tells the command how far the section is, and returns its reply. A child that the step has forked
-/// does not ask, and stops.
+/// Tells the command how far the section is, and returns its reply. A child that the step has
+/// forked does not ask, and stops.
 fn report_stage(stage: Stage) -> u32 {
     let next = ITERATIONS.fetch_add(1, Relaxed) + 1;
     let reply = match repeat::driven_header() {

@@ -41,7 +41,8 @@ extern "C" fn start() {
     thread::untracked(cxx::look_up_all);
     // SAFETY: the program's `main` has not started, so none of its threads uses the environment.
     unsafe { environment::hide_added_preload() };
-    // SAFETY: the handlers have the types that glibc calls them by, and the tracer is never unloaded.
+    // SAFETY: the handlers have the types that glibc calls them by, and the tracer is never
+    // unloaded.
     unsafe {
         on_exit(after_handlers, core::ptr::null_mut());
         __register_atfork(0, 0, after_fork, 0);
@@ -58,8 +59,8 @@ saving_entry_point!(fn after_handlers(c_int), exit_from_libc);
 
 /// Notes a normal exit, as the last of the exit handlers.
 ///
-/// libc's frame for the handlers lies where that of `main` was, and may still hold its pointers. So a
-/// scan gets only the top of that frame, where it has saved its caller's registers.
+/// libc's frame for the handlers lies where that of `main` was, and may still hold its pointers. So
+/// a scan gets only the top of that frame, where it has saved its caller's registers.
 extern "C" fn exit_from_libc(status: c_int, saved: &SavedRegisters) {
     note_exit(status, saved, || {
         thread::with_state(|state| {

@@ -56,14 +56,16 @@ unsafe extern "C" fn traced_aligned_alloc(
     size: usize,
     caller: Caller,
 ) -> Pointer {
-    // SAFETY: the program guarantees the alignment. The result is null or `size` bytes without values.
+    // SAFETY: the program guarantees the alignment. The result is null or `size` bytes without
+    // values.
     unsafe { tracking::allocated(ALIGNED_ALLOC.get()(alignment, size), size, 0, caller) }
 }
 
 entry_point!(memalign(usize, usize) => traced_memalign);
 
 unsafe extern "C" fn traced_memalign(alignment: usize, size: usize, caller: Caller) -> Pointer {
-    // SAFETY: the program guarantees the alignment. The result is null or `size` bytes without values.
+    // SAFETY: the program guarantees the alignment. The result is null or `size` bytes without
+    // values.
     unsafe { tracking::allocated(MEMALIGN.get()(alignment, size), size, 0, caller) }
 }
 
@@ -77,7 +79,8 @@ extern "C" fn traced_valloc(size: usize, caller: Caller) -> Pointer {
 entry_point!(pvalloc(usize) => traced_pvalloc);
 
 extern "C" fn traced_pvalloc(size: usize, caller: Caller) -> Pointer {
-    // SAFETY: `pvalloc` takes any size, and returns null or at least that many bytes without values.
+    // SAFETY: `pvalloc` takes any size, and returns null or at least that many bytes without
+    // values.
     unsafe { tracking::allocated(PVALLOC.get()(size), size, 0, caller) }
 }
 
@@ -109,15 +112,18 @@ unsafe extern "C" fn traced_realloc(old: Pointer, size: usize, caller: Caller) -
     // SAFETY: the program guarantees that `old` is null or a live block.
     let new = unsafe { REALLOC.get()(old, size) };
     // Null means "freed" for a size of 0, and otherwise "failed".
-    if new.is_null()
-        && size != 0
-        && let Some(entry) = entry
-    {
-        tracking::restore(old, entry);
+    if new.is_null() {
+        core::hint::cold_path();
+        if size != 0
+            && let Some(entry) = entry
+        {
+            tracking::restore(old, entry);
+        }
     }
     // C code may use more of a block than it asked for (`malloc_usable_size`), and that is copied.
     let written = if old.is_null() { 0 } else { ALL_WRITTEN };
-    // SAFETY: the block is null or has `size` bytes, and may be overwritten only if nothing was copied.
+    // SAFETY: the block is null or has `size` bytes, and may be overwritten only if nothing was
+    // copied.
     unsafe { tracking::allocated(new, size, written, caller) };
     arch::set_moving(false);
     new
@@ -150,7 +156,8 @@ unsafe extern "C" fn traced_free(block: Pointer, caller: Caller) {
     unsafe { FREE.get()(block) }
 }
 
-// Another allocator would serve C23's sized releases without calling `free`. The hook ignores the size.
+// Another allocator would serve C23's sized releases without calling `free`. The hook ignores the
+// size.
 entry_point!(free_sized(Pointer) => traced_free);
 entry_point!(free_aligned_sized(Pointer) => traced_free);
 

@@ -98,8 +98,8 @@ fn acquire(table: &mut ResourceTable, span: Span, attribution: Attribution) {
     table.acquire(MAPPINGS, span.start, span.end - span.start, attribution);
 }
 
-/// Releases all that is held within `span`. What is left of a mapping stays attributed to its maker.
-/// Returns the maker of the last mapping that was affected.
+/// Releases all that is held within `span`. What is left of a mapping stays attributed to its
+/// maker. Returns the maker of the last mapping that was affected.
 fn release(table: &mut ResourceTable, span: Span, attribution: Attribution) -> Option<Attribution> {
     if span.is_empty() {
         return None;

@@ -25,7 +25,8 @@ next_functions! {
     EXIT = c"exit": fn(c_int) -> !;
 }
 
-/// The number of iterations whose blocks are filled. Lazily made containers appear in the first ones.
+/// The number of iterations whose blocks are filled. Lazily made containers appear in the first
+/// ones.
 const FILLED_ITERATIONS: u32 = 2;
 
 /// The program's own `main`.
@@ -69,7 +70,8 @@ unsafe extern "C" fn __libc_start_main(
     };
     // SAFETY: the program's `main` has not started, so none of its threads uses the environment.
     unsafe { environment::remove_if(REPEAT_VARIABLE.to_bytes(), take_mode) };
-    // SAFETY: these are the arguments of the program's start-up code, with a `main` of the same type.
+    // SAFETY: these are the arguments of the program's start-up code, with a `main` of the same
+    // type.
     unsafe { START_MAIN.get()(main, count, arguments, init, fini, loader_fini, stack_end) }
 }
 
@@ -155,7 +157,8 @@ extern "C" fn wait_with_saved_registers(header: &Header, saved: &SavedRegisters)
         events::wake_command(header);
         let mut waits = 0;
         loop {
-            // If the command dies, its watchdog kills this process, unless that has been killed too.
+            // If the command dies, its watchdog kills this process, unless that has been killed
+            // too.
             waits += 1;
             if waits > 2 && kernel::parent_id() != COMMAND_PID.load(Relaxed) {
                 break Reply::Stop as u32;

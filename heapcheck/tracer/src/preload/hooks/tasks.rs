@@ -75,8 +75,8 @@ pub fn track_child(pid: u32, caller: Caller) {
     });
 }
 
-/// Releases the child that a wait has reported, if it is gone. A wait also reports one that has only
-/// stopped.
+/// Releases the child that a wait has reported, if it is gone. A wait also reports one that has
+/// only stopped.
 fn release_if_reaped(pid: c_int, caller: Caller) {
     if pid > 0 && resources::are_tracked() && kernel::thread_has_ended(pid as u32, pid as u32) {
         resources::track(caller, |table, attribution| {

@@ -14,8 +14,8 @@ use crate::preload::arch::{self, Caller};
 use crate::preload::hash_table::HashTable;
 use crate::preload::process::PROCESS;
 
-/// The greatest distance from a thread's outermost frame up to its descriptor. The thread-locals lie
-/// between the two.
+/// The greatest distance from a thread's outermost frame up to its descriptor. The thread-locals
+/// lie between the two.
 const MOST_ABOVE_FRAMES: usize = 128 << 10;
 
 /// One frame of a captured stack.
@@ -155,8 +155,8 @@ impl Stack {
         unsafe { self.frames.get_unchecked(index) }
     }
 
-    /// Returns the index of the innermost changed word among the outermost `count`. It compares from
-    /// the inside out, so it reads only what unwinding would read.
+    /// Returns the index of the innermost changed word among the outermost `count`. It compares
+    /// from the inside out, so it reads only what unwinding would read.
     #[inline(always)]
     fn first_changed_word(&self, count: u32) -> Option<u32> {
         // SAFETY: the count is a frame's, and so within `words`.
@@ -201,7 +201,8 @@ impl Stack {
             let mut words = outer.words;
             let needs_frame_pointer = depth != 0
                 && registers.depends_on(rule, outer.registers, outer.needs_frame_pointer, |word| {
-                    // SAFETY: there are at most `MAX_FRAMES` frames, and each notes at most three words.
+                    // SAFETY: there are at most `MAX_FRAMES` frames, and each notes at most three
+                    // words.
                     *unsafe { self.words.get_unchecked_mut(words as usize) } = word;
                     words += 1;
                 });

@@ -24,7 +24,8 @@ const SUCCESSORS: usize = 4;
 /// The number of words that a cached stack may depend on.
 const MOST_WORDS: usize = 512;
 
-/// The number of positions in a group. Whole groups mean fewer lengths, and so fewer missed branches.
+/// The number of positions in a group. Whole groups mean fewer lengths, and so fewer missed
+/// branches.
 const GROUP: usize = 8;
 
 /// The factor of each word of a group, in the checksum. Each fits into an instruction.
@@ -42,8 +43,8 @@ const FACTORS: [u64; GROUP] = [
 /// The offsets of entries in the arena, the latest first. The entry at offset 0 matches no stack.
 type Bucket = [u32; 4];
 
-/// The positions of words on the stack, counted in words from the innermost return address. The last
-/// group of an entry is padded with 0.
+/// The positions of words on the stack, counted in words from the innermost return address. The
+/// last group of an entry is padded with 0.
 type PositionGroup = [u16; GROUP];
 
 /// One cached stack. In the arena it is followed by its [`PositionGroup`]s.
@@ -119,7 +120,8 @@ impl<V: Copy> StackCache<V> {
     /// previous stack. `hash` tells the stack from others with the same key.
     ///
     /// # Safety
-    /// As for `find`. In addition, the words of `inputs` must be readable whenever `key` comes again.
+    /// As for `find`. In addition, the words of `inputs` must be readable whenever `key` comes
+    /// again.
     pub unsafe fn insert(
         &mut self,
         key: StackKey,
@@ -128,8 +130,9 @@ impl<V: Copy> StackCache<V> {
         inputs: UnwindInputs,
         value: V,
     ) -> Option<()> {
-        // SAFETY: the caller guarantees the mapping, the key and the words. Each bucket is looked up
-        // just before its use, so it is in the current index even if `add` has replaced the arena.
+        // SAFETY: the caller guarantees the mapping, the key and the words. Each bucket is looked
+        // up just before its use, so it is in the current index even if `add` has replaced the
+        // arena.
         unsafe {
             let offset = match self.search(self.bucket(key, hash), key, innermost) {
                 Some(offset) => offset,
@@ -173,8 +176,8 @@ impl<V: Copy> StackCache<V> {
     /// As for `find`, and `offset` must be that of an entry.
     #[inline(always)]
     unsafe fn matches(&self, offset: u32, key: StackKey, innermost: Registers) -> bool {
-        // SAFETY: the caller guarantees the offset. The words of an entry with this key are readable,
-        // as the caller of `insert` guaranteed.
+        // SAFETY: the caller guarantees the offset. The words of an entry with this key are
+        // readable, as the caller of `insert` guaranteed.
         unsafe {
             let entry = self.arena.byte_add(offset as usize);
             (*entry).key == key && checksum(entry, innermost) == (*entry).checksum
@@ -238,7 +241,8 @@ impl<V: Copy> StackCache<V> {
         let bytes = (self.bytes * 2).clamp(FIRST_BYTES, MOST_BYTES);
         let arena = kernel::map_private::<StackCacheEntry<V>>(with_index(bytes))?.as_ptr();
         if !self.arena.is_null() {
-            // SAFETY: only this cache refers to the old mapping, and it is about to drop its pointers.
+            // SAFETY: only this cache refers to the old mapping, and it is about to drop its
+            // pointers.
             unsafe { kernel::unmap(self.arena, with_index(self.bytes)) };
         }
         let index = arena.wrapping_byte_add(bytes).cast();

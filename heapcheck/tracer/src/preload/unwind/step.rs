@@ -83,7 +83,8 @@ impl Registers {
         (return_address != 0).then_some(Self { stack_pointer, return_address, frame_pointer })
     }
 
-    /// Returns where the caller's registers are, for the rules that load the stack pointer from memory.
+    /// Returns where the caller's registers are, for the rules that load the stack pointer from
+    /// memory.
     fn stored_at(self, rule: UnwindRule) -> Option<StoredAt> {
         match rule.cfa() {
             Cfa::Stored => Some(StoredAt {
