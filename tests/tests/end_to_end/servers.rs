@@ -79,7 +79,10 @@ fn xvfb_leaks_when_it_resets() {
     if has_x_server() {
         let outcome = failing("xterm", "server-reset");
         let reset = outcome.check("server-reset");
-        assert!((200.0..270.0).contains(&growth(reset)), "{}", outcome.stderr);
+        // On some processors Mesa's software renderer, which the server loads, leaks as well.
+        let own = sites(reset).filter(|site| site["stack"][0]["module"] == "Xvfb");
+        let bytes: f64 = own.map(|site| site["growth"]["bytes"].as_f64().unwrap()).sum();
+        assert_eq!(bytes, 104.0, "{}", outcome.stderr);
         assert!(sites(reset).flat_map(functions).any(|name| name == "ShmRegisterFuncs"));
     }
 }
