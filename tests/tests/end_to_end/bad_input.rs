@@ -110,14 +110,6 @@ fn a_setuid_program_is_an_error() {
 }
 
 #[test]
-fn a_program_that_is_not_there_is_an_error() {
-    Project::empty()
-        .heapcheck("run -- absent-program")
-        .exits(3)
-        .says("cannot start `absent-program`");
-}
-
-#[test]
 fn when_the_tracer_has_no_room_the_program_goes_on_and_the_check_is_an_error() {
     let source = "#include <stdio.h>\n#include <stdlib.h>
         int main(void) { for (int i = 0; i < 2000000; i++) if (!malloc(20)) return 1; puts(\"done\"); }";

@@ -131,7 +131,7 @@ impl Heapcheck {
         let report = report.map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap());
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-        (output.status.code(), Outcome { stdout, stderr, report })
+        (output.status.code(), Outcome { stdout, stderr, report, scratch: self.scratch })
     }
 }
 
@@ -151,9 +151,15 @@ pub struct Outcome {
     pub stdout: String,
     pub stderr: String,
     pub report: Value,
+    /// Holds the report and the configuration.
+    pub scratch: TempDir,
 }
 
 impl Outcome {
+    pub fn report_path(&self) -> PathBuf {
+        self.scratch.path().join("report.json")
+    }
+
     pub fn checks(&self) -> &[Value] {
         list(&self.report["checks"])
     }

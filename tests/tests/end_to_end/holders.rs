@@ -73,25 +73,6 @@ fn one_lost_block_and_a_cache_of_disguised_pointers_pass() {
 }
 
 #[test]
-fn a_single_run_shows_what_it_has_lost_and_fails_only_if_that_is_denied() {
-    let outcome = in_crates("test -p holders once::").exits(3);
-    assert!(outcome.checks().iter().all(|check| check["cause"] == "cannot-repeat"));
-    let lost = |name| {
-        let check = outcome.check(name);
-        (findings(check), check["processes"][0]["lost"]["bytes"].as_i64())
-    };
-    assert_eq!(lost("once::loses_a_cycle"), (vec!["lost"], Some(158)));
-    assert_eq!(lost("once::loses_a_session_and_exits"), (vec!["lost"], Some(240)));
-    assert_eq!(lost("once::initialises_a_static"), (vec![], Some(0)));
-    outcome.says("warning: holders/src/lib.rs:32 has lost 158 B in 4 blocks");
-
-    let denied = || in_crates("test -p holders once::loses_a_cycle once::initialises --deny lost");
-    let expected = ["once::initialises_a_static cannot-repeat", "once::loses_a_cycle fail"];
-    assert_eq!(denied().exits(1).verdicts(), expected);
-    denied().config("[[allow]]\nstack = [\"holders::make_cycle\"]\nreason = \"known\"").exits(3);
-}
-
-#[test]
 fn stds_own_leftovers_are_not_lost_on_any_compiler() {
     let source = r#"
         thread_local!(static NAME: String = "a name".to_owned());

@@ -2,9 +2,7 @@
 
 use std::path::Path;
 
-use crate::command::{
-    builds, findings, growth, has_tool, heapcheck, in_crates, isolated, list, text,
-};
+use crate::command::{builds, growth, has_tool, heapcheck, in_crates, isolated, list, text};
 use crate::project::Project;
 
 #[test]
@@ -27,29 +25,6 @@ fn iterate_finds_what_repeating_the_whole_test_cannot() {
 }
 
 #[test]
-fn several_in_one_test_are_judged_apart() {
-    let outcome = in_crates("test -p with-library --lib several").exits(1);
-    let rates =
-        outcome.processes().iter().map(|section| section["growth"]["bytes"].as_f64().unwrap());
-    assert_eq!(Vec::from_iter(rates), [0.0, 8.0, 0.0]);
-    outcome.says("within: iterate at").says("began during another");
-    assert_eq!(
-        in_crates("test -p with-library --lib overlapping").exits(3).verdicts(),
-        ["overlapping cannot-repeat"]
-    );
-}
-
-#[test]
-fn a_panic_inside_is_the_tests_failure_unless_it_expects_one() {
-    let outcome = in_crates("test -p with-library --lib panics_late --deny cannot-repeat").exits(3);
-    outcome.says("the test failed in iteration 4 of `iterate at").says("one too many");
-    assert_eq!(
-        in_crates("test -p with-library --lib as_expected").exits(3).verdicts(),
-        ["panics_as_expected cannot-repeat"]
-    );
-}
-
-#[test]
 fn under_the_command_measure_needs_no_allocator() {
     let outcome = in_crates("test -p with-library --lib measures").exits(3);
     assert_eq!(
@@ -57,23 +32,6 @@ fn under_the_command_measure_needs_no_allocator() {
         ["measures pass", "measures_and_is_offended error", "measures_around_iterate pass"]
     );
     outcome.says("over the limit of 0").says("log_in at ");
-}
-
-#[test]
-fn budgets_in_code_hold_to_the_byte() {
-    let outcome = in_crates("test -p with-library --test scenarios").exits(1);
-    let expected = [
-        "beyond fail",
-        "grows_beyond fail",
-        "grows_within pass",
-        "ignored skipped",
-        "torn_down error",
-        "within pass",
-    ];
-    assert_eq!(outcome.verdicts(), expected);
-    assert!(!outcome.stderr.contains("approximate"));
-    assert_eq!(findings(outcome.check("beyond")), ["budget"; 4]);
-    outcome.says("--> with-library/tests/scenarios.rs:9").says("| tearing down");
 }
 
 #[test]

@@ -1,37 +1,7 @@
 //! Tests are found, built and started as cargo and libtest would.
 
-use crate::command::{fixture, growth, in_crates, text};
+use crate::command::{fixture, growth, in_crates};
 use crate::project::{CLEAN_TEST, Project};
-
-#[test]
-fn what_tests_commonly_do_works() {
-    let outcome = in_crates("test -p libtest").exits(0);
-    let expected = [
-        "counts_and_guards_its_set_up pass",
-        "counts_in_a_static_of_its_own pass",
-        "exits cannot-repeat",
-        "has_cargos_environment pass",
-        "ignored_leak skipped",
-        "knows_its_thread pass",
-        "panics pass",
-        "prints pass",
-        "returns_a_result pass",
-        "sets_a_static_that_holds_a_block cannot-repeat",
-        "works_once cannot-repeat",
-        "an_empty_environment_is_empty pass",
-        "starts_the_packages_binary pass",
-        "libtest::own_harness skipped",
-    ];
-    assert_eq!(outcome.verdicts(), expected);
-    assert!(
-        text(&outcome.check("starts_the_packages_binary")["notes"][0])
-            .ends_with("not judged: greeter")
-    );
-    assert!(text(&outcome.check("knows_its_thread")["notes"][0]).contains("thread-local"));
-    assert!(text(&outcome.check("counts_in_a_static_of_its_own")["notes"][0]).ends_with("`DROPS`"));
-    assert!(!outcome.stderr.contains("already set") && outcome.stdout.is_empty());
-    outcome.says("9 passed, 3 inconclusive (3 cannot-repeat), 2 skipped");
-}
 
 #[test]
 fn the_panic_of_a_second_iteration_is_shown_on_request() {

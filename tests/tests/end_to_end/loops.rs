@@ -3,7 +3,7 @@
 use crate::command::{Outcome, findings, fixture, functions, growth, has_tool, list, sites, text};
 use crate::project::{LEAKING_TEST, Project};
 
-fn with_server(project: Project) -> Project {
+pub fn with_server(project: Project) -> Project {
     project.with_program("server", &std::fs::read_to_string(fixture("loops/server.c")).unwrap(), "")
 }
 

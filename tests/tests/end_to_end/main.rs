@@ -22,6 +22,7 @@ mod libtest;
 mod loops;
 mod output;
 mod page;
+mod pinned;
 mod probes;
 mod programs;
 mod published;

@@ -63,18 +63,6 @@ fn a_resource_has_budgets_and_can_be_allowed_or_turned_off() {
     tests("a_pool").config(&entry("live = 50")).exits(1).says("holds 100 descriptors");
 }
 
-#[test]
-fn owners_label_blocks_and_resources_in_guards_and_tasks() {
-    let outcome = tests("owners::").exits(1);
-    outcome
-        .says("client 14, CreatePixmap: 1 per iteration, outliving its owner")
-        .says("client 14, CreatePixmap: 48 B per iteration")
-        .says("careless, login: 1 per iteration");
-    let process = &outcome.check("owners::in_tasks_that_take_turns")["processes"][0];
-    let owners = Vec::from_iter(list(&process["outliving"]).iter().map(|it| text(&it["owner"])));
-    assert_eq!(owners, ["careless"]);
-}
-
 const DECLARED: &str = "[[resource]]
 name = 'handle'
 acquire = [
