@@ -1,108 +1,164 @@
 //! The tracer is exact on the awkward C and C++ programs in `fixtures/programs`.
 
-use std::path::Path;
-
-use crate::command::{fixture, has_tool, isolated, live_below, skip};
+use crate::command::{fixture, has_tool, live_below};
 use crate::project::Project;
 
 /// Races decide these.
 const RACY: [&str; 3] = ["fork_threads", "dlopen_race", "cross_thread_reuse"];
 
-fn numbers(line: &str) -> Vec<i64> {
-    line.split(' ').filter_map(|word| word.split_once('=')?.1.parse().ok()).collect()
+/// Makes a module of tests for each program.
+macro_rules! programs {
+    ($($(#[$attribute:meta])* $name:ident: $comparison:ident $(($why:literal))?,)*) => {
+        const NAMES: &[&str] = &[$(stringify!($name)),*];
+
+        $(mod $name {
+            #[test]
+            $(#[$attribute])*
+            fn is_exact() {
+                super::require_exact(stringify!($name));
+            }
+
+            programs!(@$comparison $name);
+        })*
+    };
+    (@like_valgrind $name:ident) => {
+        #[test]
+        fn loses_what_valgrind_says() {
+            super::compare_with_valgrind(stringify!($name));
+        }
+    };
+    (@unlike_valgrind $name:ident) => {};
 }
 
-/// Why the scan and valgrind's differ on these. `docs/holders.md` has the same list.
-const UNLIKE_VALGRIND: [(&str, &str); 11] = [
-    ("abort_self", "no normal exit"),
-    ("sigkill_self", "no normal exit"),
-    ("before_after_main", "a dangling pointer meets a reused address"),
-    ("many_threads", "a dangling pointer meets a reused address"),
-    ("signal_altstack", "stale pointers on an alternate stack"),
-    ("jemalloc_linked", "stale pointers in the allocator's own memory"),
-    ("huge_blocks", "chance numbers point into huge blocks"),
-    ("cross_thread_reuse", "valgrind finds a stale pointer"),
-    ("cxx_plugin", "valgrind finds a stale pointer"),
-    ("cxx_bad_alloc", "valgrind cannot throw from `new`"),
-    ("pvalloc", "valgrind refuses the call"),
-];
+// `docs/holders.md` also lists where the scan and valgrind's differ.
+programs! {
+    abort_self: unlike_valgrind("no normal exit"),
+    address_space_limit: like_valgrind,
+    before_after_main: unlike_valgrind("a dangling pointer meets a reused address"),
+    clear_environment: unlike_valgrind("it has several processes"),
+    close_all_fds: like_valgrind,
+    coroutines: like_valgrind,
+    cross_thread_reuse: unlike_valgrind("valgrind finds a stale pointer"),
+    cxx_bad_alloc: unlike_valgrind("valgrind cannot throw from `new`"),
+    cxx_new_delete: like_valgrind,
+    cxx_plugin: unlike_valgrind("valgrind finds a stale pointer"),
+    deep_recursion: like_valgrind,
+    dlopen_race: like_valgrind,
+    entry_points: like_valgrind,
+    errno_preserved: like_valgrind,
+    exceptions_longjmp: like_valgrind,
+    exec_variants: unlike_valgrind("it has several processes"),
+    exit_immediate: like_valgrind,
+    fork_threads: unlike_valgrind("it has several processes"),
+    generated_code: like_valgrind,
+    huge_blocks: unlike_valgrind("chance numbers point into huge blocks"),
+    jemalloc_linked: unlike_valgrind("stale pointers in the allocator's own memory"),
+    libc_allocates: like_valgrind,
+    many_threads: unlike_valgrind("a dangling pointer meets a reused address"),
+    no_unwind_tables: like_valgrind,
+    plugin_same_address: like_valgrind,
+    pvalloc: unlike_valgrind("valgrind refuses the call"),
+    raw_fork: unlike_valgrind("it has several processes"),
+    realloc_edges: like_valgrind,
+    sigkill_self: unlike_valgrind("no normal exit"),
+    signal_altstack: unlike_valgrind("stale pointers on an alternate stack"),
+    spawn_children: unlike_valgrind("it has several processes"),
+    twin_callers: like_valgrind,
+    variable_frames: like_valgrind,
+}
 
-/// Lost bytes and blocks, and reachable blocks. The tracer's thread-local makes glibc's table of
-/// those a little larger, so the reachable bytes differ.
-fn by_valgrind(project: &Project, name: &str) -> [i64; 3] {
+#[test]
+fn every_program_has_its_tests() {
+    let paths = fixture("programs").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let sources = paths.filter(|path| !path.ends_with("README.md"));
+    let mut names = Vec::from_iter(sources.map(|path| path.file_stem().unwrap().to_owned()));
+    names.sort();
+    assert_eq!(names, NAMES);
+}
+
+/// A program that has been compiled as the comments in its source say.
+struct Program {
+    project: Project,
+    source: String,
+}
+
+impl Program {
+    fn build(name: &str) -> Self {
+        let is_c = fixture(&format!("programs/{name}.c")).exists();
+        let (compiler, extension) = if is_c { ("gcc", "c") } else { ("g++", "cpp") };
+        let source = std::fs::read_to_string(fixture(&format!("programs/{name}.{extension}")));
+        let (source, file) = (source.unwrap(), format!("case.{extension}"));
+        let program = Self { project: Project::empty().with(&file, &source), source };
+        for plugin in program.comments("plugin: ") {
+            program.project.run(&format!("{compiler} -shared -fPIC {file} -o {plugin}"));
+        }
+        let flags = program.comments("flags:")[0];
+        program.project.run(&format!("{compiler} {file} -o {name} {flags}"));
+        program
+    }
+
+    /// The rest of each comment that starts with `key`.
+    fn comments(&self, key: &str) -> Vec<&str> {
+        self.source.lines().filter_map(|line| line.strip_prefix("// ")?.strip_prefix(key)).collect()
+    }
+
+    /// The command's exit status, which is 3 if the program fails.
+    fn status(&self) -> i32 {
+        if number(self.comments("expect: ")[0], "exit=") == 0 { 0 } else { 3 }
+    }
+}
+
+fn number(comment: &str, key: &str) -> i64 {
+    comment.split(' ').find_map(|word| word.strip_prefix(key)).unwrap().parse().unwrap()
+}
+
+fn bytes_and_blocks(comment: &str) -> (i64, i64) {
+    (number(comment, "bytes="), number(comment, "blocks="))
+}
+
+fn require_exact(name: &str) {
+    let jemalloc = "gcc -print-file-name=libjemalloc.so.2 | grep -q ^/";
+    if name == "jemalloc_linked" && !has_tool(jemalloc, "a program linked to jemalloc") {
+        return;
+    }
+    let program = Program::build(name);
+    let expected = program.comments("expect: ")[0];
+    let rounds = if RACY.contains(&name) { 5 } else { 1 };
+    for _ in 0..rounds {
+        let outcome =
+            program.project.heapcheck(&format!("run -- ./{name}")).exits(program.status());
+        let check = &outcome.checks()[0];
+        assert_eq!(outcome.processes()[0]["exit"], number(expected, "exit="));
+        let planted = live_below(check, |function| function.starts_with("planted_leak"));
+        assert_eq!(planted, bytes_and_blocks(expected));
+        for site in program.comments("expect-site: ") {
+            let is_named =
+                |function: &str| function.split(['.', '(']).next() == site.split(' ').next();
+            assert_eq!(live_below(check, is_named), bytes_and_blocks(site), "{site}");
+        }
+    }
+}
+
+/// Compares lost bytes and blocks, and reachable blocks. The tracer's thread-local makes glibc's
+/// table of those a little larger, so the reachable bytes differ.
+fn compare_with_valgrind(name: &str) {
+    if !has_tool("valgrind --version", "the scan against valgrind") {
+        return;
+    }
+    let program = Program::build(name);
+    let outcome = program.project.heapcheck(&format!("run -- ./{name}")).exits(program.status());
+    let [process] = outcome.processes() else { panic!("it has several processes") };
+    let ours = [("lost", "bytes"), ("lost", "blocks"), ("reachable", "blocks")]
+        .map(|(kind, unit)| process[kind][unit].as_i64().unwrap());
+
     let flags = "--run-libc-freeres=no --run-cxx-freeres=no --fair-sched=yes --log-file=log";
-    project.run(&format!("valgrind {flags} ./{name}; test -s log"));
-    let log = project.read("log").replace(',', "");
-    let sum = |kinds: [&str; 2], word: usize| {
+    program.project.run(&format!("valgrind {flags} ./{name}; test -s log"));
+    let log = program.project.read("log").replace(',', "");
+    let sum = |kinds: [&str; 2], word: usize| -> i64 {
         let lines = kinds.iter().filter_map(|kind| Some(log.split_once(kind)?.1));
         lines.map(|rest| rest.split(' ').nth(word).unwrap().parse::<i64>().unwrap()).sum()
     };
     let lost = ["definitely lost: ", "indirectly lost: "];
-    [sum(lost, 0), sum(lost, 3), sum(["possibly lost: ", "still reachable: "], 3)]
-}
-
-/// Tells whether it was also compared with valgrind.
-fn check(path: &Path, has_valgrind: bool) -> bool {
-    let (name, source) =
-        (path.file_stem().unwrap().to_str().unwrap(), std::fs::read_to_string(path).unwrap());
-    let lines = |key: &'static str| {
-        source.lines().filter_map(move |line| line.strip_prefix("// ")?.strip_prefix(key))
-    };
-    let (compiler, file) =
-        if path.extension().unwrap() == "cpp" { ("g++", "case.cpp") } else { ("gcc", "case.c") };
-    let project = Project::empty().with(file, &source);
-    for plugin in lines("plugin: ") {
-        project.run(&format!("{compiler} -shared -fPIC {file} -o {plugin}"));
-    }
-    project.run(&format!("{compiler} {file} -o {name} {}", lines("flags:").next().unwrap()));
-    let expected = numbers(lines("expect: ").next().unwrap());
-    let mut is_compared = false;
-    for _ in 0..if RACY.contains(&name) { 5 } else { 1 } {
-        let outcome = project.heapcheck(&format!("run -- ./{name}")).exits(if expected[2] == 0 {
-            0
-        } else {
-            3
-        });
-        let check = &outcome.checks()[0];
-        assert_eq!(outcome.processes()[0]["exit"], expected[2], "{name}");
-        assert_eq!(
-            live_below(check, |function| function.starts_with("planted_leak")),
-            (expected[0], expected[1]),
-            "{name}"
-        );
-        for line in lines("expect-site: ") {
-            let is_it =
-                |function: &str| function.split(['.', '(']).next() == line.split(' ').next();
-            assert_eq!(
-                <[i64; 2]>::from(live_below(check, is_it)),
-                *numbers(line),
-                "{name}: {line}"
-            );
-        }
-        let is_alike = UNLIKE_VALGRIND.iter().all(|(unlike, _)| *unlike != name);
-        if let ([process], true) = (outcome.processes(), has_valgrind && is_alike && !is_compared) {
-            let ours = [("lost", "bytes"), ("lost", "blocks"), ("reachable", "blocks")];
-            let ours = ours.map(|(kind, unit)| process[kind][unit].as_i64().unwrap());
-            assert_eq!(ours, by_valgrind(&project, name), "{name}");
-            is_compared = true;
-        }
-    }
-    is_compared
-}
-
-#[test]
-fn every_program_is_exact_and_loses_what_valgrind_says() {
-    let jemalloc =
-        isolated("gcc").arg("-print-file-name=libjemalloc.so.2").output().unwrap().stdout;
-    let (mut checked, mut compared) = (0, 0);
-    let has_valgrind = has_tool("valgrind --version", "the scan against valgrind");
-    for path in fixture("programs").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
-        if path.ends_with("jemalloc_linked.cpp") && !jemalloc.starts_with(b"/") {
-            skip("a program linked to jemalloc, which needs libjemalloc2");
-        } else if !path.ends_with("README.md") {
-            compared += i32::from(check(&path, has_valgrind));
-            checked += 1;
-        }
-    }
-    assert!(checked > 30 && (compared >= 15 || !has_valgrind));
+    let reachable = ["possibly lost: ", "still reachable: "];
+    assert_eq!(ours, [sum(lost, 0), sum(lost, 3), sum(reachable, 3)]);
 }
