@@ -1,6 +1,6 @@
 //! Accepted growth: `[[allow]]`, and other tools' suppression files.
 
-use crate::command::{growth, has_tool, in_crates, sites, text};
+use crate::command::{growth, in_crates, sites, text};
 use crate::project::{CLEAN_TEST, LEAKING_TEST, Project};
 
 #[test]
@@ -63,10 +63,8 @@ fn leak_sanitizers_file_is_read() {
 }
 
 #[test]
+#[cfg_attr(not(has = "valgrind"), ignore = "needs valgrind")]
 fn what_valgrind_itself_generates_suppresses_that_leak_alone() {
-    if !has_tool("valgrind --version", "valgrind's own suppressions") {
-        return;
-    }
     let other = LEAKING_TEST.replace("leaks", "other");
     let project = importing(&format!("{LEAKING_TEST}{other}"));
     project.run(

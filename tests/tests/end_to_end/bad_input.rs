@@ -1,6 +1,6 @@
 //! What cannot be measured is an error that names the cause, and the other checks still run.
 
-use crate::command::{in_crates, skip, text};
+use crate::command::{in_crates, text};
 use crate::project::{CLEAN_TEST, LEAKING_TEST, Project};
 
 const EMPTY: &str = "int main(void) { return 0; }";
@@ -100,12 +100,10 @@ fn a_sanitizer_build_is_an_error() {
 }
 
 #[test]
+#[cfg_attr(not(has = "root"), ignore = "needs root")]
 fn a_setuid_program_is_an_error() {
     let project = Project::empty().with_program("raised", EMPTY, "");
-    if std::os::unix::fs::chown(project.path().join("raised"), Some(65_534), None).is_err() {
-        return skip("a setuid program, which takes root to make");
-    }
-    project.run("chmod u+s raised");
+    project.run("chown 65534 raised && chmod u+s raised");
     project.heapcheck("run -- ./raised").exits(3).says("is setuid");
 }
 

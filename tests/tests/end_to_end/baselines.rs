@@ -1,6 +1,6 @@
 //! Baselines, mostly on a copy of `examples/budgets`.
 
-use crate::command::{findings, has_tool, list, text};
+use crate::command::{findings, list, text};
 use crate::output::without_cargo_and_times;
 use crate::project::{CLEAN_TEST, Project};
 
@@ -41,10 +41,8 @@ fn an_added_clone_fails_ci_with_a_one_line_diff_and_writes_nothing() {
 }
 
 #[test]
+#[cfg_attr(not(has = "cargo-insta"), ignore = "needs cargo-insta")]
 fn accept_regress_review_and_accept_again() {
-    if !has_tool("cargo insta --version", "reviewing with cargo-insta") {
-        return;
-    }
     let project = example();
     let committed = contents(&project);
     project.run("rm -r heapcheck-baselines");
@@ -123,12 +121,11 @@ fn figures_that_vary_are_ranges_and_a_real_rise_still_fails() {
 }
 
 #[test]
+#[cfg_attr(not(has = "nightly"), ignore = "needs a nightly toolchain")]
 fn another_compiler_passes() {
-    if has_tool("rustc +nightly --version", "baselines under nightly") {
-        let project = figures();
-        project.heapcheck("accept").exits(0);
-        project.heapcheck("test").through_shell("unset CARGO RUSTC; RUSTUP_TOOLCHAIN=nightly PATH=\"$HOME/.cargo/bin:$PATH\" exec \"$@\"").exits(0).says("Compiling app");
-    }
+    let project = figures();
+    project.heapcheck("accept").exits(0);
+    project.heapcheck("test").through_shell("unset CARGO RUSTC; RUSTUP_TOOLCHAIN=nightly PATH=\"$HOME/.cargo/bin:$PATH\" exec \"$@\"").exits(0).says("Compiling app");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! However a program is built, its leak is exact, and has its line wherever there is debug info.
 
-use crate::command::{Heapcheck, Outcome, growth, has_tool, skip};
+use crate::command::{Heapcheck, Outcome, growth};
 use crate::project::{CLEAN_TEST, LEAKING_TEST, Project};
 
 const LINE: &str = "src/lib.rs:3 keeps 40 B";
@@ -19,21 +19,28 @@ fn measure(command: Heapcheck) -> Outcome {
 }
 
 #[test]
-fn debug_info_may_be_split_or_compressed() {
+fn debug_info_may_be_split() {
     for split in ["unpacked", "packed"] {
         let project = with_profile(&format!("split-debuginfo = '{split}'"));
         measure(project.heapcheck("test")).says(LINE).says("type: Box<[u8; 40]>");
     }
-    for method in ["zlib", "zstd"] {
-        if !has_tool(&format!("ld --help | grep -q {method}"), "compressed debug info") {
-            continue;
-        }
-        let flags =
-            format!("-Clink-arg=-Wl,--compress-debug-sections={method} -Clinker-features=-lld");
-        measure(with_profile("").heapcheck("test").env("RUSTFLAGS", flags))
-            .says(LINE)
-            .says("type: Box<[u8; 40]>");
-    }
+}
+
+fn measure_compressed(method: &str) {
+    let flags = format!("-Clink-arg=-Wl,--compress-debug-sections={method} -Clinker-features=-lld");
+    let outcome = measure(with_profile("").heapcheck("test").env("RUSTFLAGS", flags));
+    outcome.says(LINE).says("type: Box<[u8; 40]>");
+}
+
+#[test]
+fn debug_info_may_be_compressed_with_zlib() {
+    measure_compressed("zlib");
+}
+
+#[test]
+#[cfg_attr(not(has = "ld-zstd"), ignore = "needs a linker that knows zstd")]
+fn debug_info_may_be_compressed_with_zstd() {
+    measure_compressed("zstd");
 }
 
 #[test]
@@ -75,14 +82,13 @@ fn std_may_be_a_shared_library() {
 }
 
 #[test]
+#[cfg_attr(not(has = "nightly"), ignore = "needs a nightly toolchain")]
 fn the_compiler_may_be_nightly() {
-    if has_tool("rustc +nightly --version", "a nightly build") {
-        let project = with_profile("");
-        let nightly =
-            "export RUSTUP_TOOLCHAIN=nightly; export CARGO=$(rustup which cargo); exec \"$@\"";
-        measure(project.heapcheck("test").through_shell(nightly)).says(LINE);
-        project.run("grep -rq 'rustc version .*-nightly' target/debug/deps");
-    }
+    let project = with_profile("");
+    let nightly =
+        "export RUSTUP_TOOLCHAIN=nightly; export CARGO=$(rustup which cargo); exec \"$@\"";
+    measure(project.heapcheck("test").through_shell(nightly)).says(LINE);
+    project.run("grep -rq 'rustc version .*-nightly' target/debug/deps");
 }
 
 fn stripped_program(linking: &str) -> Project {
@@ -99,16 +105,14 @@ fn a_debug_file_is_found_by_its_link() {
 }
 
 #[test]
+#[cfg_attr(
+    not(all(has = "mounts", has = "debug-folder")),
+    ignore = "needs /usr/lib/debug, and the right to mount"
+)]
 fn a_debug_file_is_found_by_build_id() {
-    if !std::path::Path::new("/usr/lib/debug").is_dir() {
-        return skip("a debug file in /usr/lib/debug, which is not there");
-    }
-    if has_tool("unshare --mount true", "a debug file in /usr/lib/debug") {
-        let project = stripped_program("");
-        project
-            .run("mkdir -p debug/.build-id/ab && mv leaks.debug debug/.build-id/ab/cdef01.debug");
-        let command =
-            project.heapcheck("run -- ./leaks").with_mounts("mount --bind debug /usr/lib/debug");
-        command.exits(0).says("keep at leaks.c:2");
-    }
+    let project = stripped_program("");
+    project.run("mkdir -p debug/.build-id/ab && mv leaks.debug debug/.build-id/ab/cdef01.debug");
+    let command =
+        project.heapcheck("run -- ./leaks").with_mounts("mount --bind debug /usr/lib/debug");
+    command.exits(0).says("keep at leaks.c:2");
 }

@@ -235,19 +235,3 @@ pub fn live_below(check: &Value, is_wanted: impl Fn(&str) -> bool) -> (i64, i64)
 pub fn findings(check: &Value) -> Vec<&str> {
     list(&check["findings"]).iter().map(|finding| text(&finding["kind"])).collect()
 }
-
-/// Whether this command works. If not, `what` is skipped.
-pub fn has_tool(command: &str, what: &str) -> bool {
-    let works = isolated("sh").args(["-c", command]).output().is_ok_and(|it| it.status.success());
-    if !works {
-        skip(&format!("{what}, which needs `{command}` to work"));
-    }
-    works
-}
-
-/// Says so past libtest's capturing, so that a pass does not hide it.
-pub fn skip(what: &str) {
-    use std::io::Write;
-    assert!(std::env::var_os("HEAPCHECK_TEST_ALL").is_none(), "cannot test {what}");
-    std::io::stderr().write_all(format!("skipped: {what}\n").as_bytes()).unwrap();
-}

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::command::{PROGRAM, has_tool, isolated};
+use crate::command::{PROGRAM, isolated};
 use crate::project::Project;
 
 /// Debian's, which sees the modules that Debian's packages install.
@@ -74,10 +74,8 @@ fn zsh_and_fish_get_what_cargos_completion_needs() {
 }
 
 #[test]
+#[cfg_attr(not(has = "jsonschema"), ignore = "needs python3-jsonschema")]
 fn the_schema_passes_the_examples_and_refuses_mistakes() {
-    if !has_tool(&format!("{PYTHON} -c 'import jsonschema'"), "the schema") {
-        return;
-    }
     let project = Project::empty().with("schema.json", output(isolated(PROGRAM).arg("schema")));
     output(isolated(PROGRAM).arg("init").arg("-q").current_dir(project.path()));
     let template = project.read("heapcheck.toml");

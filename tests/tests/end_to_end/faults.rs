@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::command::{PROGRAM, has_tool, heapcheck};
+use crate::command::{PROGRAM, heapcheck};
 use crate::interruption::{await_empty, is_running};
 use crate::project::{LEAKING_TEST, Project};
 
@@ -91,10 +91,8 @@ fn killing_the_command_ends_the_children_of_its_tests() {
 }
 
 #[test]
+#[cfg_attr(not(has = "mounts"), ignore = "needs the right to mount")]
 fn on_a_full_disk_nothing_is_lost_and_nothing_passes_unsaid() {
-    if !has_tool("unshare --mount true", "a full disk") {
-        return;
-    }
     let project = with_baselines(1);
     project.run(&format!("cp -r {BASELINES} before && mkdir full after"));
     let fill = |folder: &str| {
@@ -116,10 +114,8 @@ fn on_a_full_disk_nothing_is_lost_and_nothing_passes_unsaid() {
 }
 
 #[test]
+#[cfg_attr(not(has = "mounts"), ignore = "needs the right to mount")]
 fn in_a_read_only_tree_checks_work_and_accepting_says_why_not() {
-    if !has_tool("unshare --mount true", "a read-only tree") {
-        return;
-    }
     let project = with_baselines(1);
     let mounts = "mount --bind . .; mount -o remount,bind,ro \"$PWD\"; cd \"$PWD\"; mount --bind target target; mount -o remount,bind,rw target";
     let run = |words, size| project.heapcheck(words).env("SIZE", size).with_mounts(mounts);
@@ -142,10 +138,8 @@ fn two_commands_at_once_agree_with_one() {
 }
 
 #[test]
+#[cfg_attr(not(has = "root"), ignore = "needs root")]
 fn an_ordinary_user_gets_the_line_and_the_holder() {
-    if !has_tool("setpriv --reuid 65534 true", "becoming another user") {
-        return;
-    }
     let source = "#include <stdlib.h>\nvoid **kept; int main(void) { kept = malloc(8); *kept = malloc(33); return !malloc(77); }";
     let project = Project::empty().with_program("leaks", source, "-fno-builtin");
     project.run(&format!("chmod 777 . && cp '{PROGRAM}' cargo-heapcheck"));

@@ -72,8 +72,8 @@ fn one_lost_block_and_a_cache_of_disguised_pointers_pass() {
     assert_eq!(outcome.report["summary"]["passed"], 2);
 }
 
-#[test]
-fn stds_own_leftovers_are_not_lost_on_any_compiler() {
+/// Builds a program that uses much of std with `rustc FLAGS`, and requires that it loses nothing.
+fn require_no_loss_in_std(flags: &str) {
     let source = r#"
         thread_local!(static NAME: String = "a name".to_owned());
         fn main() {
@@ -87,15 +87,21 @@ fn stds_own_leftovers_are_not_lost_on_any_compiler() {
             work();
         }"#;
     let project = Project::empty().with("main.rs", source);
-    let has_nightly = crate::command::has_tool("rustc +nightly --version", "nightly's std");
-    for flags in ["-g", "-O -Cstrip=symbols", "+nightly -g"]
-        .iter()
-        .filter(|it| has_nightly || !it.contains('+'))
-    {
-        project.run(&format!("rustc {flags} main.rs"));
-        let outcome = project.heapcheck("run --deny lost -- ./main").exits(0);
-        assert_eq!(outcome.processes()[0]["lost"]["blocks"], 0);
-    }
+    project.run(&format!("rustc {flags} main.rs"));
+    let outcome = project.heapcheck("run --deny lost -- ./main").exits(0);
+    assert_eq!(outcome.processes()[0]["lost"]["blocks"], 0);
+}
+
+#[test]
+fn stds_own_leftovers_are_not_lost() {
+    require_no_loss_in_std("-g");
+    require_no_loss_in_std("-O -Cstrip=symbols");
+}
+
+#[test]
+#[cfg_attr(not(has = "nightly"), ignore = "needs a nightly toolchain")]
+fn nightly_stds_own_leftovers_are_not_lost() {
+    require_no_loss_in_std("+nightly -g");
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! The `heapcheck` library under the command, and harnesses other than libtest.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::command::{builds, growth, has_tool, heapcheck, in_crates, isolated, list, text};
+use crate::command::{builds, growth, heapcheck, in_crates, isolated, list, text};
 use crate::project::Project;
 
 #[test]
@@ -48,28 +48,34 @@ fn any_harness_that_lists_its_tests_is_checked() {
     assert_eq!(growth(outcome.check("leaks")), 16.0);
 }
 
+fn scenario_example() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/scenarios")
+}
+
+/// Runs `cargo WORDS` on the scenario example, and gives all that it prints.
+fn cargo(words: &str) -> String {
+    let mut cargo = isolated("cargo");
+    cargo.args(words.split(' ')).current_dir(scenario_example());
+    let output = cargo.env("CARGO_TARGET_DIR", builds("examples")).output().unwrap();
+    let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert!(output.status.success(), "{printed}");
+    printed
+}
+
 #[test]
-fn the_scenario_example_runs_under_every_runner() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/scenarios");
-    let outcome = heapcheck(&folder, "test").env("CARGO_TARGET_DIR", builds("examples")).exits(0);
-    assert_eq!(outcome.verdicts(), ["pastes::letter pass", "pastes::list pass"]);
-    let cargo = |words: &str| {
-        let output = isolated("cargo")
-            .args(words.split(' '))
-            .current_dir(&folder)
-            .env("CARGO_TARGET_DIR", builds("examples"))
-            .output();
-        let output = output.unwrap();
-        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        assert!(output.status.success(), "{said}");
-        said
-    };
+fn the_scenario_example_runs_under_the_command_and_under_cargo() {
+    let command =
+        heapcheck(&scenario_example(), "test").env("CARGO_TARGET_DIR", builds("examples"));
+    assert_eq!(command.exits(0).verdicts(), ["pastes::letter pass", "pastes::list pass"]);
     assert!(cargo("test --test editing").contains("2 passed"));
     assert!(cargo("test --test editing letter").contains("1 passed"));
-    if has_tool("cargo nextest --version", "scenarios under nextest") {
-        assert!(cargo("nextest run").contains("2 passed"));
-        assert!(cargo("nextest run letter").contains("1 passed"));
-    }
+}
+
+#[test]
+#[cfg_attr(not(has = "cargo-nextest"), ignore = "needs cargo-nextest")]
+fn the_scenario_example_runs_under_nextest() {
+    assert!(cargo("nextest run").contains("2 passed"));
+    assert!(cargo("nextest run letter").contains("1 passed"));
 }
 
 #[test]

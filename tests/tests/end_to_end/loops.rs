@@ -1,6 +1,6 @@
 //! Loops, against a small server that misbehaves to order.
 
-use crate::command::{Outcome, findings, fixture, functions, growth, has_tool, list, sites, text};
+use crate::command::{Outcome, findings, fixture, functions, growth, list, sites, text};
 use crate::project::{LEAKING_TEST, Project};
 
 pub fn with_server(project: Project) -> Project {
@@ -186,21 +186,21 @@ fn a_fixed_port_that_is_taken_is_an_error() {
 }
 
 #[test]
+#[cfg_attr(not(has = "python"), ignore = "needs python3")]
 fn a_runtime_with_a_heap_of_its_own_gets_a_note() {
-    if has_tool("python3 --version", "the note on Python") {
-        let notes = |allocator| {
-            let project = Project::empty();
-            let command =
-                project.heapcheck("loop --iterations 8 --settle 200ms --warmup 0 --step true --ready-output up --start");
-            let outcome = command
-                .arg("python3 -uc 'import time; print(\"up\"); time.sleep(600)'")
-                .env("PYTHONMALLOC", allocator)
-                .exits(0);
-            outcome.says("no process allocated in any step").checks()[0]["notes"].to_string()
-        };
-        assert!(notes("pymalloc").contains("set PYTHONMALLOC=malloc"));
-        assert!(!notes("malloc").contains("Python"));
-    }
+    let notes = |allocator| {
+        let project = Project::empty();
+        let command = project.heapcheck(
+            "loop --iterations 8 --settle 200ms --warmup 0 --step true --ready-output up --start",
+        );
+        let outcome = command
+            .arg("python3 -uc 'import time; print(\"up\"); time.sleep(600)'")
+            .env("PYTHONMALLOC", allocator)
+            .exits(0);
+        outcome.says("no process allocated in any step").checks()[0]["notes"].to_string()
+    };
+    assert!(notes("pymalloc").contains("set PYTHONMALLOC=malloc"));
+    assert!(!notes("malloc").contains("Python"));
 }
 
 #[test]

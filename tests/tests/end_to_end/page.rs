@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use serde_json::json;
 
 use crate::browser::{Browser, client};
-use crate::command::{Background, has_tool};
+use crate::command::Background;
 use crate::project::Project;
 use crate::recordings::{HOSTILE, VIEWS, hostile, lives};
 
@@ -21,13 +21,10 @@ fn serve(project: &Project, flags: &str) -> (Background, String) {
     (server, address)
 }
 
-fn browser() -> Option<Browser> {
-    has_tool("chromedriver --version", "the page").then(Browser::start)
-}
-
 #[test]
+#[cfg_attr(not(has = "chromedriver"), ignore = "needs chromedriver")]
 fn every_view_opens_and_every_filter_is_in_the_address() {
-    let Some(browser) = browser() else { return };
+    let browser = Browser::start();
     let project = lives("");
     let (_server, home) = serve(&project, "");
     for view in VIEWS.iter().chain(&["diff"]) {
@@ -86,8 +83,9 @@ fn every_view_opens_and_every_filter_is_in_the_address() {
 }
 
 #[test]
+#[cfg_attr(not(has = "chromedriver"), ignore = "needs chromedriver")]
 fn a_programs_names_stay_text() {
-    let Some(browser) = browser() else { return };
+    let browser = Browser::start();
     let project = hostile();
     let (_server, home) = serve(&project, "");
     project.heapcheck("export heap.db -o heap.html").exits(0);

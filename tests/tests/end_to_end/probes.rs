@@ -6,7 +6,7 @@ use std::process::{Child, Stdio};
 
 use serde_json::Value;
 
-use crate::command::{PROGRAM, findings, fixture, functions, has_tool, isolated, list, text};
+use crate::command::{PROGRAM, findings, fixture, functions, isolated, list, text};
 use crate::project::Project;
 
 fn with_fixture(name: &str) -> Project {
@@ -97,20 +97,19 @@ fn system_calls_lead_to_the_failing_accept_and_the_log() {
 }
 
 #[test]
+#[cfg_attr(not(has = "strace"), ignore = "needs strace")]
 fn counts_agree_with_strace() {
-    if has_tool("strace -V", "the counts of system calls") {
-        let project = with_fixture("steady");
-        project.run("strace -c -U name,calls,errors -o counts ./steady");
-        let (listing, report) = (project.read("counts"), probe(&project, "syscalls -- ./steady"));
-        let theirs = BTreeMap::from_iter(listing.lines().filter_map(|line| {
-            let mut words = line.split_whitespace();
-            let (name, calls) = (words.next()?, words.next()?.parse().ok()?);
-            Some((name, [calls, words.next().map_or(0, |it| it.parse().unwrap())]))
-        }));
-        let counts = |row: &Value| ["calls", "failed"].map(|it| row[it].as_u64().unwrap());
-        let ours = list(&report["syscalls"]).iter().map(|row| (text(&row["syscall"]), counts(row)));
-        assert_eq!(BTreeMap::from_iter(ours.chain([("total", counts(&report))])), theirs);
-    }
+    let project = with_fixture("steady");
+    project.run("strace -c -U name,calls,errors -o counts ./steady");
+    let (listing, report) = (project.read("counts"), probe(&project, "syscalls -- ./steady"));
+    let theirs = BTreeMap::from_iter(listing.lines().filter_map(|line| {
+        let mut words = line.split_whitespace();
+        let (name, calls) = (words.next()?, words.next()?.parse().ok()?);
+        Some((name, [calls, words.next().map_or(0, |it| it.parse().unwrap())]))
+    }));
+    let counts = |row: &Value| ["calls", "failed"].map(|it| row[it].as_u64().unwrap());
+    let ours = list(&report["syscalls"]).iter().map(|row| (text(&row["syscall"]), counts(row)));
+    assert_eq!(BTreeMap::from_iter(ours.chain([("total", counts(&report))])), theirs);
 }
 
 #[test]
@@ -148,16 +147,9 @@ fn probe_until(project: &Project, words: &str, awaited: &str) -> Child {
     probe
 }
 
-fn may_attach() -> bool {
-    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    has_tool(&format!("[ $(id -u) = 0 ] || [ 0{} = 0 ]", scope.trim()), "attaching to a process")
-}
-
 #[test]
+#[cfg_attr(not(has = "attaching"), ignore = "needs the right to attach to a process")]
 fn a_process_outlives_probes_that_end_are_interrupted_or_are_killed() {
-    if !may_attach() {
-        return;
-    }
     let project = with_fixture("patient");
     let mut child = start(&project, "patient", &[]);
     let pid = child.id();
@@ -181,29 +173,27 @@ fn a_process_outlives_probes_that_end_are_interrupted_or_are_killed() {
 }
 
 #[test]
+#[cfg_attr(not(has = "attaching"), ignore = "needs the right to attach to a process")]
 fn suspending_a_probe_ends_it_and_frees_the_process() {
-    if may_attach() {
-        let project = with_fixture("ticking");
-        let mut child = start(&project, "ticking", &[]);
-        let words = format!("calls counted --time 1h --pid {}", child.id());
-        let mut probe = probe_until(&project, &words, "its own handler");
-        project.run(&format!("kill -TSTP {}", probe.id()));
-        assert!(probe.wait().unwrap().success());
-        assert_eq!(child.wait().unwrap().code(), Some(7));
-    }
+    let project = with_fixture("ticking");
+    let mut child = start(&project, "ticking", &[]);
+    let words = format!("calls counted --time 1h --pid {}", child.id());
+    let mut probe = probe_until(&project, &words, "its own handler");
+    project.run(&format!("kill -TSTP {}", probe.id()));
+    assert!(probe.wait().unwrap().success());
+    assert_eq!(child.wait().unwrap().code(), Some(7));
 }
 
 #[test]
+#[cfg_attr(not(has = "attaching"), ignore = "needs the right to attach to a process")]
 fn a_program_that_was_rebuilt_is_probed_as_it_runs() {
-    if may_attach() {
-        let project = with_fixture("ticking");
-        let mut child = start(&project, "ticking", &[]);
-        project.run("rm ticking && gcc -g -DSHIFTED ticking.c -o ticking");
-        let report = probe(&project, &format!("calls counted --time 300ms --pid {}", child.id()));
-        assert_eq!(report["functions"][0]["module"], "ticking");
-        assert_eq!(first_stack(&report)[..3], ["counted", "tick", "main"]);
-        assert_eq!(child.wait().unwrap().code(), Some(7));
-    }
+    let project = with_fixture("ticking");
+    let mut child = start(&project, "ticking", &[]);
+    project.run("rm ticking && gcc -g -DSHIFTED ticking.c -o ticking");
+    let report = probe(&project, &format!("calls counted --time 300ms --pid {}", child.id()));
+    assert_eq!(report["functions"][0]["module"], "ticking");
+    assert_eq!(first_stack(&report)[..3], ["counted", "tick", "main"]);
+    assert_eq!(child.wait().unwrap().code(), Some(7));
 }
 
 #[test]
@@ -216,15 +206,14 @@ fn two_programs_at_one_path_each_get_their_own_breakpoints() {
 }
 
 #[test]
+#[cfg_attr(not(has = "attaching"), ignore = "needs the right to attach to a process")]
 fn a_process_is_followed_after_its_main_thread_has_ended() {
-    if may_attach() {
-        let project = with_fixture("ticking");
-        let mut child = start(&project, "ticking", &["thread"]);
-        let words = format!("calls counted --each-second --time 1h --pid {}", child.id());
-        let mut probe = probe_until(&project, &words, "counted");
-        assert_eq!(child.wait().unwrap().code(), Some(7));
-        assert!(probe.wait().unwrap().success());
-    }
+    let project = with_fixture("ticking");
+    let mut child = start(&project, "ticking", &["thread"]);
+    let words = format!("calls counted --each-second --time 1h --pid {}", child.id());
+    let mut probe = probe_until(&project, &words, "counted");
+    assert_eq!(child.wait().unwrap().code(), Some(7));
+    assert!(probe.wait().unwrap().success());
 }
 
 #[test]

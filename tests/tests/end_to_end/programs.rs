@@ -1,6 +1,6 @@
 //! The tracer is exact on the awkward C and C++ programs in `fixtures/programs`.
 
-use crate::command::{fixture, has_tool, live_below};
+use crate::command::{fixture, live_below};
 use crate::project::Project;
 
 /// Races decide these.
@@ -23,6 +23,7 @@ macro_rules! programs {
     };
     (@like_valgrind $name:ident) => {
         #[test]
+        #[cfg_attr(not(has = "valgrind"), ignore = "needs valgrind")]
         fn loses_what_valgrind_says() {
             super::compare_with_valgrind(stringify!($name));
         }
@@ -52,6 +53,7 @@ programs! {
     fork_threads: unlike_valgrind("it has several processes"),
     generated_code: like_valgrind,
     huge_blocks: unlike_valgrind("chance numbers point into huge blocks"),
+    #[cfg_attr(not(has = "jemalloc"), ignore = "needs libjemalloc2")]
     jemalloc_linked: unlike_valgrind("stale pointers in the allocator's own memory"),
     libc_allocates: like_valgrind,
     many_threads: unlike_valgrind("a dangling pointer meets a reused address"),
@@ -117,10 +119,6 @@ fn bytes_and_blocks(comment: &str) -> (i64, i64) {
 }
 
 fn require_exact(name: &str) {
-    let jemalloc = "gcc -print-file-name=libjemalloc.so.2 | grep -q ^/";
-    if name == "jemalloc_linked" && !has_tool(jemalloc, "a program linked to jemalloc") {
-        return;
-    }
     let program = Program::build(name);
     let expected = program.comments("expect: ")[0];
     let rounds = if RACY.contains(&name) { 5 } else { 1 };
@@ -142,9 +140,6 @@ fn require_exact(name: &str) {
 /// Compares lost bytes and blocks, and reachable blocks. The tracer's thread-local makes glibc's
 /// table of those a little larger, so the reachable bytes differ.
 fn compare_with_valgrind(name: &str) {
-    if !has_tool("valgrind --version", "the scan against valgrind") {
-        return;
-    }
     let program = Program::build(name);
     let outcome = program.project.heapcheck(&format!("run -- ./{name}")).exits(program.status());
     let [process] = outcome.processes() else { panic!("it has several processes") };

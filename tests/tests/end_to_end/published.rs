@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::command::{builds, fixture, functions, growth, has_tool, heapcheck, list, sites, text};
+use crate::command::{builds, fixture, functions, growth, heapcheck, list, sites, text};
 
 #[test]
 fn bytes() {
@@ -15,10 +15,8 @@ fn lru() {
 }
 
 #[test]
+#[cfg_attr(not(has = "openssl"), ignore = "needs libssl-dev and pkg-config")]
 fn openssl() {
-    if !has_tool("pkg-config openssl", "the leak in the openssl crate") {
-        return;
-    }
     check("openssl", None);
 }
 

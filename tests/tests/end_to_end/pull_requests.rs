@@ -2,7 +2,7 @@
 
 use pulldown_cmark::{Event, Parser, Tag};
 
-use crate::command::{has_tool, isolated, text};
+use crate::command::{isolated, text};
 use crate::project::{LEAKING_TEST, Project};
 
 const HOSTILE: &str = "a`<b>&\\\"]]>|*x*[l](u)%0A,\\n::warning::x";
@@ -154,7 +154,11 @@ fn init_writes_files_that_work_and_overwrites_none() {
     project.heapcheck("test").exits(1).says("matches no test");
     assert_eq!([init(&[]), init(&["--workflow"]), init(&["--workflow"])], [2, 0, 2]);
     assert_eq!(project.read("heapcheck.toml"), uncommented);
-    if has_tool("actionlint -version", "the workflow") {
-        project.run("actionlint .github/workflows/heapcheck.yml");
-    }
+}
+
+#[test]
+#[cfg_attr(not(has = "actionlint"), ignore = "needs actionlint")]
+fn the_workflow_that_init_writes_is_valid() {
+    let init = format!("'{}' init --workflow", crate::command::PROGRAM);
+    Project::library("").run(&format!("{init} && actionlint .github/workflows/heapcheck.yml"));
 }

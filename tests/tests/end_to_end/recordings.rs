@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::command::{fixture, has_tool, in_crates, list, text};
+use crate::command::{fixture, in_crates, list, text};
 use crate::project::Project;
 
 pub const VIEWS: [&str; 15] = [
@@ -249,27 +249,26 @@ fn other_tools_read_the_exports() {
         roxmltree::Document::parse_with_options(&export(&format!("--view {view}")), options)
             .unwrap();
     }
-    export("-o heap.pb.gz");
-    if has_tool("go version", "pprof") {
-        project.run("go tool pprof -top heap.pb.gz > live; go tool pprof -top -sample_index=alloc_objects heap.pb.gz > all");
-        let flat = |file, function| {
-            project
-                .read(file)
-                .lines()
-                .find(|line| line.ends_with(function))
-                .unwrap()
-                .split_whitespace()
-                .next()
-                .unwrap()
-                .to_owned()
-        };
-        assert_eq!([flat("live", " grow"), flat("all", " brief")], ["3000B", "100000"]);
-    }
     let without = lives("");
     without
         .heapcheck("export heap.db --format trace-malloc --contents")
         .exits(2)
         .says("--record-contents");
+}
+
+#[test]
+#[cfg_attr(not(has = "go"), ignore = "needs Go")]
+fn pprof_reads_the_profile() {
+    let project = lives("");
+    project.heapcheck("export heap.db -o heap.pb.gz").exits(0);
+    let flat = |flags: &str, function: &str| {
+        project.run(&format!("go tool pprof -top {flags} heap.pb.gz > top"));
+        let top = project.read("top");
+        let line = top.lines().find(|line| line.ends_with(function)).unwrap();
+        line.split_whitespace().next().unwrap().to_owned()
+    };
+    assert_eq!(flat("", " grow"), "3000B");
+    assert_eq!(flat("-sample_index=alloc_objects", " brief"), "100000");
 }
 
 #[test]

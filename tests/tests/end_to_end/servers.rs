@@ -2,9 +2,7 @@
 
 use std::path::Path;
 
-use crate::command::{
-    Heapcheck, Outcome, builds, functions, growth, has_tool, heapcheck, list, sites, text,
-};
+use crate::command::{Heapcheck, Outcome, builds, functions, growth, heapcheck, list, sites, text};
 use crate::project::Project;
 use crate::resources::leaks;
 
@@ -25,66 +23,51 @@ fn failing(name: &str, loops: &str) -> Outcome {
 }
 
 #[test]
+#[cfg_attr(not(has = "curl"), ignore = "needs curl")]
 fn a_rust_service_fails_on_its_leaking_route_alone() {
-    if has_tool("curl --version", "the HTTP service") {
-        assert_eq!(passing("http-service", "fixed").verdicts(), ["fixed pass"]);
-        let outcome = example("http-service", "--max-iterations 320 leaky").exits(1);
-        outcome.says("src/main.rs:22 keeps").says("HashMap<u64, String>");
-        assert!(!outcome.stderr.contains("heapcheck_tracer"), "{}", outcome.stderr);
-    }
+    assert_eq!(passing("http-service", "fixed").verdicts(), ["fixed pass"]);
+    let outcome = example("http-service", "--max-iterations 320 leaky").exits(1);
+    outcome.says("src/main.rs:22 keeps").says("HashMap<u64, String>");
+    assert!(!outcome.stderr.contains("heapcheck_tracer"), "{}", outcome.stderr);
 }
 
 #[test]
+#[cfg_attr(not(has = "redis"), ignore = "needs redis-server")]
 fn redis_fails_on_new_keys_and_scripts_and_passes_its_slow_log() {
-    if has_tool("redis-server --version", "redis") {
-        assert_eq!(
-            passing("redis", "set-del slow-log").verdicts(),
-            ["set-del pass", "slow-log pass"]
-        );
-        assert_eq!(
-            failing("redis", "new-key script-load").verdicts(),
-            ["new-key fail", "script-load fail"]
-        );
-    }
+    assert_eq!(passing("redis", "set-del slow-log").verdicts(), ["set-del pass", "slow-log pass"]);
+    assert_eq!(
+        failing("redis", "new-key script-load").verdicts(),
+        ["new-key fail", "script-load fail"]
+    );
 }
 
 #[test]
+#[cfg_attr(not(all(has = "curl", has = "nginx")), ignore = "needs curl and nginx")]
 fn nginx_passes_under_requests_and_reloads() {
-    if has_tool("curl --version && PATH=$PATH:/usr/sbin nginx -v", "nginx") {
-        let outcome = passing("nginx", "");
-        assert_eq!(outcome.verdicts(), ["reloads pass", "requests pass"]);
-        let names = list(&outcome.check("reloads")["processes"]).iter().map(|it| text(&it["name"]));
-        assert_eq!(Vec::from_iter(names), ["nginx", "nginx/worker"]);
-        let idle = list(&outcome.check("requests")["idle"]).iter().map(|it| text(&it["process"]));
-        assert_eq!(Vec::from_iter(idle), ["nginx", "nginx/worker", "nginx/worker"]);
-    }
-}
-
-fn has_x_server() -> bool {
-    has_tool(
-        "command -v Xvfb && command -v xterm && command -v twm && command -v xwininfo",
-        "the X server",
-    )
+    let outcome = passing("nginx", "");
+    assert_eq!(outcome.verdicts(), ["reloads pass", "requests pass"]);
+    let names = list(&outcome.check("reloads")["processes"]).iter().map(|it| text(&it["name"]));
+    assert_eq!(Vec::from_iter(names), ["nginx", "nginx/worker"]);
+    let idle = list(&outcome.check("requests")["idle"]).iter().map(|it| text(&it["process"]));
+    assert_eq!(Vec::from_iter(idle), ["nginx", "nginx/worker", "nginx/worker"]);
 }
 
 #[test]
+#[cfg_attr(not(has = "x-server"), ignore = "needs Xvfb, xterm, twm and xwininfo")]
 fn xvfb_and_twm_forget_their_clients() {
-    if has_x_server() {
-        assert_eq!(passing("xterm", "xterm").verdicts(), ["xterm pass"]);
-    }
+    assert_eq!(passing("xterm", "xterm").verdicts(), ["xterm pass"]);
 }
 
 #[test]
+#[cfg_attr(not(has = "x-server"), ignore = "needs Xvfb, xterm, twm and xwininfo")]
 fn xvfb_leaks_when_it_resets() {
-    if has_x_server() {
-        let outcome = failing("xterm", "server-reset");
-        let reset = outcome.check("server-reset");
-        // On some processors Mesa's software renderer, which the server loads, leaks as well.
-        let own = sites(reset).filter(|site| site["stack"][0]["module"] == "Xvfb");
-        let bytes: f64 = own.map(|site| site["growth"]["bytes"].as_f64().unwrap()).sum();
-        assert_eq!(bytes, 104.0, "{}", outcome.stderr);
-        assert!(sites(reset).flat_map(functions).any(|name| name == "ShmRegisterFuncs"));
-    }
+    let outcome = failing("xterm", "server-reset");
+    let reset = outcome.check("server-reset");
+    // On some processors Mesa's software renderer, which the server loads, leaks as well.
+    let own = sites(reset).filter(|site| site["stack"][0]["module"] == "Xvfb");
+    let bytes: f64 = own.map(|site| site["growth"]["bytes"].as_f64().unwrap()).sum();
+    assert_eq!(bytes, 104.0, "{}", outcome.stderr);
+    assert!(sites(reset).flat_map(functions).any(|name| name == "ShmRegisterFuncs"));
 }
 
 /// The highest `figure` among the clients that xrestop listed in an iteration.
@@ -96,10 +79,11 @@ fn by_xrestop(project: &Project, iteration: u32, figure: &str) -> f64 {
 }
 
 #[test]
+#[cfg_attr(
+    not(all(has = "x-server", has = "xlib")),
+    ignore = "needs Xvfb, xterm, twm, xwininfo, xrestop and libx11-dev"
+)]
 fn the_window_manager_is_blamed_for_the_growth_of_the_server() {
-    if !has_x_server() || !has_tool("command -v xrestop && pkg-config x11", "the window manager") {
-        return;
-    }
     let project = Project::copy_of("examples/window-manager");
     let list_clients = "case $HEAPCHECK_ITERATION in 000040|000060) xrestop -b -m 1 > xrestop-$HEAPCHECK_ITERATION; esac";
     project.edit("start-and-kill-xterm", "mkfifo", &format!("{list_clients}\nmkfifo"));
