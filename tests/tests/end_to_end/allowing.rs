@@ -57,7 +57,7 @@ fn leak_sanitizers_file_is_read() {
         "suppressed by `leak:^app::leaks$` at old.supp:2"
     );
     project.write("old.supp", "leak:app::other");
-    project.heapcheck("test").exits(1);
+    project.heapcheck("test").exits(1).says("keeps 40 B");
     project.write("old.supp", "\nleek:app");
     project.heapcheck("test").exits(2).says("old.supp:2:1");
 }

@@ -144,6 +144,7 @@ fn a_report_that_cannot_be_written_is_refused_before_any_work() {
         .output()
         .unwrap();
     assert_eq!((output.status.code(), output.stdout.len()), (Some(2), 0));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("/dev/null/report.json"));
 }
 
 #[test]

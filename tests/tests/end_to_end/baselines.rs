@@ -162,7 +162,7 @@ fn baselines_of_vanished_checks_are_named_and_pruned_only_on_request() {
         .exits(0)
         .says("`budgets tests::scores_a_word`, which no longer exists");
     for flags in ["scores", "--lib", "--partition hash:1/2"] {
-        project.heapcheck(&format!("accept --prune {flags}")).exits(2);
+        project.heapcheck(&format!("accept --prune {flags}")).exits(2).says("--prune");
     }
     project.write("tests/broken.rs", "does not compile");
     project.heapcheck("accept --prune").exits(3).says("nothing is pruned");

@@ -127,10 +127,12 @@ impl Heapcheck {
     /// Runs it, and gives its exit status too.
     pub fn ends(mut self) -> (Option<i32>, Outcome) {
         let output = self.command.output().unwrap();
-        let report = std::fs::read(self.scratch.path().join("report.json"));
-        let report = report.map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap());
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        // The file is empty if the command has ended early.
+        let json = std::fs::read(self.scratch.path().join("report.json")).unwrap_or_default();
+        let report =
+            if json.is_empty() { Value::Null } else { serde_json::from_slice(&json).unwrap() };
+        let stdout = String::from_utf8(output.stdout).unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
         (output.status.code(), Outcome { stdout, stderr, report, scratch: self.scratch })
     }
 }

@@ -30,25 +30,25 @@ fn baselines(project: &Project) -> Vec<String> {
     names.map(|name| project.read(&format!("{BASELINES}/{name}"))).collect()
 }
 
-/// What is asserted holds whenever the kill comes. The delays only spread it over the run.
 #[test]
-fn killing_accept_at_any_moment_leaves_each_baseline_old_or_new() {
-    let (project, scratch) = (with_baselines(12), TempDir::new().unwrap());
+fn killing_accept_within_a_write_leaves_each_baseline_old_or_new() {
+    let source = include_str!("../../fixtures/faults/kill_in_write.c");
+    let project = with_baselines(3);
     let old = baselines(&project);
-    project.heapcheck("accept").env("SIZE", "9000").exits(0);
-    let new = baselines(&project);
-    for round in 0..8 {
-        let size = ["1000", "9000"][round % 2];
-        let command = project.heapcheck("accept").env("SIZE", size).env("TMPDIR", scratch.path());
-        let running = command.until_it_says("Checking");
-        std::thread::sleep(Duration::from_millis(20 + 45 * round as u64));
-        drop(running);
-        let now = baselines(&project);
-        assert_eq!(now.len(), old.len());
-        assert!(now.iter().enumerate().all(|(at, it)| *it == old[at] || *it == new[at]), "{now:?}");
-    }
-    project.heapcheck("accept").env("SIZE", "1000").exits(0);
-    assert_eq!(baselines(&project), old);
+    let new = Vec::from_iter(old.iter().map(|baseline| baseline.replace("1004 B", "9004 B")));
+    // `LD_PRELOAD` cannot have the space that a project's path has.
+    let scratch = TempDir::new().unwrap();
+    let library = scratch.path().join("kill.so");
+    project.write("kill.c", source);
+    project.run(&format!("gcc -shared -fPIC kill.c -o '{}'", library.display()));
+
+    let accept = || project.heapcheck("accept --test-threads 1").env("SIZE", "9000");
+    let fatal = accept().env("LD_PRELOAD", &library).env("FATAL_WRITE", "2");
+    let (status, outcome) = fatal.ends();
+    assert_eq!(status, None, "it was not killed:\n{}", outcome.stderr);
+    assert_eq!(baselines(&project), [&*new[0], &*old[1], &*old[2]]);
+    accept().exits(0);
+    assert_eq!(baselines(&project), new);
 }
 
 #[test]

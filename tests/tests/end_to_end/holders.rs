@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::command::{findings, in_crates, list, sites, text};
+use crate::command::{Outcome, findings, in_crates, list, sites, text};
 use crate::project::Project;
 
 fn site_of<'a>(check: &'a Value, type_name: &str) -> &'a Value {
@@ -128,10 +128,17 @@ fn a_run_finds_every_kind_of_root() {
     assert_eq!(root(1, 107), "inherited → a block from before the fork");
     assert_eq!(outcome.processes()[0]["lost"], json!({"bytes": 108, "blocks": 1}));
     assert_eq!(outcome.processes()[1]["lost"], json!({"bytes": 109, "blocks": 1}));
-    let denied = project.heapcheck("run -- ./roots").exits(0);
-    assert_eq!(findings(&denied.checks()[0]), ["lost", "lost"]);
+
+    let denials = |outcome: &Outcome| {
+        assert_eq!(findings(&outcome.checks()[0]), ["lost", "lost"]);
+        let findings = list(&outcome.checks()[0]["findings"]).iter();
+        Vec::from_iter(findings.map(|finding| finding["denied"] == true))
+    };
+    assert_eq!(denials(&outcome), [false, false]);
     project.write("heapcheck.toml", "defaults.deny = [\"lost\"]");
-    project.heapcheck("run -- ./roots").exits(1).says("has lost 108 B in 1 block");
+    let denied = project.heapcheck("run -- ./roots").exits(1);
+    assert_eq!(denials(&denied), [true, true]);
+    denied.says("has lost 108 B in 1 block");
 }
 
 #[test]
@@ -142,7 +149,8 @@ fn threads_that_move_blocks_or_wait_in_epoll_are_not_disturbed() {
         "-pthread",
     );
     for _ in 0..10 {
-        project.heapcheck("run --deny lost -- ./busy").exits(0);
+        let outcome = project.heapcheck("run --deny lost -- ./busy").exits(0);
+        assert_eq!(outcome.processes()[0]["lost"], json!({"bytes": 0, "blocks": 0}));
     }
 }
 

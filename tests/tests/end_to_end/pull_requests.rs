@@ -118,7 +118,7 @@ fn partitions_merge_into_the_whole_and_none_may_be_missing() {
     share(&project, "hash:2/3", "hash2");
     project.heapcheck("merge hash1 hash2 hash3").exits(2).says("from one commit");
     assert!(project.heapcheck("test --partition slice:9/9").exits(0).checks().is_empty());
-    project.heapcheck("test absent --partition slice:9/9").exits(2);
+    project.heapcheck("test absent --partition slice:9/9").exits(2).says("no test matches");
 }
 
 #[test]

@@ -123,11 +123,6 @@ fn filters_apply_to_the_views() {
         column(&project, &format!("show heap.db footprint --stack medium {range}"), "bytes"),
         [2_000_000; 2]
     );
-    for view in VIEWS {
-        project
-            .heapcheck(&format!("show heap.db {view} --stack nowhere --max-weight 1 --align 8"))
-            .exits(0);
-    }
     project.heapcheck("show heap.db allocations").exits(0).says("shorter than 300 ms");
     project
         .heapcheck("show heap.db types --min-size 2 --max-size 1")
@@ -137,6 +132,39 @@ fn filters_apply_to_the_views() {
         .heapcheck("show heap.db types --snapshot noon")
         .exits(2)
         .says("the snapshots are `end`");
+}
+
+#[test]
+fn every_view_shows_only_what_its_filters_select() {
+    let project = Project::empty()
+        .with("heap.db", std::fs::read(fixture("recordings/version-1.db")).unwrap());
+    // Each view, the column that measures it, a function, and the greatest value for its blocks.
+    let cases = [
+        ("processes", "bytes", "medium", 2e6),
+        ("snapshots", "bytes", "grow", 3000.0),
+        ("types", "bytes", "grow", 3000.0),
+        ("uncategorized", "bytes", "grow", 3000.0),
+        ("sizes", "total", "grow", 3000.0),
+        ("blocks", "size", "keep", 100.0),
+        ("sites", "bytes", "medium", 2e6),
+        ("tree", "bytes", "medium", 2e6),
+        ("allocations", "size", "medium", 2e6),
+        ("leaks", "size", "keep", 100.0),
+        ("footprint", "bytes", "medium", 2e6),
+        ("lifespans", "allocations", "medium", 1.0),
+        ("times", "allocations", "medium", 1.0),
+        ("weights", "weight", "medium", 1_204_529.362),
+        ("flame", "bytes", "medium", 2e6),
+    ];
+    assert_eq!(cases.map(|(view, ..)| view), VIEWS);
+    for (view, name, function, expected) in cases {
+        let greatest = |filters: &str| {
+            let values = column(&project, &format!("show heap.db {view} {filters}"), name);
+            values.iter().map(|value| value.as_f64().unwrap()).fold(0.0, f64::max)
+        };
+        assert_eq!(greatest(&format!("--stack {function}")), expected, "{view}");
+        assert_eq!(greatest("--stack nowhere --max-weight 1 --align 8"), 0.0, "{view}");
+    }
 }
 
 #[test]
@@ -246,8 +274,10 @@ fn other_tools_read_the_exports() {
     );
     for view in ["footprint", "lifespans", "times", "weights", "flame"] {
         let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
-        roxmltree::Document::parse_with_options(&export(&format!("--view {view}")), options)
-            .unwrap();
+        let svg = export(&format!("--view {view}"));
+        let document = roxmltree::Document::parse_with_options(&svg, options).unwrap();
+        assert!(document.root_element().has_tag_name("svg"), "{view}");
+        assert!(document.descendants().any(|node| node.has_tag_name("text")), "{view}");
     }
     let without = lives("");
     without
