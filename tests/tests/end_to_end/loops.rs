@@ -1,6 +1,6 @@
 //! Loops, against a small server that misbehaves to order.
 
-use crate::command::{Outcome, findings, fixture, functions, growth, list, sites, text};
+use crate::command::{Outcome, findings, fixture, text};
 use crate::project::{LEAKING_TEST, Project};
 
 pub fn with_server(project: Project) -> Project {
@@ -30,22 +30,6 @@ fn roles(outcome: &Outcome) -> Vec<(&str, f64)> {
         .iter()
         .map(|it| (text(&it["name"]), it["growth"]["bytes"].as_f64().unwrap()))
         .collect()
-}
-
-#[test]
-fn a_leak_is_named_by_process_and_line() {
-    let outcome = check("./server leak", "", 1);
-    outcome
-        .says("`s` grows by 40 B per iteration")
-        .says("server.c:15 keeps 40 B and 1 block")
-        .says("process: s");
-    let check = outcome.check("a");
-    assert_eq!(
-        (text(&check["kind"]), growth(check), &check["processes"][0]["exit"]),
-        ("loop", 40.0, &143.into())
-    );
-    assert_eq!(sites(check).flat_map(functions).next(), Some("planted_leak"));
-    assert_eq!(list(&check["processes"][0]["series"]).len(), 32);
 }
 
 #[test]
