@@ -53,29 +53,35 @@ fn a_c_program_with_a_malloc_of_its_own_is_an_error() {
         .says("bypasses malloc");
 }
 
+/// Requires that an allocator in a `Traced` is measured exactly, and each block counted once.
+/// Builds in one `folder` replace each other's binary, so they must take turns.
+pub fn require_exact_in_traced(allocator: &str, folder: &str) {
+    let traced = |words: &str| {
+        in_crates(&format!("{words} -p allocators --features traced-{allocator}"))
+            .env("CARGO_TARGET_DIR", builds(folder))
+    };
+    let outcome = traced("test --max-iterations 300").config("defaults.peak = '1 MB'").exits(1);
+    let (plain, awkward) = (outcome.check("leaks"), outcome.check("leaks_awkwardly"));
+    assert_eq!((growth(plain), growth(awkward)), (56.0, 1003.0), "{allocator}");
+    let process = &awkward["processes"][0];
+    assert_eq!(
+        [&process["peak"], &process["allocated"], &process["allocations"]],
+        [1003, 1006, 5],
+        "{allocator}"
+    );
+    assert_eq!(
+        Vec::from_iter(sites(plain).map(|site| text(&site["type"]))),
+        ["Box<[u8; 56]>"],
+        "{allocator}"
+    );
+    outcome.says("std::mem::forget(std::hint::black_box(Box::new([1u8; 56])));");
+    let run = traced("run --bin allocators").exits(0);
+    assert_eq!(live_below(&run.checks()[0], |function| function == "allocators::main"), (56, 1));
+}
+
 #[test]
 fn any_allocator_in_a_traced_is_exact_and_counted_once() {
-    for allocator in ["system", "arena", "mimalloc", "jemalloc"] {
-        // These share a folder, and take turns.
-        let traced = |words: &str| {
-            in_crates(&format!("{words} -p allocators --features traced-{allocator}"))
-                .env("CARGO_TARGET_DIR", builds("traced"))
-        };
-        let outcome = traced("test --max-iterations 300").config("defaults.peak = '1 MB'").exits(1);
-        let (plain, awkward) = (outcome.check("leaks"), outcome.check("leaks_awkwardly"));
-        assert_eq!((growth(plain), growth(awkward)), (56.0, 1003.0), "{allocator}");
-        let process = &awkward["processes"][0];
-        assert_eq!(
-            [&process["peak"], &process["allocated"], &process["allocations"]],
-            [1003, 1006, 5],
-            "{allocator}"
-        );
-        assert_eq!(Vec::from_iter(sites(plain).map(|site| text(&site["type"]))), ["Box<[u8; 56]>"]);
-        outcome.says("std::mem::forget(std::hint::black_box(Box::new([1u8; 56])));");
-        let run = traced("run --bin allocators").exits(0);
-        assert_eq!(
-            live_below(&run.checks()[0], |function| function == "allocators::main"),
-            (56, 1)
-        );
+    for allocator in ["system", "arena", "mimalloc"] {
+        require_exact_in_traced(allocator, "traced");
     }
 }

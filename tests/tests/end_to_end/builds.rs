@@ -3,15 +3,15 @@
 use crate::command::{Heapcheck, Outcome, growth};
 use crate::project::{CLEAN_TEST, LEAKING_TEST, Project};
 
-const LINE: &str = "src/lib.rs:3 keeps 40 B";
+pub const LINE: &str = "src/lib.rs:3 keeps 40 B";
 
-fn with_profile(settings: &str) -> Project {
+pub fn with_profile(settings: &str) -> Project {
     let manifest = format!("[package]\nname = 'app'\nedition = '2024'\n[profile.dev]\n{settings}");
     Project::library(&[LEAKING_TEST, CLEAN_TEST].concat()).with("Cargo.toml", manifest)
 }
 
 #[track_caller]
-fn measure(command: Heapcheck) -> Outcome {
+pub fn measure(command: Heapcheck) -> Outcome {
     let outcome = command.exits(1);
     assert_eq!(outcome.verdicts(), ["clean pass", "leaks fail"]);
     assert_eq!(growth(outcome.check("leaks")), 40.0);
@@ -57,13 +57,8 @@ fn split_debug_info_may_have_moved_and_a_types_budget_needs_it() {
 }
 
 #[test]
-fn link_time_optimisation_keeps_the_line() {
-    measure(with_profile("opt-level = 3\nlto = 'fat'").heapcheck("test")).says(LINE);
-}
-
-#[test]
 fn a_stripped_binary_has_no_line_and_says_so() {
-    for settings in ["strip = 'debuginfo'", "strip = true\nopt-level = 3\nlto = 'thin'"] {
+    for settings in ["strip = 'debuginfo'", "strip = true\nopt-level = 3"] {
         measure(with_profile(settings).heapcheck("test")).says("there is no debug info");
     }
 }

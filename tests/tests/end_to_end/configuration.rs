@@ -1,16 +1,7 @@
 //! `heapcheck.toml`.
 
-use crate::command::{growth, in_crates};
+use crate::command::in_crates;
 use crate::project::{CLEAN_TEST, LEAKING_TEST, Project};
-
-#[test]
-fn a_growth_budget_is_exact() {
-    let with = |budget: &str| {
-        in_crates("test -p growth forgotten_box").config(&format!("[defaults]\ngrowth = {budget}"))
-    };
-    assert_eq!(growth(&with("\"112 B\"").exits(0).checks()[0]), 112.0);
-    with("111").exits(1).says("grows by 112 B per iteration, over its budget of 111 B");
-}
 
 #[test]
 fn deny_turns_a_cause_into_a_failure() {

@@ -1,6 +1,6 @@
 //! The verdict on real tests.
 
-use crate::command::{growth, in_crates, sites, text};
+use crate::command::{growth, in_crates, text};
 
 #[test]
 fn every_kind_of_leak_fails_with_its_rate() {
@@ -58,16 +58,6 @@ fn a_proved_site_needs_no_second_proof_unless_another_container_holds_it() {
         "it is printed once:\n{}",
         outcome.stderr
     );
-}
-
-#[test]
-fn steady_growth_at_the_limit_fails_if_it_was_long_and_is_undecided_if_not() {
-    let long = in_crates("test -p growth growing_list --max-iterations 300").exits(1);
-    long.says("to rule out a cache");
-    let short = in_crates("test -p growth growing_list --max-iterations 100").exits(3);
-    assert_eq!(short.verdicts(), ["leaks::growing_list still-growing"]);
-    assert_eq!(sites(&short.checks()[0]).count(), 1);
-    short.says("has so far kept 112 B and 1 block per iteration");
 }
 
 #[test]

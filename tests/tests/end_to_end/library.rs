@@ -48,6 +48,7 @@ fn any_harness_that_lists_its_tests_is_checked() {
     assert_eq!(growth(outcome.check("leaks")), 16.0);
 }
 
+/// It is built among the fixture crates, which have its dependencies.
 fn scenario_example() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/scenarios")
 }
@@ -56,7 +57,7 @@ fn scenario_example() -> PathBuf {
 fn cargo(words: &str) -> String {
     let mut cargo = isolated("cargo");
     cargo.args(words.split(' ')).current_dir(scenario_example());
-    let output = cargo.env("CARGO_TARGET_DIR", builds("examples")).output().unwrap();
+    let output = cargo.env("CARGO_TARGET_DIR", builds("crates")).output().unwrap();
     let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     assert!(output.status.success(), "{printed}");
     printed
@@ -64,8 +65,7 @@ fn cargo(words: &str) -> String {
 
 #[test]
 fn the_scenario_example_runs_under_the_command_and_under_cargo() {
-    let command =
-        heapcheck(&scenario_example(), "test").env("CARGO_TARGET_DIR", builds("examples"));
+    let command = heapcheck(&scenario_example(), "test").env("CARGO_TARGET_DIR", builds("crates"));
     assert_eq!(command.exits(0).verdicts(), ["pastes::letter pass", "pastes::list pass"]);
     assert!(cargo("test --test editing").contains("2 passed"));
     assert!(cargo("test --test editing letter").contains("1 passed"));

@@ -1,4 +1,6 @@
 //! The loops in `examples`, against real servers.
+//!
+//! They take long and mostly wait, so they should start early. libtest starts tests by name.
 
 use std::path::Path;
 

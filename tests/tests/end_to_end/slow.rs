@@ -1,0 +1,20 @@
+//! Tests that spend most of their time compiling. `.ci/run` leaves them to `.ci/slow`.
+
+use crate::allocators::require_exact_in_traced;
+use crate::builds::{LINE, measure, with_profile};
+
+#[test]
+fn jemalloc_in_a_traced_is_exact_and_counted_once() {
+    require_exact_in_traced("jemalloc", "traced-jemalloc");
+}
+
+#[test]
+fn link_time_optimisation_keeps_the_line() {
+    measure(with_profile("opt-level = 3\nlto = 'fat'").heapcheck("test")).says(LINE);
+}
+
+#[test]
+fn a_stripped_binary_with_link_time_optimisation_is_exact() {
+    let project = with_profile("strip = true\nopt-level = 3\nlto = 'thin'");
+    measure(project.heapcheck("test")).says("there is no debug info");
+}
