@@ -35,7 +35,9 @@ impl Browser {
         let mut flags = Vec::from_iter(flags.split_whitespace().map(str::to_owned));
         flags.push(format!("--user-data-dir={}", profile.path().display()));
         let is_root = isolated("id").arg("-u").output().unwrap().stdout == b"0\n";
-        flags.extend(is_root.then(|| "--no-sandbox".to_owned()));
+        if is_root {
+            flags.push("--no-sandbox".to_owned());
+        }
         let mut browser = Self {
             driver,
             session: format!("http://127.0.0.1:{}/session", port.unwrap()),

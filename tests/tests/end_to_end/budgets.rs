@@ -11,7 +11,7 @@ const GENEROUS: &str = "[defaults]\npeak = '1 GiB'\n";
 fn figures(check: &Value) -> [i64; 4] {
     let process = &check["processes"][0];
     [&process["live"]["bytes"], &process["peak"], &process["allocated"], &process["allocations"]]
-        .map(|it| it.as_i64().unwrap())
+        .map(|figure| figure.as_i64().unwrap())
 }
 
 fn exact(config: &str, status: i32) -> Outcome {

@@ -57,7 +57,7 @@ pub fn heapcheck(folder: &Path, words: &str) -> Heapcheck {
     let (mut command, scratch, mut words) =
         (isolated(PROGRAM), TempDir::new().unwrap(), words.split_whitespace());
     command.current_dir(folder).arg("heapcheck").args(words.next());
-    if !command.get_args().any(|job| WITHOUT_REPORT.iter().any(|it| job == *it)) {
+    if !command.get_args().any(|job| WITHOUT_REPORT.iter().any(|name| job == *name)) {
         command.arg("--report").arg(scratch.path().join("report.json"));
     }
     command.args(words);

@@ -101,7 +101,8 @@ fn the_schema_passes_the_examples_and_refuses_mistakes() {
         "loop.a = { step = 'a', process = [{ run = 'a', bin = 'b' }] }",
         "resource = [{ name = 'a', acquire = { function = 'f', handle = 'rax' } }]",
     ];
-    let cases = good.iter().map(|text| (text.as_str(), "True")).chain(bad.map(|it| (it, "False")));
+    let cases =
+        good.iter().map(|text| (text.as_str(), "True")).chain(bad.map(|text| (text, "False")));
     let as_json = |(text, _): (&str, _)| {
         serde_json::to_string(&text.parse::<toml::Table>().unwrap()).unwrap()
     };

@@ -48,9 +48,10 @@ fn redis_fails_on_new_keys_and_scripts_and_passes_its_slow_log() {
 fn nginx_passes_under_requests_and_reloads() {
     let outcome = passing("nginx", "");
     assert_eq!(outcome.verdicts(), ["reloads pass", "requests pass"]);
-    let names = list(&outcome.check("reloads")["processes"]).iter().map(|it| text(&it["name"]));
+    let names =
+        list(&outcome.check("reloads")["processes"]).iter().map(|process| text(&process["name"]));
     assert_eq!(Vec::from_iter(names), ["nginx", "nginx/worker"]);
-    let idle = list(&outcome.check("requests")["idle"]).iter().map(|it| text(&it["process"]));
+    let idle = list(&outcome.check("requests")["idle"]).iter().map(|idle| text(&idle["process"]));
     assert_eq!(Vec::from_iter(idle), ["nginx", "nginx/worker", "nginx/worker"]);
 }
 
@@ -76,7 +77,8 @@ fn xvfb_leaks_when_it_resets() {
 fn by_xrestop(project: &Project, iteration: u32, figure: &str) -> f64 {
     let listing = project.read(&format!("xrestop-{iteration:06}"));
     let rows = listing.lines().filter_map(|line| line.split_once(':'));
-    let values = rows.filter(|(name, _)| name.trim() == figure).map(|(_, it)| it.trim().parse());
+    let values =
+        rows.filter(|(name, _)| name.trim() == figure).map(|(_, value)| value.trim().parse());
     values.map(Result::unwrap).fold(0.0, f64::max)
 }
 

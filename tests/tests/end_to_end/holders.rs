@@ -60,7 +60,9 @@ fn lost_blocks_fail_within_a_few_iterations_and_a_cycle_is_shown() {
     let cycle =
         |name| Vec::from_iter(sites(outcome.check(name)).flat_map(|site| list(&site["cycle"])));
     let members = cycle("lost::in_a_cycle");
-    let lines = members.iter().map(|it| (text(&it["type"]), it["frame"]["line"].as_u64().unwrap()));
+    let lines = members
+        .iter()
+        .map(|member| (text(&member["type"]), member["frame"]["line"].as_u64().unwrap()));
     assert_eq!(Vec::from_iter(lines), [("Rc<holders::Node>", 32), ("Rc<holders::Node>", 33)]);
     assert!(cycle("lost::as_a_tree_with_weak_parents").is_empty());
     outcome.says("these keep each other alive");
@@ -169,7 +171,7 @@ fn cxx_objects_are_named_by_their_class_unless_a_rule_names_them() {
     let outcome = project.heapcheck("run -- ./shop").exits(0);
     let types = Vec::from_iter(sites(&outcome.checks()[0]).map(|site| text(&site["type"])));
     assert_eq!(
-        Vec::from_iter(types.into_iter().filter(|&it| it != "void*")),
+        Vec::from_iter(types.into_iter().filter(|&name| name != "void*")),
         ["shop::Box<int>", "std::shared_ptr<Ring>"]
     );
     outcome.says("these keep each other alive");

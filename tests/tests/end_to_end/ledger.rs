@@ -9,7 +9,7 @@ use crate::project::Project;
 
 /// One in every `cost` rounds.
 fn seeds(cost: u32) -> std::ops::Range<u32> {
-    0..std::env::var("HEAPCHECK_FUZZ_ROUNDS").map_or(1000, |it| it.parse().unwrap()) / cost
+    0..std::env::var("HEAPCHECK_FUZZ_ROUNDS").map_or(1000, |rounds| rounds.parse().unwrap()) / cost
 }
 
 #[test]
@@ -23,7 +23,8 @@ fn random_allocations_on_several_threads_agree_with_a_model() {
         let outcome = project.heapcheck(&format!("run -- ./{program} {seed}")).exits(0);
         let mut live: BTreeMap<String, [i64; 2]> = BTreeMap::new();
         for site in sites(&outcome.checks()[0]) {
-            let callers = Vec::from_iter(functions(site).filter_map(|it| it.strip_prefix("via_")));
+            let callers =
+                Vec::from_iter(functions(site).filter_map(|name| name.strip_prefix("via_")));
             let sums = live.entry(callers.into_iter().rev().collect()).or_default();
             sums[0] += site["live"]["bytes"].as_i64().unwrap();
             sums[1] += site["live"]["blocks"].as_i64().unwrap();

@@ -28,7 +28,7 @@ fn roles(outcome: &Outcome) -> Vec<(&str, f64)> {
     outcome
         .processes()
         .iter()
-        .map(|it| (text(&it["name"]), it["growth"]["bytes"].as_f64().unwrap()))
+        .map(|role| (text(&role["name"]), role["growth"]["bytes"].as_f64().unwrap()))
         .collect()
 }
 

@@ -38,35 +38,36 @@ fn every_view_opens_and_every_filter_is_in_the_address() {
 
     browser.open(&format!("{home}sites"));
     assert!(browser.text("main").contains("void *medium(void) { return malloc(2000000); }"));
-    let filtered = browser.navigating(|it| it.press("[name=stack]", &format!("brief{ENTER}")));
+    let filtered =
+        browser.navigating(|browser| browser.press("[name=stack]", &format!("brief{ENTER}")));
     assert_eq!(filtered, format!("{home}sites?stack=brief"));
     assert!(!browser.text("main").contains("medium"));
     assert!(
         browser
-            .navigating(|it| it.press("nav a[href^='/tree']", ENTER))
+            .navigating(|browser| browser.press("nav a[href^='/tree']", ENTER))
             .ends_with("/tree?stack=brief")
     );
 
     browser.open(&format!("{home}sizes"));
-    browser.navigating(|it| it.press("main a[href$='of=3000']", ENTER));
-    browser.navigating(|it| it.press("main a", ENTER));
+    browser.navigating(|browser| browser.press("main a[href$='of=3000']", ENTER));
+    browser.navigating(|browser| browser.press("main a", ENTER));
     assert!(browser.text("main").contains("kept[2] = realloc(block, 3000);"));
 
     browser.open(&format!("{home}footprint"));
-    let dragged = browser.navigating(|it| it.drag("figure", -470, -420));
+    let dragged = browser.navigating(|browser| browser.drag("figure", -470, -420));
     assert!(dragged.contains("live-from=") && dragged.contains("live-to="), "{dragged}");
-    let link = browser.navigating(|it| it.press("nav a[href^='/allocations']", ENTER));
+    let link = browser.navigating(|browser| browser.press("nav a[href^='/allocations']", ENTER));
     let shown = client().get(&link).call().unwrap().body_mut().read_to_string().unwrap();
     assert!(shown.contains(">old<") && !shown.contains(">large<"), "{link}");
 
     browser.open(&format!("{home}lifespans"));
-    let keyed = browser.navigating(|it| {
-        it.press("figure", &format!("{RIGHT}{SHIFT}{RIGHT}{RIGHT}{SHIFT}{ENTER}"))
+    let keyed = browser.navigating(|browser| {
+        browser.press("figure", &format!("{RIGHT}{SHIFT}{RIGHT}{RIGHT}{SHIFT}{ENTER}"))
     });
     assert!(keyed.contains("min-lifespan="), "{keyed}");
 
     browser.open(&format!("{home}flame"));
-    let zoomed = browser.navigating(|it| it.drag("#frames rect[y='72']", 0, 0));
+    let zoomed = browser.navigating(|browser| browser.drag("#frames rect[y='72']", 0, 0));
     assert!(zoomed.contains("path=main"), "{zoomed}");
 
     let paper = |scheme| {

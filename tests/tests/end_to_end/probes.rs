@@ -77,7 +77,7 @@ fn calls_give_the_collectors_callers_its_time_and_the_script() {
     let project = stories();
     let report = probe(&project, "calls browser:collect* --time 1s -- ./browser");
     assert_eq!(first_stack(&report)[..3], ["collect_garbage", "run_script", "fire_timers"]);
-    let [cpu, wall] = ["cpu", "wall"].map(|it| report["functions"][0][it].as_u64().unwrap());
+    let [cpu, wall] = ["cpu", "wall"].map(|clock| report["functions"][0][clock].as_u64().unwrap());
     assert!(cpu > 0 && wall > 0, "{report}");
     let report = probe(&project, "calls run_script --string 0 --time 1s -- ./browser");
     assert_eq!(report["values"][0]["value"], "ticker.js");
@@ -105,9 +105,9 @@ fn counts_agree_with_strace() {
     let theirs = BTreeMap::from_iter(listing.lines().filter_map(|line| {
         let mut words = line.split_whitespace();
         let (name, calls) = (words.next()?, words.next()?.parse().ok()?);
-        Some((name, [calls, words.next().map_or(0, |it| it.parse().unwrap())]))
+        Some((name, [calls, words.next().map_or(0, |failed| failed.parse().unwrap())]))
     }));
-    let counts = |row: &Value| ["calls", "failed"].map(|it| row[it].as_u64().unwrap());
+    let counts = |row: &Value| ["calls", "failed"].map(|column| row[column].as_u64().unwrap());
     let ours = list(&report["syscalls"]).iter().map(|row| (text(&row["syscall"]), counts(row)));
     assert_eq!(BTreeMap::from_iter(ours.chain([("total", counts(&report))])), theirs);
 }
@@ -225,7 +225,10 @@ fn a_command_that_becomes_a_daemon_is_probed_and_ended() {
         project.run("[ ! -e /proc/$(cat daemon) ]");
         if name == "cpu" {
             assert!(report["user"] != 0 || report["kernel"] != 0, "{report}");
-            assert!(list(&report["modules"]).iter().any(|it| it["module"] == "[vdso]"), "{report}");
+            assert!(
+                list(&report["modules"]).iter().any(|row| row["module"] == "[vdso]"),
+                "{report}"
+            );
         }
     }
 }

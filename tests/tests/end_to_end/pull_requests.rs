@@ -62,7 +62,10 @@ fn junit_is_well_formed_and_never_shows_doubt_as_a_pass() {
     let document = roxmltree::Document::parse(&xml).unwrap();
     let cases = document.descendants().filter(|node| node.has_tag_name("testcase"));
     let results = cases.map(|case| {
-        (case.attribute("name").unwrap(), case.first_element_child().map(|it| it.tag_name().name()))
+        (
+            case.attribute("name").unwrap(),
+            case.first_element_child().map(|result| result.tag_name().name()),
+        )
     });
     assert_eq!(
         Vec::from_iter(results),
@@ -74,7 +77,9 @@ fn junit_is_well_formed_and_never_shows_doubt_as_a_pass() {
         ]
     );
     assert!(
-        document.descendants().any(|node| node.text().is_some_and(|it| it.contains("<b>&\"]]>")))
+        document
+            .descendants()
+            .any(|node| node.text().is_some_and(|text| text.contains("<b>&\"]]>")))
     );
 }
 

@@ -61,7 +61,7 @@ pub fn hostile() -> Project {
 
 fn column(project: &Project, words: &str, name: &str) -> Vec<Value> {
     let rows = project.heapcheck(&format!("{words} --json")).exits(0).rows();
-    rows.iter().map(|row| row[name].clone()).filter(|it| !it.is_null()).collect()
+    rows.iter().map(|row| row[name].clone()).filter(|value| !value.is_null()).collect()
 }
 
 #[test]
@@ -81,8 +81,10 @@ fn known_sizes_and_sleeps_give_the_right_orders() {
     let seconds = medium["lifespan"].as_f64().unwrap() / 1e9;
     assert!(seconds >= 0.6 && (medium["weight"].as_f64().unwrap() / 2e6 - seconds).abs() < 1e-6);
 
-    let peak =
-        column(&project, "show heap.db footprint", "bytes").iter().map(|it| it.as_u64()).max();
+    let peak = column(&project, "show heap.db footprint", "bytes")
+        .iter()
+        .map(|bytes| bytes.as_u64())
+        .max();
     assert_eq!(peak, Some(Some(5_100_000)));
     for view in ["times", "lifespans"] {
         let counts = column(&project, &format!("show heap.db {view}"), "allocations");
@@ -180,8 +182,9 @@ fn a_block_is_found_by_size_and_by_address_with_its_life_and_source() {
         .exits(0)
         .rows()[0];
     assert_eq!(block["stack"][0]["source"], "kept[2] = realloc(block, 3000);");
-    let events =
-        list(&block["events"]).iter().map(|it| (text(&it["event"]), it["size"].as_u64().unwrap()));
+    let events = list(&block["events"])
+        .iter()
+        .map(|event| (text(&event["event"]), event["size"].as_u64().unwrap()));
     assert_eq!(
         Vec::from_iter(events),
         [("allocated", 10), ("reallocated", 200), ("reallocated", 3000)]

@@ -8,9 +8,11 @@ use crate::project::Project;
 /// Each growing site, as `resource growth file:line`.
 pub fn leaks(check: &Value) -> Vec<String> {
     let mut leaks = Vec::new();
-    for resource in list(&check["processes"]).iter().flat_map(|it| list(&it["resources"])) {
+    for resource in list(&check["processes"]).iter().flat_map(|process| list(&process["resources"]))
+    {
         for site in list(&resource["sites"]).iter().filter(|site| site["growth"] != 0.0) {
-            let frame = list(&site["stack"]).iter().find(|it| it["origin"] == "user").unwrap();
+            let frame =
+                list(&site["stack"]).iter().find(|frame| frame["origin"] == "user").unwrap();
             let file = text(&frame["file"]).rsplit('/').next().unwrap();
             let name = text(&resource["name"]);
             leaks.push(format!("{name} {} {file}:{}", site["growth"], frame["line"]));
@@ -49,7 +51,11 @@ fn a_test_that_runs_out_of_descriptors_names_the_line() {
 #[test]
 fn pools_and_what_is_given_back_pass() {
     let verdicts = tests("clean::").exits(0).verdicts();
-    assert_eq!(verdicts.iter().filter(|it| it.ends_with(" pass")).count(), 5, "{verdicts:?}");
+    assert_eq!(
+        verdicts.iter().filter(|verdict| verdict.ends_with(" pass")).count(),
+        5,
+        "{verdicts:?}"
+    );
 }
 
 #[test]
@@ -119,7 +125,7 @@ fn a_c_server_names_its_clients_through_the_header() {
     let project = hosting("marking.c");
     let outcome = serve(&project, "leak", "", 1);
     outcome.says("other owners, CreatePixmap: 1 per iteration, outliving");
-    let events = list(&outcome.check("a")["log"]).iter().map(|it| text(&it["event"]));
+    let events = list(&outcome.check("a")["log"]).iter().map(|event| text(&event["event"]));
     assert_eq!(Vec::from_iter(events), ["owner-comes", "acquire", "owner-goes"]);
     serve(&project, "", "", 0);
 }

@@ -64,7 +64,13 @@ fn hundreds_of_children_need_few_descriptors() {
 fn an_inner_command_takes_its_children_over() {
     let project = Project::empty().with_program("leaks", LEAKS, "");
     let outer = project.heapcheck("run --").arg(PROGRAM).arg("run").arg("./leaks").exits(0);
-    assert!(outer.says("keep at leaks.c:2").processes().iter().all(|it| it["name"] != "leaks"));
+    assert!(
+        outer
+            .says("keep at leaks.c:2")
+            .processes()
+            .iter()
+            .all(|process| process["name"] != "leaks")
+    );
 }
 
 #[test]
