@@ -57,7 +57,7 @@ pub fn heapcheck(folder: &Path, words: &str) -> Heapcheck {
     let (mut command, scratch, mut words) =
         (isolated(PROGRAM), TempDir::new().unwrap(), words.split_whitespace());
     command.current_dir(folder).arg("heapcheck").args(words.next());
-    if !command.get_args().any(|job| WITHOUT_REPORT.iter().any(|it| job == *it)) {
+    if !command.get_args().any(|job| WITHOUT_REPORT.iter().any(|name| job == *name)) {
         command.arg("--report").arg(scratch.path().join("report.json"));
     }
     command.args(words);
@@ -127,11 +127,13 @@ impl Heapcheck {
     /// Runs it, and gives its exit status too.
     pub fn ends(mut self) -> (Option<i32>, Outcome) {
         let output = self.command.output().unwrap();
-        let report = std::fs::read(self.scratch.path().join("report.json"));
-        let report = report.map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap());
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-        (output.status.code(), Outcome { stdout, stderr, report })
+        // The file is empty if the command has ended early.
+        let json = std::fs::read(self.scratch.path().join("report.json")).unwrap_or_default();
+        let report =
+            if json.is_empty() { Value::Null } else { serde_json::from_slice(&json).unwrap() };
+        let stdout = String::from_utf8(output.stdout).unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        (output.status.code(), Outcome { stdout, stderr, report, scratch: self.scratch })
     }
 }
 
@@ -151,9 +153,15 @@ pub struct Outcome {
     pub stdout: String,
     pub stderr: String,
     pub report: Value,
+    /// Holds the report and the configuration.
+    pub scratch: TempDir,
 }
 
 impl Outcome {
+    pub fn report_path(&self) -> PathBuf {
+        self.scratch.path().join("report.json")
+    }
+
     pub fn checks(&self) -> &[Value] {
         list(&self.report["checks"])
     }
@@ -228,20 +236,4 @@ pub fn live_below(check: &Value, is_wanted: impl Fn(&str) -> bool) -> (i64, i64)
 
 pub fn findings(check: &Value) -> Vec<&str> {
     list(&check["findings"]).iter().map(|finding| text(&finding["kind"])).collect()
-}
-
-/// Whether this command works. If not, `what` is skipped.
-pub fn has_tool(command: &str, what: &str) -> bool {
-    let works = isolated("sh").args(["-c", command]).output().is_ok_and(|it| it.status.success());
-    if !works {
-        skip(&format!("{what}, which needs `{command}` to work"));
-    }
-    works
-}
-
-/// Says so past libtest's capturing, so that a pass does not hide it.
-pub fn skip(what: &str) {
-    use std::io::Write;
-    assert!(std::env::var_os("HEAPCHECK_TEST_ALL").is_none(), "cannot test {what}");
-    std::io::stderr().write_all(format!("skipped: {what}\n").as_bytes()).unwrap();
 }

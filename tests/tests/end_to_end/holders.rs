@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::command::{findings, in_crates, list, sites, text};
+use crate::command::{Outcome, findings, in_crates, list, sites, text};
 use crate::project::Project;
 
 fn site_of<'a>(check: &'a Value, type_name: &str) -> &'a Value {
@@ -60,7 +60,9 @@ fn lost_blocks_fail_within_a_few_iterations_and_a_cycle_is_shown() {
     let cycle =
         |name| Vec::from_iter(sites(outcome.check(name)).flat_map(|site| list(&site["cycle"])));
     let members = cycle("lost::in_a_cycle");
-    let lines = members.iter().map(|it| (text(&it["type"]), it["frame"]["line"].as_u64().unwrap()));
+    let lines = members
+        .iter()
+        .map(|member| (text(&member["type"]), member["frame"]["line"].as_u64().unwrap()));
     assert_eq!(Vec::from_iter(lines), [("Rc<holders::Node>", 32), ("Rc<holders::Node>", 33)]);
     assert!(cycle("lost::as_a_tree_with_weak_parents").is_empty());
     outcome.says("these keep each other alive");
@@ -72,27 +74,8 @@ fn one_lost_block_and_a_cache_of_disguised_pointers_pass() {
     assert_eq!(outcome.report["summary"]["passed"], 2);
 }
 
-#[test]
-fn a_single_run_shows_what_it_has_lost_and_fails_only_if_that_is_denied() {
-    let outcome = in_crates("test -p holders once::").exits(3);
-    assert!(outcome.checks().iter().all(|check| check["cause"] == "cannot-repeat"));
-    let lost = |name| {
-        let check = outcome.check(name);
-        (findings(check), check["processes"][0]["lost"]["bytes"].as_i64())
-    };
-    assert_eq!(lost("once::loses_a_cycle"), (vec!["lost"], Some(158)));
-    assert_eq!(lost("once::loses_a_session_and_exits"), (vec!["lost"], Some(240)));
-    assert_eq!(lost("once::initialises_a_static"), (vec![], Some(0)));
-    outcome.says("warning: holders/src/lib.rs:32 has lost 158 B in 4 blocks");
-
-    let denied = || in_crates("test -p holders once::loses_a_cycle once::initialises --deny lost");
-    let expected = ["once::initialises_a_static cannot-repeat", "once::loses_a_cycle fail"];
-    assert_eq!(denied().exits(1).verdicts(), expected);
-    denied().config("[[allow]]\nstack = [\"holders::make_cycle\"]\nreason = \"known\"").exits(3);
-}
-
-#[test]
-fn stds_own_leftovers_are_not_lost_on_any_compiler() {
+/// Builds a program that uses much of std with `rustc FLAGS`, and requires that it loses nothing.
+fn require_no_loss_in_std(flags: &str) {
     let source = r#"
         thread_local!(static NAME: String = "a name".to_owned());
         fn main() {
@@ -106,15 +89,21 @@ fn stds_own_leftovers_are_not_lost_on_any_compiler() {
             work();
         }"#;
     let project = Project::empty().with("main.rs", source);
-    let has_nightly = crate::command::has_tool("rustc +nightly --version", "nightly's std");
-    for flags in ["-g", "-O -Cstrip=symbols", "+nightly -g"]
-        .iter()
-        .filter(|it| has_nightly || !it.contains('+'))
-    {
-        project.run(&format!("rustc {flags} main.rs"));
-        let outcome = project.heapcheck("run --deny lost -- ./main").exits(0);
-        assert_eq!(outcome.processes()[0]["lost"]["blocks"], 0);
-    }
+    project.run(&format!("rustc {flags} main.rs"));
+    let outcome = project.heapcheck("run --deny lost -- ./main").exits(0);
+    assert_eq!(outcome.processes()[0]["lost"]["blocks"], 0);
+}
+
+#[test]
+fn stds_own_leftovers_are_not_lost() {
+    require_no_loss_in_std("-g");
+    require_no_loss_in_std("-O -Cstrip=symbols");
+}
+
+#[test]
+#[cfg_attr(not(has = "nightly"), ignore = "needs a nightly toolchain")]
+fn nightly_stds_own_leftovers_are_not_lost() {
+    require_no_loss_in_std("+nightly -g");
 }
 
 #[test]
@@ -141,10 +130,17 @@ fn a_run_finds_every_kind_of_root() {
     assert_eq!(root(1, 107), "inherited → a block from before the fork");
     assert_eq!(outcome.processes()[0]["lost"], json!({"bytes": 108, "blocks": 1}));
     assert_eq!(outcome.processes()[1]["lost"], json!({"bytes": 109, "blocks": 1}));
-    let denied = project.heapcheck("run -- ./roots").exits(0);
-    assert_eq!(findings(&denied.checks()[0]), ["lost", "lost"]);
+
+    let denials = |outcome: &Outcome| {
+        assert_eq!(findings(&outcome.checks()[0]), ["lost", "lost"]);
+        let findings = list(&outcome.checks()[0]["findings"]).iter();
+        Vec::from_iter(findings.map(|finding| finding["denied"] == true))
+    };
+    assert_eq!(denials(&outcome), [false, false]);
     project.write("heapcheck.toml", "defaults.deny = [\"lost\"]");
-    project.heapcheck("run -- ./roots").exits(1).says("has lost 108 B in 1 block");
+    let denied = project.heapcheck("run -- ./roots").exits(1);
+    assert_eq!(denials(&denied), [true, true]);
+    denied.says("has lost 108 B in 1 block");
 }
 
 #[test]
@@ -155,7 +151,8 @@ fn threads_that_move_blocks_or_wait_in_epoll_are_not_disturbed() {
         "-pthread",
     );
     for _ in 0..10 {
-        project.heapcheck("run --deny lost -- ./busy").exits(0);
+        let outcome = project.heapcheck("run --deny lost -- ./busy").exits(0);
+        assert_eq!(outcome.processes()[0]["lost"], json!({"bytes": 0, "blocks": 0}));
     }
 }
 
@@ -174,7 +171,7 @@ fn cxx_objects_are_named_by_their_class_unless_a_rule_names_them() {
     let outcome = project.heapcheck("run -- ./shop").exits(0);
     let types = Vec::from_iter(sites(&outcome.checks()[0]).map(|site| text(&site["type"])));
     assert_eq!(
-        Vec::from_iter(types.into_iter().filter(|&it| it != "void*")),
+        Vec::from_iter(types.into_iter().filter(|&name| name != "void*")),
         ["shop::Box<int>", "std::shared_ptr<Ring>"]
     );
     outcome.says("these keep each other alive");

@@ -1,9 +1,9 @@
 //! Loops, against a small server that misbehaves to order.
 
-use crate::command::{Outcome, findings, fixture, functions, growth, has_tool, list, sites, text};
+use crate::command::{Outcome, findings, fixture, text};
 use crate::project::{LEAKING_TEST, Project};
 
-fn with_server(project: Project) -> Project {
+pub fn with_server(project: Project) -> Project {
     project.with_program("server", &std::fs::read_to_string(fixture("loops/server.c")).unwrap(), "")
 }
 
@@ -28,24 +28,8 @@ fn roles(outcome: &Outcome) -> Vec<(&str, f64)> {
     outcome
         .processes()
         .iter()
-        .map(|it| (text(&it["name"]), it["growth"]["bytes"].as_f64().unwrap()))
+        .map(|role| (text(&role["name"]), role["growth"]["bytes"].as_f64().unwrap()))
         .collect()
-}
-
-#[test]
-fn a_leak_is_named_by_process_and_line() {
-    let outcome = check("./server leak", "", 1);
-    outcome
-        .says("`s` grows by 40 B per iteration")
-        .says("server.c:15 keeps 40 B and 1 block")
-        .says("process: s");
-    let check = outcome.check("a");
-    assert_eq!(
-        (text(&check["kind"]), growth(check), &check["processes"][0]["exit"]),
-        ("loop", 40.0, &143.into())
-    );
-    assert_eq!(sites(check).flat_map(functions).next(), Some("planted_leak"));
-    assert_eq!(list(&check["processes"][0]["series"]).len(), 32);
 }
 
 #[test]
@@ -186,21 +170,21 @@ fn a_fixed_port_that_is_taken_is_an_error() {
 }
 
 #[test]
+#[cfg_attr(not(has = "python"), ignore = "needs python3")]
 fn a_runtime_with_a_heap_of_its_own_gets_a_note() {
-    if has_tool("python3 --version", "the note on Python") {
-        let notes = |allocator| {
-            let project = Project::empty();
-            let command =
-                project.heapcheck("loop --iterations 8 --settle 200ms --warmup 0 --step true --ready-output up --start");
-            let outcome = command
-                .arg("python3 -uc 'import time; print(\"up\"); time.sleep(600)'")
-                .env("PYTHONMALLOC", allocator)
-                .exits(0);
-            outcome.says("no process allocated in any step").checks()[0]["notes"].to_string()
-        };
-        assert!(notes("pymalloc").contains("set PYTHONMALLOC=malloc"));
-        assert!(!notes("malloc").contains("Python"));
-    }
+    let notes = |allocator| {
+        let project = Project::empty();
+        let command = project.heapcheck(
+            "loop --iterations 8 --settle 200ms --warmup 0 --step true --ready-output up --start",
+        );
+        let outcome = command
+            .arg("python3 -uc 'import time; print(\"up\"); time.sleep(600)'")
+            .env("PYTHONMALLOC", allocator)
+            .exits(0);
+        outcome.says("no process allocated in any step").checks()[0]["notes"].to_string()
+    };
+    assert!(notes("pymalloc").contains("set PYTHONMALLOC=malloc"));
+    assert!(!notes("malloc").contains("Python"));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use pulldown_cmark::{Event, Parser, Tag};
 
-use crate::command::{has_tool, isolated, text};
+use crate::command::{isolated, text};
 use crate::project::{LEAKING_TEST, Project};
 
 const HOSTILE: &str = "a`<b>&\\\"]]>|*x*[l](u)%0A,\\n::warning::x";
@@ -62,7 +62,10 @@ fn junit_is_well_formed_and_never_shows_doubt_as_a_pass() {
     let document = roxmltree::Document::parse(&xml).unwrap();
     let cases = document.descendants().filter(|node| node.has_tag_name("testcase"));
     let results = cases.map(|case| {
-        (case.attribute("name").unwrap(), case.first_element_child().map(|it| it.tag_name().name()))
+        (
+            case.attribute("name").unwrap(),
+            case.first_element_child().map(|result| result.tag_name().name()),
+        )
     });
     assert_eq!(
         Vec::from_iter(results),
@@ -74,7 +77,9 @@ fn junit_is_well_formed_and_never_shows_doubt_as_a_pass() {
         ]
     );
     assert!(
-        document.descendants().any(|node| node.text().is_some_and(|it| it.contains("<b>&\"]]>")))
+        document
+            .descendants()
+            .any(|node| node.text().is_some_and(|text| text.contains("<b>&\"]]>")))
     );
 }
 
@@ -118,7 +123,7 @@ fn partitions_merge_into_the_whole_and_none_may_be_missing() {
     share(&project, "hash:2/3", "hash2");
     project.heapcheck("merge hash1 hash2 hash3").exits(2).says("from one commit");
     assert!(project.heapcheck("test --partition slice:9/9").exits(0).checks().is_empty());
-    project.heapcheck("test absent --partition slice:9/9").exits(2);
+    project.heapcheck("test absent --partition slice:9/9").exits(2).says("no test matches");
 }
 
 #[test]
@@ -154,7 +159,11 @@ fn init_writes_files_that_work_and_overwrites_none() {
     project.heapcheck("test").exits(1).says("matches no test");
     assert_eq!([init(&[]), init(&["--workflow"]), init(&["--workflow"])], [2, 0, 2]);
     assert_eq!(project.read("heapcheck.toml"), uncommented);
-    if has_tool("actionlint -version", "the workflow") {
-        project.run("actionlint .github/workflows/heapcheck.yml");
-    }
+}
+
+#[test]
+#[cfg_attr(not(has = "actionlint"), ignore = "needs actionlint")]
+fn the_workflow_that_init_writes_is_valid() {
+    let init = format!("'{}' init --workflow", crate::command::PROGRAM);
+    Project::library("").run(&format!("{init} && actionlint .github/workflows/heapcheck.yml"));
 }

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::command::{fixture, has_tool, in_crates, list, text};
+use crate::command::{fixture, in_crates, list, text};
 use crate::project::Project;
 
 pub const VIEWS: [&str; 15] = [
@@ -61,7 +61,7 @@ pub fn hostile() -> Project {
 
 fn column(project: &Project, words: &str, name: &str) -> Vec<Value> {
     let rows = project.heapcheck(&format!("{words} --json")).exits(0).rows();
-    rows.iter().map(|row| row[name].clone()).filter(|it| !it.is_null()).collect()
+    rows.iter().map(|row| row[name].clone()).filter(|value| !value.is_null()).collect()
 }
 
 #[test]
@@ -81,8 +81,10 @@ fn known_sizes_and_sleeps_give_the_right_orders() {
     let seconds = medium["lifespan"].as_f64().unwrap() / 1e9;
     assert!(seconds >= 0.6 && (medium["weight"].as_f64().unwrap() / 2e6 - seconds).abs() < 1e-6);
 
-    let peak =
-        column(&project, "show heap.db footprint", "bytes").iter().map(|it| it.as_u64()).max();
+    let peak = column(&project, "show heap.db footprint", "bytes")
+        .iter()
+        .map(|bytes| bytes.as_u64())
+        .max();
     assert_eq!(peak, Some(Some(5_100_000)));
     for view in ["times", "lifespans"] {
         let counts = column(&project, &format!("show heap.db {view}"), "allocations");
@@ -123,11 +125,6 @@ fn filters_apply_to_the_views() {
         column(&project, &format!("show heap.db footprint --stack medium {range}"), "bytes"),
         [2_000_000; 2]
     );
-    for view in VIEWS {
-        project
-            .heapcheck(&format!("show heap.db {view} --stack nowhere --max-weight 1 --align 8"))
-            .exits(0);
-    }
     project.heapcheck("show heap.db allocations").exits(0).says("shorter than 300 ms");
     project
         .heapcheck("show heap.db types --min-size 2 --max-size 1")
@@ -137,6 +134,39 @@ fn filters_apply_to_the_views() {
         .heapcheck("show heap.db types --snapshot noon")
         .exits(2)
         .says("the snapshots are `end`");
+}
+
+#[test]
+fn every_view_shows_only_what_its_filters_select() {
+    let project = Project::empty()
+        .with("heap.db", std::fs::read(fixture("recordings/version-1.db")).unwrap());
+    // Each view, the column that measures it, a function, and the greatest value for its blocks.
+    let cases = [
+        ("processes", "bytes", "medium", 2e6),
+        ("snapshots", "bytes", "grow", 3000.0),
+        ("types", "bytes", "grow", 3000.0),
+        ("uncategorized", "bytes", "grow", 3000.0),
+        ("sizes", "total", "grow", 3000.0),
+        ("blocks", "size", "keep", 100.0),
+        ("sites", "bytes", "medium", 2e6),
+        ("tree", "bytes", "medium", 2e6),
+        ("allocations", "size", "medium", 2e6),
+        ("leaks", "size", "keep", 100.0),
+        ("footprint", "bytes", "medium", 2e6),
+        ("lifespans", "allocations", "medium", 1.0),
+        ("times", "allocations", "medium", 1.0),
+        ("weights", "weight", "medium", 1_204_529.362),
+        ("flame", "bytes", "medium", 2e6),
+    ];
+    assert_eq!(cases.map(|(view, ..)| view), VIEWS);
+    for (view, name, function, expected) in cases {
+        let greatest = |filters: &str| {
+            let values = column(&project, &format!("show heap.db {view} {filters}"), name);
+            values.iter().map(|value| value.as_f64().unwrap()).fold(0.0, f64::max)
+        };
+        assert_eq!(greatest(&format!("--stack {function}")), expected, "{view}");
+        assert_eq!(greatest("--stack nowhere --max-weight 1 --align 8"), 0.0, "{view}");
+    }
 }
 
 #[test]
@@ -152,8 +182,9 @@ fn a_block_is_found_by_size_and_by_address_with_its_life_and_source() {
         .exits(0)
         .rows()[0];
     assert_eq!(block["stack"][0]["source"], "kept[2] = realloc(block, 3000);");
-    let events =
-        list(&block["events"]).iter().map(|it| (text(&it["event"]), it["size"].as_u64().unwrap()));
+    let events = list(&block["events"])
+        .iter()
+        .map(|event| (text(&event["event"]), event["size"].as_u64().unwrap()));
     assert_eq!(
         Vec::from_iter(events),
         [("allocated", 10), ("reallocated", 200), ("reallocated", 3000)]
@@ -246,30 +277,31 @@ fn other_tools_read_the_exports() {
     );
     for view in ["footprint", "lifespans", "times", "weights", "flame"] {
         let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
-        roxmltree::Document::parse_with_options(&export(&format!("--view {view}")), options)
-            .unwrap();
-    }
-    export("-o heap.pb.gz");
-    if has_tool("go version", "pprof") {
-        project.run("go tool pprof -top heap.pb.gz > live; go tool pprof -top -sample_index=alloc_objects heap.pb.gz > all");
-        let flat = |file, function| {
-            project
-                .read(file)
-                .lines()
-                .find(|line| line.ends_with(function))
-                .unwrap()
-                .split_whitespace()
-                .next()
-                .unwrap()
-                .to_owned()
-        };
-        assert_eq!([flat("live", " grow"), flat("all", " brief")], ["3000B", "100000"]);
+        let svg = export(&format!("--view {view}"));
+        let document = roxmltree::Document::parse_with_options(&svg, options).unwrap();
+        assert!(document.root_element().has_tag_name("svg"), "{view}");
+        assert!(document.descendants().any(|node| node.has_tag_name("text")), "{view}");
     }
     let without = lives("");
     without
         .heapcheck("export heap.db --format trace-malloc --contents")
         .exits(2)
         .says("--record-contents");
+}
+
+#[test]
+#[cfg_attr(not(has = "go"), ignore = "needs Go")]
+fn pprof_reads_the_profile() {
+    let project = lives("");
+    project.heapcheck("export heap.db -o heap.pb.gz").exits(0);
+    let flat = |flags: &str, function: &str| {
+        project.run(&format!("go tool pprof -top {flags} heap.pb.gz > top"));
+        let top = project.read("top");
+        let line = top.lines().find(|line| line.ends_with(function)).unwrap();
+        line.split_whitespace().next().unwrap().to_owned()
+    };
+    assert_eq!(flat("", " grow"), "3000B");
+    assert_eq!(flat("-sample_index=alloc_objects", " brief"), "100000");
 }
 
 #[test]

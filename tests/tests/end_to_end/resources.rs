@@ -8,9 +8,11 @@ use crate::project::Project;
 /// Each growing site, as `resource growth file:line`.
 pub fn leaks(check: &Value) -> Vec<String> {
     let mut leaks = Vec::new();
-    for resource in list(&check["processes"]).iter().flat_map(|it| list(&it["resources"])) {
+    for resource in list(&check["processes"]).iter().flat_map(|process| list(&process["resources"]))
+    {
         for site in list(&resource["sites"]).iter().filter(|site| site["growth"] != 0.0) {
-            let frame = list(&site["stack"]).iter().find(|it| it["origin"] == "user").unwrap();
+            let frame =
+                list(&site["stack"]).iter().find(|frame| frame["origin"] == "user").unwrap();
             let file = text(&frame["file"]).rsplit('/').next().unwrap();
             let name = text(&resource["name"]);
             leaks.push(format!("{name} {} {file}:{}", site["growth"], frame["line"]));
@@ -49,7 +51,11 @@ fn a_test_that_runs_out_of_descriptors_names_the_line() {
 #[test]
 fn pools_and_what_is_given_back_pass() {
     let verdicts = tests("clean::").exits(0).verdicts();
-    assert_eq!(verdicts.iter().filter(|it| it.ends_with(" pass")).count(), 5, "{verdicts:?}");
+    assert_eq!(
+        verdicts.iter().filter(|verdict| verdict.ends_with(" pass")).count(),
+        5,
+        "{verdicts:?}"
+    );
 }
 
 #[test]
@@ -61,18 +67,6 @@ fn a_resource_has_budgets_and_can_be_allowed_or_turned_off() {
     }
     tests("a_pool").config(&entry("live = 200")).exits(0);
     tests("a_pool").config(&entry("live = 50")).exits(1).says("holds 100 descriptors");
-}
-
-#[test]
-fn owners_label_blocks_and_resources_in_guards_and_tasks() {
-    let outcome = tests("owners::").exits(1);
-    outcome
-        .says("client 14, CreatePixmap: 1 per iteration, outliving its owner")
-        .says("client 14, CreatePixmap: 48 B per iteration")
-        .says("careless, login: 1 per iteration");
-    let process = &outcome.check("owners::in_tasks_that_take_turns")["processes"][0];
-    let owners = Vec::from_iter(list(&process["outliving"]).iter().map(|it| text(&it["owner"])));
-    assert_eq!(owners, ["careless"]);
 }
 
 const DECLARED: &str = "[[resource]]
@@ -131,7 +125,7 @@ fn a_c_server_names_its_clients_through_the_header() {
     let project = hosting("marking.c");
     let outcome = serve(&project, "leak", "", 1);
     outcome.says("other owners, CreatePixmap: 1 per iteration, outliving");
-    let events = list(&outcome.check("a")["log"]).iter().map(|it| text(&it["event"]));
+    let events = list(&outcome.check("a")["log"]).iter().map(|event| text(&event["event"]));
     assert_eq!(Vec::from_iter(events), ["owner-comes", "acquire", "owner-goes"]);
     serve(&project, "", "", 0);
 }
