@@ -9,9 +9,10 @@ use std::process::Stdio;
 
 use rustix::fs::{FallocateFlags, MemfdFlags, OFlags};
 
-/// How much of the end of a test's output is kept.
+/// How many bytes at the end of the output are kept.
 const TAIL: u64 = 64 << 10;
 
+/// The output that a process has written so far.
 pub struct Capture(File);
 
 impl Capture {
@@ -21,14 +22,17 @@ impl Capture {
         Ok(Self(file.into()))
     }
 
+    /// Returns a stream for a child to write to.
     pub fn stdio(&self) -> io::Result<Stdio> {
         Ok(self.0.try_clone()?.into())
     }
 
+    /// Returns the whole output.
     pub fn all(&self) -> io::Result<String> {
         self.last(u64::MAX)
     }
 
+    /// Returns the end of the output.
     pub fn tail(&self) -> io::Result<String> {
         self.last(TAIL)
     }
@@ -44,16 +48,29 @@ impl Capture {
         self.0.set_len(0)
     }
 
-    /// Gives back the memory of all but the tail, for a test that prints without end.
-    pub fn shed(&self) -> io::Result<()> {
-        match self.0.metadata()?.len().saturating_sub(TAIL) {
-            0 => Ok(()),
-            excess => Ok(rustix::fs::fallocate(
-                &self.0,
-                FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
-                0,
-                excess,
-            )?),
+    /// Frees the memory of all but the tail, for a process that prints without end.
+    pub fn trim_to_tail(&self) -> io::Result<()> {
+        let excess = self.0.metadata()?.len().saturating_sub(TAIL);
+        if excess > 0 {
+            let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            rustix::fs::fallocate(&self.0, flags, 0, excess)?;
         }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn trimming_keeps_the_tail() {
+        let capture = Capture::new().unwrap();
+        let tail = "b".repeat(TAIL as usize);
+        (&capture.0).write_all(format!("aaa{tail}").as_bytes()).unwrap();
+        capture.trim_to_tail().unwrap();
+        assert_eq!(capture.tail().unwrap(), tail);
     }
 }

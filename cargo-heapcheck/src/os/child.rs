@@ -1,4 +1,5 @@
-//! A child process that can be waited for in short ticks, and that never outlives its handle.
+//! Runs child processes that can be waited for in short ticks, and that never outlive their
+//! handles.
 
 #![forbid(unsafe_code)]
 
@@ -16,38 +17,40 @@ use super::interrupt::{self, TICK};
 use super::process::Identity;
 use crate::model::error::Interrupted;
 
+/// A child process, which is killed with its descendants when this is dropped.
 pub struct Child {
     inner: std::process::Child,
-    /// Readable once the child has ended. Kernels before 5.3 have none.
-    ended: Option<OwnedFd>,
+    /// A descriptor that is readable once the child has ended. Kernels before 5.3 have none.
+    pidfd: Option<OwnedFd>,
 }
 
 impl Child {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         let inner = command.spawn()?;
-        let ended = rustix::process::pidfd_open(Pid::from_child(&inner), PidfdFlags::empty()).ok();
-        Ok(Self { inner, ended })
+        let pidfd = rustix::process::pidfd_open(Pid::from_child(&inner), PidfdFlags::empty()).ok();
+        Ok(Self { inner, pidfd })
     }
 
     pub fn pid(&self) -> u32 {
         self.inner.id()
     }
 
+    /// Returns how the child has ended, or `None` if it is still running.
     pub fn status(&mut self) -> Option<ExitStatus> {
         self.inner.try_wait().ok().flatten()
     }
 
     /// Sleeps for `limit`, or until the child ends or `also` is readable.
     pub fn pause(&self, also: Option<BorrowedFd>, limit: Duration) {
-        let sources = self.ended.iter().map(AsFd::as_fd).chain(also);
+        let sources = self.pidfd.iter().map(AsFd::as_fd).chain(also);
         let mut sources: Vec<PollFd> =
             sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
-        let tick = if self.ended.is_some() { limit } else { limit.min(TICK / 10) };
+        let tick = if self.pidfd.is_some() { limit } else { limit.min(TICK / 10) };
         // An interruption only shortens the sleep.
         let _ = rustix::event::poll(&mut sources, Timespec::try_from(tick).ok().as_ref());
     }
 
-    /// The child's status, or `None` if it is still running after `limit`.
+    /// Waits for the child to end. Returns `None` if it is still running after `limit`.
     pub fn wait(&mut self, limit: Duration) -> Result<Option<ExitStatus>, Interrupted> {
         let start = Instant::now();
         loop {
@@ -59,14 +62,17 @@ impl Child {
         }
     }
 
-    /// Kills the child and whatever is below it, unless it has ended.
+    /// Kills the child and its descendants, unless it has ended.
     pub fn kill(&mut self) {
-        if self.status().is_none() {
-            let family = Identity::of(self.pid()).map(Identity::with_descendants);
-            let _ = self.inner.kill();
-            family.into_iter().flatten().for_each(|process| process.signal(Signal::KILL));
-            let _ = self.inner.wait();
+        if self.status().is_some() {
+            return;
         }
+        let tree = Identity::of(self.pid()).map(Identity::with_descendants).unwrap_or_default();
+        let _ = self.inner.kill();
+        for process in tree {
+            process.signal(Signal::KILL);
+        }
+        let _ = self.inner.wait();
     }
 }
 
@@ -76,13 +82,15 @@ impl Drop for Child {
     }
 }
 
+/// How a command ended, and what it printed.
 pub struct Output {
     pub status: ExitStatus,
     pub stdout: String,
-    /// Empty if it went to the user.
+    /// The end of its standard error, which is empty if that was shown to the user.
     pub stderr: String,
 }
 
+/// Where a command's standard error goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Errors {
     Shown,

@@ -14,32 +14,33 @@ pub fn replace(path: &Path, text: &str) -> io::Result<()> {
     replace_with(path, |out| out.write_all(text.as_bytes()))
 }
 
-/// The same with what `write` makes. A device or a pipe is simply written to.
+/// Replaces the file with what `write` produces. A device or a pipe is simply written to.
 pub fn replace_with<T, E: From<io::Error>>(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> Result<T, E>,
 ) -> Result<T, E> {
     let old = path.metadata();
     if old.as_ref().is_ok_and(|old| !old.is_file()) {
-        return fill(&File::create(path)?, write);
+        return write_buffered(&File::create(path)?, write);
     }
-    // Through a link, not over it.
+    // A symbolic link is followed, so that its target is replaced and the link stays.
     let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let (file, result) = beside(path, write)?;
+    let (file, result) = write_temporary(path, write)?;
     if let Ok(old) = old {
         file.as_file().set_permissions(old.permissions())?;
     }
-    file.persist(path).map_err(|refusal| refusal.error)?;
+    file.persist(path).map_err(|failure| failure.error)?;
     Ok(result)
 }
 
-/// As [`replace`], but it fails if the file exists.
+/// Writes a new file as [`replace`] does, but fails if the file exists.
 pub fn create(path: &Path, text: &str) -> io::Result<()> {
-    let (file, ()) = beside(path, |out| out.write_all(text.as_bytes()))?;
-    file.persist_noclobber(path).map(drop).map_err(|refusal| refusal.error)
+    let (file, ()) = write_temporary(path, |out| out.write_all(text.as_bytes()))?;
+    file.persist_noclobber(path).map(drop).map_err(|failure| failure.error)
 }
 
-fn beside<T, E: From<io::Error>>(
+/// Writes a temporary file in the folder of `path`, from where it can be renamed atomically.
+fn write_temporary<T, E: From<io::Error>>(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> Result<T, E>,
 ) -> Result<(NamedTempFile, T), E> {
@@ -47,12 +48,12 @@ fn beside<T, E: From<io::Error>>(
     std::fs::create_dir_all(folder)?;
     let file =
         tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    let result = fill(file.as_file(), write)?;
+    let result = write_buffered(file.as_file(), write)?;
     file.as_file().sync_all()?;
     Ok((file, result))
 }
 
-fn fill<T, E: From<io::Error>>(
+fn write_buffered<T, E: From<io::Error>>(
     file: &File,
     write: impl FnOnce(&mut dyn Write) -> Result<T, E>,
 ) -> Result<T, E> {
@@ -67,7 +68,7 @@ pub fn remove(path: &Path) -> io::Result<()> {
     if path.symlink_metadata().is_ok() { std::fs::remove_file(path) } else { Ok(()) }
 }
 
-/// The top of the Git repository that `folder` is in.
+/// Returns the root of the Git repository that `folder` is in.
 pub fn repository(folder: &Path) -> Option<PathBuf> {
     folder.ancestors().find(|folder| folder.join(".git").exists()).map(Path::to_owned)
 }

@@ -1,4 +1,4 @@
-//! Starts a program, and holds it back until someone is watching.
+//! Starts a program, and holds it back from `exec` until a probe is attached.
 
 #![allow(unsafe_code)]
 
@@ -8,14 +8,17 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
-/// `prepare` gets the new process's id before that executes the program. If it fails, the program never runs.
+/// Starts a command, and calls `prepare` with the new process's id before that executes the
+/// program. If `prepare` fails, the program never runs. If no process comes to exist, it is not
+/// called.
 pub fn start<T>(
     mut command: Command,
     prepare: impl FnOnce(u32) -> anyhow::Result<T>,
 ) -> anyhow::Result<(io::Result<Child>, Option<T>)> {
     let (mut ours, mut theirs) = UnixStream::pair()?;
     let inherited = ours.as_raw_fd();
-    // SAFETY: it makes only system calls, and the child does not use its copy of our end.
+    // SAFETY: the closure only makes system calls, which is allowed between `fork` and `exec`. The
+    // descriptor that it closes is the child's copy of our end, which nothing in the child uses.
     unsafe {
         command.pre_exec(move || {
             libc::close(inherited);
@@ -27,8 +30,10 @@ pub fn start<T>(
         // `spawn` returns only after the `exec`.
         let starting = scope.spawn(move || command.spawn());
         let mut pid = [0; 4];
-        let prepared =
-            ours.read_exact(&mut pid).ok().map(|()| prepare(u32::from_ne_bytes(pid))).transpose();
+        let prepared = match ours.read_exact(&mut pid) {
+            Ok(()) => prepare(u32::from_ne_bytes(pid)).map(Some),
+            Err(_) => Ok(None),
+        };
         if prepared.is_ok() {
             // If the child has died, `spawn` says why.
             let _ = ours.write_all(&[0]);

@@ -1,4 +1,5 @@
-//! Ctrl-C and its relatives. They only set a flag, so that every stage cleans up on its way out.
+//! Catches the signals that end the command. They only set a flag, so that every stage cleans up on
+//! its way out.
 
 #![forbid(unsafe_code)]
 
@@ -8,22 +9,29 @@ use std::time::Duration;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
+use super::process;
 use crate::model::error::Interrupted;
 
 /// The longest that any wait goes without looking at the flag.
 pub const TICK: Duration = Duration::from_millis(10);
 
+/// The number of the latest signal that was caught, or 0.
 static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
+/// Installs the signal handlers.
 pub fn install() -> std::io::Result<()> {
+    let mut signals = vec![SIGINT, SIGTERM, SIGQUIT];
     // `nohup` ignores SIGHUP, and a handler would undo that for us and for the traced program.
-    let hangup = (!super::process::ignores(SIGHUP)).then_some(SIGHUP);
-    for signal in [SIGINT, SIGTERM, SIGQUIT].into_iter().chain(hangup) {
+    if !process::ignores(SIGHUP) {
+        signals.push(SIGHUP);
+    }
+    for signal in signals {
         signal_hook::flag::register_usize(signal, Arc::clone(&SIGNAL), signal as usize)?;
     }
     Ok(())
 }
 
+/// Fails if one of the signals has been caught.
 pub fn check() -> Result<(), Interrupted> {
     match SIGNAL.load(Ordering::Relaxed) {
         0 => Ok(()),

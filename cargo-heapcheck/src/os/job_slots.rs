@@ -1,4 +1,4 @@
-//! Limits how many threads are at work, not counting those that have stood up to wait.
+//! Limits how many threads work at once. A thread that only waits can release its slot meanwhile.
 
 #![forbid(unsafe_code)]
 
@@ -8,6 +8,7 @@ use std::thread::{self, ThreadId};
 
 use super::parallel::lock;
 
+/// A fixed number of slots, of which each thread holds one at most.
 pub struct JobSlots {
     count: usize,
     taken: Mutex<HashSet<ThreadId>>,
@@ -19,7 +20,7 @@ impl JobSlots {
         Self { count, taken: Mutex::default(), freed: Condvar::new() }
     }
 
-    /// Waits for a seat, and keeps it until `work` ends or calls [`JobSlots::release`].
+    /// Waits for a slot, and holds it until `work` ends or calls [`JobSlots::release`].
     pub fn with_slot<T>(&self, work: impl FnOnce() -> T) -> T {
         struct SlotGuard<'a>(&'a JobSlots);
 
@@ -34,7 +35,7 @@ impl JobSlots {
         work()
     }
 
-    /// Waits for a seat, unless this thread has one.
+    /// Waits for a slot, unless this thread holds one.
     pub fn acquire(&self) {
         let thread = thread::current().id();
         let must_wait =
@@ -43,6 +44,7 @@ impl JobSlots {
         taken.unwrap_or_else(PoisonError::into_inner).insert(thread);
     }
 
+    /// Releases this thread's slot, if it holds one.
     pub fn release(&self) {
         lock(&self.taken).remove(&thread::current().id());
         self.freed.notify_one();
@@ -56,7 +58,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_who_stands_up_lets_another_in() {
+    fn a_released_slot_goes_to_a_waiting_thread() {
         let (slots, (send, receive)) = (JobSlots::new(1), mpsc::channel());
         thread::scope(|scope| {
             slots.with_slot(|| {

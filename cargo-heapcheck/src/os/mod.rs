@@ -1,17 +1,24 @@
-//! What every stage needs from the operating system: files, signals, child processes and `/proc`.
+//! Wraps what the other folders need from the operating system: files, signals, child processes,
+//! `/proc` and `ptrace`.
 
+pub mod arch;
 pub mod capture;
 pub mod child;
 pub mod files;
 pub mod gate;
 pub mod interrupt;
 pub mod job_slots;
+pub mod mappings;
+pub mod memory;
+pub mod mmap;
 pub mod orphans;
 pub mod parallel;
 pub mod perf;
 pub mod port;
+pub mod privileges;
 pub mod process;
 pub mod ptrace;
+pub mod sockets;
 pub mod supervisor;
 pub mod usage;
 pub mod waiting;

@@ -1,4 +1,4 @@
-//! Adopts the descendants whose parents have ended, so that none can slip away unseen.
+//! Adopts the descendants whose parents have ended, so that none goes unnoticed.
 
 #![forbid(unsafe_code)]
 
@@ -10,25 +10,30 @@ use rustix::process::{Pid, WaitOptions};
 
 use super::process::{self, Identity};
 
-/// Adoption is for the whole command, so this is only for one that runs a single check.
+/// The orphans that the command has adopted. Adoption applies to the whole process, so only a
+/// command that runs a single check may use this.
 pub struct Orphans {
-    /// The shell that executed the command may have left it children. They are not ours to touch.
+    /// The processes that were there before adoption began, which are left alone. A shell that
+    /// executes the command can leave it children.
     inherited: Vec<u32>,
+    /// How each reaped orphan ended, by pid.
     pub statuses: HashMap<u32, ExitStatus>,
 }
 
 impl Orphans {
+    /// Makes the command the parent of every descendant whose own parent ends.
     pub fn adopt() -> std::io::Result<Self> {
-        let own =
+        let own_tree =
             Identity::of(std::process::id()).map(Identity::with_descendants).unwrap_or_default();
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         Ok(Self {
-            inherited: own.iter().map(|process| process.pid).collect(),
+            inherited: own_tree.iter().map(|process| process.pid).collect(),
             statuses: HashMap::new(),
         })
     }
 
-    /// Reaps those that have ended, and gives the rest. `first` is the child that has a handle.
+    /// Reaps the orphans that have ended, and returns the others. `first` is the child that the
+    /// command started itself, which is left to its handle.
     pub fn running(&mut self, first: u32) -> Vec<u32> {
         loop {
             let mut orphans = process::children(std::process::id());
@@ -42,11 +47,14 @@ impl Orphans {
         }
     }
 
+    /// Reaps a child if it has ended, and returns whether it had.
     fn reap(&mut self, pid: u32) -> bool {
-        let waited = Pid::from_raw(pid as i32)
-            .and_then(|pid| rustix::process::waitpid(Some(pid), WaitOptions::NOHANG).ok()?);
-        self.statuses
-            .extend(waited.map(|(_, status)| (pid, ExitStatus::from_raw(status.as_raw()))));
-        waited.is_some()
+        let Some(child) = Pid::from_raw(pid as i32) else { return false };
+        let Ok(Some((_, status))) = rustix::process::waitpid(Some(child), WaitOptions::NOHANG)
+        else {
+            return false;
+        };
+        self.statuses.insert(pid, ExitStatus::from_raw(status.as_raw()));
+        true
     }
 }

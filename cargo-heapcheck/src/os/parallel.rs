@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 
-/// Applies `work` to each item, taking them in order, and gives the results in that order.
+/// Applies `work` to each item, taking them in order, and returns the results in that order.
 /// No further item is started after an error.
 pub fn map<T: Sync, R: Send>(
     items: &[T],

@@ -9,17 +9,17 @@ use std::io;
 use std::mem::zeroed;
 use std::time::{Duration, Instant};
 
+use super::arch::{self, Registers, VectorRegisters};
+use super::interrupt::TICK;
 use super::process;
 
-pub type Registers = libc::user_regs_struct;
-
-/// A thread in an uninterruptible sleep stops only when that ends.
+/// How long a thread may take to stop. One in an uninterruptible sleep stops only when that ends.
 pub const LONGEST_STOPPING: Duration = Duration::from_secs(10);
 
 /// The kernel's own code for "start the call again, unless a signal handler runs".
-const RESTART: i64 = -514;
+const ERESTARTNOHAND: i64 = -514;
 
-/// These fail with `EINTR` after any stop, and may be made again.
+/// The system calls that fail with `EINTR` after any stop, and that may be made again.
 const INTERRUPTED_BY_A_STOP: [i64; 21] = [
     libc::SYS_epoll_wait,
     libc::SYS_epoll_pwait,
@@ -44,7 +44,7 @@ const INTERRUPTED_BY_A_STOP: [i64; 21] = [
     libc::SYS_sendmmsg,
 ];
 
-/// The setting that has most likely refused a look into a process.
+/// Names the setting that has most likely refused access to a process.
 pub fn what_forbids() -> String {
     match yama_scope() {
         scope @ 2.. => format!("`kernel.yama.ptrace_scope` is {scope}, and must be 1 or less"),
@@ -52,19 +52,30 @@ pub fn what_forbids() -> String {
     }
 }
 
-/// The same for a process that the command may not have started, with the way out.
+/// Explains why attaching to a process that the command may not have started has failed, and what
+/// to do about it.
 pub fn what_forbids_attaching(pid: u32) -> String {
     let field = |pid, name| process::status_field(pid, name).unwrap_or_default();
-    let (own, scope) = (std::process::id(), yama_scope());
+    let tracer = field(pid, "TracerPid");
+    if tracer.is_empty() {
+        return "it has ended".to_owned();
+    }
+    if tracer != "0" {
+        return format!("process {tracer} is tracing it; end that debugger or probe");
+    }
+    let own_pid = std::process::id();
+    let scope = yama_scope();
     let is_root = rustix::process::geteuid().is_root();
-    match field(pid, "TracerPid").as_str() {
-        "" => "it has ended".to_owned(),
-        tracer if tracer != "0" => format!("process {tracer} is tracing it; end that debugger or probe"),
-        _ if !is_root && field(pid, "Uid") != field(own, "Uid") => "it is another user's; run this as that user, or with CAP_SYS_PTRACE".to_owned(),
-        _ if scope == 1 && !is_root => "`kernel.yama.ptrace_scope` is 1; set it to 0, or let the probe start the program with `-- CMD`".to_owned(),
-        _ if scope > 1 => what_forbids(),
-        _ if field(own, "Seccomp") == "2" => "a seccomp filter may forbid `ptrace`; give a container `--cap-add SYS_PTRACE`".to_owned(),
-        _ => "it is not dumpable (PR_SET_DUMPABLE), or a security module forbids it; that takes CAP_SYS_PTRACE".to_owned(),
+    if !is_root && field(pid, "Uid") != field(own_pid, "Uid") {
+        "it is another user's; run this as that user, or with CAP_SYS_PTRACE".to_owned()
+    } else if scope == 1 && !is_root {
+        "`kernel.yama.ptrace_scope` is 1; set it to 0, or let the probe start the program with `-- CMD`".to_owned()
+    } else if scope > 1 {
+        what_forbids()
+    } else if field(own_pid, "Seccomp") == "2" {
+        "a seccomp filter may forbid `ptrace`; give a container `--cap-add SYS_PTRACE`".to_owned()
+    } else {
+        "it is not dumpable (PR_SET_DUMPABLE), or a security module forbids it; that takes CAP_SYS_PTRACE".to_owned()
     }
 }
 
@@ -78,127 +89,143 @@ fn yama_scope() -> u8 {
 pub struct Tracee(pub u32);
 
 impl Tracee {
+    /// Makes a `ptrace` request that takes no address.
+    ///
     /// # Safety
-    /// If the request takes `data` as a pointer, it must be valid for that.
+    /// If the request takes `data` as a pointer, it must be valid for what the request does with
+    /// it.
     unsafe fn request(self, request: u32, data: usize) -> io::Result<()> {
-        // SAFETY: passed on to the caller. No request here takes an address.
+        // SAFETY: the caller answers for `data`, and the address is null.
         match unsafe { libc::ptrace(request, self.0 as libc::pid_t, 0usize, data) } {
             -1 => Err(io::Error::last_os_error()),
             _ => Ok(()),
         }
     }
 
-    /// Attaches, and asks it to stop.
-    fn seize(self) -> io::Result<()> {
-        // SAFETY: the request takes no pointer.
-        unsafe { self.request(libc::PTRACE_SEIZE, 0) }.and_then(|()| self.interrupt())
-    }
-
-    /// Attaches to it and to all that it starts, and leaves it running.
-    pub fn follow(self) -> io::Result<()> {
-        let options = libc::PTRACE_O_TRACESYSGOOD
-            | libc::PTRACE_O_TRACECLONE
-            | libc::PTRACE_O_TRACEFORK
-            | libc::PTRACE_O_TRACEVFORK
-            | libc::PTRACE_O_TRACEEXEC;
-        // SAFETY: the request takes no pointer.
+    /// Attaches to the thread, and leaves it running.
+    fn seize(self, options: i32) -> io::Result<()> {
+        // SAFETY: `PTRACE_SEIZE` takes its data as options, not as a pointer.
         unsafe { self.request(libc::PTRACE_SEIZE, options as usize) }
     }
 
+    /// Attaches to the thread and to all that it starts, and leaves it running.
+    pub fn follow(self) -> io::Result<()> {
+        self.seize(
+            libc::PTRACE_O_TRACESYSGOOD
+                | libc::PTRACE_O_TRACECLONE
+                | libc::PTRACE_O_TRACEFORK
+                | libc::PTRACE_O_TRACEVFORK
+                | libc::PTRACE_O_TRACEEXEC,
+        )
+    }
+
+    /// Asks the thread to stop.
     pub fn interrupt(self) -> io::Result<()> {
-        // SAFETY: the request takes no pointer.
+        // SAFETY: `PTRACE_INTERRUPT` ignores its data.
         unsafe { self.request(libc::PTRACE_INTERRUPT, 0) }
     }
 
-    /// `how` is one of the requests that restart a thread.
+    /// Restarts the thread with a request such as `PTRACE_CONT`, and delivers `signal` unless it is
+    /// 0.
     pub fn resume(self, how: u32, signal: i32) -> io::Result<()> {
-        // SAFETY: no signal's number is a valid pointer.
+        // SAFETY: the data is below 256, so a request that took it as a pointer would only fail.
         unsafe { self.request(how, signal as u8 as usize) }
     }
 
-    /// The thread that it has started or, after an `exec`, that it was.
+    /// Returns the thread that this one has just started or, after an `exec`, its former id.
     pub fn event_subject(self) -> io::Result<Self> {
         let mut thread = 0u64;
-        // SAFETY: the request fills one word.
-        unsafe { self.request(libc::PTRACE_GETEVENTMSG, &raw mut thread as usize) }
-            .map(|()| Self(thread as u32))
+        // SAFETY: `PTRACE_GETEVENTMSG` writes one word, and `thread` is one.
+        unsafe { self.request(libc::PTRACE_GETEVENTMSG, &raw mut thread as usize) }?;
+        Ok(Self(thread as u32))
     }
 
-    /// Whether its signal comes from the processor, and not from `kill`.
+    /// Whether the signal that stopped the thread comes from the processor, and not from `kill`.
     pub fn has_trapped(self) -> bool {
-        // SAFETY: zeroes are valid for the structure, which the request fills.
-        unsafe {
-            let mut signal: libc::siginfo_t = zeroed();
-            self.request(libc::PTRACE_GETSIGINFO, &raw mut signal as usize).is_ok()
-                && signal.si_code > 0
-        }
+        let mut signal = empty_siginfo();
+        // SAFETY: `PTRACE_GETSIGINFO` writes one `siginfo_t`, and `signal` is one.
+        let result = unsafe { self.request(libc::PTRACE_GETSIGINFO, &raw mut signal as usize) };
+        result.is_ok() && signal.si_code > 0
     }
 
+    /// Lets the stopped thread run untraced, and delivers `signal` unless it is 0.
     pub fn detach(self, signal: i32) -> io::Result<()> {
-        // SAFETY: the request takes no pointer.
+        // SAFETY: `PTRACE_DETACH` takes its data as a signal, not as a pointer.
         unsafe { self.request(libc::PTRACE_DETACH, signal as usize) }
     }
 
     pub fn registers(self) -> io::Result<Registers> {
-        // SAFETY: zeroes are valid for the structure, which the request fills.
-        unsafe {
-            let mut registers: Registers = zeroed();
-            self.request(libc::PTRACE_GETREGS, &raw mut registers as usize).map(|()| registers)
-        }
+        // SAFETY: the general registers are all integers, so zeroes are valid.
+        let mut registers: Registers = unsafe { zeroed() };
+        // SAFETY: `PTRACE_GETREGS` writes one `Registers`, and `registers` is one.
+        unsafe { self.request(libc::PTRACE_GETREGS, &raw mut registers as usize) }?;
+        Ok(registers)
     }
 
     pub fn set_registers(self, registers: &Registers) -> io::Result<()> {
-        // SAFETY: the request reads that structure.
+        // SAFETY: `PTRACE_SETREGS` only reads one `Registers`.
         unsafe { self.request(libc::PTRACE_SETREGS, &raw const *registers as usize) }
     }
 
-    /// The words in the vector registers, through which code copies pointers.
+    /// Returns the words in the vector registers, through which code copies pointers.
     pub fn vector_words(self) -> io::Result<Vec<u64>> {
-        // SAFETY: zeroes are valid for the structure, which the request fills.
-        let state = unsafe {
-            let mut state: libc::user_fpregs_struct = zeroed();
-            self.request(libc::PTRACE_GETFPREGS, &raw mut state as usize).map(|()| state)?
-        };
-        let halves = state.xmm_space.as_chunks().0.iter();
-        Ok(halves.map(|&[low, high]| u64::from(low) | u64::from(high) << 32).collect())
+        // SAFETY: the vector registers are all integers, so zeroes are valid.
+        let mut registers: VectorRegisters = unsafe { zeroed() };
+        // SAFETY: `PTRACE_GETFPREGS` writes one `VectorRegisters`, and `registers` is one.
+        unsafe { self.request(libc::PTRACE_GETFPREGS, &raw mut registers as usize) }?;
+        Ok(arch::vector_words(&registers))
     }
 
-    /// Has it make a system call again that only our stop has interrupted.
+    /// Has the thread repeat a system call that only our stop has interrupted.
     pub fn hide_stop(self, registers: &Registers) -> io::Result<()> {
-        if registers.rax as i64 == -i64::from(libc::EINTR)
-            && INTERRUPTED_BY_A_STOP.contains(&(registers.orig_rax as i64))
+        if arch::syscall_result(registers) == -i64::from(libc::EINTR)
+            && INTERRUPTED_BY_A_STOP.contains(&arch::syscall_number(registers))
         {
-            self.set_registers(&Registers { rax: RESTART as u64, ..*registers })?;
+            self.set_registers(&arch::with_syscall_result(registers, ERESTARTNOHAND))?;
         }
         Ok(())
     }
 
-    /// The status of its stop, if it has stopped. An end is left for its parent to collect.
+    /// Returns the status of the thread's stop, if it has stopped. An end is left for its parent to
+    /// collect.
     fn stop_status(self) -> Option<i32> {
         let options = libc::WSTOPPED | libc::WNOHANG | libc::__WALL;
-        // SAFETY: zeroes are valid for the structure, which the call fills.
-        unsafe {
-            let mut child: libc::siginfo_t = zeroed();
-            libc::waitid(libc::P_PID, self.0, &mut child, options);
-            (child.si_code == libc::CLD_TRAPPED).then(|| child.si_status())
+        let mut child = empty_siginfo();
+        // SAFETY: `waitid` writes one `siginfo_t`, and `child` is one.
+        unsafe { libc::waitid(libc::P_PID, self.0, &mut child, options) };
+        if child.si_code != libc::CLD_TRAPPED {
+            return None;
         }
+        // SAFETY: with that code, `waitid` has filled in the fields for a child.
+        Some(unsafe { child.si_status() })
     }
 
-    /// Passes on the end of a traced thread, which its parent does not see before that.
+    /// Collects the end of a traced thread, which its parent does not see before that.
     fn pass_on_end(self) {
         if !process::children(std::process::id()).contains(&self.0) {
-            // SAFETY: the status may be null.
+            // SAFETY: `waitpid` accepts a null pointer for the status.
             unsafe { libc::waitpid(self.0 as i32, std::ptr::null_mut(), libc::__WALL) };
         }
     }
 }
 
-/// Threads that stand still until this is dropped.
+fn empty_siginfo() -> libc::siginfo_t {
+    // SAFETY: a `siginfo_t` holds only integers and raw pointers, so zeroes are valid.
+    unsafe { zeroed() }
+}
+
+/// Threads of one process that stay stopped until this is dropped.
 pub struct Stopped {
     pid: u32,
     pub threads: Vec<(Tracee, Registers)>,
-    /// Every thread that was seized, and the signal that it was about to get.
-    seized: Vec<(Tracee, i32)>,
+    /// Every thread that was attached to, including those that have ended instead of stopping.
+    seized: Vec<Seized>,
+}
+
+struct Seized {
+    thread: Tracee,
+    /// The signal that the thread was about to get when it stopped, or 0.
+    signal: i32,
 }
 
 impl Stopped {
@@ -211,34 +238,38 @@ impl Stopped {
             if new.is_empty() {
                 return Ok(stopped);
             }
-            stopped.add(new)?;
+            stopped.add(&new)?;
         }
     }
 
     /// Stops one thread, unless it has ended.
     pub fn one(pid: u32, thread: u32) -> io::Result<Self> {
         let mut stopped = Self { pid, threads: Vec::new(), seized: Vec::new() };
-        stopped.add([thread]).map(|()| stopped)
+        stopped.add(&[thread])?;
+        Ok(stopped)
     }
 
-    fn add(&mut self, threads: impl IntoIterator<Item = u32>) -> io::Result<()> {
-        let (first, mut refusal) = (self.seized.len(), Ok(()));
-        for thread in threads {
-            match Tracee(thread).seize() {
-                Ok(()) => self.seized.push((Tracee(thread), 0)),
-                Err(error) if process::thread_is_alive(self.pid, thread) => refusal = Err(error),
+    fn add(&mut self, threads: &[u32]) -> io::Result<()> {
+        let first = self.seized.len();
+        let mut result = Ok(());
+        for &id in threads {
+            let thread = Tracee(id);
+            match thread.seize(0).and_then(|()| thread.interrupt()) {
+                Ok(()) => self.seized.push(Seized { thread, signal: 0 }),
+                Err(error) if process::thread_is_alive(self.pid, id) => result = Err(error),
                 Err(_) => {}
             }
         }
-        // Only a thread that has stopped can be let go.
+        // Only a thread that has stopped can be detached, so each is awaited even after an error.
         for index in first..self.seized.len() {
-            refusal = refusal.and(self.await_stop(index));
+            result = result.and(self.await_stop(index));
         }
-        refusal
+        result
     }
 
     fn await_stop(&mut self, index: usize) -> io::Result<()> {
-        let (start, (thread, signal)) = (Instant::now(), &mut self.seized[index]);
+        let start = Instant::now();
+        let thread = self.seized[index].thread;
         let status = loop {
             match thread.stop_status() {
                 Some(status) => break status,
@@ -249,24 +280,36 @@ impl Stopped {
                 None => std::thread::sleep(start.elapsed() / 4),
             }
         };
-        let is_ours = status >> 8 == libc::PTRACE_EVENT_STOP;
-        *signal = if is_ours { 0 } else { status };
+        let is_our_stop = status >> 8 == libc::PTRACE_EVENT_STOP;
+        if !is_our_stop {
+            self.seized[index].signal = status;
+        }
         let registers = thread.registers()?;
-        self.threads.push((*thread, registers));
-        if is_ours { thread.hide_stop(&registers) } else { Ok(()) }
+        self.threads.push((thread, registers));
+        if is_our_stop { thread.hide_stop(&registers) } else { Ok(()) }
+    }
+
+    /// Waits up to a hundred ticks for a thread that was killed to end, and returns whether it has.
+    fn await_end(&self, thread: Tracee) -> bool {
+        for _ in 0..100 {
+            std::thread::sleep(TICK);
+            if !process::thread_is_alive(self.pid, thread.0) {
+                return true;
+            }
+        }
+        false
     }
 }
 
 impl Drop for Stopped {
     fn drop(&mut self) {
-        // The main thread's end is told after all others'.
-        self.seized.sort_by_key(|(thread, _)| thread.0 == self.pid);
-        for &(thread, signal) in &self.seized {
-            let is_last = || thread.0 != self.pid || process::Identity::of(self.pid).is_none();
-            if thread.detach(signal).is_err()
-                && process::awaits_end(self.pid, thread.0)
-                && is_last()
-            {
+        // The kernel reports the main thread's end only after all others'.
+        self.seized.sort_by_key(|seized| seized.thread.0 == self.pid);
+        for &Seized { thread, signal } in &self.seized {
+            if thread.detach(signal).is_ok() || !self.await_end(thread) {
+                continue;
+            }
+            if thread.0 != self.pid || process::Identity::of(self.pid).is_none() {
                 thread.pass_on_end();
             }
         }

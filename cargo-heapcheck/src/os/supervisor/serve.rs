@@ -1,26 +1,24 @@
-//! The supervisor's own side.
+//! Runs in the supervisor's own process: starts programs, reaps them, and stops them at the end.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::io::Errno;
 use rustix::process::{Signal, WaitOptions};
 
-use super::{Program, Reply, Request};
+use super::protocol::{self, Program, Reply, Request, TERMINATION_TIMEOUT};
 use crate::os::interrupt::{self, TICK};
 use crate::os::parallel::lock;
 use crate::os::process;
 
-/// Between `TERM` and `KILL`.
-pub const GRACE: Duration = Duration::from_secs(5);
-
+/// Runs this process as a supervisor.
 pub fn serve() -> io::Result<()> {
-    // A signal that is meant for the command by name must leave its supervisors to clean up.
+    // A signal that is sent to the command by name must leave its supervisors alive to clean up.
     interrupt::install()?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let requests = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -34,12 +32,12 @@ pub fn serve() -> io::Result<()> {
         let Ok(Request::Start(program)) = serde_json::from_str(&line) else {
             break;
         };
-        // HeldResource meanwhile, so that no end is told before its start.
-        let mut replies = lock(&replies);
-        reply(
-            &mut replies,
-            &start(program).map_or_else(|it| Reply::Refused(it.to_string()), Reply::Started),
-        );
+        // The lock is held while the program starts, so that its end is not reported first.
+        let socket = lock(&replies);
+        match start(program) {
+            Ok(pid) => reply(&socket, &Reply::Started(pid)),
+            Err(error) => reply(&socket, &Reply::Refused(error.to_string())),
+        }
         let _ = wake.send(());
     }
     drop(wake);
@@ -49,9 +47,9 @@ pub fn serve() -> io::Result<()> {
     Ok(())
 }
 
-fn reply(line: &mut UnixStream, reply: &Reply) {
+fn reply(socket: &UnixStream, reply: &Reply) {
     // The command may be gone.
-    let _ = serde_json::to_string(reply).map(|text| line.write_all(format!("{text}\n").as_bytes()));
+    let _ = protocol::send(socket, reply);
 }
 
 fn start(Program { words, folder, environment }: Program) -> io::Result<u32> {
@@ -61,36 +59,46 @@ fn start(Program { words, folder, environment }: Program) -> io::Result<u32> {
     Ok(command.stdin(Stdio::null()).stdout(io::stderr()).spawn()?.id())
 }
 
+/// Reports each child that ends, until there is none and `woken` is disconnected.
 fn reap(replies: &Mutex<UnixStream>, woken: &mpsc::Receiver<()>) {
     loop {
         match rustix::process::wait(WaitOptions::empty()) {
             Ok(Some((pid, status))) => {
                 let ended = Reply::Ended { pid: pid.as_raw_pid() as u32, status: status.as_raw() };
-                reply(&mut lock(replies), &ended);
+                reply(&lock(replies), &ended);
             }
             Ok(None) | Err(Errno::INTR) => {}
-            Err(_) if woken.recv().is_ok() => {}
-            Err(_) => return,
+            // There is no child to wait for, until another program is started.
+            Err(_) => {
+                if woken.recv().is_err() {
+                    return;
+                }
+            }
         }
     }
 }
 
-/// Tells whether all are gone. One that has become another user may be out of reach.
+/// Ends all descendants, and returns whether they are gone. One that has become another user may
+/// be out of reach.
 fn stop_descendants() -> bool {
-    let descendants = || process::descendants(std::process::id()).into_iter();
-    for signal in [Signal::TERM, Signal::CONT] {
-        descendants().for_each(|process| process.signal(signal));
-    }
+    signal_descendants(Signal::TERM);
+    signal_descendants(Signal::CONT);
     let start = Instant::now();
     while !process::children(std::process::id()).is_empty() {
-        match start.elapsed() {
-            waited if waited > GRACE * 2 => return false,
-            waited if waited > GRACE => {
-                descendants().for_each(|process| process.signal(Signal::KILL))
-            }
-            _ => {}
+        let waited = start.elapsed();
+        if waited > TERMINATION_TIMEOUT * 2 {
+            return false;
+        }
+        if waited > TERMINATION_TIMEOUT {
+            signal_descendants(Signal::KILL);
         }
         std::thread::sleep(TICK / 5);
     }
     true
+}
+
+fn signal_descendants(signal: Signal) {
+    for process in process::descendants(std::process::id()) {
+        process.signal(signal);
+    }
 }

@@ -1,0 +1,7 @@
+//! Holds what depends on the processor: its registers, its page size and the details of its ABI.
+
+#![forbid(unsafe_code)]
+
+mod x86_64;
+
+pub use self::x86_64::*;
