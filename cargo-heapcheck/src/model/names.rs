@@ -1,17 +1,16 @@
 //! Takes demangled names apart, and writes them in a form that no compiler version changes.
 
-/// Crates whose types every Rust programmer knows by their last name.
-const STANDARD: [&str; 4] = ["std", "core", "alloc", "hashbrown"];
+use super::std_internals::{self, DEFAULT_TYPE_ARGUMENTS, STANDARD_CRATES};
 
-/// Type arguments that nobody writes.
-const DEFAULT_ARGUMENTS: [&str; 3] = ["::Global", "::RandomState", "::DefaultHashBuilder"];
-
-/// What is nested deeper stays as it is, so that no name can use up the stack.
+/// The deepest nesting that is taken apart. Anything deeper stays as it is, so that no name can
+/// overflow the stack.
 const DEEPEST: usize = 200;
 
-/// Splits at each `separator` that is outside all brackets.
+/// Splits a text at each `separator` that is outside all brackets.
 pub fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
-    let (mut parts, mut start, mut depth) = (Vec::new(), 0, 0usize);
+    let mut parts = Vec::new();
+    let mut start = 0;
+    let mut depth = 0usize;
     for (index, character) in text.char_indices() {
         if depth == 0 && index >= start && text[index..].starts_with(separator) {
             parts.push(&text[start..index]);
@@ -28,7 +27,7 @@ pub fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
     parts
 }
 
-/// `HashMap<K, V>` as `HashMap` and its two arguments.
+/// Splits a name such as `HashMap<K, V>` into `HashMap` and its type arguments.
 pub fn arguments(name: &str) -> (&str, Vec<&str>) {
     match name.strip_suffix('>').and_then(|open| open.split_once('<')) {
         Some((base, list)) => (base, split(list, ",").into_iter().map(str::trim).collect()),
@@ -36,16 +35,17 @@ pub fn arguments(name: &str) -> (&str, Vec<&str>) {
     }
 }
 
+/// Whether a path begins with one of the standard library's crates.
 pub fn is_standard(path: &str) -> bool {
-    path.split_once("::").is_some_and(|(first, _)| STANDARD.contains(&first))
+    path.split_once("::").is_some_and(|(first, _)| STANDARD_CRATES.contains(&first))
 }
 
 pub fn last_segment(path: &str) -> &str {
     path.rsplit("::").next().unwrap_or(path)
 }
 
-/// A function's path without type arguments, parameters or closures, and with a method under its
-/// type. Both of Rust's mangling schemes give the same.
+/// Returns a function's path without type arguments, parameters or closures, and with a method
+/// under its type. Both of Rust's mangling schemes give the same result.
 pub fn plain_function(name: &str) -> String {
     plain_function_at(0, name)
 }
@@ -57,52 +57,40 @@ fn plain_function_at(depth: usize, name: &str) -> String {
     let mut path: Vec<String> = Vec::new();
     for (index, segment) in split(without_return_type(name), "::").into_iter().enumerate() {
         let bracketed = segment.strip_prefix('<').and_then(|rest| rest.strip_suffix('>'));
-        match (bracketed, bracketed.and_then(|inside| inside.strip_prefix("impl "))) {
-            (_, Some(header)) => {
-                let parts = split(header, " for ");
-                path =
-                    vec![owner(depth, parts[parts.len() - 1], (parts.len() > 1).then(|| parts[0]))];
-            }
-            (Some(inside), None) if index == 0 => {
-                let parts = split(inside, " as ");
-                path = vec![owner(depth, parts[0], parts.get(1).copied())];
-            }
-            _ if segment.starts_with("operator") => {
-                let end = segment.rfind('(').unwrap_or(segment.len());
-                path.push(segment[..end].to_owned());
-            }
-            _ => {
-                let bare = segment.split(['<', '(', '{', '[']).next().unwrap_or_default();
-                // GCC's specialised copies are `name.isra.0` and the like.
-                let bare = bare.split('.').next().unwrap_or_default().trim();
-                path.extend((!bare.is_empty()).then(|| bare.to_owned()));
-            }
+        if let Some(header) = bracketed.and_then(|inside| inside.strip_prefix("impl ")) {
+            // This is `<impl Type>` or `<impl Trait for Type>`.
+            let parts = split(header, " for ");
+            let trait_name = if parts.len() > 1 { Some(parts[0]) } else { None };
+            path = vec![method_prefix(depth, parts[parts.len() - 1], trait_name)];
+        } else if let Some(inside) = bracketed
+            && index == 0
+        {
+            // This is `<Type>` or `<Type as Trait>`.
+            let parts = split(inside, " as ");
+            path = vec![method_prefix(depth, parts[0], parts.get(1).copied())];
+        } else {
+            path.push(plain_segment(segment).to_owned());
         }
     }
     path.retain(|segment| !segment.is_empty());
     if path.is_empty() { name.to_owned() } else { path.join("::") }
 }
 
-/// A static or a thread-local by the name that its author gave it, not by that of its storage.
-pub fn variable(name: &str) -> String {
-    const STORAGE: [&str; 5] = [
-        "::__RUST_STD_INTERNAL_VAL",
-        "::__getit::__KEY",
-        "::__getit::VAL",
-        "::deref::__stability::LAZY",
-        "::deref::LAZY",
-    ];
-    let plain = plain_function(name);
-    let older = plain.strip_suffix("::VAL").filter(|_| name.contains("}::VAL"));
-    STORAGE
-        .iter()
-        .find_map(|storage| plain.strip_suffix(storage))
-        .or(older)
-        .unwrap_or(&plain)
-        .to_owned()
+/// Cuts the type arguments and parameters from a segment of a path. Nothing is left of a closure.
+fn plain_segment(segment: &str) -> &str {
+    if segment.starts_with("operator") {
+        return &segment[..segment.rfind('(').unwrap_or(segment.len())];
+    }
+    // GCC's specialised copies are `name.isra.0` and the like.
+    segment.split(['<', '(', '{', '[', '.']).next().unwrap_or_default().trim()
 }
 
-/// A C++ template's name begins with its return type.
+/// Returns the name that its author gave to a static or a thread-local, from that of its storage.
+pub fn variable(name: &str) -> String {
+    std_internals::without_storage_suffix(&plain_function(name), name).to_owned()
+}
+
+/// Cuts off the return type that the name of a C++ template begins with.
 fn without_return_type(name: &str) -> &str {
     let words = split(name, " ");
     match words.iter().position(|word| word.ends_with(')')) {
@@ -111,35 +99,34 @@ fn without_return_type(name: &str) -> &str {
     }
 }
 
-/// What a method is filed under: its type, or for a blanket or a foreign type, the user's trait.
-fn owner(depth: usize, subject: &str, implemented: Option<&str>) -> String {
-    let subject = subject.trim_start_matches(['&', '*']).trim_start_matches("mut ");
-    let subject = subject.trim_start_matches("dyn ");
-    // A type that is declared within a method has that method's path.
-    let base = |path: &str| match path.split('<').next().unwrap_or(path) {
-        start
-            if start.len() < path.len()
-                && (start.is_empty() || start.ends_with("::"))
-                && path.contains(">::") =>
-        {
-            plain_function_at(depth + 1, path)
-        }
-        start => start.to_owned(),
-    };
-    if subject.starts_with('[') && implemented.is_none_or(is_standard) {
+/// Returns the path that a method is listed under. That is its type or, if the type is generic or
+/// std's, the user's trait.
+fn method_prefix(depth: usize, self_type: &str, trait_name: Option<&str>) -> String {
+    let self_type = self_type.trim_start_matches(['&', '*']).trim_start_matches("mut ");
+    let self_type = self_type.trim_start_matches("dyn ");
+    let users_trait = trait_name.filter(|name| !is_standard(name));
+    if self_type.starts_with('[') && users_trait.is_none() {
         return "slice".to_owned();
     }
-    let plain = base(subject);
-    let is_nominal =
-        subject.starts_with(|it: char| it.is_alphabetic() || it == '<') && plain.contains("::");
-    match implemented {
-        Some(own) if (!is_nominal || is_standard(subject)) && !is_standard(own) => base(own),
+    let plain = plain_type(depth, self_type);
+    let is_nominal = self_type.starts_with(|first: char| first.is_alphabetic() || first == '<')
+        && plain.contains("::");
+    match users_trait {
+        Some(name) if !is_nominal || is_standard(self_type) => plain_type(depth, name),
         _ => plain,
     }
 }
 
-/// A type as people write it: std's without their paths, and without default arguments or the
-/// numbers that the compiler gives to closures and `impl` blocks.
+/// Cuts the type arguments from the path of a type or a trait.
+fn plain_type(depth: usize, path: &str) -> String {
+    let Some((start, _)) = path.split_once('<') else { return path.to_owned() };
+    // A type that is declared within a method has that method's path.
+    let is_within_method = (start.is_empty() || start.ends_with("::")) && path.contains(">::");
+    if is_within_method { plain_function_at(depth + 1, path) } else { start.to_owned() }
+}
+
+/// Writes a type as people do: std's types without their paths, and without default arguments or
+/// the numbers that the compiler gives to closures and `impl` blocks.
 pub fn simple_type(name: &str) -> String {
     simple_type_at(0, name)
 }
@@ -148,32 +135,36 @@ fn simple_type_at(depth: usize, name: &str) -> String {
     if depth > DEEPEST {
         return name.to_owned();
     }
-    let (mut simple, mut rest) = (String::new(), name);
+    let mut simple = String::new();
+    let mut rest = name;
     while let Some((between, path, after)) = next_path(rest) {
         simple += between;
         simple += &simple_path(path);
         rest = after;
-        if let Some(length) = rest.starts_with('<').then(|| bracketed_length(rest)).flatten() {
-            let list = split(&rest[1..length - 1], ",");
-            let is_default = |argument: &str| {
-                !argument.contains('<')
-                    && DEFAULT_ARGUMENTS.iter().any(|end| argument.ends_with(end))
-            };
-            let kept = list.iter().rposition(|argument| !is_default(argument)).unwrap_or(0);
+        if let Some((arguments, after)) = leading_arguments(rest) {
+            // A closure's arguments are those of the function around it.
             if !path.ends_with('}') {
-                let list: Vec<String> = list[..=kept]
-                    .iter()
-                    .map(|argument| simple_type_at(depth + 1, argument.trim()))
-                    .collect();
-                simple += &format!("<{}>", list.join(", "));
+                simple += &format!("<{}>", simple_arguments(depth, arguments));
             }
-            rest = &rest[length..];
+            rest = after;
         }
     }
     simple + rest
 }
 
-/// The text before the next path, that path, and the text after it.
+/// Simplifies a list of type arguments, and leaves out the defaults at its end.
+fn simple_arguments(depth: usize, list: &str) -> String {
+    let is_default = |argument: &str| {
+        !argument.contains('<') && DEFAULT_TYPE_ARGUMENTS.iter().any(|end| argument.ends_with(end))
+    };
+    let arguments = split(list, ",");
+    let last = arguments.iter().rposition(|argument| !is_default(argument)).unwrap_or(0);
+    let simple =
+        arguments[..=last].iter().map(|argument| simple_type_at(depth + 1, argument.trim()));
+    Vec::from_iter(simple).join(", ")
+}
+
+/// Splits a text into what comes before its first path, that path, and what comes after it.
 pub fn next_path(text: &str) -> Option<(&str, &str, &str)> {
     let is_in_path = |character: char| character.is_alphanumeric() || "_:{}#".contains(character);
     let start = text.find(is_in_path)?;
@@ -182,26 +173,33 @@ pub fn next_path(text: &str) -> Option<(&str, &str, &str)> {
     Some((&text[..start], &text[start..end], &text[end..]))
 }
 
-/// The length of the `<…>` that `text` begins with.
-fn bracketed_length(text: &str) -> Option<usize> {
+/// Splits a text that begins with `<…>` into what is inside those brackets, and what follows them.
+fn leading_arguments(text: &str) -> Option<(&str, &str)> {
+    let inside = text.strip_prefix('<')?;
     let mut depth = 0;
-    let closing = text.char_indices().find(|&(index, character)| {
-        depth += i32::from(character == '<');
-        depth -= i32::from(character == '>' && !text[..index].ends_with('-'));
-        depth == 0
-    });
-    closing.map(|(index, _)| index + 1)
+    for (index, character) in inside.char_indices() {
+        match character {
+            '<' => depth += 1,
+            '>' if inside[..index].ends_with('-') => {}
+            '>' if depth == 0 => return Some((&inside[..index], &inside[index + 1..])),
+            '>' => depth -= 1,
+            _ => {}
+        }
+    }
+    None
 }
 
 fn simple_path(path: &str) -> String {
-    let segments = path.split("::").filter(|segment| !segment.starts_with("{impl#"));
-    let mut segments: Vec<&str> = segments
-        .map(|segment| match segment {
-            _ if segment.starts_with("{closure") => "{closure}",
-            _ if segment.starts_with("{async") || segment.starts_with("{coroutine") => "{async}",
-            _ => segment,
-        })
-        .collect();
+    let mut segments = Vec::new();
+    for segment in path.split("::") {
+        if segment.starts_with("{closure") {
+            segments.push("{closure}");
+        } else if segment.starts_with("{async") || segment.starts_with("{coroutine") {
+            segments.push("{async}");
+        } else if !segment.starts_with("{impl#") {
+            segments.push(segment);
+        }
+    }
     segments.dedup_by(|next, before| next.starts_with('{') && next == before);
     let first = if is_standard(path) { segments.len().saturating_sub(1) } else { 0 };
     segments[first..].join("::")
@@ -247,9 +245,10 @@ mod tests {
             }
         }
         assert_eq!(plain_function("operator new(unsigned long)"), "operator new");
-        for owner in ["app::de::<impl serde::Load for app::Row>", "<app::Row as serde::Load>"] {
+        for method_type in ["app::de::<impl serde::Load for app::Row>", "<app::Row as serde::Load>"]
+        {
             assert_eq!(
-                plain_function(&format!("<{owner}::load::Walker as serde::Visit>::visit")),
+                plain_function(&format!("<{method_type}::load::Walker as serde::Visit>::visit")),
                 "app::Row::load::Walker::visit"
             );
         }

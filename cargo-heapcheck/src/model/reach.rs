@@ -1,12 +1,15 @@
-//! What a scan has found: which blocks are reachable and through what, and which are lost.
+//! Describes what a scan has found: which blocks are reachable and through what, and which are
+//! lost.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::units::{Amount, SiteId};
 
+/// One block on a path from a root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Link {
+    /// A block from this site.
     Site(SiteId),
     /// A block from before a fork.
     Inherited,
@@ -17,24 +20,32 @@ pub enum Link {
 /// One way in which a site's blocks are held.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Path {
+    /// The name of what holds the path's first pointer.
     pub root: Arc<str>,
-    /// From the root to the block that points to them. A list or a tree is in it once.
+    /// The links from the root to the block that points to the site's. A list or a tree is one
+    /// link.
     pub through: Vec<Link>,
+    /// How much of the site is held in this way.
     pub amount: Amount,
 }
 
-/// The lost blocks that hang on those of one site.
+/// The lost blocks whose retainers come from one site. A retainer is a lost block that holds the
+/// others, and that no lost block outside its own cycle points to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loss {
-    pub owner: SiteId,
-    /// The owner is among them.
+    /// The site of the retainers.
+    pub retainer: SiteId,
+    /// The lost amount at each site, including the retainers' own.
     pub sites: BTreeMap<SiteId, Amount>,
-    /// The shortest way from an owner back to itself, if there is one.
+    /// The sites on the shortest way from a retainer back to itself. It is empty if there is no
+    /// such way.
     pub cycle: Vec<SiteId>,
-    /// The sites with a block that, read as an `Rc`, counts more references than there are pointers.
+    /// The sites with a block that, read as an `Rc`, counts more references than there are
+    /// pointers.
     pub overcounted: Vec<SiteId>,
 }
 
+/// The reachable and the lost blocks of a process, by site.
 #[derive(Clone, Debug, Default)]
 pub struct Reach {
     pub reachable: BTreeMap<SiteId, Amount>,
@@ -45,26 +56,28 @@ pub struct Reach {
 }
 
 impl Reach {
-    /// Adds another process of the same role.
+    /// Adds what was found in another process of the same role.
     pub fn join(&mut self, other: Self) {
-        for (ours, theirs) in [(&mut self.reachable, other.reachable), (&mut self.lost, other.lost)]
-        {
-            theirs.into_iter().for_each(|(site, amount)| *ours.entry(site).or_default() += amount);
+        for (site, amount) in other.reachable {
+            *self.reachable.entry(site).or_default() += amount;
         }
-        other
-            .paths
-            .into_iter()
-            .for_each(|(site, paths)| self.paths.entry(site).or_default().extend(paths));
+        for (site, amount) in other.lost {
+            *self.lost.entry(site).or_default() += amount;
+        }
+        for (site, paths) in other.paths {
+            self.paths.entry(site).or_default().extend(paths);
+        }
         self.losses.extend(other.losses);
     }
 
-    /// Whether what a site has `gained` is reachable, by its greater part. A stale pointer can keep
-    /// the newest of a pile of lost blocks.
+    /// Whether the greater part of what a site has `gained` is reachable, or `None` if the scan
+    /// found none of its blocks. A stale pointer can keep the newest of many lost blocks reachable.
     pub fn is_reachable(&self, site: SiteId, gained: Amount) -> Option<bool> {
         match (self.reachable.contains_key(&site), self.lost.get(&site)) {
             (true, Some(lost)) => Some(lost.weight().saturating_mul(2) < gained.weight()),
+            (true, None) => Some(true),
+            (false, Some(_)) => Some(false),
             (false, None) => None,
-            (is_reachable, _) => Some(is_reachable),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Symbolised stacks, and which of their frames a reader wants to see.
+//! Defines symbolised stacks, and picks the frames that a reader wants to see.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,14 +8,16 @@ use serde::{Deserialize, Serialize};
 use super::names;
 use super::std_internals::{self, TEST_BOUNDARIES};
 
+/// One function of a stack, which may have been inlined into the next.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Frame {
     pub function: Option<Arc<str>>,
-    /// Relative to the workspace's root, where it lies below that.
+    /// The source file, relative to the workspace's root where it lies below that.
     pub file: Option<Arc<str>>,
     pub line: Option<u32>,
+    /// The file name of the executable or library, or `None` for generated code.
     pub module: Option<Arc<str>>,
-    /// The call's address in the module's own terms, given where there is no name.
+    /// The call's link-time address, which is given only where there is no name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<u64>,
     pub origin: Origin,
@@ -23,7 +25,7 @@ pub struct Frame {
     pub detail: Option<Arc<Detail>>,
 }
 
-/// What types and other tools' suppressions need to know of a frame. Reports leave it out.
+/// What type inference and other tools' suppressions need to know of a frame. Reports leave it out.
 #[derive(Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Detail {
     /// The function's name, mangled.
@@ -52,16 +54,22 @@ impl Origin {
     pub const ALL: [Self; 3] = [Self::User, Self::Library, Self::Runtime];
 
     pub fn name(self) -> &'static str {
-        ["user", "library", "runtime"][self as usize]
+        match self {
+            Self::User => "user",
+            Self::Library => "library",
+            Self::Runtime => "runtime",
+        }
     }
 }
 
 impl Frame {
+    /// Returns the function's name, which is empty if it is unknown.
     pub fn name(&self) -> &str {
         self.function.as_deref().unwrap_or_default()
     }
 
-    /// The name without type arguments and closures, and without an address.
+    /// Returns the function's name without type arguments and closures or, failing that, the
+    /// module's.
     pub fn plain_name(&self) -> String {
         match &self.function {
             Some(function) => names::plain_function(function),
@@ -69,9 +77,13 @@ impl Frame {
         }
     }
 
-    /// The place or, without one, the name. It is the same whichever binary the line is in.
+    /// Returns `file:line` or, without a line, the name in backticks. It is the same whichever
+    /// binary the line is in.
     pub fn location(&self) -> String {
-        self.place().filter(|_| self.line.is_some()).unwrap_or_else(|| format!("`{self}`"))
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => format!("{file}:{line}"),
+            _ => format!("`{self}`"),
+        }
     }
 
     pub fn is_runtime(&self) -> bool {
@@ -82,20 +94,22 @@ impl Frame {
         self.detail.as_ref().is_some_and(|detail| detail.is_inlined)
     }
 
-    /// Line tables alone give an inlined Rust function its last name only.
+    /// Whether this is an inlined Rust function with only its last name, as line tables alone give
+    /// it.
     pub fn lacks_path(&self) -> bool {
         self.is_inlined()
             && self.file.as_ref().is_some_and(|file| file.ends_with(".rs"))
             && !names::arguments(self.name()).0.contains("::")
     }
 
-    /// `file:line`, as far as they are known.
+    /// Returns `file:line`, or only the file if the line is unknown.
     pub fn place(&self) -> Option<String> {
         let file = self.file.as_deref()?;
         Some(self.line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}")))
     }
 
-    /// A global allocator's own frames may be in the user's files, yet they keep nothing.
+    /// Whether the frame is part of a global allocator. Such a frame may be in the user's files,
+    /// yet it keeps nothing.
     pub fn is_allocator(&self) -> bool {
         let name = self.name();
         std_internals::is_allocator_shim(name)
@@ -104,15 +118,16 @@ impl Frame {
             || name.contains("GlobalAlloc for ")
     }
 
-    /// C programs call `malloc` through `xmalloc`, `zcalloc`, `g_malloc0` and the like.
+    /// Whether the function is a C program's wrapper of `malloc`, such as `xmalloc`, `zcalloc` or
+    /// `g_malloc0`.
     fn wraps_malloc(&self) -> bool {
-        let name = self.name().to_ascii_lowercase();
+        let lowercase = self.name().to_ascii_lowercase();
         let name =
-            ["_usable", "_n", "0"].iter().fold(&*name, |name, end| name.trim_end_matches(end));
-        let prefixes = ["malloc", "calloc", "realloc", "_alloc", "strdup"]
+            lowercase.trim_end_matches("_usable").trim_end_matches("_n").trim_end_matches('0');
+        ["malloc", "calloc", "realloc", "_alloc", "strdup"]
             .iter()
-            .filter_map(|end| name.strip_suffix(end));
-        prefixes.into_iter().any(|prefix| prefix.len() <= 4 && !prefix.contains(':'))
+            .filter_map(|function| name.strip_suffix(function))
+            .any(|prefix| prefix.len() <= 4 && !prefix.contains(':'))
     }
 }
 
@@ -126,57 +141,56 @@ impl fmt::Display for Frame {
     }
 }
 
-/// Innermost frame first, with inlined frames.
+/// The frames of a stack, innermost first, including inlined ones.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Stack(pub Vec<Frame>);
 
 impl Stack {
-    /// The frames outside the allocator.
+    /// Returns the frames outside the allocator.
     pub fn callers(&self) -> &[Frame] {
-        let outside =
-            &self.0[self.0.iter().rposition(Frame::is_allocator).map_or(0, |last| last + 1)..];
-        &outside[outside.iter().position(|frame| !frame.wraps_malloc()).unwrap_or(0)..]
+        let after_allocator =
+            self.0.iter().rposition(Frame::is_allocator).map_or(0, |last| last + 1);
+        let outside = &self.0[after_allocator..];
+        let after_wrappers = outside.iter().position(|frame| !frame.wraps_malloc()).unwrap_or(0);
+        &outside[after_wrappers..]
     }
 
-    /// The frames without the allocator, the runtime and the harness; all, if that leaves none.
+    /// Returns the frames outside the allocator, the runtime and the harness, or all frames if that
+    /// leaves none.
     pub fn relevant_frames(&self) -> Vec<&Frame> {
         let is_harness =
             |frame: &Frame| TEST_BOUNDARIES.iter().any(|name| frame.name().starts_with(name));
         let callers = self.callers().split(is_harness).next().unwrap_or_default();
-        // libtest wraps each test in a closure that has the place of the `#[test]` function.
-        let is_wrapper = |index: usize| {
-            index > 0
-                && callers[index]
-                    .name()
-                    .strip_prefix(callers[index - 1].name())
-                    .is_some_and(is_closure_suffix)
-                && callers
-                    .get(index + 1)
-                    .is_some_and(|caller| caller.name().ends_with("::call_once"))
-        };
-        let wanted = (0..callers.len())
-            .filter(|&index| callers[index].origin != Origin::Runtime && !is_wrapper(index));
-        let frames: Vec<&Frame> = wanted.map(|index| &callers[index]).collect();
+        let mut frames = Vec::new();
+        for (index, frame) in callers.iter().enumerate() {
+            if !frame.is_runtime() && !is_test_wrapper(callers, index) {
+                frames.push(frame);
+            }
+        }
         if frames.is_empty() { self.0.iter().collect() } else { frames }
     }
 
-    /// The frame to lead with: the innermost of the user's own, else the innermost that matters.
+    /// Returns the frame to show first: the innermost of the user's own, or else the innermost
+    /// relevant one.
     pub fn lead(&self) -> Option<&Frame> {
         let frames = self.relevant_frames();
         frames.iter().find(|frame| frame.origin == Origin::User).or(frames.first()).copied()
     }
 }
 
-fn is_closure_suffix(suffix: &str) -> bool {
-    suffix == "::{{closure}}"
-        || (suffix.starts_with("::{closure#") && suffix.matches("::").count() == 1)
+/// Whether the frame at `index` is the closure that libtest wraps around a test.
+fn is_test_wrapper(frames: &[Frame], index: usize) -> bool {
+    let (Some(callee), Some(caller)) = (frames[..index].last(), frames.get(index + 1)) else {
+        return false;
+    };
+    std_internals::is_test_wrapper(frames[index].name(), callee.name(), caller.name())
 }
 
 #[cfg(test)]
 pub mod tests {
     use super::*;
 
-    /// Frames written as `function@file:line`. The file tells the origin.
+    /// Makes a stack from frames written as `function@file:line`. The file tells the origin.
     pub fn stack(frames: &[&str]) -> Stack {
         let frame = |text: &&str| {
             let (function, place) = text.split_once('@').unwrap();

@@ -28,9 +28,30 @@ pub const RUST_MAIN_SYMBOL: &str = "lang_start";
 /// A program that uses std's default allocator has a symbol that contains this.
 pub const DEFAULT_ALLOCATOR_SYMBOL: &str = "__rdl_dealloc";
 
+/// The mangled name of each function that [`converts_result_of_main`] contains this.
+pub const TERMINATION_SYMBOL: &str = "Termination";
+
+/// How the file name of std begins, where it is linked dynamically.
+pub const STD_LIBRARY_PREFIX: &str = "libstd-";
+
+/// How the file name of libtest begins, where it is linked dynamically.
+pub const LIBTEST_LIBRARY_PREFIX: &str = "libtest-";
+
+/// How the paths of std's source begin. Even a stripped program has some, for its panics.
+pub const STD_SOURCE_FOLDER: &str = "/rustc/";
+
+/// How the paths of std's source begin where they are relative.
+pub const STD_RELATIVE_FOLDER: &str = "library/";
+
+/// The crates that std is made of. Every Rust programmer knows their types by the last name.
+pub const STANDARD_CRATES: [&str; 4] = ["std", "core", "alloc", "hashbrown"];
+
+/// How the default type arguments of std's containers end. Nobody writes those.
+pub const DEFAULT_TYPE_ARGUMENTS: [&str; 3] = ["::Global", "::RandomState", "::DefaultHashBuilder"];
+
 /// The folders that hold the source of std, and of C++'s library, according to debug info.
 pub const RUNTIME_FOLDERS: [&str; 4] =
-    ["/rustc/", "/rust/deps/", "/rustlib/src/rust/", "/include/c++/"];
+    [STD_SOURCE_FOLDER, "/rust/deps/", "/rustlib/src/rust/", "/include/c++/"];
 
 /// How the names of the runtime's functions begin, for code without debug info.
 pub const RUNTIME_PREFIXES: [&str; 8] =
@@ -71,6 +92,49 @@ pub fn spawns_thread(function: &str) -> bool {
 /// Whether a function prints a panic's message and backtrace.
 pub fn prints_panic(function: &str) -> bool {
     function.starts_with("std::panicking::default_hook")
+}
+
+/// Whether a function turns the result of `main` into an exit status. It is so trivial that only a
+/// build without optimisation keeps it.
+pub fn converts_result_of_main(function: &str) -> bool {
+    function == "<() as std::process::Termination>::report"
+        || function == "<std::process::ExitCode as std::process::Termination>::report"
+}
+
+/// Whether a symbol is one of the [`TEST_BOUNDARIES`] other than libtest's. Few are demangled.
+pub fn is_custom_test_boundary(symbol: &str, demangle: impl Fn(&str) -> String) -> bool {
+    let [_libtest, custom @ ..] = TEST_BOUNDARIES;
+    (symbol.contains("run_single") || symbol.contains("perform"))
+        && custom.contains(&&*demangle(symbol))
+}
+
+/// Whether a function is the closure that libtest wraps around a test, given the function that it
+/// calls and the one that calls it. That closure has the place of the `#[test]` function.
+pub fn is_test_wrapper(function: &str, callee: &str, caller: &str) -> bool {
+    let Some(suffix) = function.strip_prefix(callee) else { return false };
+    let is_closure = suffix == "::{{closure}}"
+        || (suffix.starts_with("::{closure#") && suffix.matches("::").count() == 1);
+    is_closure && caller.ends_with("::call_once")
+}
+
+/// Cuts from a variable's `plain` name what `thread_local!` or `lazy_static!` has added for its
+/// storage. `full` is the same name with its closures.
+pub fn without_storage_suffix<'a>(plain: &'a str, full: &str) -> &'a str {
+    const SUFFIXES: [&str; 5] = [
+        "::__RUST_STD_INTERNAL_VAL",
+        "::__getit::__KEY",
+        "::__getit::VAL",
+        "::deref::__stability::LAZY",
+        "::deref::LAZY",
+    ];
+    if let Some(name) = SUFFIXES.iter().find_map(|suffix| plain.strip_suffix(suffix)) {
+        return name;
+    }
+    // Older releases call it `VAL`. Unlike a user's static of that name, it is within a closure.
+    match plain.strip_suffix("::VAL") {
+        Some(name) if full.contains("}::VAL") => name,
+        _ => plain,
+    }
 }
 
 /// Whether libtest's output says that exactly one test ran, and passed.
