@@ -1,5 +1,5 @@
-//! Puts each lost block under the one that owns it: a block that no other lost block points to, or
-//! the first of a cycle that none outside it points to.
+//! Groups each lost block under its retainer: a block that no other lost block points to, or the
+//! first block of a cycle that none outside the cycle points to.
 
 use std::collections::BTreeMap;
 
@@ -7,78 +7,101 @@ use crate::model::graph::{Graph, Node};
 use crate::model::reach::Loss;
 use crate::model::units::{Amount, SiteId};
 
-const NONE: u32 = u32::MAX;
+/// The parent of a block that is not yet in any group.
+const UNGROUPED: u32 = u32::MAX;
 
-/// Of one cycle and what it holds.
+/// The most blocks whose counts are read, for one cycle and what it retains.
 const MOST_COUNTS_READ: usize = 1024;
 
+/// The first two words of a block, which are its reference counts if it is an `Rc` or an `Arc`.
+#[derive(Clone, Copy)]
+pub struct RcCounts {
+    pub strong: u64,
+    pub weak: u64,
+}
+
+impl RcCounts {
+    /// Whether they claim more references than `pointers`. The strong references share one weak
+    /// one.
+    fn exceed(self, pointers: u32) -> bool {
+        self.strong.saturating_add(self.weak) > u64::from(pointers) + 1
+    }
+}
+
+/// Groups the blocks that were not reached, with one loss for each site that has retainers.
 pub fn group(
     graph: &Graph,
     is_reached: &[bool],
-    first_words: impl Fn(&Node) -> Option<[u64; 2]>,
+    read_counts: impl Fn(&Node) -> Option<RcCounts>,
 ) -> Vec<Loss> {
+    let node = |block: u32| &graph.nodes[block as usize];
     // A block from before a fork may well have been freed: the allocator's caches look the same.
-    let is_lost =
-        |block: u32| !is_reached[block as usize] && graph.nodes[block as usize].site.is_some();
+    let is_lost = |block: u32| !is_reached[block as usize] && node(block).site.is_some();
     let mut lost = Vec::from_iter((0..graph.nodes.len() as u32).filter(|&block| is_lost(block)));
     if lost.is_empty() {
         return Vec::new();
     }
     // Cycles of the same kind then begin at the same site.
-    lost.sort_by_key(|&block| graph.nodes[block as usize].site);
-    let mut pointers = vec![0u32; graph.nodes.len()];
-    for &target in lost.iter().flat_map(|&block| graph.targets(block)) {
-        pointers[target as usize] = pointers[target as usize].saturating_add(1);
-    }
-    let site = |block: u32| graph.nodes[block as usize].site.unwrap_or(SiteId(0));
-    let is_overcounted = |&&block: &&u32| {
-        first_words(&graph.nodes[block as usize]).is_some_and(|[strong, weak]| {
-            strong.saturating_add(weak) > u64::from(pointers[block as usize]) + 1
-        })
-    };
+    lost.sort_by_key(|&block| node(block).site);
+    let pointers = count_pointers(graph, &lost);
+    let site = |block: u32| node(block).site.unwrap_or(SiteId(0));
 
     let mut losses: BTreeMap<SiteId, Loss> = BTreeMap::new();
-    let (mut found_from, mut members) = (vec![NONE; graph.nodes.len()], Vec::new());
-    for owner in finishing_order(graph, &lost, is_lost).into_iter().rev() {
-        if found_from[owner as usize] != NONE {
+    let mut search =
+        GroupSearch { parents: vec![UNGROUPED; graph.nodes.len()], members: Vec::new() };
+    for retainer in postorder(graph, &lost, is_lost).into_iter().rev() {
+        if search.parents[retainer as usize] != UNGROUPED {
             continue;
         }
-        let closing = gather(graph, owner, is_lost, &mut found_from, &mut members);
-        let loss = losses.entry(site(owner)).or_insert_with_key(|&owner| Loss {
-            owner,
+        let end_of_cycle = search.gather(graph, retainer, is_lost);
+        let loss = losses.entry(site(retainer)).or_insert_with_key(|&retainer| Loss {
+            retainer,
             sites: BTreeMap::new(),
             cycle: Vec::new(),
             overcounted: Vec::new(),
         });
-        for &block in &members {
-            *loss.sites.entry(site(block)).or_default() +=
-                Amount::block(graph.nodes[block as usize].size);
+        for &block in &search.members {
+            *loss.sites.entry(site(block)).or_default() += Amount::block(node(block).size);
         }
-        if loss.cycle.is_empty() && closing.is_some() {
-            let back = std::iter::successors(closing, |&it| {
-                (it != owner).then(|| found_from[it as usize])
-            });
-            loss.cycle.extend(back.map(site));
-            loss.cycle.reverse();
-            loss.overcounted.extend(
-                members.iter().take(MOST_COUNTS_READ).filter(is_overcounted).map(|&it| site(it)),
-            );
+        if let Some(last) = end_of_cycle
+            && loss.cycle.is_empty()
+        {
+            loss.cycle = search.path(retainer, last).into_iter().map(site).collect();
+            for &block in search.members.iter().take(MOST_COUNTS_READ) {
+                if read_counts(node(block))
+                    .is_some_and(|counts| counts.exceed(pointers[block as usize]))
+                {
+                    loss.overcounted.push(site(block));
+                }
+            }
         }
     }
     losses.into_values().collect()
 }
 
-/// The order in which a depth-first search is done with the blocks. Of any that are left, the last
-/// is an owner.
-fn finishing_order(graph: &Graph, lost: &[u32], is_lost: impl Fn(u32) -> bool) -> Vec<u32> {
-    let (mut order, mut is_seen) = (Vec::with_capacity(lost.len()), vec![false; graph.nodes.len()]);
-    let mut is_new =
+/// Counts the pointers to each block from the lost blocks.
+fn count_pointers(graph: &Graph, lost: &[u32]) -> Vec<u32> {
+    let mut pointers = vec![0u32; graph.nodes.len()];
+    for &target in lost.iter().flat_map(|&block| graph.targets(block)) {
+        pointers[target as usize] = pointers[target as usize].saturating_add(1);
+    }
+    pointers
+}
+
+/// Lists the lost blocks in the order in which a depth-first search finishes them. Of those that
+/// are not yet in a group, the last is always a retainer.
+fn postorder(graph: &Graph, lost: &[u32], is_lost: impl Fn(u32) -> bool) -> Vec<u32> {
+    let mut order = Vec::with_capacity(lost.len());
+    let mut is_seen = vec![false; graph.nodes.len()];
+    let mut visit =
         |block: u32| is_lost(block) && !std::mem::replace(&mut is_seen[block as usize], true);
     let mut stack = Vec::new();
     for &start in lost {
-        stack.extend(is_new(start).then(|| (start, graph.targets(start).iter())));
+        if visit(start) {
+            stack.push((start, graph.targets(start).iter()));
+        }
         while let Some((block, targets)) = stack.last_mut() {
-            match targets.find(|&&target| is_new(target)) {
+            match targets.find(|&&target| visit(target)) {
                 Some(&target) => stack.push((target, graph.targets(target).iter())),
                 None => {
                     order.push(*block);
@@ -90,29 +113,53 @@ fn finishing_order(graph: &Graph, lost: &[u32], is_lost: impl Fn(u32) -> bool) -
     order
 }
 
-/// Fills `members` with what the owner holds, and gives the nearest other block that points back to
-/// it or, failing that, the owner if it points to itself.
-fn gather(
-    graph: &Graph,
-    owner: u32,
-    is_lost: impl Fn(u32) -> bool,
-    found_from: &mut [u32],
-    members: &mut Vec<u32>,
-) -> Option<u32> {
-    let (mut closing, mut next) = (None, 0);
-    members.clear();
-    members.push(owner);
-    found_from[owner as usize] = owner;
-    while let Some(&block) = members.get(next) {
-        for &target in graph.targets(block) {
-            if target == owner {
-                closing = closing.filter(|&closing| closing != owner).or(Some(block));
-            } else if is_lost(target) && found_from[target as usize] == NONE {
-                found_from[target as usize] = block;
-                members.push(target);
+/// The state of the breadth-first searches that gather one group after another.
+struct GroupSearch {
+    /// For each block in any group so far, the block from which it was found.
+    parents: Vec<u32>,
+    /// The blocks of the latest group, beginning with its retainer.
+    members: Vec<u32>,
+}
+
+impl GroupSearch {
+    /// Gathers the blocks that a retainer holds. Returns the nearest other block that points back
+    /// to the retainer or, failing that, the retainer if it points to itself.
+    fn gather(
+        &mut self,
+        graph: &Graph,
+        retainer: u32,
+        is_lost: impl Fn(u32) -> bool,
+    ) -> Option<u32> {
+        self.members.clear();
+        self.members.push(retainer);
+        self.parents[retainer as usize] = retainer;
+        let mut end_of_cycle = None;
+        let mut next = 0;
+        while let Some(&block) = self.members.get(next) {
+            for &target in graph.targets(block) {
+                if target == retainer {
+                    if end_of_cycle.is_none_or(|end| end == retainer) {
+                        end_of_cycle = Some(block);
+                    }
+                } else if is_lost(target) && self.parents[target as usize] == UNGROUPED {
+                    self.parents[target as usize] = block;
+                    self.members.push(target);
+                }
             }
+            next += 1;
         }
-        next += 1;
+        end_of_cycle
     }
-    closing
+
+    /// Lists the blocks on the way from a retainer to a member of its group, including both.
+    fn path(&self, retainer: u32, member: u32) -> Vec<u32> {
+        let mut path = vec![member];
+        let mut block = member;
+        while block != retainer {
+            block = self.parents[block as usize];
+            path.push(block);
+        }
+        path.reverse();
+        path
+    }
 }

@@ -1,9 +1,11 @@
+//! Tests the paths and losses of small graphs.
+
 use super::*;
 use crate::model::graph::{Rank, Root};
 use crate::model::reach::Link;
 use crate::model::units::{Amount, SiteId};
 
-/// Each block has 10 bytes, a site, and the blocks that it points to.
+/// Traces a graph of 10-byte blocks, each given by its site and the blocks that it points to.
 fn reach(blocks: &[(u32, &[u32])], roots: &[(Rank, &str, u32)]) -> Reach {
     let mut graph = Graph { nodes: vec![], first_edges: vec![0], edges: vec![], roots: vec![] };
     for &(site, targets) in blocks {
@@ -14,7 +16,7 @@ fn reach(blocks: &[(u32, &[u32])], roots: &[(Rank, &str, u32)]) -> Reach {
     let root =
         |&(rank, holder, block): &(Rank, &str, u32)| Root { rank, holder: holder.into(), block };
     graph.roots.extend(roots.iter().map(root));
-    trace(&graph, |_| Some([1, 1]))
+    trace(&graph, |_| Some(RcCounts { strong: 1, weak: 1 }))
 }
 
 fn path(reach: &Reach, site: u32) -> (&str, Vec<Link>, i64) {
@@ -57,7 +59,7 @@ fn a_chain_of_many_sites_is_cut() {
 fn lost_blocks_go_under_their_owner_wherever_it_lies() {
     let reach = reach(&[(0, &[]), (1, &[0, 3]), (2, &[1]), (3, &[])], &[(Rank::Variable, "S", 3)]);
     let [loss] = &reach.losses[..] else { panic!("{:?}", reach.losses) };
-    assert_eq!((loss.owner, loss.sites.len(), loss.cycle.len()), (SiteId(2), 3, 0));
+    assert_eq!((loss.retainer, loss.sites.len(), loss.cycle.len()), (SiteId(2), 3, 0));
 }
 
 #[test]

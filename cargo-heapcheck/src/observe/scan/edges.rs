@@ -4,48 +4,64 @@ use std::io;
 use std::ops::Range;
 
 use super::index::Index;
-use crate::observe::memory::{Memory, PAGE, PIECE, words};
+use crate::os::arch::PAGE;
+use crate::os::memory::{Memory, PIECE, words};
 use crate::os::parallel;
 
-/// The blocks that one thread takes at a time.
-const SHARE: usize = 1 << 16;
+/// The number of blocks that one thread reads at a time.
+const BATCH: usize = 1 << 16;
 
-/// Where each block's edges begin, with the end of the last, and the blocks that they lead to.
-pub fn find(memory: &Memory, index: &Index) -> io::Result<(Vec<usize>, Vec<u32>)> {
-    let count = index.nodes.len();
-    let shares =
-        Vec::from_iter((0..count).step_by(SHARE).map(|first| first..count.min(first + SHARE)));
-    let read = |share: &Range<usize>| Ok(read_share(memory, index, share.clone())?);
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let (mut first_edges, mut edges) = (Vec::with_capacity(count + 1), Vec::new());
-    for (counts, targets) in parallel::map(&shares, threads, read).map_err(io::Error::other)? {
-        let mut next = edges.len();
-        for count in counts {
-            first_edges.push(next);
-            next += count as usize;
-        }
-        edges.extend(targets);
-    }
-    first_edges.push(edges.len());
-    Ok((first_edges, edges))
+/// The pointers between all blocks.
+pub struct Edges {
+    /// The index in `targets` at which each block's edges begin, and then the end of the last
+    /// one's.
+    pub starts: Vec<usize>,
+    /// The block that each edge leads to.
+    pub targets: Vec<u32>,
 }
 
-/// How many edges each block has, and their targets.
-fn read_share(
-    memory: &Memory,
-    index: &Index,
-    blocks: Range<usize>,
-) -> io::Result<(Vec<u32>, Vec<u32>)> {
-    let (mut counts, mut targets) = (Vec::with_capacity(blocks.len()), Vec::new());
-    let (mut buffer, mut copied) = (Vec::new(), 0..0);
+/// The pointers in a batch of consecutive blocks.
+struct BatchEdges {
+    /// The number of edges of each block.
+    counts: Vec<u32>,
+    targets: Vec<u32>,
+}
+
+/// Reads every block for pointers, on all processors.
+pub fn find(memory: &Memory, index: &Index) -> io::Result<Edges> {
+    let blocks = index.nodes.len();
+    let batches =
+        Vec::from_iter((0..blocks).step_by(BATCH).map(|first| first..blocks.min(first + BATCH)));
+    let read = |batch: &Range<usize>| Ok(read_batch(memory, index, batch.clone())?);
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut edges = Edges { starts: Vec::with_capacity(blocks + 1), targets: Vec::new() };
+    for batch in parallel::map(&batches, threads, read).map_err(io::Error::other)? {
+        let mut next = edges.targets.len();
+        for count in batch.counts {
+            edges.starts.push(next);
+            next += count as usize;
+        }
+        edges.targets.extend(batch.targets);
+    }
+    edges.starts.push(edges.targets.len());
+    Ok(edges)
+}
+
+fn read_batch(memory: &Memory, index: &Index, blocks: Range<usize>) -> io::Result<BatchEdges> {
+    let mut counts = Vec::with_capacity(blocks.len());
+    let mut targets = Vec::new();
+    let mut buffer = Vec::new();
+    // The addresses whose contents `buffer` has.
+    let mut copied = 0..0;
     for block in blocks.clone() {
-        let (extent, before) = (index.extent(block), targets.len());
-        let mut look =
+        let extent = index.extent(block);
+        let before = targets.len();
+        let mut search =
             |bytes: &[u8]| targets.extend(words(bytes).filter_map(|word| index.target(word)));
         if extent.end - extent.start > PIECE {
             for piece in memory.used_pieces(extent) {
                 memory.copy(piece, &mut buffer)?;
-                look(&buffer);
+                search(&buffer);
             }
             copied = 0..0;
         } else {
@@ -53,17 +69,17 @@ fn read_share(
                 copied = neighbourhood(index, block..blocks.end);
                 memory.copy(copied.clone(), &mut buffer)?;
             }
-            look(
-                &buffer
-                    [(extent.start - copied.start) as usize..(extent.end - copied.start) as usize],
-            );
+            let start = (extent.start - copied.start) as usize;
+            let end = (extent.end - copied.start) as usize;
+            search(&buffer[start..end]);
         }
         counts.push((targets.len() - before) as u32);
     }
-    Ok((counts, targets))
+    Ok(BatchEdges { counts, targets })
 }
 
-/// The first of the blocks, and those after it that are worth reading in the same go.
+/// Returns the addresses of the first of the blocks, and of those after it that lie close enough to
+/// be read with it.
 fn neighbourhood(index: &Index, blocks: Range<usize>) -> Range<u64> {
     let mut range = index.extent(blocks.start);
     for next in blocks.map(|block| index.extent(block)) {

@@ -5,40 +5,52 @@ use std::ops::Range;
 use super::glibc;
 use crate::model::graph::Node;
 
-/// The addresses that one word of bits stands for, since blocks are at least 8 bytes apart.
+/// The number of addresses that one word of bits stands for. Blocks are at least 8 bytes apart.
 const SPAN: u64 = 64 * 8;
 
-/// Blocks that start further apart than this are in different regions.
+/// The greatest distance between the starts of two neighbouring blocks in one region.
 const WIDEST_GAP: u64 = 64 << 10;
 
-/// Two counts and nothing else: an `Arc` of a type without size, which its data pointer is just behind.
+/// The size of an `Arc` of a zero-sized type. It has only its two counts, so its data pointer is
+/// just past its end.
 const BARE_COUNTS: u64 = 16;
 
+/// The blocks of a process, with a bitmap of the addresses at which they start.
 pub struct Index {
-    /// In the order of their addresses. None overlaps another.
+    /// The blocks, in the order of their addresses. None overlaps another.
     pub nodes: Vec<Node>,
-    /// Each with its first address, and its part of `spans`.
-    regions: Vec<(u64, Range<usize>)>,
+    regions: Vec<Region>,
     spans: Vec<Span>,
+    /// The addresses outside which no word points to a block.
     bounds: Range<u64>,
     uses_slack: bool,
 }
 
+/// A run of blocks without a wide gap between them.
+struct Region {
+    /// The address at which its first span begins.
+    start: u64,
+    /// Its part of the index's spans.
+    spans: Range<usize>,
+}
+
+/// The blocks that start within [`SPAN`] consecutive addresses.
 #[derive(Clone, Copy)]
 struct Span {
-    /// A bit for each block that starts here.
+    /// One bit for each 8 bytes, which is set where a block starts.
     starts: u64,
-    /// How many start before it.
+    /// The number of blocks that start before this span.
     before: u32,
 }
 
 impl Index {
-    /// With `uses_slack`, a block reaches as far as the allocator may have made it.
+    /// Indexes blocks. With `uses_slack`, a block is searched as far as the allocator may have made
+    /// it.
     pub fn new(mut nodes: Vec<Node>, uses_slack: bool) -> Self {
-        if !nodes.is_sorted_by(|a, b| a.address < b.address) {
+        if !nodes.is_sorted_by(|node, next| node.address < next.address) {
             nodes.sort_by_key(|node| (node.address, u64::MAX - node.size));
         }
-        // A block that has others inside is an arena, and so the allocator's.
+        // A block that has others inside is an allocator's arena, so the inner ones replace it.
         nodes.dedup_by(|inner, outer| {
             let is_inside =
                 inner.address < (outer.address + outer.size).max(outer.address / 8 * 8 + 8);
@@ -47,24 +59,26 @@ impl Index {
             }
             is_inside
         });
-        let (mut regions, mut spans) = (Vec::new(), Vec::new());
+        let mut regions = Vec::new();
+        let mut spans = Vec::new();
         let mut before = 0;
-        for region in nodes.chunk_by(|a, b| b.address - a.address <= WIDEST_GAP) {
-            let (start, first) = (region[0].address / SPAN * SPAN, spans.len());
+        for region in nodes.chunk_by(|node, next| next.address - node.address <= WIDEST_GAP) {
+            let start = region[0].address / SPAN * SPAN;
+            let first = spans.len();
             for node in region {
                 let offset = node.address - start;
                 spans.resize(first + (offset / SPAN) as usize + 1, Span { starts: 0, before });
                 spans[first + (offset / SPAN) as usize].starts |= 1 << (offset % SPAN / 8);
                 before += 1;
             }
-            regions.push((start, first..spans.len()));
+            regions.push(Region { start, spans: first..spans.len() });
         }
         let ends = nodes.first().zip(nodes.last());
         let bounds = ends.map_or(0..0, |(first, last)| first.address..last.address + last.size + 1);
         Self { nodes, regions, spans, bounds, uses_slack }
     }
 
-    /// The addresses at which a block may have pointers.
+    /// Returns the addresses at which a block may have pointers.
     pub fn extent(&self, block: usize) -> Range<u64> {
         let Node { address, size, .. } = self.nodes[block];
         let mut end = address + size;
@@ -75,42 +89,52 @@ impl Index {
         address.next_multiple_of(8)..end.max(address.next_multiple_of(8))
     }
 
-    /// The last block that starts at or before an address.
+    /// Returns the last block that starts at or before an address.
     #[inline]
-    fn before(&self, address: u64) -> Option<usize> {
-        let after = self.regions.partition_point(|(start, _)| *start <= address);
-        let (start, spans) = self.regions[..after].last()?;
+    fn last_at_or_before(&self, address: u64) -> Option<usize> {
+        let after = self.regions.partition_point(|region| region.start <= address);
+        let Region { start, spans } = self.regions[..after].last()?;
         let offset = (address - start).min(spans.len() as u64 * SPAN - 1);
         let span = self.spans[spans.start + (offset / SPAN) as usize];
         let here = (span.starts << (63 - offset % SPAN / 8)).count_ones();
         ((span.before + here) as usize).checked_sub(1)
     }
 
-    /// The block that an address lies in.
+    /// Returns the block that an address lies in.
     #[inline]
     pub fn containing(&self, address: u64) -> Option<usize> {
-        let block = self.bounds.contains(&address).then(|| self.before(address))??;
+        if !self.bounds.contains(&address) {
+            return None;
+        }
+        let block = self.last_at_or_before(address)?;
         let node = &self.nodes[block];
         (address.wrapping_sub(node.address) < node.size).then_some(block)
     }
 
-    /// The block that a word points to. It may have a tag in its top bits, or be rotated to make
-    /// room for one, as `semver` has it.
+    /// Returns the block that a word points to. The word may have a tag in its top bits, or be
+    /// rotated to make room for one, as in `semver`.
     #[inline]
     pub fn target(&self, word: u64) -> Option<u32> {
         if word >> 48 == 0 {
             return self.plain_target(word);
         }
-        let rotated = || (word >> 48 == 0x8000).then(|| self.plain_target(word << 1))?;
-        self.plain_target(word << 16 >> 16).or_else(rotated)
+        let untagged = self.plain_target(word << 16 >> 16);
+        if untagged.is_none() && word >> 48 == 0x8000 {
+            return self.plain_target(word << 1);
+        }
+        untagged
     }
 
+    /// Returns the block that an address points to. For a block without data, its end counts too.
     #[inline]
     fn plain_target(&self, address: u64) -> Option<u32> {
-        let block = self.bounds.contains(&address).then(|| self.before(address))??;
+        if !self.bounds.contains(&address) {
+            return None;
+        }
+        let block = self.last_at_or_before(address)?;
         let Node { address: start, size, .. } = self.nodes[block];
-        let reach = size + u64::from(size == 0 || size == BARE_COUNTS);
-        (address.wrapping_sub(start) < reach).then_some(block as u32)
+        let counts_end = size == 0 || size == BARE_COUNTS;
+        (address.wrapping_sub(start) < size + u64::from(counts_end)).then_some(block as u32)
     }
 }
 
@@ -139,7 +163,7 @@ mod tests {
                 |&(start, size): &(u64, u64)| (start..start + size.max(1)).contains(&address);
             assert_eq!(
                 index.target(address),
-                blocks.iter().position(is_inside).map(|it| it as u32)
+                blocks.iter().position(is_inside).map(|block| block as u32)
             );
         }
     }

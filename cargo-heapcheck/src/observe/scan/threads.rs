@@ -1,4 +1,4 @@
-//! Brings a process to a halt, and tells where each of its threads stands.
+//! Stops the threads of a process, and reads their registers.
 
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -6,37 +6,45 @@ use std::time::Duration;
 
 use heapcheck_tracer::ledger::Header;
 
-use crate::observe::memory::Memory;
-use crate::observe::unwind::Position;
-use crate::os::ptrace::{Registers, Stopped, Tracee};
+use crate::os::arch::{self, Position, RED_ZONE, Registers};
+use crate::os::memory::Memory;
+use crate::os::ptrace::{Stopped, Tracee};
 
-/// Below the stack pointer, for a function that calls no other.
-const RED_ZONE: u64 = 128;
-
+/// How often the threads are stopped in the hope that none is inside `realloc`.
 const ATTEMPTS: u32 = 200;
 
+/// A thread that is stopped, or is waiting for the command.
 pub struct Thread {
-    /// Its descriptor's address.
+    /// Its thread pointer, which is the address of its descriptor.
     pub pointer: u64,
     pub position: Position,
-    /// Its stack below this is stale.
+    /// The address below which its stack is stale.
     pub live_from: u64,
+    /// The words in its registers. A waiting thread has left these on its stack instead.
     pub registers: Vec<u64>,
 }
 
-/// It waits for a moment at which no block is being moved, since such a block is in no ledger.
+/// Stops all threads at a moment when none is moving a block, since such a block is in no ledger.
+/// A thread that is waiting for the command is left as it is.
 pub fn stop(pid: u32, header: &Header, memory: &Memory) -> io::Result<(Stopped, Vec<Thread>)> {
-    let waiting = Some(header.pause.thread.load(Acquire)).filter(|&thread| thread != 0);
-    let is_moving = |thread: &Thread| {
+    let waiting = match header.pause.thread.load(Acquire) {
+        0 => None,
+        thread => Some(thread),
+    };
+    let is_moving_block = |thread: &Thread| {
         let flag = thread.pointer.wrapping_add(header.moving_offset.load(Relaxed));
-        memory.word(flag) == Some(1)
+        memory.word(flag).is_some_and(|flag| flag == 1)
     };
     for attempt in 0..ATTEMPTS {
         let stopped = Stopped::all(pid, waiting)?;
-        let threads = stopped.threads.iter().map(|(thread, registers)| traced(*thread, registers));
-        let threads: Vec<Thread> =
-            threads.chain(waiting.map(|_| Ok(paused(header)))).collect::<Result<_, _>>()?;
-        if !threads.iter().any(is_moving) {
+        let mut threads = Vec::new();
+        for (tracee, registers) in &stopped.threads {
+            threads.push(stopped_thread(*tracee, registers)?);
+        }
+        if waiting.is_some() {
+            threads.push(waiting_thread(header));
+        }
+        if !threads.iter().any(is_moving_block) {
             return Ok((stopped, threads));
         }
         drop(stopped);
@@ -45,11 +53,12 @@ pub fn stop(pid: u32, header: &Header, memory: &Memory) -> io::Result<(Stopped, 
     Err(io::Error::other("a thread was always in the middle of `realloc`"))
 }
 
-fn paused(Header { pause, .. }: &Header) -> Thread {
+/// Reads the state that a waiting thread has left in the ledger.
+fn waiting_thread(Header { pause, .. }: &Header) -> Thread {
     Thread {
         pointer: pause.thread_pointer.load(Relaxed),
         position: Position {
-            // Within the call, and not after it.
+            // One byte before the return address is within the call instruction.
             instruction: pause.instruction.load(Relaxed).wrapping_sub(1),
             stack_pointer: pause.stack_pointer.load(Relaxed),
             frame_pointer: pause.frame_pointer.load(Relaxed),
@@ -59,14 +68,14 @@ fn paused(Header { pause, .. }: &Header) -> Thread {
     }
 }
 
-fn traced(thread: Tracee, it: &Registers) -> io::Result<Thread> {
-    let mut registers = vec![it.rax, it.rbx, it.rcx, it.rdx, it.rsi, it.rdi, it.rbp];
-    registers.extend([it.r8, it.r9, it.r10, it.r11, it.r12, it.r13, it.r14, it.r15]);
-    registers.extend(thread.vector_words()?);
+fn stopped_thread(tracee: Tracee, registers: &Registers) -> io::Result<Thread> {
+    let position = Position::of(registers);
+    let mut words = arch::general_words(registers);
+    words.extend(tracee.vector_words()?);
     Ok(Thread {
-        pointer: it.fs_base,
-        position: Position::of(it),
-        live_from: it.rsp.saturating_sub(RED_ZONE),
-        registers,
+        pointer: arch::thread_pointer(registers),
+        position,
+        live_from: position.stack_pointer.saturating_sub(RED_ZONE),
+        registers: words,
     })
 }

@@ -1,0 +1,16 @@
+//! Gathers what a scan knows of the memory of a stopped process, apart from its blocks.
+
+use super::glibc::Heaps;
+use super::threads::Thread;
+use crate::observe::loaded::Modules;
+use crate::os::mappings::Mapping;
+use crate::os::memory::Memory;
+
+/// The memory of a stopped process, and what lies where in it.
+pub struct AddressSpace<'a> {
+    pub memory: &'a Memory,
+    pub mappings: &'a [Mapping],
+    pub modules: &'a Modules,
+    pub threads: &'a [Thread],
+    pub heaps: &'a Heaps,
+}
