@@ -9,44 +9,49 @@ use std::io;
 use rustc_hash::FxHashMap;
 
 use super::heap::{Block, Heap};
-use super::memory::Memory;
 use crate::model::error::MeasureError;
 use crate::model::units::SiteId;
+use crate::os::memory::Memory;
 
-/// Spare capacity is in the largest blocks, so those are watched, up to these limits.
+/// The most blocks that are watched. Spare capacity is in the largest, so those are chosen.
 const MOST_BLOCKS: usize = 2048;
+/// The most bytes that are watched in one block.
 const MOST_BYTES_EACH: u64 = 16 << 20;
+/// The most bytes that are watched in all blocks together.
 const MOST_BYTES: u64 = 64 << 20;
 
-struct Watched {
-    /// Another block may come to have the same address, size and site.
+struct WatchedBlock {
+    /// A number that tells this block from a later one with the same address, size and site.
     number: u64,
-    /// The contents at the first look.
+    /// The contents when the block was first read.
     original: Vec<u8>,
-    /// Which bytes have been seen to differ. Empty until one does.
+    /// Which bytes have been seen to differ. It is empty until one does.
     written: Vec<bool>,
 }
 
+/// Copies of a process's largest blocks, to compare their contents with.
 pub struct Contents {
     memory: Memory,
-    watched: FxHashMap<Block, Watched>,
-    numbered: u64,
-    /// Whether every look has taken in every block, whole.
+    watched: FxHashMap<Block, WatchedBlock>,
+    last_number: u64,
+    /// Whether every block has been read whole each time.
     pub is_complete: bool,
 }
 
 impl Contents {
-    /// Fails where the system does not let a process read its child's memory.
+    /// Starts watching a process. This fails where the system does not let a process read its
+    /// child's memory.
     pub fn open(pid: u32) -> io::Result<Self> {
         Ok(Self {
             memory: Memory::open(pid)?,
             watched: FxHashMap::default(),
-            numbered: 0,
+            last_number: 0,
             is_complete: true,
         })
     }
 
-    /// The bytes that have changed for the first time since the last look, by site and block.
+    /// Counts the bytes that have changed for the first time since the last call, by site and by a
+    /// number for each block.
     pub fn first_writes(
         &mut self,
         heap: &mut Heap,
@@ -58,8 +63,8 @@ impl Contents {
         let blocks = largest_blocks(heap)?;
         self.is_complete &= blocks.len() < MOST_BLOCKS;
         for block in blocks {
-            let (site, length) =
-                (heap.site_of(block.ledger_site)?, block.size.min(MOST_BYTES_EACH));
+            let site = heap.site_of(block.ledger_site)?;
+            let length = block.size.min(MOST_BYTES_EACH);
             if !is_watched(site) {
                 continue;
             }
@@ -77,11 +82,12 @@ impl Contents {
             room -= length;
             let watched = match before.remove(&block) {
                 None => {
-                    self.numbered += 1;
-                    Watched { number: self.numbered, original: now, written: Vec::new() }
+                    self.last_number += 1;
+                    WatchedBlock { number: self.last_number, original: now, written: Vec::new() }
                 }
                 Some(mut watched) => {
-                    if let count @ 1.. = watched.mark_written(&now) {
+                    let count = watched.mark_written(&now);
+                    if count > 0 {
                         writes.insert((site, watched.number), count);
                     }
                     watched
@@ -93,7 +99,8 @@ impl Contents {
     }
 }
 
-impl Watched {
+impl WatchedBlock {
+    /// Marks the bytes that differ from the original, and counts those that were not marked before.
     fn mark_written(&mut self, now: &[u8]) -> u64 {
         if self.original == now {
             return 0;
@@ -108,19 +115,21 @@ impl Watched {
     }
 }
 
+/// Lists the largest live blocks, largest first.
 fn largest_blocks(heap: &mut Heap) -> Result<Vec<Block>, MeasureError> {
     let keep_largest = |blocks: &mut Vec<Block>| {
         blocks.sort_unstable_by_key(|block| (Reverse(block.size), block.address));
         blocks.truncate(MOST_BLOCKS);
     };
-    let (mut blocks, mut least) = (Vec::new(), 1);
+    let mut blocks = Vec::new();
+    let mut least_size = 1;
     heap.each_block(|block| {
-        if block.size >= least {
+        if block.size >= least_size {
             blocks.push(block);
         }
         if blocks.len() == 4 * MOST_BLOCKS {
             keep_largest(&mut blocks);
-            least = blocks[MOST_BLOCKS - 1].size + 1;
+            least_size = blocks[MOST_BLOCKS - 1].size + 1;
         }
     })?;
     keep_largest(&mut blocks);

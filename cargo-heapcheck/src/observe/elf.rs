@@ -1,35 +1,37 @@
 //! Opens an ELF file, its tables of symbols, and its separate debug info.
 
-#![allow(unsafe_code)]
+#![forbid(unsafe_code)]
 
-use std::fs::File;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use object::read::elf::ElfFile64;
 use object::{NativeEndian, Object, ObjectSymbol, SymbolKind};
 
+use crate::model::std_internals;
+use crate::os::mmap;
+
+/// A parsed ELF file, which stays mapped until the command ends.
 pub type Elf = ElfFile64<'static, NativeEndian>;
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 
-/// `None` unless it is a readable 64-bit ELF file. It stays mapped until the command ends, so
-/// callers open each file once.
+/// Opens a file, or returns `None` unless it is a readable 64-bit ELF file. It stays mapped until
+/// the command ends, so callers open each file once.
 pub fn open(path: &Path) -> Option<Elf> {
-    let file = File::open(path).ok()?;
-    // SAFETY: linkers and package managers replace a binary; they do not rewrite it in place.
-    let map = unsafe { memmap2::Mmap::map(&file) }.ok()?;
-    Elf::parse(&**Box::leak(Box::new(map))).ok()
+    Elf::parse(mmap::binary(path).ok()?).ok()
 }
 
-pub fn has_build_id(elf: &Elf, expected: &[u8]) -> bool {
-    elf.build_id().ok().flatten().unwrap_or_default() == expected
+/// Returns a file's build id, which is empty if it has none.
+pub fn build_id(elf: &Elf) -> &'static [u8] {
+    elf.build_id().ok().flatten().unwrap_or_default()
 }
 
-/// The file that holds a stripped binary's debug info, by build id or by `.gnu_debuglink`.
+/// Opens the file that holds a stripped binary's debug info, by build id or by `.gnu_debuglink`.
 pub fn debug_file(elf: &Elf, path: &Path) -> Option<Elf> {
-    let build_id = elf.build_id().ok().flatten().unwrap_or_default();
+    let id = build_id(elf);
     let mut candidates: Vec<PathBuf> = Vec::new();
-    if let [first, rest @ ..] = build_id {
+    if let [first, rest @ ..] = id {
         let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
         candidates.push(format!("{DEBUG_FOLDER}/.build-id/{first:02x}/{rest}.debug").into());
     }
@@ -43,23 +45,25 @@ pub fn debug_file(elf: &Elf, path: &Path) -> Option<Elf> {
         .iter()
         .filter(|candidate| *candidate != path)
         .filter_map(|path| open(path))
-        .find(|debug| has_build_id(debug, build_id))
+        .find(|debug| build_id(debug) == id)
 }
 
-/// Symbols of one kind by address, with their names still mangled.
-pub struct Table(Vec<(std::ops::Range<u64>, &'static str)>);
+/// The symbols of one kind in the order of their addresses, with their names still mangled.
+pub struct SymbolTable(Vec<(Range<u64>, &'static str)>);
 
-impl Table {
+impl SymbolTable {
     pub fn of<'a>(files: impl IntoIterator<Item = &'a Elf>, kind: SymbolKind) -> Self {
-        let symbols = files.into_iter().flat_map(|elf| elf.dynamic_symbols().chain(elf.symbols()));
-        let defined = symbols
-            .filter(|symbol| symbol.kind() == kind && symbol.size() > 0 && !symbol.is_undefined());
-        let range = |start: u64, size: u64| start..start.saturating_add(size);
-        let mut table: Vec<_> = defined
-            .filter_map(|symbol| {
-                Some((range(symbol.address(), symbol.size()), symbol.name().ok()?))
-            })
-            .collect();
+        let mut table = Vec::new();
+        for symbol in files.into_iter().flat_map(|elf| elf.dynamic_symbols().chain(elf.symbols())) {
+            if symbol.kind() == kind
+                && symbol.size() > 0
+                && !symbol.is_undefined()
+                && let Ok(name) = symbol.name()
+            {
+                let start = symbol.address();
+                table.push((start..start.saturating_add(symbol.size()), name));
+            }
+        }
         // Of several names for one thing, `strdup` reads better than `__strdup`.
         table.sort_unstable_by_key(|(range, name)| {
             (range.start, name.starts_with('_'), name.len(), *name)
@@ -68,33 +72,49 @@ impl Table {
         Self(table)
     }
 
-    /// Whether this is a Rust program built without optimisation, which alone keeps as a function
-    /// the trivial step from `main`'s result to the exit status.
+    /// Whether these are the functions of a Rust program that was built without optimisation.
     pub fn is_unoptimised_rust(&self) -> bool {
-        let candidates = self.0.iter().filter(|(_, name)| name.contains("Termination"));
-        candidates.map(|(_, name)| demangle(name)).any(|name| {
-            ["()", "std::process::ExitCode"]
-                .iter()
-                .any(|it| name == format!("<{it} as std::process::Termination>::report"))
-        })
+        let symbols = self.0.iter().map(|&(_, symbol)| symbol);
+        symbols
+            .filter(|symbol| symbol.contains(std_internals::TERMINATION_SYMBOL))
+            .any(|symbol| std_internals::converts_result_of_main(&demangle(symbol)))
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (std::ops::Range<u64>, &'static str)> {
+    pub fn iter(&self) -> impl Iterator<Item = (Range<u64>, &'static str)> {
         self.0.iter().cloned()
     }
 
+    /// Returns the symbol that covers an address.
     pub fn at(&self, address: u64) -> Option<&'static str> {
-        let (range, name) =
-            &self.0[self.0.partition_point(|(range, _)| range.start <= address).checked_sub(1)?];
+        let after = self.0.partition_point(|(range, _)| range.start <= address);
+        let (range, name) = self.0[..after].last()?;
         range.contains(&address).then_some(name)
     }
 }
 
-/// A Rust name without its hash, a C++ name with its arguments, or a C name without its version.
+/// Demangles a symbol: to a Rust name without its hash, a C++ name with its arguments, or a C name
+/// without its version.
 pub fn demangle(name: &str) -> String {
     if let Ok(rust) = rustc_demangle::try_demangle(name) {
         return format!("{rust:#}");
     }
-    let cpp = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()?.demangle().ok());
-    cpp.flatten().unwrap_or_else(|| name.split('@').next().unwrap_or(name).to_owned())
+    if name.starts_with("_Z")
+        && let Ok(symbol) = cpp_demangle::Symbol::new(name)
+        && let Ok(cpp) = symbol.demangle()
+    {
+        return cpp;
+    }
+    name.split('@').next().unwrap_or(name).to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_of_rust_cpp_and_c_are_demangled() {
+        assert_eq!(demangle("_ZN3app5parse17h0123456789abcdefE"), "app::parse");
+        assert_eq!(demangle("_ZN2ns3addEi"), "ns::add(int)");
+        assert_eq!(demangle("memcpy@@GLIBC_2.14"), "memcpy");
+    }
 }

@@ -8,23 +8,26 @@ use heapcheck_tracer::ledger::{EventKind, RING_EVENTS, Reader, Stamp};
 
 use super::ledger::Ledger;
 
+/// A copy of one event in a ring.
 #[derive(Clone, Copy, Debug)]
 pub struct Event {
     pub kind: EventKind,
     pub thread: u32,
-    /// The ledger's own number.
+    /// The ledger's own number for the site.
     pub site: u32,
     pub address: u64,
     pub size: u64,
     pub nanoseconds: u64,
 }
 
-/// Adds each event up to the first that is unfinished, and gives what to [`release`] then. A process
-/// that has ended will finish none, so those are passed over.
+/// Appends the waiting events to `events`, up to the first that is unfinished, and returns the
+/// position to pass to [`release`]. A process that has ended will finish no event, so its
+/// unfinished ones are skipped.
 pub fn peek(ledger: &Ledger, reader: Reader, has_ended: bool, events: &mut Vec<Event>) -> u64 {
     let Some(ring) = ledger.ring(reader) else { return 0 };
     let mut next = ring.read.0.load(Relaxed);
-    for _ in 0..ring.written.0.load(Acquire).wrapping_sub(next).min(RING_EVENTS as u64) {
+    let waiting = ring.written.0.load(Acquire).wrapping_sub(next).min(RING_EVENTS as u64);
+    for _ in 0..waiting {
         let event = &ring.events[next as usize % RING_EVENTS];
         let stamp = Stamp(event.stamp.load(Acquire));
         match stamp.kind(next) {
@@ -44,13 +47,17 @@ pub fn peek(ledger: &Ledger, reader: Reader, has_ended: bool, events: &mut Vec<E
     next
 }
 
-/// Gives the process back the room of the events before this one.
+/// Lets the process overwrite the events before position `next`.
 pub fn release(ledger: &Ledger, reader: Reader, next: u64) {
-    ledger.ring(reader).inspect(|ring| ring.read.0.store(next, Release));
+    if let Some(ring) = ledger.ring(reader) {
+        ring.read.0.store(next, Release);
+    }
 }
 
+/// Removes the waiting events from the ring, and returns them.
 pub fn take(ledger: &Ledger, reader: Reader, has_ended: bool) -> Vec<Event> {
     let mut events = Vec::new();
-    release(ledger, reader, peek(ledger, reader, has_ended, &mut events));
+    let next = peek(ledger, reader, has_ended, &mut events);
+    release(ledger, reader, next);
     events
 }

@@ -3,19 +3,21 @@
 #![forbid(unsafe_code)]
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use object::read::elf::ProgramHeader;
-use object::{Architecture, NativeEndian, Object, ObjectSymbol};
+use object::{NativeEndian, Object, ObjectSymbol};
 
 use super::elf::{self, Elf};
-use super::symbols::module_name;
+use super::origin::{LOADER_PREFIX, module_name};
 use crate::model::error::MeasureError;
 use crate::model::harness::Harness;
-use crate::model::std_internals::{PANIC_ABORT_MAIN, TEST_BOUNDARIES};
+use crate::model::std_internals::{self, PANIC_ABORT_MAIN};
+use crate::os::{arch, privileges};
 
+/// For each sanitizer, a symbol that shows its presence, and its name.
 const SANITIZERS: [(&str, &str); 5] = [
     ("__asan_init", "AddressSanitizer"),
     ("__hwasan_init", "HWAddressSanitizer"),
@@ -24,101 +26,110 @@ const SANITIZERS: [(&str, &str); 5] = [
     ("__lsan_init", "LeakSanitizer"),
 ];
 
-/// The file that executing `program` would run.
+/// How a program is going to be run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Run {
+    Once,
+    /// Its `main` is called for each iteration of a test.
+    Repeatedly,
+}
+
+/// Finds the file that executing `program` would run.
 pub fn locate(program: &OsStr) -> Option<PathBuf> {
     if program.as_encoded_bytes().contains(&b'/') {
+        // Unlike `which`, this accepts a file that is not executable, so that it can be inspected.
         return Path::new(program).is_file().then(|| program.into());
     }
-    let is_executable = |path: &PathBuf| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
-    };
-    std::env::split_paths(&std::env::var_os("PATH")?)
-        .map(|folder| folder.join(program))
-        .find(is_executable)
+    which::which(program).ok()
 }
 
 /// Whether this machine can run the file, traced or not.
 pub fn is_native(path: &Path) -> bool {
-    let mut start = [0; 20];
-    let is_read =
-        std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok();
-    is_read && start.starts_with(b"\x7fELF\x02") && start[18..] == [62, 0]
+    first_bytes::<20>(path).is_some_and(|header| {
+        header.starts_with(b"\x7fELF\x02") && header[18..] == arch::ELF_MACHINE
+    })
 }
 
-/// Finds what is known to defeat the tracer. A script passes: its interpreter is traced.
+fn first_bytes<const N: usize>(path: &Path) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    File::open(path).ok()?.read_exact(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+/// Fails if the file is known to defeat the tracer. A script passes: its interpreter is traced.
 pub fn inspect(path: &Path) -> Result<(), MeasureError> {
-    inspect_for(path, false)
+    inspect_for(path, Run::Once)
 }
 
-/// Also finds what defeats repeating.
+/// Fails as [`inspect`] does, and also if the file's tests cannot be repeated.
 pub fn inspect_test(path: &Path) -> Result<(), MeasureError> {
-    inspect_for(path, true)
+    inspect_for(path, Run::Repeatedly)
 }
 
-fn inspect_for(path: &Path, is_test: bool) -> Result<(), MeasureError> {
+fn inspect_for(path: &Path, run: Run) -> Result<(), MeasureError> {
     let program = module_name(path);
-    if changes_privileges(path) {
+    if privileges::are_changed_by(path) {
         return Err(MeasureError::ChangesPrivileges { program });
     }
-    let mut magic = [0; 4];
-    if std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_err()
-        || magic != *b"\x7fELF"
-    {
+    if first_bytes(path) != Some(*b"\x7fELF") {
         return Ok(());
     }
-    let Some(elf) = elf::open(path).filter(|elf| elf.architecture() == Architecture::X86_64) else {
+    let Some(elf) = elf::open(path).filter(|elf| elf.architecture() == arch::ARCHITECTURE) else {
         return Err(MeasureError::UnsupportedProgram { program, loader: None });
     };
     match interpreter(&elf) {
         // The loader itself has no interpreter, and can be run as a program.
-        None if program.starts_with("ld-linux") => {}
+        None if program.starts_with(LOADER_PREFIX) => {}
         None => return Err(MeasureError::StaticallyLinked { program }),
-        Some(loader) if !loader.contains("ld-linux") => {
+        Some(loader) if !loader.contains(LOADER_PREFIX) => {
             return Err(MeasureError::UnsupportedProgram { program, loader: Some(loader) });
         }
         Some(_) => {}
     }
-    let aborting = memchr::memmem::Finder::new(PANIC_ABORT_MAIN);
-    for symbol in
-        elf.dynamic_symbols().chain(elf.symbols()).filter_map(|symbol| symbol.name_bytes().ok())
-    {
+    inspect_symbols(&elf, program, run)
+}
+
+fn inspect_symbols(elf: &Elf, program: String, run: Run) -> Result<(), MeasureError> {
+    let panic_abort = memchr::memmem::Finder::new(PANIC_ABORT_MAIN);
+    for symbol in elf.dynamic_symbols().chain(elf.symbols()) {
+        let Ok(name) = symbol.name_bytes() else { continue };
         if let Some((_, sanitizer)) =
-            SANITIZERS.iter().find(|(marker, _)| marker.as_bytes() == symbol)
+            SANITIZERS.iter().find(|(marker, _)| marker.as_bytes() == name)
         {
             return Err(MeasureError::Sanitized { program, sanitizer });
         }
-        if is_test && symbol.len() < 80 && aborting.find(symbol).is_some() {
+        if run == Run::Repeatedly && name.len() < 80 && panic_abort.find(name).is_some() {
             return Err(MeasureError::PanicAbortTests { program });
         }
     }
     Ok(())
 }
 
+/// Returns the path of the dynamic loader that a program asks for.
 fn interpreter(elf: &Elf) -> Option<String> {
-    let mut paths = elf
-        .elf_program_headers()
-        .iter()
-        .filter_map(|header| header.interpreter(NativeEndian, elf.data()).ok().flatten());
-    paths.next().map(|path| String::from_utf8_lossy(path).into_owned())
-}
-
-fn changes_privileges(path: &Path) -> bool {
-    let Ok(file) = path.metadata() else { return false };
-    let user = rustix::process::getuid();
-    (file.mode() & libc::S_ISUID != 0 && file.uid() != user.as_raw())
-        || (file.mode() & libc::S_ISGID != 0 && file.gid() != rustix::process::getgid().as_raw())
-        || (!user.is_root()
-            && rustix::fs::getxattr(path, "security.capability", &mut [0u8; 64]).is_ok())
+    let mut headers = elf.elf_program_headers().iter();
+    let path = headers.find_map(|header| header.interpreter(NativeEndian, elf.data()).ok()?)?;
+    Some(String::from_utf8_lossy(path).into_owned())
 }
 
 /// Tells what runs the tests of a target that has `harness = false`.
 pub fn harness(binary: &Path) -> Harness {
-    let elf = elf::open(binary);
-    let mut names =
-        elf.iter().flat_map(|elf| elf.symbols()).filter_map(|symbol| symbol.name().ok());
-    let is_boundary = |name: &str| {
-        (name.contains("run_single") || name.contains("perform"))
-            && TEST_BOUNDARIES[1..].contains(&&*elf::demangle(name))
-    };
-    if names.any(is_boundary) { Harness::Mimic } else { Harness::Other }
+    let Some(elf) = elf::open(binary) else { return Harness::Other };
+    let mut names = elf.symbols().filter_map(|symbol| symbol.name().ok());
+    if names.any(|name| std_internals::is_custom_test_boundary(name, elf::demangle)) {
+        Harness::Mimic
+    } else {
+        Harness::Other
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_without_a_slash_is_searched_for() {
+        assert!(locate("sh".as_ref()).is_some_and(|path| is_native(&path)));
+        assert_eq!(locate("./sh".as_ref()), None);
+    }
 }

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::origin::{is_runtime_module, module_name};
+use super::origin::{LOADER_PREFIX, is_runtime_module, module_name};
 use super::sites::Call;
 use super::symbols::Symbols;
 use crate::model::harness::{Attribution, Harness};
@@ -14,52 +14,96 @@ use crate::model::std_internals::{
     self, LANG_START, LIBTEST_DRIVERS, SHORT_BACKTRACE, TEST_BOUNDARIES,
 };
 
+/// The function in which insta compares a value with its snapshot.
+const INSTA_ASSERTION: &str = "insta::runtime::assert_snapshot";
+
 /// Tells from the symbol table alone whose code a site belongs to.
 pub fn attribute(harness: Harness, calls: &[Call], symbols: &Symbols) -> Attribution {
-    let names: Vec<Option<Arc<str>>> = calls.iter().map(|call| symbols.function(call)).collect();
-    // Without type arguments, which can mention the user's functions.
-    let paths = || names.iter().flatten().map(|name| name.split('<').next().unwrap_or(name));
-    let is_in_loader = |call: &Call| {
-        call.module.as_ref().is_some_and(|module| module_name(&module.path).starts_with("ld-linux"))
-    };
-    let boundaries = paths().filter(|path| path.contains(SHORT_BACKTRACE)).count();
-    let is_test_start = |path: &str| match harness {
-        Harness::Other => path.starts_with(LANG_START),
-        _ => TEST_BOUNDARIES.iter().any(|boundary| path.starts_with(boundary)),
-    };
-    let is_in_test = paths().any(is_test_start);
-    let is_named = names.iter().zip(calls).all(|(name, call)| name.is_some() || is_runtime(call));
-    let is_libtest = |path: &str| LIBTEST_DRIVERS.iter().any(|start| path.starts_with(start));
-    if is_named && !is_in_test && boundaries <= 1 && paths().any(is_libtest) {
-        return Attribution::Harness;
-    }
-
-    let is_before_main = calls.last().is_some_and(is_in_loader);
-    let is_cached_thread_stack = calls.first().is_some_and(is_in_loader)
-        && paths().take(4).any(|path| path == "pthread_create");
-    let is_record_of_threads = paths().any(std_internals::is_record_of_threads);
-    let has = |is_wanted: fn(&str) -> bool| names.iter().flatten().any(|name| is_wanted(name));
-    let is_setting_up_thread = is_named
-        && (has(std_internals::runs_spawn_hooks)
-            || boundaries == 0 && has(std_internals::is_thread_start));
-    // What it takes depends on RUST_BACKTRACE.
-    let is_printing_panic = paths().any(std_internals::prints_panic);
-    if is_before_main
-        || is_cached_thread_stack
-        || is_record_of_threads
-        || is_setting_up_thread
-        || is_printing_panic
-    {
+    let names = calls.iter().map(|call| symbols.function(call)).collect();
+    let stack = NamedStack { calls, names };
+    let is_in_test = stack.is_in_test(harness);
+    if !is_in_test && stack.is_libtest() {
+        Attribution::Harness
+    } else if stack.is_runtime_bookkeeping() {
         Attribution::Runtime
-    } else if paths().any(|path| path == "insta::runtime::assert_snapshot") {
+    } else if stack.paths().any(|path| path == INSTA_ASSERTION) {
         Attribution::Insta
-    } else if !is_in_test || has(std_internals::spawns_thread) {
+    } else if !is_in_test || stack.names().any(std_internals::spawns_thread) {
         Attribution::Threads
     } else {
         Attribution::Test
     }
 }
 
-fn is_runtime(call: &Call) -> bool {
+/// A site's calls, innermost first, and the function that each is in.
+struct NamedStack<'a> {
+    calls: &'a [Call],
+    names: Vec<Option<Arc<str>>>,
+}
+
+impl NamedStack<'_> {
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().flatten().map(|name| &**name)
+    }
+
+    /// Lists the names without their type arguments, which can mention the user's functions.
+    fn paths(&self) -> impl Iterator<Item = &str> {
+        self.names().map(|name| name.split('<').next().unwrap_or(name))
+    }
+
+    fn has_path_with_prefix(&self, prefixes: &[&str]) -> bool {
+        self.paths().any(|path| prefixes.iter().any(|prefix| path.starts_with(prefix)))
+    }
+
+    /// Whether every call outside the runtime's libraries has a name.
+    fn is_fully_named(&self) -> bool {
+        let mut calls = self.names.iter().zip(self.calls);
+        calls.all(|(name, call)| name.is_some() || is_in_runtime(call))
+    }
+
+    /// Counts the frames through which std enters `main` or a thread, and libtest a test.
+    fn entry_frames(&self) -> usize {
+        self.paths().filter(|path| path.contains(SHORT_BACKTRACE)).count()
+    }
+
+    fn is_in_test(&self, harness: Harness) -> bool {
+        match harness {
+            Harness::Libtest | Harness::Mimic => self.has_path_with_prefix(&TEST_BOUNDARIES),
+            Harness::Other => self.has_path_with_prefix(&[LANG_START]),
+        }
+    }
+
+    fn is_libtest(&self) -> bool {
+        self.is_fully_named()
+            && self.entry_frames() <= 1
+            && self.has_path_with_prefix(&LIBTEST_DRIVERS)
+    }
+
+    fn is_runtime_bookkeeping(&self) -> bool {
+        let is_before_main = self.calls.last().is_some_and(is_in_loader);
+        let is_cached_thread_stack = self.calls.first().is_some_and(is_in_loader)
+            && self.paths().take(4).any(|path| path == "pthread_create");
+        is_before_main
+            || is_cached_thread_stack
+            || self.paths().any(std_internals::is_record_of_threads)
+            || self.is_setting_up_thread()
+            // What this allocates depends on RUST_BACKTRACE.
+            || self.paths().any(std_internals::prints_panic)
+    }
+
+    /// Whether a new thread is in std's own code, and has yet to enter the program's.
+    fn is_setting_up_thread(&self) -> bool {
+        let is_before_entry =
+            self.entry_frames() == 0 && self.names().any(std_internals::is_thread_start);
+        (is_before_entry || self.names().any(std_internals::runs_spawn_hooks))
+            && self.is_fully_named()
+    }
+}
+
+fn is_in_runtime(call: &Call) -> bool {
     call.module.as_ref().is_some_and(|module| is_runtime_module(&module_name(&module.path)))
+}
+
+fn is_in_loader(call: &Call) -> bool {
+    call.module.as_ref().is_some_and(|module| module_name(&module.path).starts_with(LOADER_PREFIX))
 }

@@ -1,4 +1,5 @@
-//! Reads live blocks from a ledger's block table: all of them, or what changed since the last look.
+//! Reads live blocks from a ledger's block table: all of them, or what has changed since the last
+//! time.
 //!
 //! The table is the only record of what is live. The tracer keeps no running sums, which makes a
 //! release one store, and leaves nothing half-updated when a process is killed.
@@ -12,16 +13,16 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use heapcheck_tracer::ledger::{EventKind, Page, PageKind, Reader, Site, slot};
 use rustc_hash::FxHashMap;
 
-use super::events::{self, Event};
-use super::ledger::Ledger;
+use super::events;
+use super::ledger::{LabelIds, Ledger};
 use super::sites::{Call, CallTree, Sites};
 use crate::model::error::MeasureError;
 use crate::model::units::{Amount, SiteId};
 
-/// A page's slots, with the two spare ones, two to a word.
-type Words = [u64; slot::PER_PAGE / 2 + 1];
+/// A copy of a page's slots, two to a word, including its two spare slots.
+type PageWords = [u64; slot::PER_PAGE / 2 + 1];
 
-const EMPTY: Words = [0; _];
+const EMPTY_PAGE: PageWords = [0; _];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Block {
@@ -31,24 +32,27 @@ pub struct Block {
     pub ledger_site: u32,
 }
 
+/// The blocks and sites of one process, as its ledger has them.
 pub struct Heap {
     pub ledger: Ledger,
     sites: Sites,
     /// Each block page as [`Heap::changes`] last saw it, by its index.
-    seen: FxHashMap<usize, Box<Words>>,
-    /// What [`Heap::new_allocations`] has given so far.
-    counted: BTreeMap<SiteId, Amount>,
-    /// The changes after the first, by the ledger's own sites. `None` before that.
+    seen: FxHashMap<usize, Box<PageWords>>,
+    /// What each site had allocated at the last call of [`Heap::new_allocations`].
+    allocated_before: BTreeMap<SiteId, Amount>,
+    /// The sum of all changes after the first, by the ledger's own sites. It is `None` before the
+    /// first.
     gains: Option<FxHashMap<u32, Amount>>,
 }
 
 impl Heap {
+    /// Reads a ledger, whose sites are to be merged into `stacks`.
     pub fn new(ledger: Ledger, stacks: &CallTree) -> Self {
         Self {
             ledger,
-            sites: Sites::among(stacks),
+            sites: Sites::new(stacks),
             seen: FxHashMap::default(),
-            counted: BTreeMap::new(),
+            allocated_before: BTreeMap::new(),
             gains: None,
         }
     }
@@ -57,54 +61,61 @@ impl Heap {
         self.sites.stacks.clone()
     }
 
+    /// Lists a site's calls, innermost first.
     pub fn calls(&self, site: SiteId) -> Vec<Call> {
         self.sites.stacks.calls(site)
     }
 
-    /// Takes the events that are waiting, as each site's changes in bytes, in order.
+    /// Takes the events that are waiting, in order, each as a site and its change in bytes.
     pub fn take_events(&mut self, has_ended: bool) -> Result<Vec<(SiteId, i64)>, MeasureError> {
-        let change = |event: Event| {
-            let bytes = event.size as i64;
-            (SiteId(event.site), if event.kind == EventKind::Acquired { bytes } else { -bytes })
-        };
-        let mut events = Vec::from_iter(
-            events::take(&self.ledger, Reader::Judge, has_ended).into_iter().map(change),
-        );
+        let events = events::take(&self.ledger, Reader::Judge, has_ended);
+        let mut changes = Vec::with_capacity(events.len());
+        for event in events {
+            let size = event.size as i64;
+            let change = if event.kind == EventKind::Acquired { size } else { -size };
+            changes.push((SiteId(event.site), change));
+        }
         self.ledger.catch_up()?;
-        self.merge_sites(events.iter_mut().map(|(site, _)| site))?;
-        Ok(events)
+        self.merge_sites(changes.iter_mut().map(|(site, _)| site))?;
+        Ok(changes)
     }
 
-    /// Discards the events that are waiting, and tells whether there were any.
+    /// Discards the events that are waiting, and returns whether there were any.
     pub fn skip_events(&self) -> bool {
         !events::take(&self.ledger, Reader::Judge, false).is_empty()
     }
 
-    /// Since the process began.
+    /// Counts the allocations since the process began.
     pub fn allocation_count(&mut self) -> Result<u64, MeasureError> {
         self.ledger.catch_up()?;
         let sites = self.ledger.pages().iter().flat_map(Page::finished::<Site>);
         Ok(sites.fold(0, |sum, site| sum.wrapping_add(site.allocations.load(Relaxed))))
     }
 
+    /// Returns the merged site for one of the ledger's own sites.
     pub fn site_of(&mut self, ledger_site: u32) -> Result<SiteId, MeasureError> {
         self.sites.resolve(self.ledger.pages(), ledger_site)
     }
 
+    /// Returns the site whose innermost frame is a node of the ledger.
     pub fn site_of_node(&mut self, node: u32) -> Result<SiteId, MeasureError> {
         self.sites.of_node(self.ledger.pages(), node)
     }
 
-    /// What [`Heap::changes`] has given after its first call, by site and by the ids of its labels.
-    pub fn gains_by_labels(&mut self) -> Result<Vec<(SiteId, [u32; 2], Amount)>, MeasureError> {
-        let (pages, gains) = (self.ledger.pages(), self.gains.iter().flatten());
-        let labelled = |(&site, &gain)| {
-            Ok((self.sites.resolve(pages, site)?, self.sites.labels(pages, site)?, gain))
-        };
-        gains.filter(|(_, gain)| gain.bytes != 0).map(labelled).collect()
+    /// Sums what [`Heap::changes`] has returned after its first call, by site and by labels.
+    pub fn gains_by_labels(&mut self) -> Result<Vec<(SiteId, LabelIds, Amount)>, MeasureError> {
+        let pages = self.ledger.pages();
+        let mut labelled = Vec::new();
+        for (&ledger_site, &gain) in self.gains.iter().flatten() {
+            if gain.bytes != 0 {
+                let site = self.sites.resolve(pages, ledger_site)?;
+                labelled.push((site, self.sites.labels(pages, ledger_site)?, gain));
+            }
+        }
+        Ok(labelled)
     }
 
-    /// Replaces the ledger's own numbers by sites.
+    /// Replaces the ledger's own numbers for sites by the ids of the merged sites.
     pub fn merge_sites<'a>(
         &mut self,
         sites: impl Iterator<Item = &'a mut SiteId>,
@@ -119,7 +130,8 @@ impl Heap {
         Ok(())
     }
 
-    /// In the order of their addresses, but for those that `Traced` reports.
+    /// Visits the live blocks in the order of their addresses. Those that `Traced` reports are in a
+    /// second table, and may be out of that order.
     pub fn each_block(&mut self, mut visit: impl FnMut(Block)) -> Result<(), MeasureError> {
         self.ledger.catch_up()?;
         let mut pages = Vec::from_iter(
@@ -127,14 +139,14 @@ impl Heap {
         );
         pages.sort_by_key(|&(base, _)| base);
         for (base, page) in pages {
-            let granule = page.count.load(Relaxed).clamp(1, 16);
-            let words = read(page);
-            for position in differing(&EMPTY, &words) {
+            let granule_bits = page.count.load(Relaxed).clamp(1, 16);
+            let words = copy_page(page);
+            for position in changed_slots(&EMPTY_PAGE, &words) {
                 if let Some(block) = decode(&words, position) {
                     let offset =
-                        (position as u64 * 2 + u64::from(block.upper_half)) << (granule - 1);
+                        (position as u64 * 2 + u64::from(block.upper_half)) << (granule_bits - 1);
                     visit(Block {
-                        // Whatever the ledger says, its end can be computed.
+                        // Whatever the ledger says, the address plus the size cannot overflow.
                         address: base.wrapping_add(offset) % (1 << 48),
                         size: block.size,
                         ledger_site: block.site,
@@ -146,7 +158,7 @@ impl Heap {
         self.ledger.catch_up()
     }
 
-    /// What is live at each site that has a block.
+    /// Sums the live blocks of each site that has any.
     pub fn live(&mut self) -> Result<BTreeMap<SiteId, Amount>, MeasureError> {
         let mut sums: FxHashMap<u32, Amount> = FxHashMap::default();
         self.each_block(|block| {
@@ -155,7 +167,7 @@ impl Heap {
         self.by_site(sums)
     }
 
-    /// What each site has allocated since the process began.
+    /// Returns what each site has allocated since the process began.
     pub fn allocated(&mut self) -> Result<BTreeMap<SiteId, Amount>, MeasureError> {
         self.ledger.catch_up()?;
         let sites = self.ledger.pages().iter().flat_map(Page::finished::<Site>);
@@ -168,39 +180,43 @@ impl Heap {
         self.by_site(sums)
     }
 
-    /// What each site has allocated since the last call.
+    /// Returns what each site has allocated since the last call.
     pub fn new_allocations(&mut self) -> Result<BTreeMap<SiteId, Amount>, MeasureError> {
         let now = self.allocated()?;
-        let since = |(&site, &amount): (&SiteId, &Amount)| {
-            (site, amount - self.counted.get(&site).copied().unwrap_or_default())
-        };
-        let new = now.iter().map(since).filter(|(_, amount)| amount.blocks > 0).collect();
-        self.counted = now;
+        let mut new = BTreeMap::new();
+        for (&site, &amount) in &now {
+            let since = amount - self.allocated_before.get(&site).copied().unwrap_or_default();
+            if since.blocks > 0 {
+                new.insert(site, since);
+            }
+        }
+        self.allocated_before = now;
         Ok(new)
     }
 
-    /// Has the next [`Heap::changes`] give all that is live, and discards what came before.
+    /// Discards all that came before, so that the next [`Heap::changes`] returns all that is live.
     pub fn start_afresh(&mut self) -> Result<(), MeasureError> {
         self.seen.clear();
         self.gains = None;
         self.skip_events();
-        self.new_allocations().map(drop)
+        self.new_allocations()?;
+        Ok(())
     }
 
-    /// The sites whose live amount differs from that at the last call.
+    /// Returns how each site's live amount has changed since the last call, where it has.
     pub fn changes(&mut self) -> Result<BTreeMap<SiteId, Amount>, MeasureError> {
         self.ledger.catch_up()?;
         let mut sums: FxHashMap<u32, Amount> = FxHashMap::default();
         for (index, page) in block_pages(&self.ledger) {
-            let seen = self.seen.entry(index).or_insert_with(|| Box::new(EMPTY));
+            let seen = self.seen.entry(index).or_insert_with(|| Box::new(EMPTY_PAGE));
             if page.body.iter().zip(seen.iter()).all(|(word, &seen)| word.load(Relaxed) == seen) {
                 continue;
             }
-            let words = read(page);
-            for position in differing(seen, &words) {
+            let words = copy_page(page);
+            for position in changed_slots(seen, &words) {
                 if let Some(block) = decode(seen, position) {
-                    *sums.entry(block.site).or_default() +=
-                        Amount::default() - Amount::block(block.size);
+                    let released = Amount::default() - Amount::block(block.size);
+                    *sums.entry(block.site).or_default() += released;
                 }
                 if let Some(block) = decode(&words, position) {
                     *sums.entry(block.site).or_default() += Amount::block(block.size);
@@ -208,35 +224,42 @@ impl Heap {
             }
             **seen = words;
         }
-        match &mut self.gains {
-            Some(gains) => {
-                sums.iter().for_each(|(&site, &change)| *gains.entry(site).or_default() += change)
-            }
-            none => *none = Some(FxHashMap::default()),
-        }
+        self.add_gains(&sums);
         self.ledger.catch_up()?;
         self.by_site(sums)
     }
 
+    /// Adds changes to the gains, unless they are the first, which hold all that is live.
+    fn add_gains(&mut self, changes: &FxHashMap<u32, Amount>) {
+        let Some(gains) = &mut self.gains else {
+            self.gains = Some(FxHashMap::default());
+            return;
+        };
+        for (&ledger_site, &change) in changes {
+            *gains.entry(ledger_site).or_default() += change;
+        }
+    }
+
+    /// Turns sums by the ledger's sites into sums by merged sites, and leaves out those of zero.
     fn by_site(
         &mut self,
         sums: FxHashMap<u32, Amount>,
     ) -> Result<BTreeMap<SiteId, Amount>, MeasureError> {
         self.ledger.validate()?;
-        let mut sites: BTreeMap<SiteId, Amount> = BTreeMap::new();
-        // In the order in which they first allocated, so that the sites' numbers tell that too.
-        let sums = BTreeMap::from_iter(
+        // Sites are merged in the order in which they first allocated, so their ids tell that too.
+        let ordered = BTreeMap::from_iter(
             sums.into_iter().filter(|(_, amount)| *amount != Amount::default()),
         );
-        for (ledger_site, amount) in sums {
-            *sites.entry(self.sites.resolve(self.ledger.pages(), ledger_site)?).or_default() +=
-                amount;
+        let mut sites: BTreeMap<SiteId, Amount> = BTreeMap::new();
+        for (ledger_site, amount) in ordered {
+            *sites.entry(self.site_of(ledger_site)?).or_default() += amount;
         }
         sites.retain(|_, amount| *amount != Amount::default());
         Ok(sites)
     }
 }
 
+/// Lists the pages of the block table, each with its index among all pages.
 fn block_pages(ledger: &Ledger) -> impl Iterator<Item = (usize, &Page)> {
     ledger
         .pages()
@@ -245,19 +268,20 @@ fn block_pages(ledger: &Ledger) -> impl Iterator<Item = (usize, &Page)> {
         .filter(|(_, page)| page.kind.load(Acquire) == PageKind::Blocks as u32)
 }
 
-fn read(page: &Page) -> Words {
+fn copy_page(page: &Page) -> PageWords {
     std::array::from_fn(|index| page.body[index].load(Acquire))
 }
 
-/// The slots at which a block may differ: those of a changed word, and of the word before it,
-/// whose size may overflow into it.
-fn differing<'a>(old: &'a Words, new: &'a Words) -> impl Iterator<Item = usize> + 'a {
+/// Lists the slots at which a block may differ: those of a changed word, and those of the word
+/// before it, whose size may overflow into it.
+fn changed_slots<'a>(old: &'a PageWords, new: &'a PageWords) -> impl Iterator<Item = usize> + 'a {
     let words = (0..slot::PER_PAGE / 2)
         .filter(|&word| old[word] != new[word] || old[word + 1] != new[word + 1]);
     words.flat_map(|word| [word * 2, word * 2 + 1])
 }
 
-fn decode(words: &Words, position: usize) -> Option<slot::Block> {
+/// Decodes the block that starts at a slot, if one does.
+fn decode(words: &PageWords, position: usize) -> Option<slot::Block> {
     let slot = |position: usize| (words[position / 2] >> (position % 2 * 32)) as u32;
     slot::Block::decode([slot(position), slot(position + 1), slot(position + 2)])
 }

@@ -1,4 +1,4 @@
-//! Measures how much of a processor some processes use, and how often they wake.
+//! Measures how much CPU time some processes use, and how often they wake.
 
 #![forbid(unsafe_code)]
 

@@ -3,110 +3,117 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{OsString, c_void};
+use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use heapcheck_tracer::ledger::resources::Log;
 use heapcheck_tracer::ledger::{
     CAPACITY, HEADER_BYTES, Header, LOG_OFFSET, Label, Launch, MAGIC, PAGES_OFFSET, Page, Reader,
     Ring, Text, TraceFailure,
 };
-use rustix::fs::SealFlags;
-use rustix::mm::{MapFlags, MremapFlags, ProtFlags};
 
 use crate::model::error::MeasureError;
+use crate::os::mmap::{self, SharedMapping};
 
-/// A thread leaves at most one page blank, for the moment between taking and labelling it.
+/// The most new pages without a kind that a sound ledger can have. A thread leaves at most one
+/// blank, for the moment between taking the page and writing its kind.
 const MOST_BLANK_PAGES: usize = 8192;
 
+/// The command's view of one process's ledger.
 pub struct Ledger {
-    start: *mut c_void,
-    mapped: usize,
+    /// The mapped part of the file, which covers at least the header and `page_count` pages.
+    mapping: SharedMapping,
     file_size: usize,
-    /// The pages that were in use at the last [`Ledger::catch_up`].
-    pages: usize,
+    /// The number of pages that were in use at the last [`Ledger::catch_up`].
+    page_count: usize,
 }
-
-// SAFETY: the mapping belongs to this value, and holds only atomics.
-unsafe impl Send for Ledger {}
 
 impl Ledger {
     /// Maps the file. The descriptor is not kept: there may be thousands of ledgers.
     pub fn open(file: OwnedFd) -> Result<Self> {
-        let file_size = (rustix::fs::fstat(&file)?.st_size as usize).min(CAPACITY);
-        let is_sealed = rustix::fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK);
-        ensure!(
-            is_sealed && file_size >= HEADER_BYTES,
-            "a process sent a file that is not a ledger"
-        );
-        let (mapped, access) = (file_size.min(PAGES_OFFSET), ProtFlags::READ | ProtFlags::WRITE);
-        // SAFETY: a new mapping, within a file that cannot shrink.
-        let start = unsafe {
-            rustix::mm::mmap(std::ptr::null_mut(), mapped, access, MapFlags::SHARED, &file, 0)
+        // Reading beyond the end of a file that has shrunk would kill the command.
+        let file_size = match mmap::sealed_size(&file)? {
+            Some(size) if size >= HEADER_BYTES => size.min(CAPACITY),
+            _ => bail!("a process sent a file that is not a ledger"),
         };
-        Ok(Self { start: start.context("cannot map a ledger")?, mapped, file_size, pages: 0 })
+        let mapping = SharedMapping::new(&file, file_size.min(PAGES_OFFSET))
+            .context("cannot map a ledger")?;
+        Ok(Self { mapping, file_size, page_count: 0 })
     }
 
     pub fn header(&self) -> &Header {
-        // SAFETY: the mapping covers a header, and any bits are valid for its atomics.
-        unsafe { &*self.start.cast() }
+        // SAFETY: `open` has mapped at least a header, and any bits are valid for its atomics.
+        unsafe { &*self.mapping.start().cast() }
     }
 
     /// Extends [`Ledger::pages`] to those that the process has taken by now.
     pub fn catch_up(&mut self) -> Result<(), MeasureError> {
+        let known = self.page_count;
         let fitting = self.file_size.saturating_sub(PAGES_OFFSET) / size_of::<Page>();
-        let pages = (self.header().pages.load(Acquire) as usize).clamp(self.pages, fitting);
-        let needed = PAGES_OFFSET + pages * size_of::<Page>();
-        if pages > 0 && needed > self.mapped {
-            let wanted = needed.next_power_of_two().min(self.file_size);
-            // SAFETY: the mapping is ours, nothing borrows it, and it stays within the file.
-            let moved = unsafe {
-                rustix::mm::mremap(self.start, self.mapped, wanted, MremapFlags::MAYMOVE)
-            };
-            (self.start, self.mapped) = (moved.context("cannot map more of a ledger")?, wanted);
+        let page_count = (self.header().pages.load(Acquire) as usize).clamp(known, fitting);
+        let needed = PAGES_OFFSET + page_count * size_of::<Page>();
+        if page_count > 0 && needed > self.mapping.length() {
+            let length = needed.next_power_of_two().min(self.file_size);
+            self.mapping.resize(length).context("cannot map more of a ledger")?;
         }
-        let known = std::mem::replace(&mut self.pages, pages);
+        self.page_count = page_count;
         // Reading a page gives it memory, so a wild count must not be followed to its end.
         let mut blank = self.pages()[known..].iter().filter(|page| page.kind.load(Relaxed) == 0);
         if blank.nth(MOST_BLANK_PAGES).is_some() {
-            self.pages = known;
-            return self.validate().and(Err(MeasureError::DamagedLedger));
+            self.page_count = known;
+            self.validate()?;
+            return Err(MeasureError::DamagedLedger);
         }
         Ok(())
     }
 
+    /// Returns the pages that were in use at the last [`Ledger::catch_up`].
     pub fn pages(&self) -> &[Page] {
-        if self.pages == 0 {
+        if self.page_count == 0 {
             return &[];
         }
-        // SAFETY: `catch_up` has mapped this many, and any bits are valid for their atomics.
-        unsafe { std::slice::from_raw_parts(self.start.byte_add(PAGES_OFFSET).cast(), self.pages) }
+        // SAFETY: `catch_up` has mapped this many pages, and any bits are valid for their atomics.
+        unsafe {
+            let first = self.mapping.start().byte_add(PAGES_OFFSET).cast();
+            std::slice::from_raw_parts(first, self.page_count)
+        }
     }
 
-    /// `None` if the file is too short for it.
+    /// Returns a reader's ring of events, or `None` if the file is too short to have rings.
     pub fn ring(&self, reader: Reader) -> Option<&Ring> {
-        // SAFETY: the mapping covers both rings, and any bits are valid for their atomics.
-        (self.mapped >= PAGES_OFFSET).then(|| unsafe {
-            &*self.start.byte_add(HEADER_BYTES).cast::<Ring>().add(reader as usize)
+        if self.mapping.length() < PAGES_OFFSET {
+            return None;
+        }
+        // SAFETY: each reader's ring lies between the header and `PAGES_OFFSET`, which is mapped,
+        // and any bits are valid for its atomics.
+        Some(unsafe {
+            &*self.mapping.start().byte_add(HEADER_BYTES).cast::<Ring>().add(reader as usize)
         })
     }
 
     /// Tells the process to write no more events.
     pub fn decline_events(&self, reader: Reader) {
-        self.ring(reader).inspect(|ring| ring.declined.0.store(1, Relaxed));
+        if let Some(ring) = self.ring(reader) {
+            ring.declined.0.store(1, Relaxed);
+        }
     }
 
-    /// `None` if the file is too short for it.
+    /// Returns the log of resources, or `None` if the file is too short to have one.
     pub fn log(&self) -> Option<&Log> {
-        // SAFETY: the mapping covers it, and any bits are valid for its atomics.
-        (self.mapped >= PAGES_OFFSET).then(|| unsafe { &*self.start.byte_add(LOG_OFFSET).cast() })
+        if self.mapping.length() < PAGES_OFFSET {
+            return None;
+        }
+        // SAFETY: the log lies below `PAGES_OFFSET`, which is mapped, and any bits are valid for
+        // its atomics.
+        Some(unsafe { &*self.mapping.start().byte_add(LOG_OFFSET).cast() })
     }
 
-    /// A name that the program has given and, for an owner, whether it has gone.
+    /// Returns the text of a label that the program has given and, for an owner, whether it has
+    /// gone.
     pub fn label(&self, id: u32) -> Option<(String, bool)> {
         let (page, position) = Page::of_id::<Label>(id)?;
         let label = self.pages().get(page)?.finished::<Label>().get(position)?;
@@ -114,6 +121,7 @@ impl Ledger {
         Some((text, label.is_gone.load(Relaxed) != 0))
     }
 
+    /// Returns the path of the process's executable.
     pub fn program(&self) -> PathBuf {
         path(&self.header().program)
     }
@@ -123,12 +131,13 @@ impl Ledger {
         self.header().is_fork.load(Relaxed) != 0
     }
 
-    /// What the process passed to `exit`, if it has called that.
+    /// Returns what the process passed to `exit`, if it has called that.
     pub fn exit(&self) -> Option<i32> {
         self.header().exit.load(Acquire).checked_sub(1).map(|status| status as i32)
     }
 
-    /// The programs that this process, or a `vfork` child of it, has executed, with their pids.
+    /// Lists the programs that this process, or a `vfork` child of it, has executed, with their
+    /// pids.
     pub fn launches(&self) -> Vec<(u32, PathBuf)> {
         let launches = self.pages().iter().flat_map(Page::finished::<Launch>);
         launches
@@ -137,7 +146,7 @@ impl Ledger {
             .collect()
     }
 
-    /// Fails if the accounts are incomplete.
+    /// Fails if the ledger is damaged, or if the tracer could not record everything in it.
     pub fn validate(&self) -> Result<(), MeasureError> {
         let code = self.header().failure.load(Acquire);
         if self.header().magic.load(Relaxed) != MAGIC {
@@ -154,19 +163,22 @@ impl Ledger {
     }
 }
 
-impl Drop for Ledger {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is ours, and nothing borrows it.
-        let _ = unsafe { rustix::mm::munmap(self.start, self.mapped) };
-    }
+/// The ids in a ledger of the two labels that a program can give to a block or a resource. An id of
+/// 0 means no label.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LabelIds {
+    pub owner: u32,
+    pub operation: u32,
 }
 
+/// Reads a path that the tracer has written into a ledger.
 pub fn path<const N: usize>(text: &Text<N>) -> PathBuf {
     OsString::from_vec(text.bytes().collect()).into()
 }
 
-/// Takes a mapping of its own of each ledger of a check. The recorder is one.
+/// A second reader of a check's ledgers, such as the recorder.
 pub trait LedgerSink {
+    /// Takes a mapping of its own of a process's ledger.
     fn add(&self, pid: u32, ledger: Ledger);
 
     /// Takes a snapshot of the processes that are running, and returns when that is done.

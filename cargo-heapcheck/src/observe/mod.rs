@@ -1,8 +1,11 @@
 //! Turns ledgers, process memory and binaries into measurements.
 
 pub mod allocator;
+mod allocator_hint;
+pub mod binary;
 pub mod classes;
 pub mod contents;
+mod debug_info;
 pub mod elf;
 pub mod events;
 pub mod executable;
@@ -10,9 +13,7 @@ pub mod harness;
 pub mod heap;
 pub mod idle;
 pub mod ledger;
-mod lines;
 pub mod loaded;
-pub mod memory;
 mod origin;
 pub mod reach;
 pub mod resources;

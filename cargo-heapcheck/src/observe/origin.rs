@@ -7,42 +7,69 @@ use std::path::{Component, Path, PathBuf};
 use heapcheck_tracer::protocol::TRACER_SUFFIX;
 
 use crate::model::stack::Origin;
-use crate::model::std_internals::{RUNTIME_FOLDERS, RUNTIME_PREFIXES};
+use crate::model::std_internals::{
+    LIBTEST_LIBRARY_PREFIX, RUNTIME_FOLDERS, RUNTIME_PREFIXES, STD_LIBRARY_PREFIX,
+    STD_RELATIVE_FOLDER,
+};
 
-const RUNTIME_MODULES: [&str; 7] =
-    ["libc.so", "ld-linux", "libstd-", "libtest-", "libstdc++.so", "libc++.so", "libgcc_s.so"];
+/// How the file name of glibc's dynamic loader begins.
+pub const LOADER_PREFIX: &str = "ld-linux";
+
+/// How the file name of glibc itself begins.
+pub const LIBC_PREFIX: &str = "libc.so";
+
+/// How the file names of the runtime's libraries begin.
+const RUNTIME_MODULES: [&str; 7] = [
+    LIBC_PREFIX,
+    LOADER_PREFIX,
+    STD_LIBRARY_PREFIX,
+    LIBTEST_LIBRARY_PREFIX,
+    "libstdc++.so",
+    "libc++.so",
+    "libgcc_s.so",
+];
 const DEPENDENCY_FOLDERS: [&str; 3] = ["/registry/src/", "/git/checkouts/", "/vendor/"];
 const SYSTEM_FOLDERS: [&str; 2] = ["/usr/include", "/usr/lib"];
 
+/// Whether a file name is that of one of the runtime's libraries, or of the tracer.
 pub fn is_runtime_module(name: &str) -> bool {
     RUNTIME_MODULES.iter().any(|prefix| name.starts_with(prefix)) || name.ends_with(TRACER_SUFFIX)
 }
 
-/// `file` is as [`shorten`] leaves it.
+/// Tells whose code a frame is. `file` is a path as [`shorten`] returns it.
 pub fn origin(module: &str, function: &str, file: Option<&str>, root: &Path) -> Origin {
     let is_start_up =
         matches!(function, "_start" | "_init") || (function == "main" && file.is_none());
-    let is_ours = function.trim_start_matches('<').starts_with("heapcheck::")
+    let is_heapcheck = function.trim_start_matches('<').starts_with("heapcheck::")
         || file.is_some_and(|file| Path::new(file).ends_with("heapcheck.h"));
     if is_runtime_module(module)
         || is_start_up
-        || is_ours
+        || is_heapcheck
         || function.starts_with("libtest_mimic::")
     {
         return Origin::Runtime;
     }
-    let Some(file) = file else {
-        let function = function.trim_start_matches(['<', '&']);
-        let is_runtime = RUNTIME_PREFIXES.iter().any(|prefix| function.starts_with(prefix));
-        return if is_runtime { Origin::Runtime } else { Origin::Library };
-    };
-    let is_within =
-        |folders: &[&str]| folders.iter().any(|folder| format!("/{file}").contains(folder));
-    if is_within(&RUNTIME_FOLDERS) || file.starts_with("library/") && !root.join(file).exists() {
+    match file {
+        Some(file) => origin_of_file(file, root),
+        None => origin_of_function(function),
+    }
+}
+
+fn origin_of_function(function: &str) -> Origin {
+    let function = function.trim_start_matches(['<', '&']);
+    let is_runtime = RUNTIME_PREFIXES.iter().any(|prefix| function.starts_with(prefix));
+    if is_runtime { Origin::Runtime } else { Origin::Library }
+}
+
+fn origin_of_file(file: &str, root: &Path) -> Origin {
+    let with_slash = format!("/{file}");
+    let is_within = |folders: &[&str]| folders.iter().any(|folder| with_slash.contains(folder));
+    let exists = || root.join(file).exists();
+    if is_within(&RUNTIME_FOLDERS) || (file.starts_with(STD_RELATIVE_FOLDER) && !exists()) {
         Origin::Runtime
     } else if is_within(&DEPENDENCY_FOLDERS)
         || SYSTEM_FOLDERS.iter().any(|folder| Path::new(file).starts_with(folder))
-        || !root.join(file).exists()
+        || !exists()
     {
         Origin::Library
     } else {
@@ -50,21 +77,28 @@ pub fn origin(module: &str, function: &str, file: Option<&str>, root: &Path) -> 
     }
 }
 
-/// The path without `.` and `..`, and relative to `root` if it lies below that.
+/// Removes `.` and `..` from a path, and makes it relative to `root` if it lies below that.
 pub fn shorten(file: &str, root: &Path) -> String {
     let mut plain = PathBuf::new();
     for component in Path::new(file).components() {
         match component {
             Component::CurDir => {}
-            Component::ParentDir if plain.file_name().is_some() => drop(plain.pop()),
+            Component::ParentDir if plain.file_name().is_some() => {
+                plain.pop();
+            }
             other => plain.push(other),
         }
     }
-    let relative = plain.strip_prefix(root).ok().filter(|_| root.parent().is_some());
-    relative.unwrap_or(&plain).to_string_lossy().into_owned()
+    // Every path lies below `/`, and is clearer whole.
+    if root.parent().is_some()
+        && let Ok(relative) = plain.strip_prefix(root)
+    {
+        return relative.to_string_lossy().into_owned();
+    }
+    plain.to_string_lossy().into_owned()
 }
 
-/// A file's name, without the hash that cargo adds to a test binary's.
+/// Returns a file's name, without the hash that cargo adds to a test binary's.
 pub fn module_name(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     match name.rsplit_once('-') {
@@ -100,6 +134,20 @@ mod tests {
             Origin::Runtime
         );
         assert_eq!(of("app::open", None), Origin::Library);
+    }
+
+    #[test]
+    fn start_up_code_and_the_runtimes_libraries_are_the_runtime() {
+        let of = |module, function| origin(module, function, None, Path::new("/w"));
+        assert_eq!(of("libc.so.6", "strdup"), Origin::Runtime);
+        assert_eq!(of("app", "_start"), Origin::Runtime);
+        assert_eq!(of("libcrypto.so.3", "CRYPTO_malloc"), Origin::Library);
+    }
+
+    #[test]
+    fn only_cargos_hash_is_cut_from_a_modules_name() {
+        assert_eq!(module_name(Path::new("/w/deps/my-app-0123456789abcdef")), "my-app");
+        assert_eq!(module_name(Path::new("/usr/bin/redis-server")), "redis-server");
     }
 
     #[test]

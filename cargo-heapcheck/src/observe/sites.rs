@@ -13,14 +13,14 @@ use heapcheck_tracer::ledger::{self, MAX_FRAMES, Node, Page, PageKind};
 use heapcheck_tracer::protocol::TRACER_SUFFIX;
 use rustc_hash::FxHashMap;
 
-use super::ledger::path;
+use super::ledger::{LabelIds, path};
 use crate::model::error::MeasureError;
 use crate::model::units::SiteId;
 
-/// The address of the one call in a stack that is unknown.
-const NOWHERE: u64 = u64::MAX - 1;
+/// The address of the placeholder call that stands for a stack without frames.
+const UNKNOWN_ADDRESS: u64 = u64::MAX - 1;
 
-/// A file of code, wherever it is loaded.
+/// The identity of an executable or a library, wherever it is loaded.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Module {
     pub path: PathBuf,
@@ -28,7 +28,8 @@ pub struct Module {
 }
 
 impl Module {
-    /// By a check's path for it, or by the file that those lead to.
+    /// Whether this is the tracer, under a check's own link to it or under the file that those lead
+    /// to.
     pub fn is_tracer(&self) -> bool {
         self.path.as_os_str().as_encoded_bytes().ends_with(TRACER_SUFFIX.as_bytes())
     }
@@ -37,9 +38,9 @@ impl Module {
 /// A frame before it is symbolised.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Call {
-    /// `None` for generated code.
+    /// The module that the call is in, or `None` for generated code.
     pub module: Option<Arc<Module>>,
-    /// Within the call instruction, in the module's own terms.
+    /// A link-time address within the call instruction.
     pub address: u64,
 }
 
@@ -47,31 +48,49 @@ pub struct Call {
 #[derive(Clone, Default)]
 pub struct CallTree(Rc<RefCell<Trie>>);
 
-/// A site's id is that of its innermost node.
+/// The stacks as a trie of calls. A site's id is the index of its innermost node.
 #[derive(Default)]
 struct Trie {
+    /// Each call, with the node of its caller.
     nodes: Vec<(Option<SiteId>, Call)>,
-    node_ids: FxHashMap<(Option<SiteId>, Option<usize>, u64), SiteId>,
+    node_ids: FxHashMap<NodeKey, SiteId>,
     modules: Vec<Arc<Module>>,
 }
 
+/// What tells a node of the trie from all others.
+#[derive(PartialEq, Eq, Hash)]
+struct NodeKey {
+    caller: Option<SiteId>,
+    /// An index into the trie's modules.
+    module: Option<usize>,
+    address: u64,
+}
+
+/// A module as one process has loaded it.
+#[derive(Clone, Copy)]
+struct LedgerModule {
+    /// An index into the trie's modules.
+    index: usize,
+    bias: u64,
+}
+
 impl CallTree {
-    /// Innermost first.
+    /// Lists a site's calls, innermost first.
     pub fn calls(&self, site: SiteId) -> Vec<Call> {
         let nodes = &self.0.borrow().nodes;
         let path = std::iter::successors(Some(&nodes[site.0 as usize]), |(caller, _)| {
             caller.map(|id| &nodes[id.0 as usize])
         });
-        path.map(|(_, call)| call).filter(|call| call.address != NOWHERE).cloned().collect()
+        path.map(|(_, call)| call).filter(|call| call.address != UNKNOWN_ADDRESS).cloned().collect()
     }
 
-    /// The calls that were added after the first `known`, each with its caller. A call's place among
-    /// all is the id of the site whose innermost it is.
+    /// Lists the calls that were added after the first `known`, each with its caller. A call's
+    /// index among all calls is the id of the site at which it is the innermost.
     pub fn added_since(&self, known: usize) -> Vec<(Option<SiteId>, Call)> {
         self.0.borrow().nodes[known..].to_vec()
     }
 
-    fn module(&self, module: Module) -> usize {
+    fn intern_module(&self, module: Module) -> usize {
         let modules = &mut self.0.borrow_mut().modules;
         modules.iter().position(|known| **known == module).unwrap_or_else(|| {
             modules.push(Arc::new(module));
@@ -79,9 +98,9 @@ impl CallTree {
         })
     }
 
-    fn node(&self, caller: Option<SiteId>, module: Option<usize>, address: u64) -> SiteId {
+    fn intern_node(&self, caller: Option<SiteId>, module: Option<usize>, address: u64) -> SiteId {
         let Trie { nodes, node_ids, modules } = &mut *self.0.borrow_mut();
-        *node_ids.entry((caller, module, address)).or_insert_with(|| {
+        *node_ids.entry(NodeKey { caller, module, address }).or_insert_with(|| {
             let module = module.map(|index| Arc::clone(&modules[index]));
             nodes.push((caller, Call { module, address }));
             SiteId(nodes.len() as u32 - 1)
@@ -89,31 +108,33 @@ impl CallTree {
     }
 }
 
-/// Where one ledger's sites are among the stacks.
+/// The translation of one ledger's sites and nodes into the sites of a [`CallTree`].
 #[derive(Default)]
 pub struct Sites {
     pub stacks: CallTree,
-    /// The ledger's module numbers, as an index among the stacks' modules and a bias.
-    ledger_modules: FxHashMap<u32, (usize, u64)>,
+    /// The modules by the ledger's numbers for them.
+    ledger_modules: FxHashMap<u32, LedgerModule>,
+    /// The ledger's nodes that have been merged so far.
     ledger_nodes: FxHashMap<u32, SiteId>,
-    /// The page for each first id.
+    /// The index of each page of sites, by the id of its first site.
     site_pages: BTreeMap<u32, usize>,
-    /// The ledger's pages below this are known, except for the `unfinished`.
+    /// How many of the ledger's pages have been gone through.
     indexed: usize,
+    /// The pages among those that were still being written, and need another look.
     unfinished: Vec<usize>,
 }
 
 impl Sites {
-    pub fn among(stacks: &CallTree) -> Self {
+    pub fn new(stacks: &CallTree) -> Self {
         Self { stacks: stacks.clone(), ..Self::default() }
     }
 
-    fn record<'p>(
+    fn ledger_site<'p>(
         &mut self,
         pages: &'p [Page],
         ledger_site: u32,
     ) -> Result<&'p ledger::Site, MeasureError> {
-        self.index(pages);
+        self.index_pages(pages);
         let (&first, &page) =
             self.site_pages.range(..=ledger_site).next_back().ok_or(MeasureError::DamagedLedger)?;
         pages[page]
@@ -122,29 +143,31 @@ impl Sites {
             .ok_or(MeasureError::DamagedLedger)
     }
 
-    /// The site of a block or an event.
+    /// Returns the merged site for the ledger's site of a block or an event.
     pub fn resolve(&mut self, pages: &[Page], ledger_site: u32) -> Result<SiteId, MeasureError> {
-        let node = self.record(pages, ledger_site)?.node.load(Relaxed);
+        let node = self.ledger_site(pages, ledger_site)?.node.load(Relaxed);
         self.merge(pages, node).ok_or(MeasureError::DamagedLedger)
     }
 
-    /// The ids of its owner and its operation.
-    pub fn labels(&mut self, pages: &[Page], ledger_site: u32) -> Result<[u32; 2], MeasureError> {
-        let record = self.record(pages, ledger_site)?;
-        Ok([record.owner.load(Relaxed), record.operation.load(Relaxed)])
+    /// Returns the labels that the blocks of one of the ledger's sites have.
+    pub fn labels(&mut self, pages: &[Page], ledger_site: u32) -> Result<LabelIds, MeasureError> {
+        let site = self.ledger_site(pages, ledger_site)?;
+        Ok(LabelIds { owner: site.owner.load(Relaxed), operation: site.operation.load(Relaxed) })
     }
 
-    /// The site whose innermost frame is a node of the ledger. For 0 it has no frames.
+    /// Returns the site whose innermost frame is a node of the ledger. Node 0 gives a site without
+    /// frames.
     pub fn of_node(&mut self, pages: &[Page], node: u32) -> Result<SiteId, MeasureError> {
-        self.index(pages);
+        self.index_pages(pages);
         if node == 0 {
-            Ok(self.stacks.node(None, None, NOWHERE))
+            Ok(self.stacks.intern_node(None, None, UNKNOWN_ADDRESS))
         } else {
             self.merge(pages, node).ok_or(MeasureError::DamagedLedger)
         }
     }
 
-    fn index(&mut self, pages: &[Page]) {
+    /// Notes the pages of sites and of modules that are new.
+    fn index_pages(&mut self, pages: &[Page]) {
         for index in
             std::mem::take(&mut self.unfinished).into_iter().chain(self.indexed..pages.len())
         {
@@ -164,10 +187,13 @@ impl Sites {
     fn add_module(&mut self, record: &ledger::Module) {
         let module =
             Module { path: path(&record.path), build_id: record.build_id.bytes().collect() };
-        let index = self.stacks.module(module);
-        self.ledger_modules.insert(record.number.load(Relaxed), (index, record.bias.load(Relaxed)));
+        let index = self.stacks.intern_module(module);
+        let bias = record.bias.load(Relaxed);
+        self.ledger_modules.insert(record.number.load(Relaxed), LedgerModule { index, bias });
     }
 
+    /// Adds a node of the ledger and its callers to the stacks. Returns `None` if the ledger is
+    /// damaged.
     fn merge(&mut self, pages: &[Page], innermost: u32) -> Option<SiteId> {
         let mut unknown: Vec<(u32, &Node)> = Vec::new();
         let mut id = innermost;
@@ -183,12 +209,11 @@ impl Sites {
         let mut caller = self.ledger_nodes.get(&id).copied();
         for (id, node) in unknown.into_iter().rev() {
             let module = self.ledger_modules.get(&node.module.load(Relaxed)).copied();
-            let address = node
-                .return_address
-                .load(Relaxed)
-                .wrapping_sub(module.map_or(0, |(_, bias)| bias))
-                .wrapping_sub(1);
-            let merged = self.stacks.node(caller, module.map(|(index, _)| index), address);
+            let bias = module.map_or(0, |module| module.bias);
+            // One byte before the return address is within the call instruction.
+            let address = node.return_address.load(Relaxed).wrapping_sub(bias).wrapping_sub(1);
+            let merged =
+                self.stacks.intern_node(caller, module.map(|module| module.index), address);
             self.ledger_nodes.insert(id, merged);
             caller = Some(merged);
         }

@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use object::SymbolKind;
 use rustc_hash::FxHashMap;
 
-use super::elf::{self, Elf, Table};
-use super::lines::{self, Line, Lines};
-use super::loaded::Binary;
+use super::binary::Binary;
+use super::debug_info::{DebugInfo, SourceFrame, has_debug_info};
+use super::elf::{self, Elf, SymbolTable};
 use super::origin;
 use super::sites::{Call, Module};
 use crate::model::stack::{Detail, Frame, Origin, Stack};
@@ -18,20 +18,23 @@ use crate::os::parallel::lock;
 
 pub use super::origin::module_name;
 
+/// The symbols and debug info of every module that has been asked about. All checks share it.
 pub struct Symbols {
-    /// Paths are given relative to this.
+    /// The folder that the paths of source files are made relative to.
     root: PathBuf,
     modules: Mutex<FxHashMap<Arc<Module>, Arc<OnceLock<ModuleSymbols>>>>,
     binaries: Mutex<FxHashMap<PathBuf, Option<Arc<Binary>>>>,
 }
 
+/// One module's symbols, and the names and frames that have been looked up in them, by address.
 struct ModuleSymbols {
     name: Arc<str>,
     path: String,
-    functions: Table,
+    functions: SymbolTable,
     is_optimised: OnceLock<bool>,
+    /// The file that has the module's debug info, which is parsed only when a frame needs it.
     with_debug_info: Option<Elf>,
-    lines: OnceLock<Option<Mutex<Lines>>>,
+    debug_info: OnceLock<Option<Mutex<DebugInfo>>>,
     names: Mutex<FxHashMap<u64, Option<Arc<str>>>>,
     frames: Mutex<FxHashMap<u64, Vec<Frame>>>,
 }
@@ -45,12 +48,13 @@ impl Symbols {
         &self.root
     }
 
+    /// Opens a binary, or returns the one that was opened before.
     pub fn binary(&self, path: &Path) -> Option<Arc<Binary>> {
         let open = || Binary::open(path).map(Arc::new);
         lock(&self.binaries).entry(path.to_owned()).or_insert_with(open).clone()
     }
 
-    /// Whether a call is the runtime's, from the symbol table alone.
+    /// Whether a call is in the runtime, to judge by the symbol table alone.
     pub fn is_runtime(&self, call: &Call) -> bool {
         let module = call.module.as_ref().map(|module| module_name(&module.path));
         let function = self.function(call).filter(|name| &**name != "main");
@@ -63,21 +67,25 @@ impl Symbols {
         ask(cell.get_or_init(|| ModuleSymbols::read(module)))
     }
 
-    /// The function that a call is in, from the symbol table alone.
+    /// Names the function that a call is in, from the symbol table alone.
     pub fn function(&self, call: &Call) -> Option<Arc<str>> {
         // The tracer has another path in each check, so it would be read for each.
         let module = call.module.as_ref().filter(|module| !module.is_tracer())?;
         self.with_module(module, |module| module.function(call.address))
     }
 
-    /// The file of a split unit of its debug info that has been looked for in vain.
+    /// Returns the file of a split unit of a module's debug info that was needed, and not found.
     pub fn missing_unit(&self, module: &Arc<Module>) -> Option<PathBuf> {
-        self.with_module(module, |it| lock(it.lines.get()?.as_ref()?).missing.get().cloned())
+        self.with_module(module, |module| {
+            let debug_info = module.debug_info.get()?.as_ref()?;
+            lock(debug_info).missing_unit.get().cloned()
+        })
     }
 
+    /// Symbolises calls, with their inlined frames. The tracer's own calls are left out.
     pub fn stack(&self, calls: &[Call]) -> Stack {
         let mut frames = Vec::with_capacity(calls.len());
-        for calls in calls.chunk_by(|a, b| a.module == b.module) {
+        for calls in calls.chunk_by(|inner, outer| inner.module == outer.module) {
             match &calls[0].module {
                 Some(module) if module.is_tracer() => {}
                 Some(module) => self.with_module(module, |module| {
@@ -87,18 +95,23 @@ impl Symbols {
                         frames.extend_from_slice(known.entry(address).or_insert_with(read));
                     }
                 }),
-                None => frames.extend(calls.iter().map(|call| Frame {
-                    function: None,
-                    file: None,
-                    line: None,
-                    module: None,
-                    address: Some(call.address),
-                    origin: Origin::Library,
-                    detail: None,
-                })),
+                None => frames.extend(calls.iter().map(generated_frame)),
             }
         }
         Stack(frames)
+    }
+}
+
+/// Makes the frame for a call in code that belongs to no module.
+fn generated_frame(call: &Call) -> Frame {
+    Frame {
+        function: None,
+        file: None,
+        line: None,
+        module: None,
+        address: Some(call.address),
+        origin: Origin::Library,
+        detail: None,
     }
 }
 
@@ -106,23 +119,23 @@ impl ModuleSymbols {
     fn read(module: &Module) -> Self {
         let name = module_name(&module.path);
         // A file that has been replaced since would give wrong names, which is worse than none.
-        let binary = elf::open(&module.path).filter(|elf| elf::has_build_id(elf, &module.build_id));
+        let binary = elf::open(&module.path).filter(|elf| elf::build_id(elf) == module.build_id);
         let separate = binary
             .as_ref()
-            .filter(|elf| !lines::has_debug_info(elf))
+            .filter(|elf| !has_debug_info(elf))
             .and_then(|elf| elf::debug_file(elf, &module.path));
-        let functions = Table::of(binary.iter().chain(&separate), SymbolKind::Text);
+        let functions = SymbolTable::of(binary.iter().chain(&separate), SymbolKind::Text);
         // The C runtime is in every stack. Its lines take long to unpack, and are never the fix.
         let with_debug_info = separate
             .or(binary)
-            .filter(|elf| lines::has_debug_info(elf) && !origin::is_runtime_module(&name));
+            .filter(|elf| has_debug_info(elf) && !origin::is_runtime_module(&name));
         Self {
             name: name.into(),
             path: module.path.to_string_lossy().into_owned(),
             is_optimised: OnceLock::new(),
             functions,
             with_debug_info,
-            lines: OnceLock::new(),
+            debug_info: OnceLock::new(),
             names: Mutex::default(),
             frames: Mutex::default(),
         }
@@ -133,20 +146,20 @@ impl ModuleSymbols {
         lock(&self.names).entry(address).or_insert_with(demangled).clone()
     }
 
+    fn debug_info(&self) -> Option<&Mutex<DebugInfo>> {
+        let load = || DebugInfo::of(self.with_debug_info.as_ref()?, Path::new(&self.path));
+        self.debug_info.get_or_init(|| load().map(Mutex::new)).as_ref()
+    }
+
+    /// Lists the frames at an address, innermost first. There is always at least one.
     fn frames(&self, address: u64, root: &Path) -> Vec<Frame> {
-        let dwarf = self.lines.get_or_init(|| {
-            self.with_debug_info
-                .as_ref()
-                .and_then(|elf| Lines::of(elf, Path::new(&self.path)))
-                .map(Mutex::new)
-        });
-        let mut lines = dwarf.as_ref().map(|lines| lock(lines).at(address)).unwrap_or_default();
-        if lines.is_empty() {
-            lines.push(Line::default());
-        }
+        let mut inlined = match self.debug_info() {
+            Some(debug_info) => lock(debug_info).frames_at(address),
+            None => Vec::new(),
+        };
+        let mut outermost = inlined.pop().unwrap_or_default();
         // Line tables alone give a name without its path. The symbol has both.
-        let is_mangled = |name: &str| name.starts_with("_Z") || name.starts_with("_R");
-        if let (Some(outermost), Some(symbol)) = (lines.last_mut(), self.functions.at(address))
+        if let Some(symbol) = self.functions.at(address)
             && outermost
                 .function
                 .as_deref()
@@ -154,32 +167,37 @@ impl ModuleSymbols {
         {
             outermost.function = Some(symbol.to_owned());
         }
-        let is_optimised = *self.is_optimised.get_or_init(|| !self.functions.is_unoptimised_rust());
-        let inlined = lines.len() - 1;
-        let frame = |(index, line): (usize, Line)| {
-            let function = line.function.as_deref().map(elf::demangle);
-            let file = line.file.map(|file| origin::shorten(&file, root));
-            Frame {
-                origin: origin::origin(
-                    &self.name,
-                    function.as_deref().unwrap_or_default(),
-                    file.as_deref(),
-                    root,
-                ),
-                address: function.is_none().then_some(address),
-                function: function.map(Into::into),
-                file: file.map(Into::into),
-                line: line.number,
-                module: Some(Arc::clone(&self.name)),
-                detail: Some(Arc::new(Detail {
-                    symbol: line.function.unwrap_or_default(),
-                    instance: line.instance.unwrap_or_default(),
-                    object: self.path.clone(),
-                    is_inlined: index < inlined,
-                    is_optimised,
-                })),
-            }
-        };
-        lines.into_iter().enumerate().map(frame).collect()
+        let mut frames = Vec::with_capacity(inlined.len() + 1);
+        for source in inlined {
+            frames.push(self.frame(source, true, address, root));
+        }
+        frames.push(self.frame(outermost, false, address, root));
+        frames
     }
+
+    fn frame(&self, source: SourceFrame, is_inlined: bool, address: u64, root: &Path) -> Frame {
+        let function = source.function.as_deref().map(elf::demangle);
+        let file = source.file.map(|file| origin::shorten(&file, root));
+        let name = function.as_deref().unwrap_or_default();
+        let detail = Detail {
+            symbol: source.function.unwrap_or_default(),
+            instance: source.instance.unwrap_or_default(),
+            object: self.path.clone(),
+            is_inlined,
+            is_optimised: *self.is_optimised.get_or_init(|| !self.functions.is_unoptimised_rust()),
+        };
+        Frame {
+            origin: origin::origin(&self.name, name, file.as_deref(), root),
+            address: function.is_none().then_some(address),
+            function: function.map(Into::into),
+            file: file.map(Into::into),
+            line: source.line,
+            module: Some(Arc::clone(&self.name)),
+            detail: Some(Arc::new(detail)),
+        }
+    }
+}
+
+fn is_mangled(name: &str) -> bool {
+    name.starts_with("_Z") || name.starts_with("_R")
 }

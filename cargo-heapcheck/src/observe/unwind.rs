@@ -2,58 +2,52 @@
 
 #![forbid(unsafe_code)]
 
-use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Unwinder as _};
 use heapcheck_tracer::ledger::MAX_FRAMES;
 use object::{Object, ObjectSection};
 
 use super::loaded::{Loaded, Modules};
-use crate::os::ptrace::Registers;
+use crate::os::arch::{Position, UnwindCache, UnwindTables};
 
-/// Where a thread stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Position {
+/// One frame of a thread's stack, by its addresses in memory.
+#[derive(Clone, Copy, Debug)]
+pub struct UnwoundFrame {
+    /// An address within the frame's current instruction.
     pub instruction: u64,
+    /// The lowest address of the frame's part of the stack.
     pub stack_pointer: u64,
-    pub frame_pointer: u64,
 }
 
-impl Position {
-    pub fn of(registers: &Registers) -> Self {
-        Self {
-            instruction: registers.rip,
-            stack_pointer: registers.rsp,
-            frame_pointer: registers.rbp,
-        }
-    }
-}
-
+/// The unwind tables of a process's modules.
 pub struct Unwinder {
-    tables: UnwinderX86_64<&'static [u8]>,
-    cache: CacheX86_64,
+    tables: UnwindTables<&'static [u8]>,
+    cache: UnwindCache,
 }
 
 impl Unwinder {
     pub fn new(modules: &Modules) -> Self {
-        let mut tables = UnwinderX86_64::new();
-        modules.0.iter().for_each(|module| tables.add_module(tables_of(module)));
-        Self { tables, cache: CacheX86_64::new() }
+        let mut tables = UnwindTables::new();
+        for module in &modules.0 {
+            tables.add_module(tables_of(module));
+        }
+        Self { tables, cache: UnwindCache::new() }
     }
 
-    /// Innermost first: for each frame an address within its current instruction, and the lowest
-    /// address of its part of the stack.
+    /// Lists a thread's frames, innermost first. `read_word` reads from its stack.
     pub fn frames(
         &mut self,
         from: Position,
-        mut word: impl FnMut(u64) -> Option<u64>,
-    ) -> Vec<(u64, u64)> {
-        let mut registers =
-            UnwindRegsX86_64::new(from.instruction, from.stack_pointer, from.frame_pointer);
+        mut read_word: impl FnMut(u64) -> Option<u64>,
+    ) -> Vec<UnwoundFrame> {
+        let mut read = |address| read_word(address).ok_or(());
+        let mut registers = from.unwind_registers();
         let mut next = Some(FrameAddress::from_instruction_pointer(from.instruction));
         let mut frames = Vec::new();
-        while let Some(frame) = next.filter(|_| frames.len() < MAX_FRAMES) {
-            frames.push((frame.address_for_lookup(), registers.sp()));
-            let mut read = |address| word(address).ok_or(());
+        while let Some(frame) = next
+            && frames.len() < MAX_FRAMES
+        {
+            let instruction = frame.address_for_lookup();
+            frames.push(UnwoundFrame { instruction, stack_pointer: registers.sp() });
             let caller =
                 self.tables.unwind_frame(frame, &mut registers, &mut self.cache, &mut read);
             next = caller.ok().flatten().and_then(FrameAddress::from_return_address);
@@ -63,15 +57,18 @@ impl Unwinder {
 }
 
 fn tables_of(module: &Loaded) -> framehop::Module<&'static [u8]> {
-    let section = |name| module.binary.elf.section_by_name(name);
-    let place = |name| section(name).map(|it| it.address()..it.address().saturating_add(it.size()));
-    let data = |name| section(name)?.data().ok();
+    let elf = &module.binary.elf;
+    let addresses = |name| {
+        let section = elf.section_by_name(name)?;
+        Some(section.address()..section.address().saturating_add(section.size()))
+    };
+    let data = |name| elf.section_by_name(name)?.data().ok();
     let sections = ExplicitModuleSectionInfo {
-        text_svma: place(".text"),
-        got_svma: place(".got"),
-        eh_frame_svma: place(".eh_frame"),
+        text_svma: addresses(".text"),
+        got_svma: addresses(".got"),
+        eh_frame_svma: addresses(".eh_frame"),
         eh_frame: data(".eh_frame"),
-        eh_frame_hdr_svma: place(".eh_frame_hdr"),
+        eh_frame_hdr_svma: addresses(".eh_frame_hdr"),
         eh_frame_hdr: data(".eh_frame_hdr"),
         ..ExplicitModuleSectionInfo::default()
     };

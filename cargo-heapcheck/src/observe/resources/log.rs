@@ -1,11 +1,12 @@
-//! What a process has acquired and released in the latest iteration.
+//! Reads what a process has acquired and released in the latest iteration.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use heapcheck_tracer::ledger::resources::{LOG_ENTRIES, ResourceEvent};
 
-use super::{Record, ResourceWatcher};
+use super::entry::ResourceEntry;
+use super::watcher::ResourceWatcher;
 use crate::model::error::MeasureError;
 use crate::model::resource_kinds::ResourceKinds;
 use crate::model::units::SiteId;
@@ -23,7 +24,7 @@ pub struct Logged {
 }
 
 impl ResourceWatcher {
-    /// Also tells whether that is all of it.
+    /// Lists the events between the last two looks, and returns whether the log still had them all.
     pub fn log(
         &mut self,
         pid: u32,
@@ -32,32 +33,36 @@ impl ResourceWatcher {
     ) -> Result<(Vec<Logged>, bool), MeasureError> {
         let Some(log) = heap.ledger.log() else { return Ok((Vec::new(), true)) };
         let oldest = log.written.load(Acquire).saturating_sub(LOG_ENTRIES as u64);
-        let numbers = (self.latest.start.max(oldest)..self.latest.end).take(LOG_ENTRIES);
-        let entries = numbers.map(|number| &log.entries[number as usize % LOG_ENTRIES]);
-        let entries = Vec::from_iter(entries.filter_map(|entry| {
-            Some((
-                entry.nanoseconds.load(Relaxed),
-                *ResourceEvent::ALL.get(entry.event.load(Relaxed) as usize)?,
-                Record::of(&entry.record),
-            ))
-        }));
+        let latest = self.latest_log_entries.clone();
+        let mut copies = Vec::new();
+        for number in (latest.start.max(oldest)..latest.end).take(LOG_ENTRIES) {
+            let slot = &log.entries[number as usize % LOG_ENTRIES];
+            if let Some(&event) = ResourceEvent::ALL.get(slot.event.load(Relaxed) as usize) {
+                copies.push((
+                    slot.nanoseconds.load(Relaxed),
+                    event,
+                    ResourceEntry::of(&slot.record),
+                ));
+            }
+        }
         heap.ledger.catch_up()?;
         let mut logged = Vec::new();
-        for (nanoseconds, event, record) in entries {
-            let resource = match (event, self.name(record.kind, heap, kinds)) {
+        for (nanoseconds, event, entry) in copies {
+            let resource = match (event, self.kind_name(entry.kind, heap, kinds)) {
                 (ResourceEvent::OwnerComes | ResourceEvent::OwnerGoes, _) => None,
-                (_, Some(kind)) => Some((kind, record.handle, heap.site_of_node(record.node)?)),
+                (_, Some(kind)) => Some((kind, entry.handle, heap.site_of_node(entry.node)?)),
                 (_, None) => continue,
             };
-            let labels = record.labels.map(|id| Some(heap.ledger.label(id)?.0));
+            let labels = [entry.labels.owner, entry.labels.operation]
+                .map(|id| Some(heap.ledger.label(id)?.0));
             logged.push(Logged {
                 nanoseconds,
                 event,
                 resource,
-                acquisition: (pid, record.serial),
+                acquisition: (pid, entry.serial),
                 labels,
             });
         }
-        Ok((logged, self.latest.start >= oldest))
+        Ok((logged, latest.start >= oldest))
     }
 }

@@ -18,38 +18,42 @@ use super::elf::{self, Elf};
 type Reader = EndianSlice<'static, NativeEndian>;
 type LazyUnit = (gimli::UnitHeader<Reader>, OnceCell<Option<gimli::Unit<Reader>>>);
 
-/// An inlined call refers to its function, and that to its declaration.
+/// The most entries that are read to find a name. An inlined call refers to its function, and that
+/// to its declaration.
 const MOST_REFERENCES: usize = 4;
 
-pub struct Lines {
+/// The DWARF of one binary.
+pub struct DebugInfo {
     context: Context<Reader>,
-    /// In order. Link-time optimisation leaves references from one to another.
+    /// All units, in the order of their offsets. Link-time optimisation leaves references from one
+    /// to another.
     units: OnceCell<Vec<LazyUnit>>,
     /// The `.dwp` file beside the binary, which has all its split units.
     package: Option<gimli::DwarfPackage<Reader>>,
     binary: PathBuf,
     /// The file of a split unit that was needed, and not found.
-    pub missing: OnceCell<PathBuf>,
+    pub missing_unit: OnceCell<PathBuf>,
 }
 
+/// One function at an address, inlined or not, and its place in the source.
 #[derive(Default)]
-pub struct Line {
+pub struct SourceFrame {
     /// The linkage name where there is one, else the plain name.
     pub function: Option<String>,
     /// The plain name, which has the type arguments.
     pub instance: Option<String>,
     pub file: Option<String>,
-    pub number: Option<u32>,
+    pub line: Option<u32>,
 }
 
 pub fn has_debug_info(elf: &Elf) -> bool {
     elf.section_by_name(".debug_info").is_some_and(|section| section.size() > 0)
 }
 
-/// Empty if it is not there.
+/// Reads a section, which is empty if the file does not have it.
 fn section(elf: &Elf, name: Option<&str>) -> Result<Reader, gimli::Error> {
     let section = name.and_then(|name| elf.section_by_name(name));
-    let data: &'static [u8] = match section.and_then(|it| it.uncompressed_data().ok()) {
+    let data: &'static [u8] = match section.and_then(|section| section.uncompressed_data().ok()) {
         Some(Cow::Borrowed(data)) => data,
         // Like the mapping of the file, it is needed until the command ends.
         Some(Cow::Owned(data)) => data.leak(),
@@ -58,19 +62,26 @@ fn section(elf: &Elf, name: Option<&str>) -> Result<Reader, gimli::Error> {
     Ok(Reader::new(data, NativeEndian))
 }
 
-impl Lines {
-    /// `elf` has the debug info of the binary at `path`.
+impl DebugInfo {
+    /// Loads the debug info in `elf`, which belongs to the binary at `path`.
     pub fn of(elf: &Elf, path: &Path) -> Option<Self> {
         let dwarf = gimli::Dwarf::load(|id| section(elf, Some(id.name()))).ok()?;
         let package = elf::open(&path.with_added_extension("dwp")).and_then(|file| {
             let empty = Reader::new(&[], NativeEndian);
             gimli::DwarfPackage::load(|id| section(&file, id.dwo_name()), empty).ok()
         });
-        let (context, binary) = (Context::from_dwarf(dwarf).ok()?, path.to_owned());
-        Some(Self { context, units: OnceCell::new(), package, binary, missing: OnceCell::new() })
+        let context = Context::from_dwarf(dwarf).ok()?;
+        let binary = path.to_owned();
+        Some(Self {
+            context,
+            units: OnceCell::new(),
+            package,
+            binary,
+            missing_unit: OnceCell::new(),
+        })
     }
 
-    /// Brings a look-up to its end, with the split units that it asks for.
+    /// Runs a look-up to its end, and loads the split units that it asks for.
     fn complete<L: LookupContinuation<Buf = Reader>>(
         &self,
         mut lookup: LookupResult<L>,
@@ -85,48 +96,56 @@ impl Lines {
         }
     }
 
+    /// Loads a split unit from the package, or else from its own `.dwo` file.
     fn split_unit(&self, load: &SplitDwarfLoad<Reader>) -> Option<gimli::Dwarf<Reader>> {
-        let packed =
-            self.package.as_ref().and_then(|it| it.find_cu(load.dwo_id, &load.parent).ok()?);
+        let packed = self
+            .package
+            .as_ref()
+            .and_then(|package| package.find_cu(load.dwo_id, &load.parent).ok()?);
         let parts = [load.comp_dir, load.path].into_iter().flatten();
-        let named = PathBuf::from_iter(parts.map(|it| OsStr::from_bytes(it.slice())));
+        let named = PathBuf::from_iter(parts.map(|part| OsStr::from_bytes(part.slice())));
         // The name is wrong if the build has been moved, or has had its paths remapped.
         let beside = self.binary.with_file_name(named.file_name().unwrap_or_default());
         let read = |path: &Path| {
             let file = elf::open(path)?;
             let mut dwarf = gimli::Dwarf::load(|id| section(&file, id.dwo_name())).ok()?;
             dwarf.make_dwo(&load.parent);
-            // One from a later build would give wrong names.
+            // A unit from a later build would give wrong names.
             let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
             (unit.dwo_id == Some(load.dwo_id)).then_some(dwarf)
         };
         let found = packed.or_else(|| read(&named)).or_else(|| read(&beside));
         if found.is_none() {
-            self.missing.get_or_init(|| named);
+            self.missing_unit.get_or_init(|| named);
         }
         found
     }
 
-    /// The frames at an address, innermost first. Damaged debug info gives fewer.
-    pub fn at(&self, address: u64) -> Vec<Line> {
-        let Ok(mut frames) = self.complete(self.context.find_frames(address)) else {
+    /// Lists the frames at an address, innermost first. Damaged debug info gives fewer.
+    pub fn frames_at(&self, address: u64) -> Vec<SourceFrame> {
+        let Ok(mut found) = self.complete(self.context.find_frames(address)) else {
             return Vec::new();
         };
         let unit = self.complete(self.context.find_dwarf_and_unit(address));
-        let lines = std::iter::from_fn(|| frames.next().ok().flatten()).map(|frame| Line {
+        let frames = std::iter::from_fn(|| found.next().ok().flatten()).map(|frame| SourceFrame {
             instance: unit
                 .zip(frame.dw_die_offset)
-                .and_then(|(unit, entry)| self.name(unit, entry)),
+                .and_then(|(unit, entry)| self.plain_name(unit, entry)),
             function: frame
                 .function
                 .and_then(|function| Some(function.raw_name().ok()?.into_owned())),
             file: frame.location.as_ref().and_then(|location| location.file).map(str::to_owned),
-            number: frame.location.and_then(|location| location.line).filter(|&line| line != 0),
+            line: frame.location.and_then(|location| location.line).filter(|&line| line != 0),
         });
-        lines.collect()
+        frames.collect()
     }
 
-    fn name<'a>(&'a self, mut unit: UnitRef<'a, Reader>, mut offset: UnitOffset) -> Option<String> {
+    /// Returns the `DW_AT_name` of an entry, or of the entry that it refers to.
+    fn plain_name<'a>(
+        &'a self,
+        mut unit: UnitRef<'a, Reader>,
+        mut offset: UnitOffset,
+    ) -> Option<String> {
         for _ in 0..MOST_REFERENCES {
             let entry = unit.entry(offset).ok()?;
             if let Some(name) = entry.attr_value(gimli::DW_AT_name) {
@@ -146,6 +165,7 @@ impl Lines {
         None
     }
 
+    /// Finds the unit that has an offset into `.debug_info`, and the offset within that unit.
     fn locate<'a>(
         &'a self,
         dwarf: &'a gimli::Dwarf<Reader>,
