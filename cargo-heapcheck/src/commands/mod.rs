@@ -55,8 +55,8 @@ pub fn main() -> ExitCode {
 fn serve_command(words: &[OsString]) -> Option<Result<()>> {
     Some(match words.get(1..)? {
         [role, program, ..] if role == launch::DESCRIBE => launch::describe(program.clone()),
-        [role] if role == supervisor::KEEP => supervisor::serve().map_err(Into::into),
-        [role] if role == watchdog::WATCH => watchdog::serve().map_err(Into::into),
+        [role] if role == supervisor::ARGUMENT => supervisor::serve().map_err(Into::into),
+        [role] if role == watchdog::ARGUMENT => watchdog::serve().map_err(Into::into),
         _ => return None,
     })
 }

@@ -131,13 +131,13 @@ impl<'g, 'a> Account<'g, 'a> {
     pub fn list_lost(&mut self, reach: &Reach) -> Vec<Finding> {
         let weight = |loss: &Loss| loss.sites.values().copied().sum::<Amount>();
         let mut losses =
-            Vec::from_iter(reach.losses.iter().filter(|it| self.gauge.is_counted(it.owner)));
-        losses.sort_by_cached_key(|loss| (Reverse(weight(loss)), self.gauge.stack(loss.owner)));
+            Vec::from_iter(reach.losses.iter().filter(|it| self.gauge.is_counted(it.retainer)));
+        losses.sort_by_cached_key(|loss| (Reverse(weight(loss)), self.gauge.stack(loss.retainer)));
         let mut findings = Vec::new();
         for loss in &losses {
-            let (owner, allowed) = (self.process.sites.len(), self.gauge.allowance(loss.owner));
+            let (owner, allowed) = (self.process.sites.len(), self.gauge.allowance(loss.retainer));
             let mut parts = Vec::from_iter(&loss.sites);
-            parts.sort_by_key(|&(&id, &live)| (id != loss.owner, Reverse(live)));
+            parts.sort_by_key(|&(&id, &live)| (id != loss.retainer, Reverse(live)));
             for (&id, &live) in parts {
                 let site = Site {
                     live,

@@ -18,7 +18,7 @@ use crate::os::child::Child;
 use crate::os::interrupt::TICK;
 use crate::os::orphans::Orphans;
 use crate::os::process::Identity;
-use crate::os::watchdog::{self, News};
+use crate::os::watchdog::{self, Message};
 
 /// Asking which processes have ended costs a system call for each, so it is done this seldom.
 const SWEEP: Duration = Duration::from_millis(100);
@@ -61,7 +61,7 @@ impl Family {
         orphans: Option<Orphans>,
     ) -> std::io::Result<Self> {
         let first = Child::spawn(command)?;
-        Identity::of(first.pid()).inspect(|&it| inbox.watchdog.tell(&News::Process(it)));
+        Identity::of(first.pid()).inspect(|&it| inbox.watchdog.tell(&Message::Process(it)));
         Ok(Self {
             first,
             is_group: false,
@@ -82,7 +82,7 @@ impl Family {
     pub fn start_group(command: &mut Command, inbox: Inbox) -> std::io::Result<Self> {
         let mut family = Self::start(command.process_group(0), inbox, None)?;
         family.is_group = true;
-        family.inbox.watchdog.tell(&News::Group(family.first.pid()));
+        family.inbox.watchdog.tell(&Message::Group(family.first.pid()));
         Ok(family)
     }
 
@@ -131,7 +131,7 @@ impl Family {
             heap: Heap::new(ledger, &self.stacks),
             was_replaced: false,
         };
-        image.identity.inspect(|&it| self.inbox.watchdog.tell(&News::Process(it)));
+        image.identity.inspect(|&it| self.inbox.watchdog.tell(&Message::Process(it)));
         if let Some(mut before) = self.running.remove(&pid) {
             self.note_launches(&mut before);
             // A fork is a new process with an old id. An `exec` ends every block of the old image.
@@ -261,7 +261,7 @@ impl Drop for Family {
         if self.is_group {
             // A group's id is not reused while it has members.
             watchdog::kill_group(self.first.pid());
-            self.inbox.watchdog.tell(&News::GroupEnded(self.first.pid()));
+            self.inbox.watchdog.tell(&Message::GroupEnded(self.first.pid()));
         }
     }
 }

@@ -93,8 +93,8 @@ pub fn enter_owners(gauge: &mut Gauge, listed: &BTreeMap<SiteId, usize>, sites: 
     for (id, index) in listed.keys().filter_map(|&id| Some((id, leaking(id)?))) {
         let mut owner = if sites[index].reachable == Some(false) {
             let loss = losses.get(&id).map(|&(_, loss)| loss);
-            cycles.extend(loss.filter(|loss| loss.owner == id).map(|loss| (index, loss)));
-            loss.and_then(|loss| leaking(loss.owner))
+            cycles.extend(loss.filter(|loss| loss.retainer == id).map(|loss| (index, loss)));
+            loss.and_then(|loss| leaking(loss.retainer))
         } else {
             let mut links = reach.paths.get(&id).into_iter().flat_map(|paths| &paths[0].through);
             links.find_map(|link| if let Link::Site(site) = link { leaking(*site) } else { None })

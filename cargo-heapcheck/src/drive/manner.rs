@@ -6,7 +6,7 @@ use super::failure::Failure;
 use super::test::Checked;
 use super::test_process::Threading;
 use crate::model::harness::Harness;
-use crate::observe::loaded::Binary;
+use crate::observe::binary::Binary;
 use crate::observe::statics::Static;
 use crate::observe::symbols::Symbols;
 use crate::plan::tests::Test;

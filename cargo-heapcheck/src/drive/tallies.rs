@@ -106,7 +106,7 @@ impl Tallies {
                 .gains
                 .entry((None, site))
                 .or_default()
-                .entry(Labels::of(labels, heap))
+                .entry(Labels::of([labels.owner, labels.operation], heap))
                 .or_default() += gain;
         }
         let (log, is_whole) = holdings.log(pid, heap, kinds)?;

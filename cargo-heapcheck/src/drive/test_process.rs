@@ -199,7 +199,7 @@ impl TestProcess {
                     if handshake.ended.load(Acquire) == self.iterations + 1 {
                         continue;
                     }
-                    self.output.shed()?;
+                    self.output.trim_to_tail()?;
                     // Ever more seldom, since a look asks each thread.
                     if start.elapsed() >= TICK * self.looks.iter().sum::<u32>().pow(2) / 4 {
                         self.looks[usize::from(process::is_busy(self.pid()))] += 1;

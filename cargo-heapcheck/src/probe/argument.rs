@@ -1,6 +1,6 @@
 //! Reads a chosen argument of a call.
 
-use crate::observe::memory::Memory;
+use crate::os::memory::Memory;
 
 pub const LONGEST_TEXT: usize = 200;
 

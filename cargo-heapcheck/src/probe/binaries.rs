@@ -13,9 +13,12 @@ use std::path::{Path, PathBuf};
 use object::elf::ELFMAG;
 use tempfile::TempDir;
 
-use crate::observe::loaded::{Binary, Modules};
-use crate::observe::memory::{Mapping, Memory, PAGE};
+use crate::observe::binary::Binary;
+use crate::observe::loaded::Modules;
 use crate::observe::symbols::Symbols;
+use crate::os::arch::PAGE;
+use crate::os::mappings::Mapping;
+use crate::os::memory::Memory;
 
 /// A file's device, inode and time of writing.
 type Version = (u64, u64, i64, i64);

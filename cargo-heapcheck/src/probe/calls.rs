@@ -18,8 +18,8 @@ use super::target::Target;
 use super::{Answer, Argument};
 use crate::model::error::usage;
 use crate::model::units::count;
-use crate::observe::unwind::Position;
-use crate::os::ptrace::Registers;
+use crate::os::arch::Position;
+use crate::os::arch::Registers;
 use crate::recording::table::{Cell, Row, Table};
 
 const MOST_FUNCTIONS: usize = 200;

@@ -6,8 +6,8 @@ use object::elf::{STT_FUNC, STT_GNU_IFUNC};
 use object::{Object, ObjectSymbol};
 use wildmatch::WildMatch;
 
+use crate::observe::binary::Binary;
 use crate::observe::elf;
-use crate::observe::loaded::Binary;
 
 /// The functions of one file that match.
 #[derive(Default)]

@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 
 use super::binaries::Binaries;
 use crate::observe::loaded::Modules;
-use crate::observe::memory::{Memory, PAGE};
 use crate::observe::sites::{Call, Module};
-use crate::observe::unwind::{Position, Unwinder};
+use crate::observe::unwind::Unwinder;
+use crate::os::arch::PAGE;
+use crate::os::arch::Position;
+use crate::os::memory::Memory;
 
 /// A stack that ends in nonsense must not make every sample read the mappings.
 const FRESH: Duration = Duration::from_millis(200);
@@ -114,6 +116,6 @@ impl<'a> Space<'a> {
                 page.and(at(&bytes, address % PAGE))
             }
         };
-        self.unwinder.frames(from, word).into_iter().map(|(address, _)| address).collect()
+        self.unwinder.frames(from, word).into_iter().map(|frame| frame.instruction).collect()
     }
 }

@@ -15,9 +15,9 @@ use super::tables::{self, Counts, Histogram};
 use super::target::Target;
 use super::{Answer, Argument, argument};
 use crate::model::units::{count, grouped};
-use crate::observe::memory::Memory;
-use crate::observe::unwind::Position;
-use crate::os::ptrace::Registers;
+use crate::os::arch::Position;
+use crate::os::arch::Registers;
+use crate::os::memory::Memory;
 use crate::recording::table::{Cell, Row, Table};
 
 const READS: [Sysno; 7] = [

@@ -116,9 +116,14 @@ impl Target {
         let members = self.members().into_iter().filter_map(|it| os::process::times(it.pid));
         // The time of an orphan that has ended has passed to this process.
         let own = os::process::times(std::process::id()).filter(|_| self.is_command());
-        let ended = own.map(|[.., user, kernel]| [Duration::ZERO, Duration::ZERO, user, kernel]);
-        (members.chain(ended))
-            .fold([Duration::ZERO; 2], |sum, it| [sum[0] + it[0] + it[2], sum[1] + it[1] + it[3]])
+        let ended = own.map(|own| process::CpuTimes {
+            user: Duration::ZERO,
+            kernel: Duration::ZERO,
+            ..own
+        });
+        members.chain(ended).fold([Duration::ZERO; 2], |[user, kernel], times| {
+            [user + times.user + times.children_user, kernel + times.kernel + times.children_kernel]
+        })
     }
 
     pub fn note_end(&mut self, pid: u32, status: i32) {

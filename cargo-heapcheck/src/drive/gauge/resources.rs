@@ -9,8 +9,8 @@ use crate::judge::parts::{self, GrowthByGroup, Part};
 use crate::model::units::{Bytes, Figure, SiteId};
 use crate::observe::heap::Heap;
 use crate::observe::loaded::Modules;
-use crate::observe::memory::Memory;
 use crate::observe::resources::HeldResource;
+use crate::os::memory::Memory;
 
 impl Gauge<'_> {
     pub(super) fn resource_ruling(

@@ -71,7 +71,7 @@ impl<'a> Server<'a> {
         let preloaded = program.environment.iter().rfind(|(name, _)| name == "LD_PRELOAD");
         let preload = inbox.preload(preloaded.map(|(_, value)| value));
         program.environment.push(("LD_PRELOAD".into(), preload.into()));
-        let (mut supervisor, mut command) = Supervisor::new(earlier.line())?;
+        let (mut supervisor, mut command) = Supervisor::new(earlier.connection())?;
         let family = Family::start(&mut command, inbox, None)?;
         drop(command);
         let launcher = supervisor.start(program)?.map_err(|cause| {
@@ -103,7 +103,7 @@ impl<'a> Server<'a> {
             return Err(self.death(self.name, self.launcher, None));
         }
         if self.at_ready.is_some() {
-            self.supervisor.output.shed()?;
+            self.supervisor.output.trim_to_tail()?;
         }
         let mut has_events = false;
         for image in self.family.running().filter(|_| self.terms.need_events()) {

@@ -39,7 +39,7 @@ impl<'a> Stage<'a> {
         let mut variables = plan.spec.env.clone();
         variables.insert(PORT_VARIABLE.to_owned(), port.number.to_string());
         variables.insert("HEAPCHECK_TMP".to_owned(), folder.path().display().to_string());
-        let (commands, mut supervisor) = Supervisor::new(bench.scratch.watchdog.line())?;
+        let (commands, mut supervisor) = Supervisor::new(bench.scratch.watchdog.connection())?;
         let process = Child::spawn(&mut supervisor)?;
         let mut stage = Self {
             plan,
@@ -125,7 +125,7 @@ impl<'a> Stage<'a> {
             } else if start.elapsed() >= limit {
                 return Ok(None);
             }
-            self.commands.output.shed()?;
+            self.commands.output.trim_to_tail()?;
         }
     }
 

@@ -18,7 +18,7 @@ use super::stacks::{self, Stacks};
 use super::tables::{self, Counts};
 use super::target::{self, Target};
 use crate::model::units::{count, duration};
-use crate::observe::unwind::Position;
+use crate::os::arch::Position;
 use crate::os::interrupt::TICK;
 use crate::os::perf::{Sample, Sampler, Sampling};
 use crate::os::process;
@@ -59,11 +59,8 @@ impl Samples<'_, '_, '_> {
         counts
     }
 
-    fn add_sample(&mut self, Sample { pid, registers, stack, kernel }: Sample) {
-        let [frame_pointer, stack_pointer, instruction] = registers;
-        if self.add(pid, Position { instruction, stack_pointer, frame_pointer }, Some(stack), 1)
-            && !kernel.is_empty()
-        {
+    fn add_sample(&mut self, Sample { pid, position, stack, kernel }: Sample) {
+        if self.add(pid, position, Some(stack), 1) && !kernel.is_empty() {
             *self.kernel.entry(kernel).or_default() += 1;
         }
     }

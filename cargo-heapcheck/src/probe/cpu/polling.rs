@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::PERIOD;
-use crate::observe::unwind::Position;
+use crate::os::arch::Position;
 use crate::os::ptrace::Stopped;
 use crate::os::{process, usage};
 use crate::probe::target::{self, Target};

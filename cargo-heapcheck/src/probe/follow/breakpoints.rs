@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use crate::observe::memory::Memory;
+use crate::os::memory::Memory;
 
 const TRAP: u8 = 0xcc;
 const SYSTEM_CALL: [u8; 2] = [0x0f, 0x05];

@@ -17,8 +17,9 @@ use super::binaries::Binaries;
 use super::pace::Pace;
 use super::space::Space;
 use super::target::{self, Target};
+use crate::os::arch::Registers;
 use crate::os::process;
-use crate::os::ptrace::{Registers, Tracee};
+use crate::os::ptrace::Tracee;
 use crate::os::waiting::Waiter;
 
 /// A program, with all threads and processes that share its memory.

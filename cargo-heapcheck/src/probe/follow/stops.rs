@@ -5,8 +5,9 @@ use std::rc::Rc;
 use anyhow::{Result, anyhow};
 
 use super::{Follower, Observer, Stop};
+use crate::os::arch::Registers;
 use crate::os::process;
-use crate::os::ptrace::{Registers, Tracee};
+use crate::os::ptrace::Tracee;
 use crate::probe::pace::Pace;
 use crate::probe::target;
 
