@@ -17,7 +17,7 @@ use crate::os::child::Child;
 use crate::os::interrupt::TICK;
 use crate::os::orphans::Orphans;
 use crate::os::process::Identity;
-use crate::os::watchdog::{self, News};
+use crate::os::watchdog::{self, Message};
 
 /// Asking which processes have ended costs a system call for each, so it is done this seldom.
 const REAP_INTERVAL: Duration = Duration::from_millis(100);
@@ -82,10 +82,10 @@ impl ProcessTree {
         }
         let first = Child::spawn(command)?;
         if let Some(identity) = Identity::of(first.pid()) {
-            listener.watchdog.tell(&News::Process(identity));
+            listener.watchdog.tell(&Message::Process(identity));
         }
         if is_group {
-            listener.watchdog.tell(&News::Group(first.pid()));
+            listener.watchdog.tell(&Message::Group(first.pid()));
         }
         Ok(Self {
             first,
@@ -152,7 +152,7 @@ impl ProcessTree {
         self.arrivals += 1;
         let mut traced = self.traced(pid, ledger, self.arrivals);
         if let Some(identity) = traced.identity {
-            self.listener.watchdog.tell(&News::Process(identity));
+            self.listener.watchdog.tell(&Message::Process(identity));
         }
         if let Some(mut before) = self.running.remove(&pid) {
             self.note_launches(&mut before);
@@ -289,7 +289,7 @@ impl Drop for ProcessTree {
         if let Containment::Group = self.containment {
             // A group's id is not reused while it has members.
             watchdog::kill_group(self.first.pid());
-            self.listener.watchdog.tell(&News::GroupEnded(self.first.pid()));
+            self.listener.watchdog.tell(&Message::GroupEnded(self.first.pid()));
         }
     }
 }

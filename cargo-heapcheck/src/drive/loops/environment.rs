@@ -39,7 +39,8 @@ impl<'a> LoopEnvironment<'a> {
         let mut variables = check.spec.env.clone();
         variables.insert(PORT_VARIABLE.to_owned(), port.number.to_string());
         variables.insert("HEAPCHECK_TMP".to_owned(), folder.path().display().to_string());
-        let (commands, mut supervisor) = Supervisor::new(context.session.scratch.watchdog.line())?;
+        let (commands, mut supervisor) =
+            Supervisor::new(context.session.scratch.watchdog.connection())?;
         let process = Child::spawn(&mut supervisor)?;
         let mut environment = Self {
             check,
@@ -122,7 +123,7 @@ impl<'a> LoopEnvironment<'a> {
             } else if start.elapsed() >= limit {
                 return Ok(None);
             }
-            self.commands.output.shed()?;
+            self.commands.output.trim_to_tail()?;
         }
     }
 

@@ -55,7 +55,7 @@ impl<'a> Server<'a> {
         let preloaded = program.environment.iter().rfind(|(name, _)| name == "LD_PRELOAD");
         let preload = listener.preload(preloaded.map(|(_, value)| value));
         program.environment.push(("LD_PRELOAD".into(), preload.into()));
-        let (mut supervisor, mut command) = Supervisor::new(earlier.line())?;
+        let (mut supervisor, mut command) = Supervisor::new(earlier.connection())?;
         let tree = ProcessTree::start(&mut command, listener, Containment::Supervisor)?;
         drop(command);
         let launcher = supervisor.start(program)?.map_err(|cause| {
@@ -84,7 +84,7 @@ impl<'a> Server<'a> {
             return Err(self.death(&self.declared.name, self.launcher, None));
         }
         if self.at_ready.is_some() {
-            self.supervisor.output.shed()?;
+            self.supervisor.output.trim_to_tail()?;
         }
         let mut has_events = false;
         if self.context.policy.needs_events(&self.declared.budgets) {

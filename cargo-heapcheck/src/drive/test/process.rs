@@ -189,7 +189,7 @@ impl TestProcess {
                 if has_asked(traced) {
                     continue;
                 }
-                self.output.shed()?;
+                self.output.trim_to_tail()?;
                 self.look_for_sleep(start.elapsed());
             } else if let Some(status) = status {
                 self.last_ending = Ending::Exited(status);

@@ -310,7 +310,7 @@ impl<'r, 'a> Repeater<'r, 'a> {
             self.scan()?;
         }
         if let Some(reach) = self.tracker.observed().reach.clone() {
-            let own = reach.losses.iter().filter(|loss| self.tracker.is_counted(loss.owner));
+            let own = reach.losses.iter().filter(|loss| self.tracker.is_counted(loss.retainer));
             self.first_losses = Some(own.cloned().collect());
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::drive::tracker::Tracker;
 use crate::model::checks::TestCheck;
 use crate::model::error::AccessFailure;
-use crate::observe::loaded::Binary;
+use crate::observe::binary::Binary;
 use crate::observe::statics::{Resetter, Static};
 use crate::observe::symbols::Symbols;
 

@@ -5,7 +5,7 @@ use super::statics;
 use crate::model::checks::TestCheck;
 use crate::model::failure::{Ending, TestFailure};
 use crate::model::harness::Harness;
-use crate::observe::loaded::Binary;
+use crate::observe::binary::Binary;
 use crate::observe::statics::Static;
 use crate::observe::symbols::Symbols;
 

@@ -16,11 +16,12 @@ use crate::model::resource_kinds::ResourceKinds;
 use crate::model::resources::{Labels, LogEntry, LoggedResource, Owner, ResourceDetails, Source};
 use crate::model::units::{Amount, SiteId};
 use crate::observe::heap::Heap;
+use crate::observe::ledger::LabelIds;
 use crate::observe::loaded::Modules;
-use crate::observe::memory::Memory;
 use crate::observe::resources::describe::Describer;
 use crate::observe::resources::log::Logged;
 use crate::observe::resources::{HeldResource, ResourceWatcher};
+use crate::os::memory::Memory;
 
 const MOST_EXAMPLES: usize = 3;
 
@@ -131,7 +132,7 @@ impl ResourceHistory {
     }
 }
 
-fn read_labels([owner, operation]: [u32; 2], heap: &Heap) -> Labels {
+fn read_labels(LabelIds { owner, operation }: LabelIds, heap: &Heap) -> Labels {
     Labels {
         owner: heap.ledger.label(owner).map(|(name, is_gone)| Owner { name, is_gone }),
         operation: heap.ledger.label(operation).map(|(name, _)| name),

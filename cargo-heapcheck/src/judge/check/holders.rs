@@ -120,10 +120,10 @@ impl<'a> Holders<'a> {
             let Some(index) = leaking(id) else { continue };
             let mut retainer = if sites[index].reachable == Some(false) {
                 let Some(&loss) = losses.get(&id) else { continue };
-                if loss.owner == id {
+                if loss.retainer == id {
                     cycles.push((index, loss));
                 }
-                leaking(loss.owner)
+                leaking(loss.retainer)
             } else {
                 let mut links =
                     reach.paths.get(&id).into_iter().flat_map(|paths| &paths[0].through);

@@ -177,12 +177,12 @@ impl<'a> Listing<'a> {
     pub fn list_lost(&mut self, losses: &[Loss]) -> Vec<Finding> {
         let amount = |loss: &Loss| loss.sites.values().copied().sum::<Amount>();
         let mut losses = Vec::from_iter(losses);
-        losses.sort_by_cached_key(|loss| (Reverse(amount(loss)), self.stack(loss.owner)));
+        losses.sort_by_cached_key(|loss| (Reverse(amount(loss)), self.stack(loss.retainer)));
         let mut findings = Vec::new();
         for &loss in &losses {
-            let (retainer, allowed) = (self.report.sites.len(), self.allowance(loss.owner));
+            let (retainer, allowed) = (self.report.sites.len(), self.allowance(loss.retainer));
             let mut parts = Vec::from_iter(&loss.sites);
-            parts.sort_by_key(|&(&id, &live)| (id != loss.owner, Reverse(live)));
+            parts.sort_by_key(|&(&id, &live)| (id != loss.retainer, Reverse(live)));
             let mut shares = Vec::new();
             for (&id, &live) in parts {
                 let index = self.report.sites.len();

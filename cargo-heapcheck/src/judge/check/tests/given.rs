@@ -88,7 +88,7 @@ impl ProcessMeasurement {
 
 pub fn loss(bytes: u64) -> Loss {
     let sites = [(SESSIONS, Amount::block(bytes))].into();
-    Loss { owner: SESSIONS, sites, cycle: Vec::new(), overcounted: Vec::new() }
+    Loss { retainer: SESSIONS, sites, cycle: Vec::new(), overcounted: Vec::new() }
 }
 
 pub fn failure(iteration: Iteration, output: &str) -> TestFailure {
