@@ -62,10 +62,24 @@ fn the_state_follows_from_the_change_and_the_mode() {
 
 #[test]
 fn only_a_rise_or_a_missing_file_fails() {
-    assert_snapshot!(reviewed(&[2000.0], stored(), Compare, Ok(None)), @"");
-    assert_snapshot!(reviewed(&[1000.0], None, Compare, Ok(None)), @"");
-    assert_snapshot!(reviewed(&[500.0], stored(), Compare, Ok(None)), @"");
-    assert_snapshot!(reviewed(&[1000.0, 3000.0, 1000.0], stored(), Compare, Ok(None)), @"");
+    assert_snapshot!(reviewed(&[2000.0], stored(), Compare, Ok(None)), @"
+    Fail: `void*` in `app::log_in` is over its baseline: `allocated` went from 1,000 B to 2,000 B
+    -app::log_in | void* | live 0 B | peak 0 B | allocated 1000 B | allocations 0 | growth 0 B
+    +app::log_in | void* | live 0 B | peak 0 B | allocated 2000 B | allocations 0 | growth 0 B
+    ");
+    assert_snapshot!(reviewed(&[1000.0], None, Compare, Ok(None)), @"
+    Fail: its baseline is missing
+    +app::log_in | void* | live 0 B | peak 0 B | allocated 1000 B | allocations 0 | growth 0 B
+    ");
+    assert_snapshot!(reviewed(&[500.0], stored(), Compare, Ok(None)), @"
+    Pass: does not grow; its baseline can be tightened in 1 line
+    -app::log_in | void* | live 0 B | peak 0 B | allocated 1000 B | allocations 0 | growth 0 B
+    +app::log_in | void* | live 0 B | peak 0 B | allocated 500 B | allocations 0 | growth 0 B
+    ");
+    assert_snapshot!(reviewed(&[1000.0, 3000.0, 1000.0], stored(), Compare, Ok(None)), @"
+    Pass: does not grow
+    note: in fewer than half of the iterations, `void*` in `app::log_in` is over its baseline: `allocated` went from 1,000 B to 3,000 B; a budget holds in all
+    ");
 }
 
 #[test]
@@ -89,8 +103,16 @@ fn a_file_that_cannot_be_written_is_an_error_unless_the_check_has_failed() {
         let fault = BaselineFault::Unwritable { cause: "no space".to_owned(), is_disk_full: true };
         Err(MeasureError::Baseline { file: "app.snap".to_owned(), accept: String::new(), fault })
     };
-    assert_snapshot!(reviewed(&[2000.0], stored(), Accept, full()), @"");
-    assert_snapshot!(reviewed(&[2000.0], stored(), BaselineMode::Propose, full()), @"");
+    assert_snapshot!(reviewed(&[2000.0], stored(), Accept, full()), @"
+    Error: cannot write app.snap: no space
+    help: free some space
+    ");
+    assert_snapshot!(reviewed(&[2000.0], stored(), BaselineMode::Propose, full()), @"
+    Fail: `void*` in `app::log_in` is over its baseline: `allocated` went from 1,000 B to 2,000 B
+    note: cannot write app.snap: no space; free some space
+    -app::log_in | void* | live 0 B | peak 0 B | allocated 1000 B | allocations 0 | growth 0 B
+    +app::log_in | void* | live 0 B | peak 0 B | allocated 2000 B | allocations 0 | growth 0 B
+    ");
 }
 
 #[test]

@@ -18,14 +18,18 @@ fn check(measured: LoopMeasurement) -> Measurement {
 fn a_loop_passes_if_no_process_grows_and_leaves_out_a_shell_that_waits() {
     let measured =
         check(repro_loop(vec![process("web", 201, 0), process("web/sh", 201, 0)], Ahead));
-    assert_snapshot!(says(&measured), @"");
+    assert_snapshot!(says(&measured), @"Pass: no process grows");
     assert_eq!(Given::default().judge(&measured).details.processes.len(), 1);
 }
 
 #[test]
 fn leaks_come_before_the_budgets_of_any_process() {
     let first = process("web", 301, 0).with_budget(Figure::Allocated, 10).allocating(&[64.0]);
-    assert_snapshot!(says(&check(repro_loop(vec![first, process("db", 301, 48)], Reached))), @"");
+    assert_snapshot!(says(&check(repro_loop(vec![first, process("db", 301, 48)], Reached))), @"
+    Fail: `db` grows by 48 B per iteration
+    finding: in `web`, `allocated` is 64 B, over its budget of 10 B (heapcheck.toml:3)
+    help: it was still growing when its 30s ran out, after 300 iterations; to rule out a cache that fills later, raise `time` in heapcheck.toml, or --time
+    ");
 }
 
 #[test]
@@ -35,14 +39,22 @@ fn a_process_whose_verdict_is_open_when_another_leaks_is_named() {
         late.observed.history.record([(SESSIONS, Amount::block(8))]);
     }
     let measured = check(repro_loop(vec![late, process("db", 1537, 48)], Ahead));
-    assert_snapshot!(says(&measured), @"");
+    assert_snapshot!(says(&measured), @"
+    Fail: `db` grows by 48 B per iteration
+    note: `web` had no verdict yet
+    ");
     assert_eq!(Given::default().judge(&measured).details.processes[0].growth, None);
 }
 
 #[test]
 fn a_leak_of_handles_comes_before_the_growth_that_it_causes() {
     let client = process("client", 301, 0).leaking_descriptors();
-    assert_snapshot!(says(&check(repro_loop(vec![process("server", 301, 96), client], Reached))), @"");
+    assert_snapshot!(says(&check(repro_loop(vec![process("server", 301, 96), client], Reached))), @"
+    Fail: `client` leaks 1 descriptor per iteration, and with that `server` grows by 96 B per iteration, 96 B for each
+    finding: `client` leaks 1 descriptor per iteration
+    finding: `server` grows by 96 B per iteration
+    note: it was still growing when its 30s ran out, after 300 iterations; to rule out a pool that fills later, raise `time` in heapcheck.toml, or --time
+    ");
 }
 
 #[test]
@@ -64,5 +76,5 @@ fn a_process_that_is_not_idle_fails_the_loop() {
     };
     let outcome = Given::default().judge(&check(measured));
     assert_eq!(crate::report::check(outcome.clone()).findings[0].idle, Some(1));
-    assert_snapshot!(words(outcome), @"");
+    assert_snapshot!(words(outcome), @"Fail: `web` (pid 7) is not idle: it uses 50 % of a core (budget: 1 %), and wakes 100 times a second (budget: 5)");
 }

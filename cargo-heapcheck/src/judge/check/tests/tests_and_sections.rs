@@ -12,19 +12,28 @@ use crate::model::verdict::Verdict;
 
 #[test]
 fn a_test_that_keeps_nothing_passes() {
-    assert_snapshot!(says(&test(decided(process("app", 16, 0), Ahead))), @"");
+    assert_snapshot!(says(&test(decided(process("app", 16, 0), Ahead))), @"Pass: does not grow");
 }
 
 #[test]
 fn steady_growth_fails_once_it_has_outlasted_a_cache() {
-    assert_snapshot!(says(&test(decided(process("app", PROOF, 40), Ahead))), @"");
+    assert_snapshot!(says(&test(decided(process("app", PROOF, 40), Ahead))), @"Fail: grows by 40 B per iteration");
 }
 
 #[test]
 fn growth_until_the_deadline_is_a_doubt_early_and_a_failure_late() {
-    assert_snapshot!(says(&test(decided(process("app", 40, 40), Reached))), @"");
-    assert_snapshot!(says(&test(decided(process("app", 300, 40), Reached))), @"");
-    assert_snapshot!(says(&test(decided(process("app", 5, 1 << 29), Exhausted))), @"");
+    assert_snapshot!(says(&test(decided(process("app", 40, 40), Reached))), @"
+    Inconclusive (still-growing): was still growing by 40 B per iteration when its 30s ran out, after 40 iterations
+    help: a leak and a cache that is filling up look alike this early; raise `time` in heapcheck.toml, or --time
+    ");
+    assert_snapshot!(says(&test(decided(process("app", 300, 40), Reached))), @"
+    Fail: grows by 40 B per iteration
+    help: it was still growing when its 30s ran out, after 300 iterations; to rule out a cache that fills later, raise `time` in heapcheck.toml, or --time
+    ");
+    assert_snapshot!(says(&test(decided(process("app", 5, 1 << 29), Exhausted))), @"
+    Fail: grows by 512.0 MiB per iteration
+    note: it was stopped after 5 iterations, having gained more than 1.0 GiB
+    ");
 }
 
 #[test]
@@ -37,11 +46,11 @@ fn iterations_after_the_checkpoint_do_not_change_the_verdict() {
 #[test]
 fn accepted_growth_passes_and_says_why() {
     let growing = || process("app", 128, 40);
-    assert_snapshot!(says(&test(decided(growing().with_budget(Figure::Growth, 64), Ahead))), @"");
+    assert_snapshot!(says(&test(decided(growing().with_budget(Figure::Growth, 64), Ahead))), @"Pass: grows by 40 B per iteration, within its budget of 64 B");
     let given = Given::allowing("app::log_in");
     let assessment = given.assess(&test(decided(growing(), Ahead)));
     assert_eq!(given.rules.unused(&assessment.used), []);
-    assert_snapshot!(words(given.conclude(assessment)), @"");
+    assert_snapshot!(words(given.conclude(assessment)), @"Pass: grows by 40 B per iteration, which is allowed");
 }
 
 #[test]
@@ -52,13 +61,22 @@ fn an_entry_that_accepts_nothing_is_unused() {
 }
 
 #[test]
-fn a_leak_of_resources_outranks_a_doubt_about_blocks() {
+fn resources_get_the_same_rule_and_a_doubt_about_blocks_comes_first() {
     let leaking = process("app", 300, 0).leaking_descriptors();
-    assert_snapshot!(says(&test(decided(leaking, Reached))), @"");
+    assert_snapshot!(says(&test(decided(leaking, Reached))), @"
+    Fail: leaks 1 descriptor per iteration
+    note: it was still growing when its 30s ran out, after 300 iterations; to rule out a pool that fills later, raise `time` in heapcheck.toml, or --time
+    ");
     let early = process("app", 40, 0).leaking_descriptors();
-    assert_snapshot!(says(&test(decided(early, Reached))), @"");
+    assert_snapshot!(says(&test(decided(early, Reached))), @"
+    Inconclusive (still-growing): was still gaining 1 descriptor per iteration when its 30s ran out, after 40 iterations
+    help: a leak and a pool that is filling up look alike this early; raise `time` in heapcheck.toml, or --time
+    ");
     let both = process("app", 40, 40).leaking_descriptors();
-    assert_snapshot!(says(&test(decided(both, Reached))), @"");
+    assert_snapshot!(says(&test(decided(both, Reached))), @"
+    Inconclusive (still-growing): was still growing by 40 B per iteration when its 30s ran out, after 40 iterations
+    help: a leak and a cache that is filling up look alike this early; raise `time` in heapcheck.toml, or --time
+    ");
 }
 
 #[test]
@@ -67,14 +85,17 @@ fn a_budget_may_be_used_up_but_not_passed_in_any_iteration() {
         let process = process("app", 16, 0).with_budget(Figure::Allocated, 100).allocating(values);
         says(&test(decided(process, Ahead)))
     };
-    assert_snapshot!(allocating(&[100.0, 0.0]), @"");
-    assert_snapshot!(allocating(&[5.0, 101.0, 5.0]), @"");
+    assert_snapshot!(allocating(&[100.0, 0.0]), @"Pass: does not grow");
+    assert_snapshot!(allocating(&[5.0, 101.0, 5.0]), @"Fail: `allocated` is 101 B, over its budget of 100 B (heapcheck.toml:3)");
 }
 
 #[test]
 fn a_leak_gives_the_reason_before_a_budget_does() {
     let process = process("app", PROOF, 40).with_budget(Figure::Allocated, 10).allocating(&[40.0]);
-    assert_snapshot!(says(&test(decided(process, Ahead))), @"");
+    assert_snapshot!(says(&test(decided(process, Ahead))), @"
+    Fail: grows by 40 B per iteration
+    finding: `allocated` is 40 B, over its budget of 10 B (heapcheck.toml:3)
+    ");
 }
 
 #[test]
@@ -82,10 +103,16 @@ fn a_failed_iteration_is_an_error_a_doubt_or_a_failure() {
     let fails = |process, iteration, output| {
         says(&test(repetition(process, StopReason::Failed(failure(iteration, output)))))
     };
-    assert_snapshot!(fails(process("app", 0, 0), 1, ""), @"");
-    assert_snapshot!(fails(process("app", 1, 0).stopped(Reached), 2, ""), @"");
-    assert_snapshot!(fails(process("app", 2, 0).stopped(Exhausted), 3, "Too many open files"), @"");
-    assert_snapshot!(fails(process("app", 300, 40).stopped(Reached), 301, ""), @"");
+    assert_snapshot!(fails(process("app", 0, 0), 1, ""), @"
+    Error: the test failed in its first iteration
+    help: make it pass under `cargo test` when run alone; in heapcheck.toml, `serial = true` keeps other tests away and `skip` leaves it out
+    ");
+    assert_snapshot!(fails(process("app", 1, 0).stopped(Reached), 2, ""), @"Inconclusive (cannot-repeat): cannot repeat: it failed in iteration 2");
+    assert_snapshot!(fails(process("app", 2, 0).stopped(Exhausted), 3, "Too many open files"), @"Fail: runs out of file descriptors: it failed in iteration 3");
+    assert_snapshot!(fails(process("app", 300, 40).stopped(Reached), 301, ""), @"
+    Fail: grows by 40 B per iteration
+    note: it grew steadily until it failed in iteration 301
+    ");
 }
 
 fn single_run() -> Repetition {
@@ -100,9 +127,20 @@ fn lost_blocks_and_doubts_fail_only_where_they_are_denied() {
         given.settings.deny = vec![denial];
         given.says(&test(single_run()))
     };
-    assert_snapshot!(denying(Denial::TooSlow), @"");
-    assert_snapshot!(denying(Denial::CannotRepeat), @"");
-    assert_snapshot!(denying(Denial::Lost), @"");
+    assert_snapshot!(denying(Denial::TooSlow), @"
+    Inconclusive (cannot-repeat): ran once, since it has `repeat = false`, so its growth is unknown; it is held to its budgets on one run
+    finding: has lost 40 B in 1 block from src/lib.rs:21
+    note: the figures are those of its first run, warm-up included
+    ");
+    assert_snapshot!(denying(Denial::CannotRepeat), @"
+    Fail (cannot-repeat): ran once, since it has `repeat = false`, so its growth is unknown; it is held to its budgets on one run, and `cannot-repeat` is denied
+    finding: has lost 40 B in 1 block from src/lib.rs:21
+    note: the figures are those of its first run, warm-up included
+    ");
+    assert_snapshot!(denying(Denial::Lost), @"
+    Fail (cannot-repeat): has lost 40 B in 1 block from src/lib.rs:21
+    note: the figures are those of its first run, warm-up included
+    ");
 }
 
 #[test]
@@ -122,7 +160,10 @@ fn another_tests_proof_fails_a_test_that_ran_out_of_time_at_the_same_sites() {
 
     let slow = given.assess(&test(decided(process("app", 40, 40), Reached)));
     assert!(slow.awaits_other_checks());
-    assert_snapshot!(words(slow.conclude(&known, &[])), @"");
+    assert_snapshot!(words(slow.conclude(&known, &[])), @"
+    Fail: grows by 40 B per iteration
+    note: it needed no long run, because `app tests::quick` has shown the same sites to leak
+    ");
 }
 
 #[test]
@@ -143,15 +184,32 @@ fn section(line: u32, iterations: u32, bytes: u64) -> Repetition {
 
 #[test]
 fn the_gravest_section_gives_the_verdict() {
-    assert_snapshot!(says(&sections(vec![section(1, 16, 0), section(2, 40, 8)], 0, None)), @"");
-    assert_snapshot!(says(&sections(vec![section(1, 40, 8), section(2, 300, 8)], 0, None)), @"");
+    assert_snapshot!(says(&sections(vec![section(1, 16, 0), section(2, 40, 8)], 0, None)), @"
+    Inconclusive (still-growing): `iterate at src/lib.rs:2` was still growing by 8 B per iteration when its 30s ran out, after 40 iterations
+    help: a leak and a cache that is filling up look alike this early; raise `time` in heapcheck.toml, or --time
+    ");
+    assert_snapshot!(says(&sections(vec![section(1, 40, 8), section(2, 300, 8)], 0, None)), @"
+    Fail: `iterate at src/lib.rs:2` grows by 8 B per iteration
+    help: it was still growing when its 30s ran out, after 300 iterations; to rule out a cache that fills later, raise `time` in heapcheck.toml, or --time
+    ");
 }
 
 #[test]
 fn what_goes_wrong_around_sections_is_a_note_beside_a_leak() {
     let around =
         |bytes, overlaps, failure| says(&sections(vec![section(1, 300, bytes)], overlaps, failure));
-    assert_snapshot!(around(0, 2, None), @"");
-    assert_snapshot!(around(0, 0, Some(failure(1, ""))), @"");
-    assert_snapshot!(around(8, 1, Some(failure(1, ""))), @"");
+    assert_snapshot!(around(0, 2, None), @"
+    Inconclusive (cannot-repeat): 2 calls of `iterate` began during another, and so had no verdict
+    help: make the calls one after the other
+    ");
+    assert_snapshot!(around(0, 0, Some(failure(1, ""))), @"
+    Error: the test failed after `iterate at src/lib.rs:1`
+    help: `cargo test` runs the closure three times; here it must hold for as many as a verdict takes
+    ");
+    assert_snapshot!(around(8, 1, Some(failure(1, ""))), @"
+    Fail: `iterate at src/lib.rs:1` grows by 8 B per iteration
+    note: 1 call of `iterate` began during another, and so had no verdict
+    note: the test failed after `iterate at src/lib.rs:1`
+    help: it was still growing when its 30s ran out, after 300 iterations; to rule out a cache that fills later, raise `time` in heapcheck.toml, or --time
+    ");
 }
