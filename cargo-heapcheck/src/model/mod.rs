@@ -33,6 +33,7 @@ pub mod sample;
 pub mod series;
 pub mod settings;
 pub mod snapshot;
+pub mod snippet;
 pub mod stack;
 pub mod stacks;
 pub mod status;

@@ -1,60 +1,56 @@
-//! A paragraph laid out like one of the compiler's diagnostics.
+//! Lays out a paragraph like one of the compiler's diagnostics.
 
-use std::fmt::Write;
 use std::path::Path;
 
 use anstyle::Style;
 
 use super::schema::Check;
 use super::style::{MARGIN, STRONG, inert, paint};
+use crate::model::snippet::Gutter;
 use crate::model::stack::Frame;
 use crate::model::verdict::Kind;
 
 const LONGEST_SOURCE_LINE: usize = 160;
+const NARROWEST_GUTTER: usize = 2;
 
 /// A headline, and labelled lines below it.
 pub struct Paragraph {
     pub text: String,
-    margin: usize,
+    gutter: Gutter,
 }
 
 impl Paragraph {
     pub fn new(style: Style, level: &str, headline: &str) -> Self {
         Self {
             text: format!("{}{}\n", paint(style, level), paint(STRONG, &format!(": {headline}"))),
-            margin: 2,
+            gutter: Gutter::new(NARROWEST_GUTTER, MARGIN),
         }
     }
 
-    pub fn gutter(&mut self, left: &str, mark: &str, rest: &str) {
-        let _ = writeln!(
-            self.text,
-            "{MARGIN}{left:>width$}{mark}{MARGIN:#}{rest}",
-            width = self.margin
-        );
+    /// Adds a row that has `left` in the gutter, then `separator`, then `rest`.
+    pub fn gutter(&mut self, left: &str, separator: &str, rest: &str) {
+        self.text += &self.gutter.row(left, separator, rest);
     }
 
-    /// `lines` are already painted.
+    /// Adds a label with its lines, which are already painted. Without lines it adds nothing.
     pub fn field(&mut self, label: &str, lines: impl IntoIterator<Item = String>) {
-        for (index, line) in lines.into_iter().enumerate() {
-            match index {
-                0 => self.gutter(
-                    "",
-                    " =",
-                    &format!(" {} {line}", paint(STRONG, &format!("{label}:"))),
-                ),
-                _ => {
-                    self.text +=
-                        &format!("{:indent$}{line}\n", "", indent = self.margin + label.len() + 5)
-                }
-            }
+        let mut lines = lines.into_iter();
+        let Some(first) = lines.next() else { return };
+        self.gutter("", " =", &format!(" {} {first}", paint(STRONG, &format!("{label}:"))));
+        let indent = " ".repeat(self.gutter.width + " = ".len() + label.len() + ": ".len());
+        for line in lines {
+            self.text += &format!("{indent}{line}\n");
         }
     }
 
+    /// Adds a field for each of `texts`, with control characters escaped.
     pub fn text_field<'a>(&mut self, label: &str, texts: impl IntoIterator<Item = &'a String>) {
-        texts.into_iter().for_each(|text| self.field(label, text.lines().map(inert)));
+        for text in texts {
+            self.field(label, text.lines().map(inert));
+        }
     }
 
+    /// Adds the names of the checks that the paragraph is about, unless it is about a run.
     pub fn checks(&mut self, checks: &[&Check]) {
         let mut names: Vec<String> = checks.iter().map(|check| inert(&check.name)).collect();
         names.sort();
@@ -64,6 +60,7 @@ impl Paragraph {
         }
     }
 
+    /// Adds the last fields: the checks' names, and the first check's notes, help and rerun command.
     pub fn closing(&mut self, checks: &[&Check]) {
         self.checks(checks);
         self.text_field("note", &checks[0].notes);
@@ -71,6 +68,7 @@ impl Paragraph {
         self.text_field("rerun", &checks[0].rerun);
     }
 
+    /// Adds the `entries` of `heapcheck.toml` that would accept what the paragraph reports.
     pub fn allow(&mut self, aim: &str, entries: &str) {
         let lead_in = format!("if it is meant to {aim}, add this to heapcheck.toml");
         self.field("allow", [lead_in].into_iter().chain(entries.lines().map(inert)));
@@ -78,7 +76,9 @@ impl Paragraph {
 
     /// Points at a frame's line, if it has one. Relative paths start at `root`.
     pub fn frame(&mut self, style: Style, frame: Option<&Frame>, root: &Path) {
-        if let Some((frame, place)) = frame.and_then(|frame| Some((frame, frame.place()?))) {
+        if let Some(frame) = frame
+            && let Some(place) = frame.place()
+        {
             let file = root.join(frame.file.as_deref().unwrap_or_default());
             self.source(style, &place, &file, frame.line.unwrap_or_default());
         }
@@ -86,21 +86,30 @@ impl Paragraph {
 
     /// Points at `place`, and shows that line of `file` if it can be read.
     pub fn source(&mut self, style: Style, place: &str, file: &Path, number: u32) {
-        self.margin = number.to_string().len().max(2);
-        self.gutter("", "-->", &format!(" {}", inert(place)));
-        let file = file.is_file().then(|| std::fs::read(file).ok()).flatten().unwrap_or_default();
-        let file = String::from_utf8_lossy(&file);
-        let Some(text) = file.lines().nth((number as usize).wrapping_sub(1)) else { return };
-        let text = inert(text.trim_start_matches('\u{feff}').trim_end());
-        let text: String = text.chars().take(LONGEST_SOURCE_LINE).collect();
+        self.gutter.width = number.to_string().len().max(NARROWEST_GUTTER);
+        self.text += &self.gutter.location(&inert(place));
+        let Some(text) = read_line(file, number as usize) else { return };
         let code = text.trim_start();
+        let indent = &text[..text.len() - code.len()];
         let marks = paint(style, &"^".repeat(code.chars().count()));
-        self.gutter("", " |", "");
-        self.gutter(&number.to_string(), " |", &format!(" {text}"));
-        self.gutter("", " |", &format!(" {}{marks}", &text[..text.len() - code.len()]));
+        self.text += &self.gutter.source_line(number as usize, &text, &format!("{indent}{marks}"));
     }
 }
 
+/// Returns the line with this number, counted from 1, escaped and cut to a length that can be shown.
+fn read_line(file: &Path, number: usize) -> Option<String> {
+    // Reading a pipe or a device could block.
+    if !file.is_file() {
+        return None;
+    }
+    let bytes = std::fs::read(file).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    let line = text.lines().nth(number.checked_sub(1)?)?;
+    let line = inert(line.trim_start_matches('\u{feff}').trim_end());
+    Some(line.chars().take(LONGEST_SOURCE_LINE).collect())
+}
+
+/// Returns a paragraph that consists of one note.
 pub fn note(text: &str) -> String {
     Paragraph::new(STRONG, "note", text).text
 }
