@@ -1,4 +1,4 @@
-//! How a program is started: its working directory and its whole environment.
+//! Describes how a program is started: its working directory and its whole environment.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -6,6 +6,7 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
+/// A program, with the working directory and the environment to start it in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub program: OsString,
@@ -14,6 +15,7 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// Returns the program's path, resolved against the working directory.
     pub fn path(&self) -> PathBuf {
         PathBuf::from_iter([&self.folder, &self.program])
     }
@@ -27,10 +29,12 @@ impl Launch {
         }
     }
 
+    /// Returns the value of an environment variable.
     pub fn variable(&self, name: &str) -> Option<&OsString> {
         self.environment.iter().find(|(key, _)| key == name).map(|(_, value)| value)
     }
 
+    /// Returns a command that starts the program and inherits no environment.
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command

@@ -1,4 +1,4 @@
-//! The settings of one check.
+//! Defines the settings of one check, and their defaults.
 
 use std::time::Duration;
 
@@ -10,8 +10,12 @@ use super::verdict::Cause;
 
 const DEFAULT_TIME: Duration = Duration::from_secs(30);
 
-/// What fails a check only on request.
+/// The greatest value of `max_iterations`.
+pub const MOST_ITERATIONS: Iteration = 1 << 30;
+
+/// An outcome that fails a check only on request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Denial {
     /// It was growing when its time ran out, too early to tell from a cache.
@@ -46,20 +50,27 @@ impl From<Cause> for Denial {
     }
 }
 
+/// The settings of one check, from the defaults, `heapcheck.toml` and the command line.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub budgets: Budgets,
+    /// Whether the check is compared with a baseline.
     pub baseline: bool,
     /// How far a figure may rise above its baseline, as a fraction.
     pub tolerance: f64,
+    /// How long a growing check may spend on further iterations.
     pub time: Duration,
+    /// How long one iteration may take before it counts as a hang.
     pub timeout: Duration,
     pub max_iterations: Iteration,
     pub deny: Vec<Denial>,
+    /// Whether the check runs with no other beside it.
     pub serial: bool,
+    /// Whether a test may run more than once.
     pub repeat: bool,
+    /// The reason not to run the check.
     pub skip: Option<String>,
-    /// Why all its growth is accepted.
+    /// The reason why all its growth is accepted.
     pub allow: Option<String>,
 }
 
