@@ -1,67 +1,51 @@
-//! `cargo heapcheck accept`.
+//! `cargo heapcheck accept` writes baselines, and removes those whose checks are gone.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use super::cli::AcceptOptions;
 use super::suite;
 use super::test::{Project, Scope};
-use crate::commands::cli::AcceptOptions;
 use crate::model::baseline::BaselineMode;
 use crate::model::checks::NotRun;
 use crate::model::error::usage;
 use crate::model::status::Status;
 use crate::os::files;
-use crate::plan::{baselines, source, tests};
+use crate::plan::baselines::{self, StaleBaseline};
+use crate::plan::selection::Plan;
+use crate::plan::source;
 use crate::report::outputs::Outputs;
 use crate::report::terminal::Terminal;
 
-pub fn perform(
-    AcceptOptions { prune, checks: options }: &AcceptOptions,
-    terminal: &Terminal,
-) -> Result<Status> {
-    let is_unfiltered = tests::is_unfiltered(options);
+pub fn perform(options: &AcceptOptions, terminal: &Terminal) -> Result<Status> {
+    let AcceptOptions { prune, checks: options } = options;
+    let is_unfiltered = options.selection().is_unfiltered();
     if *prune && !is_unfiltered {
         return Err(usage(
             "--prune needs to see every check, and this run is filtered or partitioned\nhelp: run `cargo heapcheck accept --prune` without filters, or with --workspace",
         ));
     }
-    let mut outputs = Outputs::create_unless_listing(&options.output, options.schedule.list)?;
+    let mut outputs =
+        Outputs::create_unless_listing(options.output.paths(), options.execution.list)?;
     let project = Project::build(options, Scope::TestsAndLoops, terminal)?;
-    let (suite, mut plan) = (&project.suite, project.plan(terminal)?);
-    plan.loops.retain(|plan| plan.baseline.is_some());
+    let suite = &project.suite;
+    let mut plan = project.plan(terminal)?;
+    plan.loops.retain(|check| check.baseline.is_some());
     plan.tests.retain(|test| test.baseline.is_some());
     plan.not_run.retain(NotRun::is_error);
     plan.is_whole = false;
-    if options.schedule.list {
+    if options.execution.list {
         return Ok(suite::list(&plan, terminal));
     }
     // The tests of a target that did not build are unknown, not gone.
-    let mut orphans = Vec::new();
-    if is_unfiltered && plan.not_run.is_empty() {
-        let of_tests =
-            |workspace| baselines::orphans(&project.built, &options.build, workspace, &plan.known);
-        orphans.extend(
-            suite
-                .workspace
-                .iter()
-                .flat_map(of_tests)
-                .chain(baselines::orphans_of_loops(&suite.config)),
-        );
-        // A file that was renamed along with its check still has the old name in its header.
-        let files = plan
-            .tests
-            .iter()
-            .map(|it| &it.baseline)
-            .chain(plan.loops.iter().map(|it| &it.baseline));
-        let wanted: HashSet<&PathBuf> = files.flatten().map(|file| &file.path).collect();
-        orphans.retain(|(path, _)| !wanted.contains(path));
-    }
+    let knows_every_check = is_unfiltered && plan.not_run.is_empty();
+    let stale = if knows_every_check { stale_baselines(&project, &plan) } else { Vec::new() };
     if plan.is_empty()
         && plan.not_run.is_empty()
-        && orphans.is_empty()
-        && options.schedule.partition.is_none()
+        && stale.is_empty()
+        && options.execution.partition.is_none()
     {
         return Err(usage(
             "no selected check has a baseline\nhelp: set `baseline = true` in heapcheck.toml, under [defaults] or in a [[test]] entry",
@@ -75,8 +59,8 @@ pub fn perform(
         terminal
             .warning(&format!("no baseline was written for `{}`: {}", check.name, check.reason));
     }
-    dispose(&orphans, *prune, terminal)?;
-    // A baseline of one run is as much accepted as any other.
+    prune_or_warn(&stale, *prune, terminal)?;
+    // A check that could run only once has still had its baseline written, which is a success.
     let status = match suite::status(&report.checks) {
         Status::Unmeasured if report.checks.iter().all(|check| check.baseline.is_some()) => {
             Status::Clean
@@ -86,8 +70,23 @@ pub fn perform(
     outputs.conclude(&report, suite.root(), terminal, status)
 }
 
-fn dispose(orphans: &[(PathBuf, String)], prune: bool, terminal: &Terminal) -> Result<()> {
-    for (path, check) in orphans {
+/// Returns the baseline files that belong to no check of a complete plan.
+fn stale_baselines(project: &Project, plan: &Plan) -> Vec<StaleBaseline> {
+    let mut stale = Vec::new();
+    if let Some(workspace) = &project.suite.workspace {
+        stale = baselines::stale_of_tests(&project.built, &project.cargo, workspace, &plan.known);
+    }
+    stale.extend(baselines::stale_of_loops(&project.suite.config));
+    // A file that was renamed along with its check still has the old name in its header.
+    let of_tests = plan.tests.iter().filter_map(|check| check.baseline.as_ref());
+    let of_loops = plan.loops.iter().filter_map(|check| check.baseline.as_ref());
+    let in_use: HashSet<&PathBuf> = of_tests.chain(of_loops).map(|file| &file.path).collect();
+    stale.retain(|baseline| !in_use.contains(&baseline.path));
+    stale
+}
+
+fn prune_or_warn(stale: &[StaleBaseline], prune: bool, terminal: &Terminal) -> Result<()> {
+    for StaleBaseline { path, check } in stale {
         let name = source::shown(path).display().to_string();
         if prune {
             files::remove(path)

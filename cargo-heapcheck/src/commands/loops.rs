@@ -1,37 +1,53 @@
-//! `cargo heapcheck loop`.
+//! `cargo heapcheck loop` checks the loops of `heapcheck.toml`, or one that flags describe.
+
+use std::num::NonZeroU32;
 
 use anyhow::Result;
 
+use super::cli::{LoopFlags, LoopOptions};
 use super::suite::{self, Suite};
-use crate::commands::cli::LoopOptions;
+use crate::model::budget::Budgets;
 use crate::model::error::usage;
+use crate::model::loop_spec::{
+    self, LoopSpec, ProcessSpec, Ready, ReadyPort, Settle, Start, Variables,
+};
 use crate::model::status::Status;
-use crate::plan::cargo::Cargo;
-use crate::plan::config::{self, Config, LoopEntry};
-use crate::plan::loops::{self, Planner};
+use crate::plan::config::{self, Config, Layer, LoopEntry};
+use crate::plan::loops::LoopPlanner;
 use crate::plan::selection::Plan;
 use crate::report::outputs::Outputs;
 use crate::report::terminal::Terminal;
 
+/// The name of the loop that flags describe.
+const UNNAMED: &str = "loop";
+
 pub fn perform(options: &LoopOptions, terminal: &Terminal) -> Result<Status> {
-    let (schedule, limits) = (&options.schedule, &options.limits);
-    let outputs = Outputs::create_unless_listing(&options.output, schedule.list)?;
-    let cargo = Cargo { build: &options.build, output: &options.output.appearance };
-    let suite = Suite::without_tests(cargo, limits, schedule, terminal)?;
-    let unnamed = loops::from_flags(&options.flags);
-    let entries = unnamed
-        .as_ref()
-        .map_or_else(|| select(&suite.config, &options.names), |entry| Ok(vec![entry]))?;
-    let is_whole = unnamed.is_none() && options.names.is_empty() && schedule.partition.is_none();
-    let mut plan = Plan { is_whole: is_whole && suite.workspace.is_none(), ..Plan::default() };
-    Planner { cargo, config: &suite.config, limits, partition: schedule.partition }
-        .add(&mut plan, &entries)?;
-    if schedule.list {
+    let LoopOptions { names, execution, limits, .. } = options;
+    let outputs = Outputs::create_unless_listing(options.output.paths(), execution.list)?;
+    let cargo = options.build.cargo(&options.output.appearance);
+    let suite = Suite::without_tests(&cargo, limits, execution, terminal)?;
+    let unnamed = loop_from_flags(&options.flags);
+    let entries = match &unnamed {
+        Some(entry) => vec![entry],
+        None => select(&suite.config, names)?,
+    };
+    let has_every_loop = unnamed.is_none() && names.is_empty() && execution.partition.is_none();
+    let mut plan =
+        Plan { is_whole: has_every_loop && suite.workspace.is_none(), ..Plan::default() };
+    let planner = LoopPlanner {
+        cargo: &cargo,
+        config: &suite.config,
+        overrides: &limits.overrides(),
+        partition: execution.partition,
+    };
+    planner.add(&mut plan, &entries)?;
+    if execution.list {
         return Ok(suite::list(&plan, terminal));
     }
     suite.check_and_report(plan, outputs, "no loop was selected")
 }
 
+/// Returns the declared loops that have these names, or all of them if no name is given.
 fn select<'a>(config: &'a Config, names: &[String]) -> Result<Vec<&'a LoopEntry>> {
     if config.loops.is_empty() {
         return Err(usage(format!(
@@ -53,4 +69,49 @@ fn select<'a>(config: &'a Config, names: &[String]) -> Result<Vec<&'a LoopEntry>
         .iter()
         .filter(|entry| names.is_empty() || names.contains(&entry.name))
         .collect())
+}
+
+/// Returns the loop that `--start` and `--step` describe, if they are given.
+fn loop_from_flags(flags: &LoopFlags) -> Option<LoopEntry> {
+    let mut processes = shell_processes(&flags.start);
+    processes.last_mut()?.ready = Ready {
+        output: flags.ready_output.clone(),
+        command: flags.ready_command.clone(),
+        port: flags.ready_port.map(|number| match number {
+            Some(number) => ReadyPort::Fixed(number.get()),
+            None => ReadyPort::Given,
+        }),
+        timeout: None,
+    };
+    let spec = LoopSpec {
+        step: flags.step.clone()?,
+        warmup: flags.warmup.unwrap_or(loop_spec::DEFAULT_WARMUP),
+        iterations: flags.iterations.map_or(loop_spec::DEFAULT_ITERATIONS, NonZeroU32::get),
+        env: Variables::new(),
+        idle: None,
+        settle: Settle { quiet: flags.settle, ..Settle::default() },
+        processes,
+    };
+    let layer = Layer { budgets: flags.budgets.given(), ..Layer::default() };
+    Some(LoopEntry { name: UNNAMED.to_owned(), spec: spec.with_default_readiness(), layer })
+}
+
+/// Returns a process for each shell command. One whose name is taken gets its position added.
+fn shell_processes(commands: &[String]) -> Vec<ProcessSpec> {
+    let mut processes: Vec<ProcessSpec> = Vec::new();
+    for command in commands {
+        let start = Start::Shell(command.clone());
+        let mut name = start.name();
+        if processes.iter().any(|earlier| earlier.name == name) {
+            name += &format!("-{}", processes.len() + 1);
+        }
+        processes.push(ProcessSpec {
+            name,
+            start,
+            env: Variables::new(),
+            ready: Ready::default(),
+            budgets: Budgets::new(),
+        });
+    }
+    processes
 }

@@ -22,7 +22,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use self::cli::Job;
+use self::cli::Subcommand;
 use crate::model::error::UsageError;
 use crate::model::status::Status;
 use crate::os::{interrupt, supervisor, watchdog};
@@ -34,9 +34,9 @@ pub fn main() -> ExitCode {
     if let Some(outcome) = serve_command(&words) {
         return outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    let job = cli::parse(words).unwrap_or_else(|error| error.exit());
-    let terminal = Terminal::new(job.appearance());
-    let result = perform(&job, &terminal);
+    let subcommand = cli::parse(words).unwrap_or_else(|error| error.exit());
+    let terminal = Terminal::new(subcommand.appearance().terminal());
+    let result = perform(&subcommand, &terminal);
     terminal.end_progress();
     if let Err(interrupted) = interrupt::check() {
         if result.is_err() {
@@ -63,24 +63,24 @@ fn serve_command(words: &[OsString]) -> Option<Result<()>> {
     })
 }
 
-fn perform(job: &Job, terminal: &Terminal) -> Result<Status> {
+fn perform(subcommand: &Subcommand, terminal: &Terminal) -> Result<Status> {
     interrupt::install()?;
-    match job {
-        Job::All(options) => test::perform(options, test::Scope::TestsAndLoops, terminal),
-        Job::Test(options) => test::perform(options, test::Scope::Tests, terminal),
-        Job::Loop(options) => loops::perform(options, terminal),
-        Job::Run(options) => run::perform(options, terminal),
-        Job::Accept(options) => accept::perform(options, terminal),
-        Job::Merge(options) => merge::perform(options, terminal),
-        Job::Init(options) => init::perform(options, terminal),
-        Job::Probe(probe) => probe::perform(probe, terminal),
-        Job::Show(options) => recordings::show(options, terminal),
-        Job::Diff(options) => recordings::diff(options, terminal),
-        Job::Serve(options) => recordings::serve(options, terminal),
-        Job::Sql(options) => recordings::sql(options, terminal),
-        Job::Export(options) => recordings::export(options, terminal),
-        Job::Snapshot(options) => recordings::snapshot(options, terminal),
-        Job::Schema => schema::perform(),
-        Job::Completions { shell } => completions::perform(*shell),
+    match subcommand {
+        Subcommand::All(options) => test::perform(options, test::Scope::TestsAndLoops, terminal),
+        Subcommand::Test(options) => test::perform(options, test::Scope::Tests, terminal),
+        Subcommand::Loop(options) => loops::perform(options, terminal),
+        Subcommand::Run(options) => run::perform(options, terminal),
+        Subcommand::Accept(options) => accept::perform(options, terminal),
+        Subcommand::Merge(options) => merge::perform(options, terminal),
+        Subcommand::Init(options) => init::perform(options, terminal),
+        Subcommand::Probe(probe) => probe::perform(probe, terminal),
+        Subcommand::Show(options) => recordings::show(options, terminal),
+        Subcommand::Diff(options) => recordings::diff(options, terminal),
+        Subcommand::Serve(options) => recordings::serve(options, terminal),
+        Subcommand::Sql(options) => recordings::sql(options, terminal),
+        Subcommand::Export(options) => recordings::export(options, terminal),
+        Subcommand::Snapshot(options) => recordings::snapshot(options, terminal),
+        Subcommand::Schema => schema::perform(),
+        Subcommand::Completions { shell } => completions::perform(*shell),
     }
 }

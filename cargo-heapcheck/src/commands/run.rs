@@ -22,7 +22,6 @@ use crate::model::status::Status;
 use crate::model::verdict::{Kind, Verdict};
 use crate::observe::symbols::Symbols;
 use crate::os::launch;
-use crate::plan::cargo::Cargo;
 use crate::plan::config::{self, Config};
 use crate::plan::program;
 use crate::plan::workspace::Workspace;
@@ -38,8 +37,8 @@ pub fn perform(options: &RunOptions, terminal: &Terminal) -> Result<Status> {
             "growth is per iteration, and a run has only one\nhelp: --live limits what it keeps",
         ));
     }
-    let mut outputs = Outputs::create(&options.output)?;
-    let cargo = Cargo { build: &options.build, output: &options.output.appearance };
+    let mut outputs = Outputs::create(options.output.paths())?;
+    let cargo = &options.build.cargo(&options.output.appearance);
     let target = target(options);
     let root = if target.is_some() {
         Workspace::find(cargo)?.root
@@ -53,7 +52,7 @@ pub fn perform(options: &RunOptions, terminal: &Terminal) -> Result<Status> {
             (target.name.clone(), program::build(cargo, target)?, arguments)
         }
         (None, []) => return Err(usage("name a program after `--`, or use --bin or --example")),
-        (None, _) if options.package.is_some() || !options.build.compilation_flags().is_empty() => {
+        (None, _) if options.package.is_some() || !cargo.compilation_flags.is_empty() => {
             return Err(usage("cargo's build flags apply only with --bin or --example"));
         }
         (None, [program, arguments @ ..]) => {
@@ -80,7 +79,7 @@ pub fn perform(options: &RunOptions, terminal: &Terminal) -> Result<Status> {
 /// Of the defaults in `heapcheck.toml`, only `deny` applies to a run.
 fn settings(options: &RunOptions, config: &Config) -> Settings {
     let defaults = Settings::default();
-    let denied = options.deny.iter().chain(config.defaults.entry.deny.iter().flatten());
+    let denied = options.deny.iter().chain(config.defaults.deny.iter().flatten());
     Settings {
         time: options.time.unwrap_or(defaults.time),
         budgets: options.budgets.given(),

@@ -1,4 +1,4 @@
-//! `cargo heapcheck schema`.
+//! `cargo heapcheck schema` prints the JSON schema of `heapcheck.toml`.
 
 use std::io;
 

@@ -10,7 +10,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::checker::Checker;
-use super::cli::{Limits, Schedule};
+use super::cli::{ExecutionFlags, Limits};
 use super::record::Recording;
 use crate::drive::{Event, Scratch, Session};
 use crate::judge::{self, Assessment};
@@ -30,7 +30,7 @@ use crate::plan::selection::Plan;
 use crate::plan::workspace::Workspace;
 use crate::probe::idle::Prober;
 use crate::report;
-use crate::report::json::{Report, Share};
+use crate::report::json::{Report, ReportPartition};
 use crate::report::outputs::Outputs;
 use crate::report::schema::Check;
 use crate::report::sentences::{errors, warnings};
@@ -40,7 +40,7 @@ use crate::report::terminal::Terminal;
 const SLEEPERS: usize = 8;
 
 pub struct Suite<'a> {
-    schedule: &'a Schedule,
+    schedule: &'a ExecutionFlags,
     terminal: &'a Terminal,
     pub workspace: Option<Workspace>,
     pub config: Config,
@@ -52,7 +52,7 @@ impl<'a> Suite<'a> {
     pub fn new(
         workspace: Option<Workspace>,
         limits: &Limits,
-        schedule: &'a Schedule,
+        schedule: &'a ExecutionFlags,
         terminal: &'a Terminal,
     ) -> Result<Self> {
         let folder = workspace
@@ -66,12 +66,12 @@ impl<'a> Suite<'a> {
 
     /// Loops need no Cargo project.
     pub fn without_tests(
-        cargo: Cargo,
+        cargo: &Cargo,
         limits: &Limits,
-        schedule: &'a Schedule,
+        schedule: &'a ExecutionFlags,
         terminal: &'a Terminal,
     ) -> Result<Self> {
-        let workspace = Workspace::at_hand(cargo)?;
+        let workspace = Workspace::find_if_any(cargo)?;
         Self::new(workspace, limits, schedule, terminal)
     }
 
@@ -146,7 +146,7 @@ impl<'a> Suite<'a> {
         let partition = self
             .schedule
             .partition
-            .map(|partition| Share { partition, selection: plan.fingerprint });
+            .map(|partition| ReportPartition { partition, selection: plan.fingerprint });
         Ok(Report { partition, ..Report::new(checks, self.start.elapsed()) })
     }
 

@@ -1,21 +1,26 @@
-//! `cargo heapcheck test`, and the bare command, which checks loops too.
+//! `cargo heapcheck test` checks tests. The bare command checks loops too.
+
+use std::time::Instant;
 
 use anyhow::Result;
 
+use super::cli::TestOptions;
 use super::suite::{self, Suite};
-use crate::commands::cli::TestOptions;
 use crate::model::status::Status;
 use crate::plan::binaries::{self, Built};
 use crate::plan::cargo::Cargo;
 use crate::plan::config::LoopEntry;
-use crate::plan::loops::Planner;
-use crate::plan::selection::Plan;
-use crate::plan::tests;
+use crate::plan::filter::IgnoredTests;
+use crate::plan::loops::LoopPlanner;
+use crate::plan::selection::{Plan, Selection};
+use crate::plan::settings::Overrides;
+use crate::plan::tests::TestPlanner;
 use crate::plan::workspace::Workspace;
 use crate::report::outputs::Outputs;
 use crate::report::sentences::warnings;
 use crate::report::terminal::Terminal;
 
+/// The kinds of check that a command covers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     Tests,
@@ -23,14 +28,14 @@ pub enum Scope {
 }
 
 pub fn perform(options: &TestOptions, scope: Scope, terminal: &Terminal) -> Result<Status> {
-    let outputs = Outputs::create_unless_listing(&options.output, options.schedule.list)?;
+    let outputs = Outputs::create_unless_listing(options.output.paths(), options.execution.list)?;
     let project = Project::build(options, scope, terminal)?;
     let plan = project.plan(terminal)?;
-    if options.schedule.list {
+    if options.execution.list {
         return Ok(suite::list(&plan, terminal));
     }
-    let filter = &options.filter;
-    let help = if filter.patterns.is_empty() && filter.skip.is_empty() && !filter.ignored {
+    let filter = &project.selection.filter;
+    let help = if !filter.has_patterns() && filter.ignored != IgnoredTests::Only {
         "the selected targets have no tests (doctests are not checked); try --workspace or --all-features"
     } else {
         "no test matches the filters; `cargo heapcheck --list` shows the names"
@@ -40,59 +45,56 @@ pub fn perform(options: &TestOptions, scope: Scope, terminal: &Terminal) -> Resu
 
 /// A suite with its tests built.
 pub struct Project<'a> {
-    options: &'a TestOptions,
     scope: Scope,
-    cargo: Cargo<'a>,
+    selection: Selection,
+    overrides: Overrides,
+    pub cargo: Cargo,
     pub suite: Suite<'a>,
     pub built: Built,
 }
 
 impl<'a> Project<'a> {
+    /// Reads the configuration and builds the selected tests. Only loops can do without a workspace.
     pub fn build(options: &'a TestOptions, scope: Scope, terminal: &'a Terminal) -> Result<Self> {
-        let cargo = Cargo { build: &options.build, output: &options.output.appearance };
-        let (limits, schedule) = (&options.limits, &options.schedule);
-        let mut suite = Suite::without_tests(cargo, limits, schedule, terminal)?;
+        let TestOptions { limits, execution, .. } = options;
+        let cargo = options.build.cargo(&options.output.appearance);
+        let selection = options.selection();
+        let mut suite = Suite::without_tests(&cargo, limits, execution, terminal)?;
         if suite.workspace.is_none() && (scope == Scope::Tests || suite.config.loops.is_empty()) {
-            suite = Suite::new(Some(Workspace::find(cargo)?), limits, schedule, terminal)?;
+            suite = Suite::new(Some(Workspace::find(&cargo)?), limits, execution, terminal)?;
         }
-        let built =
-            suite.workspace.as_ref().map(|it| binaries::build(cargo, it, options)).transpose()?;
-        suite.start = std::time::Instant::now();
-        Ok(Self { options, scope, cargo, suite, built: built.unwrap_or_default() })
+        let built = match &suite.workspace {
+            Some(workspace) => binaries::build(&cargo, workspace, &selection)?,
+            None => Built::default(),
+        };
+        // The reported time leaves out the build.
+        suite.start = Instant::now();
+        Ok(Self { scope, selection, overrides: limits.overrides(), cargo, suite, built })
     }
 
+    /// Returns the plan of the selected tests and loops, and warns of entries that match no test.
     pub fn plan(&self, terminal: &Terminal) -> Result<Plan> {
-        let (options, config) = (self.options, &self.suite.config);
+        let Self { cargo, selection, overrides, built, .. } = self;
+        let config = &self.suite.config;
         let mut plan = match &self.suite.workspace {
             Some(workspace) => {
-                tests::plan(&self.built, workspace, config, options, self.suite.threads)?
+                let planner = TestPlanner { cargo, config, overrides, selection, workspace, built };
+                planner.plan(self.suite.threads)?
             }
-            None => Plan { is_whole: tests::is_unfiltered(options), ..Plan::default() },
+            None => Plan { is_whole: selection.is_unfiltered(), ..Plan::default() },
         };
         for rule in &plan.unused {
             terminal.warning(&warnings::unused_rule(rule));
         }
-        let loops = Vec::from_iter(config.loops.iter().filter(|entry| self.selects(entry)));
-        plan.is_whole &= loops.len() == config.loops.len();
-        let planner = Planner {
-            cargo: self.cargo,
-            config,
-            limits: &options.limits,
-            partition: options.schedule.partition,
+        let loops: Vec<&LoopEntry> = match self.scope {
+            Scope::Tests => Vec::new(),
+            Scope::TestsAndLoops => {
+                config.loops.iter().filter(|entry| selection.has_loop(&entry.name)).collect()
+            }
         };
+        plan.is_whole &= loops.len() == config.loops.len();
+        let planner = LoopPlanner { cargo, config, overrides, partition: selection.partition };
         planner.add(&mut plan, &loops)?;
         Ok(plan)
-    }
-
-    /// A loop belongs to no package or target, so choosing among those leaves it out.
-    fn selects(&self, entry: &LoopEntry) -> bool {
-        let TestOptions { filter, packages, targets, .. } = self.options;
-        let fits = |pattern: &String| filter.fits(pattern, &entry.name);
-        self.scope == Scope::TestsAndLoops
-            && packages.package.is_empty()
-            && (targets.all_targets || targets.flags().is_empty())
-            && !filter.ignored
-            && (filter.patterns.is_empty() || filter.patterns.iter().any(fits))
-            && !filter.skip.iter().any(fits)
     }
 }

@@ -1,4 +1,4 @@
-//! What a loop consists of, whether it comes from `heapcheck.toml` or from flags.
+//! Describes a loop, whether it comes from `heapcheck.toml` or from flags.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,40 +10,54 @@ use super::units::Iteration;
 
 pub const DEFAULT_WARMUP: Iteration = 10;
 pub const DEFAULT_ITERATIONS: Iteration = 200;
+/// The variable that holds the free port which heapcheck picks for each loop.
 pub const PORT_VARIABLE: &str = "HEAPCHECK_PORT";
 
+/// Environment variables, by name.
 pub type Variables = BTreeMap<String, String>;
 
+/// The processes that a loop watches, and the step that it repeats against them.
 #[derive(Clone)]
 pub struct LoopSpec {
+    /// The shell command to repeat.
     pub step: String,
+    /// How many steps run before any is judged.
     pub warmup: Iteration,
+    /// How many steps always follow the warm-up.
     pub iterations: Iteration,
     pub env: Variables,
     pub settle: Settle,
     pub idle: Option<IdleBudgets>,
-    /// In the order of starting.
+    /// The processes, in the order in which they start.
     pub processes: Vec<ProcessSpec>,
 }
 
-/// For each process, after the last step.
+/// The limits on what each process may do after the last step.
 #[derive(Clone)]
 pub struct IdleBudgets {
+    /// How long the processes are watched.
     pub time: Duration,
-    /// In cores. The other two are per second.
+    /// The most CPU time, as a fraction of one core.
     pub cpu: Option<f64>,
+    /// The most wake-ups per second.
     pub wakeups: Option<f64>,
+    /// The most system calls per second.
     pub syscalls: Option<f64>,
 }
 
-/// What is not given adapts to the processes.
+/// How to wait for the processes to finish the work of a step. A time that is not given adapts to
+/// the processes.
 #[derive(Clone, Default)]
 pub struct Settle {
+    /// How long nothing must allocate or start.
     pub quiet: Option<Duration>,
+    /// The longest wait, after which the sample is taken regardless.
     pub max: Option<Duration>,
+    /// A shell command that must succeed first.
     pub until: Option<String>,
 }
 
+/// A process that a loop starts and traces.
 #[derive(Clone)]
 pub struct ProcessSpec {
     pub name: String,
@@ -53,21 +67,25 @@ pub struct ProcessSpec {
     pub budgets: Budgets,
 }
 
+/// What a process runs.
 #[derive(Clone)]
 pub enum Start {
+    /// A shell command.
     Shell(String),
+    /// A program of the workspace, and its arguments.
     Target(CargoTarget, Vec<String>),
 }
 
+/// A binary or an example of the workspace.
 #[derive(Clone)]
 pub struct CargoTarget {
-    /// `--bin` or `--example`.
+    /// The flag that selects it: `--bin` or `--example`.
     pub flag: &'static str,
     pub name: String,
     pub package: Option<String>,
 }
 
-/// All that is given must hold.
+/// The conditions under which a process is ready. All that are given must hold.
 #[derive(Clone, Default)]
 pub struct Ready {
     pub output: Option<Regex>,
@@ -76,9 +94,10 @@ pub struct Ready {
     pub timeout: Option<Duration>,
 }
 
+/// The port that must accept connections before a process is ready.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReadyPort {
-    /// The loop's own.
+    /// The port that heapcheck gives to the loop in [`PORT_VARIABLE`].
     Given,
     Fixed(u16),
 }
@@ -88,15 +107,16 @@ impl LoopSpec {
         self.processes.iter().any(|process| matches!(process.ready.port, Some(ReadyPort::Fixed(_))))
     }
 
-    /// The first process that is told the port will listen on it, unless its `ready` says otherwise.
-    pub fn with_obvious_readiness(mut self) -> Self {
-        let is_told = |process: &&mut ProcessSpec| match &process.start {
-            Start::Shell(command) => command.contains(PORT_VARIABLE),
-            Start::Target(_, arguments) => {
-                arguments.iter().any(|word| word.contains(PORT_VARIABLE))
-            }
-        };
-        if let Some(ProcessSpec { ready, .. }) = self.processes.iter_mut().find(is_told)
+    /// Returns whether cargo must build one of its programs.
+    pub fn has_cargo_target(&self) -> bool {
+        self.processes.iter().any(|process| matches!(process.start, Start::Target(..)))
+    }
+
+    /// Makes the loop wait for the first process that is told the port to listen on it, unless that
+    /// process has a condition of its own.
+    pub fn with_default_readiness(mut self) -> Self {
+        if let Some(ProcessSpec { ready, .. }) =
+            self.processes.iter_mut().find(|process| process.start.mentions_port())
             && ready.output.is_none()
             && ready.command.is_none()
         {
@@ -107,7 +127,14 @@ impl LoopSpec {
 }
 
 impl Start {
-    /// The program's name, as far as it can be told.
+    fn mentions_port(&self) -> bool {
+        match self {
+            Self::Shell(command) => command.contains(PORT_VARIABLE),
+            Self::Target(_, arguments) => arguments.iter().any(|word| word.contains(PORT_VARIABLE)),
+        }
+    }
+
+    /// Returns the program's name, as far as it can be told.
     pub fn name(&self) -> String {
         match self {
             Self::Target(target, _) => target.name.clone(),
@@ -127,15 +154,24 @@ pub fn expand(argument: &str, variables: &Variables) -> String {
     let mut pieces = argument.split('$');
     let mut expanded = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let end =
-            piece.find(|it: char| !it.is_ascii_alphanumeric() && it != '_').unwrap_or(piece.len());
-        let (name, rest) = piece
-            .strip_prefix('{')
-            .and_then(|it| it.split_once('}'))
-            .unwrap_or(piece.split_at(end));
-        expanded.extend(variables.get(name).map_or(["$", piece], |value| [value, rest]));
+        let (name, rest) = split_variable_name(piece);
+        match variables.get(name) {
+            Some(value) => expanded.extend([value, rest]),
+            None => expanded.extend(["$", piece]),
+        }
     }
     expanded
+}
+
+/// Splits the text after a `$` into the variable's name and what follows it.
+fn split_variable_name(text: &str) -> (&str, &str) {
+    if let Some(braced) = text.strip_prefix('{')
+        && let Some(name_and_rest) = braced.split_once('}')
+    {
+        return name_and_rest;
+    }
+    let end = text.find(|character: char| !character.is_ascii_alphanumeric() && character != '_');
+    text.split_at(end.unwrap_or(text.len()))
 }
 
 #[cfg(test)]

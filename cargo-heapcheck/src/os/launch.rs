@@ -10,3 +10,9 @@ use crate::model::launch::Launch;
 pub fn here(program: OsString) -> Launch {
     Launch { program, folder: ".".into(), environment: std::env::vars_os().collect() }
 }
+
+/// Returns a path by which other processes can start this process's executable while it runs. The
+/// path has no spaces, wherever the executable is.
+pub fn own_executable() -> String {
+    format!("/proc/{}/exe", std::process::id())
+}

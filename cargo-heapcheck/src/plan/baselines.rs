@@ -1,4 +1,4 @@
-//! The files of baselines: where each lies, reading and writing it, and which belong to no check.
+//! Names, reads and writes the files of baselines, and finds those that belong to no check.
 
 use std::collections::{BTreeSet, HashSet};
 use std::io::{self, ErrorKind};
@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use xxhash_rust::xxh64::xxh64;
 
 use super::binaries::Built;
+use super::cargo::Cargo;
 use super::config::Config;
 use super::source::{self, Source};
 use super::workspace::{Target, Workspace};
-use crate::commands::cli::Build;
 use crate::judge::baseline::Lines;
 use crate::judge::baseline::format::{self, Baseline, Fault};
 use crate::model::baseline::{BaselineFile, BaselineMode, BaselineState};
@@ -20,13 +20,15 @@ use crate::os::files;
 
 const FOLDER: &str = "heapcheck-baselines";
 
-/// No package can have this name, which is a keyword.
+/// What stands in place of a binary's id for a loop. It is a keyword, so no package has this name.
 const LOOP: &str = "loop";
 
-/// File systems allow 255 bytes, and `.snap.new` and a hash must fit too.
+/// The longest stem of a file name. File systems allow 255 bytes, and `.snap.new` and a hash must
+/// fit too.
 const LONGEST_STEM: usize = 200;
 
-/// Reads a baseline's lines. There are none if it has no file, or none that accepting should keep.
+/// Reads a baseline's lines. Returns `None` if it has no file, or a damaged one that is about to be
+/// accepted anew.
 pub fn read(file: &BaselineFile, mode: BaselineMode) -> Result<Option<Lines>, MeasureError> {
     if file.path.symlink_metadata().is_err() {
         return Ok(None);
@@ -47,13 +49,16 @@ pub fn read(file: &BaselineFile, mode: BaselineMode) -> Result<Option<Lines>, Me
 /// Parses a baseline, and refuses one that was copied or renamed from another check or build.
 fn parse(file: &BaselineFile, text: &str) -> Result<Baseline, Fault> {
     let baseline = Baseline::parse(text)?;
-    let fields = [("check", &baseline.check, &file.check), ("build", &baseline.build, &file.build)];
-    let Some((key, given, own)) = fields.into_iter().find(|(_, given, own)| given != own) else {
-        return Ok(baseline);
-    };
-    let index = text.lines().position(|line| line.trim_start().starts_with(key));
-    let cause = format!("its header has the {key} `{given}`, and this is `{own}`");
-    Err(Fault::Malformed { line: index.unwrap_or(0) + 1, cause })
+    let headers =
+        [("check", &baseline.check, &file.check), ("build", &baseline.build, &file.build)];
+    for (key, found, expected) in headers {
+        if found != expected {
+            let index = text.lines().position(|line| line.trim_start().starts_with(key));
+            let cause = format!("its header has the {key} `{found}`, and this is `{expected}`");
+            return Err(Fault::Malformed { line: index.unwrap_or(0) + 1, cause });
+        }
+    }
+    Ok(baseline)
 }
 
 /// Writes the lines where the mode and the baseline's state ask for that. Returns the name of the
@@ -71,7 +76,7 @@ pub fn write(
         Baseline { check: file.check.clone(), build: file.build.clone(), lines: lines.clone() }
             .text();
     let pending = pending(&file.path);
-    let refusal = |path: &Path, error: io::Error| {
+    let write_error = |path: &Path, error: io::Error| {
         let is_disk_full =
             matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
         let fault = BaselineFault::Unwritable { cause: error.to_string(), is_disk_full };
@@ -79,15 +84,15 @@ pub fn write(
     };
     match state {
         BaselineState::Missing | BaselineState::Exceeded => {
-            files::replace(&pending, &text).map_err(|error| refusal(&pending, error))?;
+            files::replace(&pending, &text).map_err(|error| write_error(&pending, error))?;
             return Ok(Some(shown(&pending)));
         }
         BaselineState::Written => {
-            files::replace(&file.path, &text).map_err(|error| refusal(&file.path, error))?
+            files::replace(&file.path, &text).map_err(|error| write_error(&file.path, error))?
         }
         BaselineState::Matches | BaselineState::Loose => {}
     }
-    files::remove(&pending).map_err(|error| refusal(&pending, error))?;
+    files::remove(&pending).map_err(|error| write_error(&pending, error))?;
     Ok(None)
 }
 
@@ -95,134 +100,166 @@ fn shown(path: &Path) -> String {
     source::shown(path).display().to_string()
 }
 
+/// Returns the path at which a proposed baseline waits to be accepted.
 pub fn pending(baseline: &Path) -> PathBuf {
     baseline.with_added_extension("new")
 }
 
-/// What sets a build apart from a plain `cargo test`.
-fn variant(target: &Target, build: &Build, workspace: &Workspace) -> (String, Vec<String>) {
-    let profile = build.profile_name();
-    // A member's features show in its own list. A dependency's show only in the flags.
-    let is_foreign = |feature: &&str| {
-        feature.split_once('/').is_some_and(|(owner, _)| workspace.packages().all(|it| it != owner))
-    };
-    let asked = build.features.iter().flat_map(|list| list.split([',', ' ']));
-    let foreign: BTreeSet<String> = asked.filter(is_foreign).map(|it| format!("+{it}")).collect();
-    (profile.to_owned(), target.features.iter().cloned().chain(foreign).collect())
+/// The profile and the features of a build. Each variant has baselines of its own.
+struct BuildVariant {
+    profile: String,
+    /// How the features differ from the default, as `+name` and `-name`.
+    features: Vec<String>,
 }
 
+impl BuildVariant {
+    fn of_target(target: &Target, cargo: &Cargo, workspace: &Workspace) -> Self {
+        // A member's features show in its own list. A dependency's show only in the flags.
+        let mut features = target.features.clone();
+        for change in &cargo.feature_changes {
+            if let Some((package, _feature)) = change[1..].split_once('/')
+                && !workspace.has_package(package)
+            {
+                features.push(change.clone());
+            }
+        }
+        Self { profile: cargo.profile_name().to_owned(), features }
+    }
+
+    fn of_flags(cargo: &Cargo) -> Self {
+        Self { profile: cargo.profile_name().to_owned(), features: cargo.feature_changes.clone() }
+    }
+
+    /// Returns the `build` header of a baseline.
+    fn header(&self) -> String {
+        let mut words = vec![TARGET, &self.profile];
+        words.extend(self.features.iter().map(String::as_str));
+        words.join(" ")
+    }
+
+    /// Returns the end of a file's stem, which is empty for a plain `cargo test`.
+    fn suffix(&self) -> String {
+        if self.profile == "test" && self.features.is_empty() {
+            return String::new();
+        }
+        let mut suffix = format!("@{}", escape(&self.profile));
+        for feature in &self.features {
+            let (sign, name) = feature.split_at(1);
+            // A feature's name can have dashes, so `~` stands for "without".
+            suffix += &sign.replace('-', "~");
+            suffix += &escape(name);
+        }
+        suffix
+    }
+}
+
+/// Returns the baseline file of a test. `accept` is the shell command that writes it.
 pub fn of_test(
     target: &Target,
     name: &str,
-    build: &Build,
+    cargo: &Cargo,
     workspace: &Workspace,
     accept: String,
 ) -> BaselineFile {
-    let (profile, features) = variant(target, build, workspace);
-    let stem = format!("{}--{}", file_name(&target.id()), file_name(name));
+    let variant = BuildVariant::of_target(target, cargo, workspace);
+    let stem = format!("{}--{}{}", escape(&target.id()), escape(name), variant.suffix());
+    let path = target.manifest.with_file_name(FOLDER).join(file_name(&stem));
     let check = format!("{} {name}", target.id());
-    file(&target.manifest.with_file_name(FOLDER), check, stem, profile, features, accept)
+    BaselineFile { shown: shown(&path), path, check, build: variant.header(), accept }
 }
 
-/// `build` is given if the loop starts a program of the workspace.
-pub fn of_loop(folder: &Path, name: &str, build: Option<&Build>, accept: String) -> BaselineFile {
-    let (profile, features) =
-        build.map_or(("test", Vec::new()), |it| (it.profile_name(), it.feature_flags()));
-    let file = file(
-        &folder.join(FOLDER),
-        name.to_owned(),
-        format!("{LOOP}--{}", file_name(name)),
-        profile.to_owned(),
-        features,
-        accept,
-    );
-    BaselineFile { build: format!("{LOOP} {}", file.build), ..file }
+/// Returns the baseline file of a loop. `cargo` is given if it builds one of the loop's programs.
+pub fn of_loop(folder: &Path, name: &str, cargo: Option<&Cargo>, accept: String) -> BaselineFile {
+    let variant = BuildVariant::of_flags(cargo.unwrap_or(&Cargo::default()));
+    let stem = format!("{LOOP}--{}{}", escape(name), variant.suffix());
+    let path = folder.join(FOLDER).join(file_name(&stem));
+    let build = format!("{LOOP} {}", variant.header());
+    BaselineFile { shown: shown(&path), path, check: name.to_owned(), build, accept }
 }
 
-fn file(
-    folder: &Path,
-    check: String,
-    mut stem: String,
-    profile: String,
-    features: Vec<String>,
-    accept: String,
-) -> BaselineFile {
-    if profile != "test" || !features.is_empty() {
-        stem += &format!("@{}", file_name(&profile));
-        // A feature's name can have dashes, so `~` stands for "without".
-        stem.extend(
-            features
-                .iter()
-                .map(|it| format!("{}{}", it[..1].replace('-', "~"), file_name(&it[1..]))),
-        );
+/// Returns the file name for a stem. It has a hash if the stem must be cut, or has capitals: names
+/// that differ only in case are one file on some systems.
+fn file_name(stem: &str) -> String {
+    if stem.len() <= LONGEST_STEM && !stem.contains(char::is_uppercase) {
+        return format!("{stem}.snap");
     }
-    // Names that differ only in case are one file on some systems.
-    if stem.len() > LONGEST_STEM || stem.contains(char::is_uppercase) {
-        let hash = xxh64(stem.as_bytes(), 0) as u32;
-        stem = format!("{}-{hash:08x}", &stem[..stem.floor_char_boundary(LONGEST_STEM)]);
+    let hash = xxh64(stem.as_bytes(), 0) as u32;
+    format!("{}-{hash:08x}.snap", &stem[..stem.floor_char_boundary(LONGEST_STEM)])
+}
+
+/// Makes a name safe for use in a file name, such that different names stay different.
+fn escape(name: &str) -> String {
+    let parts: Vec<String> =
+        name.split("::").map(|part| part.bytes().map(escape_byte).collect()).collect();
+    parts.join(".")
+}
+
+fn escape_byte(byte: u8) -> String {
+    match byte {
+        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'-' => char::from(byte).to_string(),
+        b'/' => "=".to_owned(),
+        _ => format!("%{byte:02x}"),
     }
-    let build = [vec![TARGET.to_owned(), profile], features].concat().join(" ");
-    let path = folder.join(format!("{stem}.snap"));
-    BaselineFile { shown: shown(&path), path, check, build, accept }
 }
 
-/// Different names stay different.
-fn file_name(name: &str) -> String {
-    let escape = |character: char| match character {
-        '_' | '-' => character.to_string(),
-        '/' => "=".to_owned(),
-        _ if character.is_ascii_alphanumeric() => character.to_string(),
-        _ => character.to_string().bytes().map(|byte| format!("%{byte:02x}")).collect(),
-    };
-    Vec::from_iter(name.split("::").map(|part| part.chars().map(escape).collect::<String>()))
-        .join(".")
+/// A baseline file whose check no longer exists.
+pub struct StaleBaseline {
+    pub path: PathBuf,
+    /// The name of the check, from the file's header.
+    pub check: String,
 }
 
-/// The baselines of this build whose check is not among the `known`, with that check's name.
-/// Another build may have tests that this one lacks, so its files are left alone.
-pub fn orphans(
+/// Returns the baselines of this build whose test is not among the `known`. Another build may have
+/// tests that this one lacks, so its files are left alone.
+pub fn stale_of_tests(
     built: &Built,
-    build: &Build,
+    cargo: &Cargo,
     workspace: &Workspace,
     known: &HashSet<String>,
-) -> Vec<(PathBuf, String)> {
-    let mut orphans = Vec::new();
+) -> Vec<StaleBaseline> {
+    let mut stale = Vec::new();
     for (package, folder) in workspace.folders() {
-        let Some(binary) = built.binaries.iter().find(|it| it.target.package == package) else {
+        let Some(binary) = built.binaries.iter().find(|binary| binary.target.package == package)
+        else {
             continue;
         };
-        let this_build = of_test(&binary.target, "", build, workspace, String::new()).build;
-        orphans.extend(stored(&folder, |it| {
-            it.build == this_build
-                && !known.contains(&it.check)
-                && !is_of_unbuilt_target(&it.check, built, workspace)
+        let this_build = BuildVariant::of_target(&binary.target, cargo, workspace).header();
+        stale.extend(find_stale(&folder, |baseline| {
+            baseline.build == this_build
+                && !known.contains(&baseline.check)
+                && !is_of_unbuilt_target(&baseline.check, built, workspace)
         }));
     }
-    orphans
+    stale
 }
 
-/// The same for loops, which are declared whatever the build.
-pub fn orphans_of_loops(config: &Config) -> Vec<(PathBuf, String)> {
-    stored(&config.folder, |it| {
-        it.build.starts_with(LOOP) && config.loops.iter().all(|entry| entry.name != it.check)
+/// Returns the baselines, of any build, whose loop is no longer declared.
+pub fn stale_of_loops(config: &Config) -> Vec<StaleBaseline> {
+    find_stale(&config.folder, |baseline| {
+        baseline.build.starts_with(LOOP)
+            && config.loops.iter().all(|entry| entry.name != baseline.check)
     })
 }
 
-fn stored(folder: &Path, is_wanted: impl Fn(&Baseline) -> bool) -> Vec<(PathBuf, String)> {
-    let files = std::fs::read_dir(folder.join(FOLDER)).into_iter().flatten().flatten();
-    let paths = BTreeSet::from_iter(files.map(|file| file.path()));
-    let wanted = |path: PathBuf| {
-        let baseline = Baseline::parse(&Source::read(&path).ok()?.text).ok()?;
-        is_wanted(&baseline).then_some((path, baseline.check))
-    };
-    paths
-        .into_iter()
-        .filter(|path| path.extension().is_some_and(|it| it == "snap"))
-        .filter_map(wanted)
-        .collect()
+/// Returns the stale baselines of a package or project, by path. Unreadable files are passed over.
+fn find_stale(folder: &Path, is_stale: impl Fn(&Baseline) -> bool) -> Vec<StaleBaseline> {
+    let Ok(files) = std::fs::read_dir(folder.join(FOLDER)) else { return Vec::new() };
+    let paths: BTreeSet<PathBuf> = files.flatten().map(|file| file.path()).collect();
+    let mut stale = Vec::new();
+    for path in paths {
+        if path.extension().is_some_and(|extension| extension == "snap")
+            && let Ok(source) = Source::read(&path)
+            && let Ok(baseline) = Baseline::parse(&source.text)
+            && is_stale(&baseline)
+        {
+            stale.push(StaleBaseline { path, check: baseline.check });
+        }
+    }
+    stale
 }
 
-/// `cargo test` leaves out examples and benches, which may have been checked with a flag.
+/// Returns whether the check's target exists but was not built. `cargo test` leaves out examples
+/// and benches, which may have been checked with a flag.
 fn is_of_unbuilt_target(check: &str, built: &Built, workspace: &Workspace) -> bool {
     let id = check.split(' ').next().unwrap_or(check);
     built.binaries.iter().all(|binary| binary.target.id() != id)
@@ -247,7 +284,7 @@ mod tests {
 
     #[test]
     fn file_names_are_safe_and_distinct() {
-        assert_eq!(file_name("app::bin/tool"), "app.bin=tool");
-        assert_eq!(file_name("a__b::c.d é\n"), "a__b.c%2ed%20%c3%a9%0a");
+        assert_eq!(escape("app::bin/tool"), "app.bin=tool");
+        assert_eq!(escape("a__b::c.d é\n"), "a__b.c%2ed%20%c3%a9%0a");
     }
 }

@@ -1,7 +1,6 @@
 //! Has cargo build the test binaries, exactly as `cargo test` would, so that its build is reused.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::Result;
 use cargo_metadata::Message;
@@ -9,22 +8,24 @@ use cargo_metadata::diagnostic::DiagnosticLevel;
 
 use super::cargo::{self, Cargo};
 use super::launch;
+use super::selection::Selection;
 use super::workspace::{Target, Workspace};
-use crate::commands::cli::TestOptions;
-use crate::model::error::MeasureError;
-use crate::model::error::usage;
+use crate::model::error::{MeasureError, usage};
 use crate::model::launch::Launch;
+use crate::model::platform::TARGET;
 use crate::observe::executable;
 use crate::os::child::Errors;
 
 /// The name of the check that stands for a build that failed before any target.
 const BUILD: &str = "build";
 
+/// A test binary, and how cargo would start it.
 pub struct Binary {
     pub target: Target,
     pub launch: Launch,
 }
 
+/// The result of building the selected targets.
 #[derive(Default)]
 pub struct Built {
     pub binaries: Vec<Binary>,
@@ -32,32 +33,34 @@ pub struct Built {
     pub failures: Vec<(String, MeasureError)>,
 }
 
-pub fn build(cargo: Cargo, workspace: &Workspace, options: &TestOptions) -> Result<Built> {
-    if let Some(target) = options
-        .build
-        .target
-        .as_deref()
-        .filter(|&target| target != crate::model::platform::TARGET && target != "host-tuple")
+/// A test binary that cargo has built, before it is known how cargo would start it.
+struct Executable {
+    target: Target,
+    path: PathBuf,
+}
+
+/// Builds the selected test binaries. A target that fails to build does not stop the others.
+pub fn build(cargo: &Cargo, workspace: &Workspace, selection: &Selection) -> Result<Built> {
+    if let Some(triple) = &cargo.target
+        && triple != TARGET
+        && triple != "host-tuple"
     {
-        let failure =
-            (BUILD.to_owned(), MeasureError::UnsupportedTarget { triple: target.to_owned() });
-        return Ok(Built { binaries: Vec::new(), failures: vec![failure] });
+        let error = MeasureError::UnsupportedTarget { triple: triple.clone() };
+        return Ok(Built { binaries: Vec::new(), failures: vec![(BUILD.to_owned(), error)] });
     }
-    let (packages, targets) = (options.packages.flags(), options.targets.flags());
-    let mut command = cargo.building("test");
-    command
-        .args(&packages)
-        .args(&targets)
-        .args(["--no-run", "--message-format=json-render-diagnostics"]);
+    let mut flags = [selection.package_flags.as_slice(), &selection.target_flags].concat();
+    let mut command = cargo.visible_build("test");
+    command.args(&flags).args(["--no-run", "--message-format=json-render-diagnostics"]);
     let output = cargo::run(&mut command, Errors::Shown)?;
     // Without a target flag, `cargo test` would go on to the doctests.
-    let selection =
-        [packages, if targets.is_empty() { vec!["--tests".to_owned()] } else { targets }].concat();
+    if selection.target_flags.is_empty() {
+        flags.push("--tests".to_owned());
+    }
     let mut built = Built::default();
     if output.status.success() {
-        built.add(cargo, &selection, test_executables(&output.stdout, workspace))?;
+        built.add(cargo, &flags, test_executables(&output.stdout, workspace))?;
     } else {
-        built.salvage(cargo, workspace, &selection)?;
+        built.add_after_failure(cargo, workspace, &flags)?;
     }
     built.binaries.sort_by_key(|binary| binary.target.id());
     Ok(built)
@@ -67,16 +70,18 @@ fn messages(stdout: &str) -> impl Iterator<Item = Message> {
     Message::parse_stream(stdout.as_bytes()).flatten()
 }
 
-fn test_executables(stdout: &str, workspace: &Workspace) -> Vec<(Target, PathBuf)> {
+fn test_executables(stdout: &str, workspace: &Workspace) -> Vec<Executable> {
     let executables = messages(stdout).filter_map(|message| match message {
         Message::CompilerArtifact(artifact) if artifact.profile.test => {
-            Some((workspace.built(&artifact), artifact.executable?.into()))
+            let target = workspace.target_of_artifact(&artifact);
+            Some(Executable { target, path: artifact.executable?.into() })
         }
         _ => None,
     });
     executables.collect()
 }
 
+/// Finds the executable of the target `name` in cargo's JSON messages.
 pub fn executable_named(stdout: &str, name: &str) -> Option<PathBuf> {
     messages(stdout).find_map(|message| match message {
         Message::CompilerArtifact(artifact) if artifact.target.name == name => {
@@ -87,92 +92,92 @@ pub fn executable_named(stdout: &str, name: &str) -> Option<PathBuf> {
 }
 
 impl Built {
+    /// Returns whether the package has a binary that can be run.
     pub fn has(&self, package: &str) -> bool {
         self.binaries.iter().any(|binary| binary.target.package == package)
     }
 
-    /// Asks cargo how it would start each of `executables`, which `selection` has built.
-    fn add(
-        &mut self,
-        cargo: Cargo,
-        selection: &[String],
-        executables: Vec<(Target, PathBuf)>,
-    ) -> Result<()> {
+    /// Asks cargo how it would start each of `executables`, which it has built with `flags`.
+    fn add(&mut self, cargo: &Cargo, flags: &[String], executables: Vec<Executable>) -> Result<()> {
+        let mut launches = Vec::new();
+        let mut complaint = String::new();
         // For another platform the runner would be the user's, and really run the tests.
-        let (mut launches, mut complaint) = (Vec::new(), String::new());
-        if executables.iter().any(|(_, path)| executable::is_native(path)) {
-            let mut command = cargo.silently_building("test");
-            let (found, output) = launch::ask(
-                command.args(selection).args(["--color=never", "--", "--list"]),
-                Errors::Captured,
-            )?;
-            (launches, complaint) = (found, first_error(&output.stderr));
+        if executables.iter().any(|built| executable::is_native(&built.path)) {
+            let mut command = cargo.captured_build("test");
+            command.args(flags).args(["--color=never", "--", "--list"]);
+            let (found, output) = launch::query(&mut command, Errors::Captured)?;
+            launches = found;
+            complaint = first_error(&output.stderr);
         }
-        for (target, path) in executables {
+        for Executable { target, path } in executables {
             // Built on its own, a target can get other features and so another file name.
-            let is_it = |launch: &Launch| launch.path() == path;
-            match launches
-                .iter()
-                .position(is_it)
-                .or((launches.len() == 1 && selection.ends_with(&target.flags())).then_some(0))
-            {
-                Some(index) => {
-                    self.binaries.push(Binary { target, launch: launches.swap_remove(index) })
-                }
-                None => {
-                    let error = executable::inspect(&path).err().unwrap_or_else(|| {
-                        MeasureError::LaunchUnknown { complaint: complaint.clone() }
-                    });
-                    self.failures.push((target.id(), error));
-                }
+            let index = if launches.len() == 1 && flags.ends_with(&target.flags()) {
+                Some(0)
+            } else {
+                launches.iter().position(|launch| launch.path() == path)
+            };
+            if let Some(index) = index {
+                self.binaries.push(Binary { target, launch: launches.swap_remove(index) });
+                continue;
             }
+            let error = match executable::inspect(&path) {
+                Ok(_) => MeasureError::LaunchUnknown { complaint: complaint.clone() },
+                Err(error) => error,
+            };
+            self.failures.push((target.id(), error));
         }
         Ok(())
     }
 
-    /// After a failed build, finds the targets that do build. `cargo test` stops at the first that does not.
-    fn salvage(&mut self, cargo: Cargo, workspace: &Workspace, selection: &[String]) -> Result<()> {
-        let mut command: Command = cargo.silently_building("build");
-        command.args(selection).args(["--keep-going", "--color=never", "--message-format=json"]);
-        command.args(
-            (!cargo.build.release && cargo.build.profile.is_none()).then_some("--profile=test"),
-        );
+    /// Finds out which targets build and which do not. `cargo test` stops at the first failure.
+    fn add_after_failure(
+        &mut self,
+        cargo: &Cargo,
+        workspace: &Workspace,
+        flags: &[String],
+    ) -> Result<()> {
+        let mut command = cargo.captured_build("build");
+        command.args(flags).args(["--keep-going", "--color=never", "--message-format=json"]);
+        if cargo.profile.is_none() {
+            command.arg("--profile=test");
+        }
         let output = cargo::run(&mut command, Errors::Captured)?;
-        for message in messages(&output.stdout) {
+        self.add_compiler_errors(&output.stdout, workspace);
+        if self.failures.is_empty() {
+            self.failures.push((BUILD.to_owned(), build_failure(&output.stderr)?));
+        }
+        for executable in test_executables(&output.stdout, workspace) {
+            let mut flags = vec!["--package".to_owned(), executable.target.package.clone()];
+            flags.extend(executable.target.flags());
+            self.add(cargo, &flags, vec![executable])?;
+        }
+        Ok(())
+    }
+
+    /// Adds a failure for the first error of each target.
+    fn add_compiler_errors(&mut self, stdout: &str, workspace: &Workspace) {
+        for message in messages(stdout) {
             if let Message::CompilerMessage(message) = message
                 && matches!(message.message.level, DiagnosticLevel::Error | DiagnosticLevel::Ice)
             {
                 let id = workspace.target(&message.package_id, &message.target).id();
                 if !self.failures.iter().any(|(failed, _)| *failed == id) {
-                    self.failures.push((
-                        id,
-                        MeasureError::BuildFailed {
-                            complaint: format!(": {}", message.message.message),
-                        },
-                    ));
+                    let complaint = format!(": {}", message.message.message);
+                    self.failures.push((id, MeasureError::BuildFailed { complaint }));
                 }
             }
         }
-        if self.failures.is_empty() {
-            self.failures.push((BUILD.to_owned(), build_failure(&output.stderr)?));
-        }
-        for (target, path) in test_executables(&output.stdout, workspace) {
-            let alone =
-                [vec!["--package".to_owned(), target.package.clone()], target.flags()].concat();
-            self.add(cargo, &alone, vec![(target, path)])?;
-        }
-        Ok(())
     }
 }
 
-/// Cargo's first error, after a colon, or nothing.
+/// Returns what follows the word "error" in cargo's first error, or an empty string.
 fn first_error(stderr: &str) -> String {
     stderr.lines().find_map(|line| line.strip_prefix("error")).unwrap_or_default().to_owned()
 }
 
-/// Cargo exits with the same status for a wrong flag as for a failed build.
+/// Returns whether cargo has refused a flag. It exits with the same status as for a failed build.
 fn is_about_the_selection(complaint: &str) -> bool {
-    let signs = [
+    let phrases = [
         "did not match any packages",
         "package ID specification",
         "not found in workspace",
@@ -186,10 +191,10 @@ fn is_about_the_selection(complaint: &str) -> bool {
         "requires the features",
         "is not defined",
     ];
-    signs.iter().any(|sign| complaint.contains(sign))
+    phrases.iter().any(|phrase| complaint.contains(phrase))
 }
 
-/// What cargo's standard error says of a failed build. A wrong selection is a usage error.
+/// Reads the cause of a failed build from cargo's standard error. A wrong flag is a usage error.
 pub fn build_failure(stderr: &str) -> Result<MeasureError> {
     let complaint = first_error(stderr);
     if is_about_the_selection(&complaint) {

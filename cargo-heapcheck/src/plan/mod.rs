@@ -1,4 +1,4 @@
-//! Turns the command line, `heapcheck.toml` and cargo's answers into a list of checks.
+//! Turns the user's options, `heapcheck.toml` and cargo's answers into a list of checks.
 
 #![forbid(unsafe_code)]
 
@@ -6,12 +6,13 @@ pub mod baselines;
 pub mod binaries;
 pub mod cargo;
 pub mod config;
+pub mod filter;
 pub mod launch;
 mod listing;
 pub mod loops;
 pub mod program;
 pub mod selection;
-mod settings;
+pub mod settings;
 pub mod source;
 pub mod tests;
 pub mod variables;

@@ -11,25 +11,26 @@ use crate::model::loop_spec::CargoTarget;
 use crate::observe::executable;
 use crate::os::child::Errors;
 
-/// Builds it, and gives how `cargo run` would start it.
-pub fn build(cargo: Cargo, target: &CargoTarget) -> Result<Result<Launch, MeasureError>> {
-    let package = target.package.iter().flat_map(|package| ["--package", package]);
-    let (name, selection) =
-        (&target.name, Vec::from_iter(package.chain([target.flag, &target.name])));
-    let built = cargo::run(
-        cargo.building("build").args(&selection).arg("--message-format=json-render-diagnostics"),
-        Errors::Shown,
-    )?;
+/// Builds the target, and returns how `cargo run` would start it. The inner error says why the
+/// program cannot be measured; the outer one ends the command.
+pub fn build(cargo: &Cargo, target: &CargoTarget) -> Result<Result<Launch, MeasureError>> {
+    let mut selection = Vec::new();
+    if let Some(package) = &target.package {
+        selection.extend(["--package", package]);
+    }
+    selection.extend([target.flag, &target.name]);
+    let mut build = cargo.visible_build("build");
+    build.args(&selection).arg("--message-format=json-render-diagnostics");
+    let built = cargo::run(&mut build, Errors::Shown)?;
     // For another platform the runner would be the user's, and really run the program.
-    if let Some(path) = binaries::executable_named(&built.stdout, name)
+    if let Some(path) = binaries::executable_named(&built.stdout, &target.name)
         && let Err(error) = executable::inspect(&path)
     {
         return Ok(Err(error));
     }
-    let (launches, output) = launch::ask(
-        cargo.silently_building("run").args(&selection).arg("--color=never"),
-        Errors::Captured,
-    )?;
+    let mut run = cargo.captured_build("run");
+    run.args(&selection).arg("--color=never");
+    let (launches, output) = launch::query(&mut run, Errors::Captured)?;
     let failure = binaries::build_failure(&output.stderr)?;
     Ok(launches.into_iter().next().ok_or(failure))
 }

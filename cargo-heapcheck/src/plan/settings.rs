@@ -1,68 +1,61 @@
-//! What applies to one check: the defaults, then each matching entry, then the command line.
+//! Works out the settings of one check: the defaults, then each matching entry, then the flags.
+
+use std::time::Duration;
 
 use super::config::{Config, Layer};
-use crate::commands::cli::Limits;
-use crate::model::settings::Settings;
+use crate::model::settings::{Denial, Settings};
+use crate::model::units::Iteration;
 
+/// The settings that the command line gives to every check.
+#[derive(Default)]
+pub struct Overrides {
+    pub time: Option<Duration>,
+    pub max_iterations: Option<Iteration>,
+    /// These are denied in addition to what `heapcheck.toml` denies.
+    pub deny: Vec<Denial>,
+    /// The flags with which another invocation gets the same settings.
+    pub flags: Vec<String>,
+}
+
+/// Returns a test's settings. `name` is the test's own; `full_name` has its binary's id in front.
 pub fn for_test(
     config: &Config,
-    limits: &Limits,
+    overrides: &Overrides,
     package: &str,
     name: &str,
     full_name: &str,
 ) -> Settings {
-    let entries = config.tests.iter().filter(|test| test.matches(package, name, full_name));
-    layered(config, entries.map(|test| &test.layer), limits)
+    let entries = config.tests.iter().filter(|entry| entry.matches(package, name, full_name));
+    combine(config, entries.map(|entry| &entry.layer), overrides)
 }
 
-pub fn for_loop(config: &Config, limits: &Limits, own: &Layer) -> Settings {
-    layered(config, [own].into_iter(), limits)
+/// Returns the settings of the loop whose own keys are in `layer`.
+pub fn for_loop(config: &Config, overrides: &Overrides, layer: &Layer) -> Settings {
+    combine(config, [layer], overrides)
 }
 
-fn layered<'a>(
-    config: &'a Config,
-    layers: impl Iterator<Item = &'a Layer>,
-    limits: &Limits,
+fn combine<'a>(
+    config: &Config,
+    layers: impl IntoIterator<Item = &'a Layer>,
+    overrides: &Overrides,
 ) -> Settings {
     let mut settings = Settings::default();
-    for layer in [&config.defaults].into_iter().chain(layers) {
-        apply(&mut settings, layer);
+    config.defaults.apply_to(&mut settings);
+    for layer in layers {
+        layer.apply_to(&mut settings);
     }
-    set(&mut settings.time, limits.time);
-    set(&mut settings.max_iterations, limits.max_iterations);
-    settings.deny.extend(&limits.deny);
+    settings.time = overrides.time.unwrap_or(settings.time);
+    settings.max_iterations = overrides.max_iterations.unwrap_or(settings.max_iterations);
+    settings.deny.extend(&overrides.deny);
     settings
-}
-
-fn apply(settings: &mut Settings, Layer { entry, budgets }: &Layer) {
-    settings.budgets.extend(budgets.clone());
-    set(&mut settings.baseline, entry.baseline);
-    set(&mut settings.tolerance, entry.tolerance.map(|tolerance| tolerance.0));
-    set(&mut settings.time, entry.time.map(|time| time.0));
-    set(&mut settings.timeout, entry.timeout.map(|time| time.0));
-    set(&mut settings.max_iterations, entry.max_iterations.map(|most| most.get().min(1 << 30)));
-    set(&mut settings.deny, entry.deny.clone());
-    set(&mut settings.serial, entry.serial);
-    set(&mut settings.repeat, entry.repeat);
-    set(&mut settings.allow, entry.allow.as_ref().map(|reason| Some(reason.get_ref().clone())));
-    set(&mut settings.skip, entry.skip.as_ref().map(|skip| skip.0.clone()));
-}
-
-fn set<T>(setting: &mut T, value: Option<T>) {
-    if let Some(value) = value {
-        *setting = value;
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::config::tests::parse;
-    use std::time::Duration;
-
     use super::*;
     use crate::model::budget::Budget;
-    use crate::model::settings::Denial;
     use crate::model::units::Figure;
+    use crate::plan::config::tests::parse;
 
     #[test]
     fn later_entries_and_then_flags_override() {
@@ -77,16 +70,16 @@ mod tests {
             ]"#,
         )
         .unwrap();
-        let limits = Limits {
+        let overrides = Overrides {
             time: Some(Duration::from_secs(9)),
             deny: vec![Denial::CannotRepeat],
-            ..Limits::default()
+            ..Overrides::default()
         };
-        let of = |package, name| {
-            for_test(&config, &limits, package, name, &format!("{package}::api {name}"))
+        let settings = |package, name| {
+            for_test(&config, &overrides, package, name, &format!("{package}::api {name}"))
         };
-        let growth = |package, name| of(package, name).budgets[&Figure::Growth].clone();
-        let big = of("app", "parser::big");
+        let growth = |package, name| settings(package, name).budgets[&Figure::Growth].clone();
+        let big = settings("app", "parser::big");
         assert_eq!((big.serial, big.skip, big.repeat), (true, None, false));
         assert_eq!(
             growth("app", "parser::big"),
@@ -96,8 +89,11 @@ mod tests {
             (big.time.as_secs(), big.deny),
             (9, vec![Denial::TooSlow, Denial::CannotRepeat])
         );
-        assert_eq!(of("app", "parser::small").skip.as_deref(), Some("slow"));
+        assert_eq!(settings("app", "parser::small").skip.as_deref(), Some("slow"));
         assert_eq!(growth("app", "lexer::big").limit, 1);
-        assert_eq!((growth("other", "parser::big").limit, of("other", "x").repeat), (4, true));
+        assert_eq!(
+            (growth("other", "parser::big").limit, settings("other", "x").repeat),
+            (4, true)
+        );
     }
 }

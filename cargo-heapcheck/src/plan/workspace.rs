@@ -1,7 +1,7 @@
-//! The workspace's packages and targets.
+//! Reads the workspace's packages and targets from cargo's metadata.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use cargo_metadata::{Metadata, PackageId, TargetKind};
@@ -11,6 +11,7 @@ use super::config;
 use crate::model::error::usage;
 use crate::os::child::Errors;
 
+/// A Cargo workspace, without its dependencies.
 pub struct Workspace {
     pub root: PathBuf,
     metadata: Metadata,
@@ -30,18 +31,16 @@ pub struct Target {
 }
 
 impl Workspace {
-    /// `None` outside Cargo projects.
-    pub fn at_hand(cargo: Cargo) -> Result<Option<Self>> {
-        let here = std::env::current_dir().unwrap_or_default();
-        let has = |folder: &Path, name| folder.join(name).exists();
-        // A folder with a file of its own below a project is a world of its own.
-        let nearest =
-            here.ancestors().find(|it| has(it, "Cargo.toml") || has(it, config::FILE_NAME));
-        let is_within = nearest.is_some_and(|folder| has(folder, "Cargo.toml"));
-        (is_within || cargo.build.manifest_path.is_some()).then(|| Self::find(cargo)).transpose()
+    /// Reads the workspace, or returns `None` outside a Cargo project.
+    pub fn find_if_any(cargo: &Cargo) -> Result<Option<Self>> {
+        if !cargo.has_manifest_path && !is_in_cargo_project() {
+            return Ok(None);
+        }
+        Self::find(cargo).map(Some)
     }
 
-    pub fn find(cargo: Cargo) -> Result<Self> {
+    /// Reads the workspace. It is a usage error if cargo finds none.
+    pub fn find(cargo: &Cargo) -> Result<Self> {
         let output = cargo::run(
             cargo.command("metadata").args(["--no-deps", "--format-version=1", "--color=never"]),
             Errors::Captured,
@@ -62,24 +61,33 @@ impl Workspace {
         self.metadata.packages.len() == 1
     }
 
+    /// Returns the names of the members.
     pub fn packages(&self) -> impl Iterator<Item = &str> {
         self.metadata.packages.iter().map(|package| package.name.as_str())
     }
 
-    /// The folder of each member.
+    pub fn has_package(&self, name: &str) -> bool {
+        self.packages().any(|package| package == name)
+    }
+
+    /// Returns the name and the folder of each member.
     pub fn folders(&self) -> impl Iterator<Item = (&str, PathBuf)> {
         let packages = self.metadata.packages.iter();
-        packages.filter_map(|it| Some((it.name.as_str(), it.manifest_path.parent()?.into())))
+        packages.filter_map(|package| {
+            Some((package.name.as_str(), package.manifest_path.parent()?.into()))
+        })
     }
 
-    /// The binary id of every target, built or not.
+    /// Returns the binary id of every target, built or not.
     pub fn target_ids(&self) -> impl Iterator<Item = String> {
         let packages = self.metadata.packages.iter();
-        packages.flat_map(|it| it.targets.iter().map(|target| self.target(&it.id, target).id()))
+        packages.flat_map(|package| {
+            package.targets.iter().map(|target| self.target(&package.id, target).id())
+        })
     }
 
-    /// The target of an artifact, with its features.
-    pub fn built(&self, artifact: &cargo_metadata::Artifact) -> Target {
+    /// Returns the target that an artifact was built from, with its features.
+    pub fn target_of_artifact(&self, artifact: &cargo_metadata::Artifact) -> Target {
         let member = self.metadata.packages.iter().find(|member| member.id == artifact.package_id);
         let default = member.map(default_features).unwrap_or_default();
         let active: BTreeSet<&str> = artifact.features.iter().map(String::as_str).collect();
@@ -92,7 +100,7 @@ impl Workspace {
         }
     }
 
-    /// The target that one of cargo's messages speaks of.
+    /// Returns the target that one of cargo's messages names.
     pub fn target(&self, package: &PackageId, target: &cargo_metadata::Target) -> Target {
         let member = self.metadata.packages.iter().find(|member| member.id == *package);
         let kinds = [
@@ -102,7 +110,7 @@ impl Workspace {
             (TargetKind::Bench, "bench"),
         ];
         Target {
-            package: member.map_or_else(|| name_in(package), |member| member.name.to_string()),
+            package: member.map_or_else(|| package_name(package), |member| member.name.to_string()),
             kind: kinds
                 .into_iter()
                 .find(|(kind, _)| target.kind.contains(kind))
@@ -115,30 +123,47 @@ impl Workspace {
     }
 }
 
+/// Returns whether the working directory belongs to a Cargo project. A folder that has a
+/// `heapcheck.toml` and no `Cargo.toml` is independent of any project above it.
+fn is_in_cargo_project() -> bool {
+    for folder in std::env::current_dir().unwrap_or_default().ancestors() {
+        if folder.join("Cargo.toml").exists() {
+            return true;
+        }
+        if folder.join(config::FILE_NAME).exists() {
+            return false;
+        }
+    }
+    false
+}
+
+/// Returns the features that `default` turns on, directly or through others.
 fn default_features(package: &cargo_metadata::Package) -> BTreeSet<&str> {
-    let (mut found, mut open) = (BTreeSet::new(), vec!["default"]);
-    while let Some(name) = open.pop() {
+    let mut found = BTreeSet::new();
+    let mut pending = vec!["default"];
+    while let Some(name) = pending.pop() {
         // `dependency/feature` turns on the feature of an optional dependency's own name as well.
-        let own = name.split('/').next().unwrap_or(name);
-        if let Some(implied) = package.features.get(own).filter(|_| !found.contains(own)) {
-            found.insert(own);
-            open.extend(implied.iter().map(String::as_str));
+        let feature = name.split('/').next().unwrap_or(name);
+        if let Some(implied) = package.features.get(feature)
+            && found.insert(feature)
+        {
+            pending.extend(implied.iter().map(String::as_str));
         }
     }
     found
 }
 
-/// The name in `SOURCE#NAME@VERSION`, or in `PATH/NAME#VERSION`.
-fn name_in(package: &PackageId) -> String {
-    let (source, fragment) = package.repr.rsplit_once('#').unwrap_or((&package.repr, ""));
-    fragment
-        .split_once('@')
-        .map_or_else(|| source.rsplit('/').next().unwrap_or(source), |(name, _)| name)
-        .to_owned()
+/// Returns the name in a package id, which is `SOURCE#NAME@VERSION` or `PATH/NAME#VERSION`.
+fn package_name(id: &PackageId) -> String {
+    let (source, fragment) = id.repr.rsplit_once('#').unwrap_or((&id.repr, ""));
+    match fragment.split_once('@') {
+        Some((name, _version)) => name.to_owned(),
+        None => source.rsplit('/').next().unwrap_or(source).to_owned(),
+    }
 }
 
 impl Target {
-    /// nextest's id for its binary.
+    /// Returns the id that nextest gives to its binary.
     pub fn id(&self) -> String {
         match self.kind {
             "lib" => self.package.clone(),
@@ -147,15 +172,16 @@ impl Target {
         }
     }
 
-    /// Cargo's flags that select it within its package.
+    /// Returns cargo's flags that select it within its package.
     pub fn flags(&self) -> Vec<String> {
-        [format!("--{}", self.kind)]
-            .into_iter()
-            .chain((self.kind != "lib").then(|| self.name.clone()))
-            .collect()
+        let mut flags = vec![format!("--{}", self.kind)];
+        if self.kind != "lib" {
+            flags.push(self.name.clone());
+        }
+        flags
     }
 
-    /// Whether libtest runs it. Cargo's metadata does not say, so this asks the manifest.
+    /// Returns whether libtest runs it. Cargo's metadata does not say, so this reads the manifest.
     pub fn has_harness(&self) -> bool {
         let manifest: Option<toml::Table> =
             std::fs::read_to_string(&self.manifest).ok().and_then(|text| text.parse().ok());

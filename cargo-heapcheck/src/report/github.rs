@@ -14,7 +14,6 @@ use crate::model::finding::FindingKind;
 use crate::model::process_report::Site;
 use crate::model::stack::{Frame, Origin};
 use crate::model::verdict::{Cause, Kind, Verdict};
-use crate::os::files;
 
 /// GitHub's limits, for each severity in a step and for one message.
 const MOST_ANNOTATIONS: usize = 10;
@@ -101,7 +100,9 @@ fn repository(root: &Path) -> PathBuf {
                 .unwrap_or(&workspace)
                 .to_owned()
         }
-        None => files::repository(root).unwrap_or_else(|| root.to_owned()),
+        None => {
+            root.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(root).to_owned()
+        }
     }
 }
 

@@ -1,5 +1,6 @@
-//! The JSON report.
+//! Defines the JSON report, and reads one back.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,10 +10,10 @@ use super::schema::Check;
 use super::summary::Summary;
 use crate::model::error::usage;
 use crate::model::partition::Partition;
-use crate::plan::source::Source;
 
 const VERSION: u64 = 1;
 
+/// The results of one command, as `--report` writes them.
 #[derive(Serialize, Deserialize)]
 pub struct Report {
     pub version: u64,
@@ -21,12 +22,13 @@ pub struct Report {
     #[serde(default)]
     pub seconds: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub partition: Option<Share>,
+    pub partition: Option<ReportPartition>,
     pub checks: Vec<Check>,
 }
 
+/// The partition that a report covers.
 #[derive(Serialize, Deserialize)]
-pub struct Share {
+pub struct ReportPartition {
     #[serde(flatten)]
     pub partition: Partition,
     /// A fingerprint of the tests that were divided.
@@ -44,20 +46,21 @@ impl Report {
         }
     }
 
-    pub fn parse(source: &Source) -> Result<Self> {
+    /// Parses the text of a report. `path` names the file in errors.
+    pub fn parse(path: &Path, text: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u64,
         }
 
-        let name = source.path.display();
+        let name = path.display();
         let damaged = |error: serde_json::Error| {
             usage(format!(
                 "{name} is not a whole heapcheck report: {error}\nhelp: pass the file that --report wrote"
             ))
         };
-        match serde_json::from_str(&source.text).map_err(damaged)? {
-            Versioned { version: VERSION } => serde_json::from_str(&source.text).map_err(damaged),
+        match serde_json::from_str(text).map_err(damaged)? {
+            Versioned { version: VERSION } => serde_json::from_str(text).map_err(damaged),
             Versioned { version } => Err(usage(format!(
                 "{name} is a report of version {version}, and this heapcheck reads version {VERSION}\nhelp: update cargo-heapcheck"
             ))),

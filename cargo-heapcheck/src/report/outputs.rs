@@ -1,4 +1,4 @@
-//! The files that a command writes its results to.
+//! Writes a command's results to the files that the user has asked for.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -11,42 +11,52 @@ use super::details::Details;
 use super::json::Report;
 use super::terminal::Terminal;
 use super::{github, junit, markdown};
-use crate::commands::cli::OutputOptions;
 use crate::model::error::usage;
 use crate::model::status::Status;
 
+/// Where each format is to be written, if anywhere.
+#[derive(Clone, Copy)]
+pub struct OutputPaths<'a> {
+    pub report: Option<&'a Path>,
+    pub junit: Option<&'a Path>,
+    pub summary: Option<&'a Path>,
+}
+
+/// The open files that wait for a command's results.
 #[derive(Default)]
 pub struct Outputs {
     report: OutputFile,
     junit: OutputFile,
     summary: OutputFile,
-    /// What was recorded, in words.
+    /// A description of the recording, or the error that ended it.
     recorded: Option<Result<String>>,
 }
 
 impl Outputs {
     /// Opens the files before any work is done. A bad path then costs nothing, and an earlier
     /// run's results cannot be mistaken for this one's.
-    pub fn create(options: &OutputOptions) -> Result<Self> {
+    pub fn create(paths: OutputPaths) -> Result<Self> {
         Ok(Self {
-            report: OutputFile::create(options.report.as_deref(), "the report")?,
-            junit: OutputFile::create(options.junit.as_deref(), "the JUnit report")?,
-            summary: OutputFile::create(options.summary.as_deref(), "the summary")?,
+            report: OutputFile::create(paths.report, "the report")?,
+            junit: OutputFile::create(paths.junit, "the JUnit report")?,
+            summary: OutputFile::create(paths.summary, "the summary")?,
             recorded: None,
         })
     }
 
-    /// `--list` has no results, and leaves the files of an earlier run alone.
-    pub fn create_unless_listing(options: &OutputOptions, is_listing: bool) -> Result<Self> {
-        if is_listing { Ok(Self::default()) } else { Self::create(options) }
+    /// Opens the files unless the command is a `--list`, which has no results and leaves the files
+    /// of an earlier run alone.
+    pub fn create_unless_listing(paths: OutputPaths, is_listing: bool) -> Result<Self> {
+        if is_listing { Ok(Self::default()) } else { Self::create(paths) }
     }
 
+    /// Keeps the outcome of the recording, to be shown after the results.
     pub fn note_recording(&mut self, recorded: Option<Result<String>>) {
         self.recorded = recorded;
     }
 
-    /// Gives the results to everyone who reads them, and passes `status` on. A recording that could
-    /// not be written costs no verdict.
+    /// Writes the results to the terminal, the files and GitHub, and returns `status`. A recording
+    /// that could not be written is an error, unless a check has failed.
     pub fn conclude(
         mut self,
         report: &Report,
@@ -69,6 +79,7 @@ impl Outputs {
         Ok(status)
     }
 
+    /// Writes the results to the files alone.
     pub fn write(self, report: &Report, root: &Path) -> Result<()> {
         let details = Details { root, verbose: false };
         self.report.write(|out| {
@@ -82,6 +93,7 @@ impl Outputs {
     }
 }
 
+/// A file that has been created and not yet written, or nothing if none was asked for.
 #[derive(Default)]
 struct OutputFile(Option<(PathBuf, File)>);
 
@@ -106,10 +118,12 @@ impl OutputFile {
 }
 
 impl Drop for OutputFile {
-    /// A command that ends early leaves no empty file for a script to trip over.
+    /// Removes a file that was never written, so that no script takes it for a result.
     fn drop(&mut self) {
         let is_plain = |path: &Path| path.symlink_metadata().is_ok_and(|file| file.is_file());
-        if let Some((path, _)) = self.0.as_ref().filter(|(path, _)| is_plain(path)) {
+        if let Some((path, _)) = &self.0
+            && is_plain(path)
+        {
             let _ = std::fs::remove_file(path);
         }
     }

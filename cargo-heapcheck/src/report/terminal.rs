@@ -2,10 +2,10 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use clap::ColorChoice;
+use anstream::ColorChoice;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::details::Details;
@@ -13,12 +13,17 @@ use super::plot;
 use super::schema::Check;
 use super::style::{BAD, DOUBT, GOOD, STRONG, inert, paint, status};
 use super::summary::Summary;
-use crate::commands::cli::Appearance;
 use crate::model::baseline::BaselineState;
 use crate::model::status::Status;
 use crate::model::units::{count, iterations};
 use crate::model::verdict::{Kind, Verdict};
-use crate::os::parallel::lock;
+
+/// How much the terminal shows, and whether in colour.
+pub struct TerminalOptions {
+    pub color: ColorChoice,
+    pub quiet: bool,
+    pub verbose: bool,
+}
 
 pub struct Terminal {
     quiet: bool,
@@ -28,16 +33,11 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    pub fn new(options: &Appearance) -> Self {
-        match options.color {
-            ColorChoice::Auto => anstream::ColorChoice::Auto,
-            ColorChoice::Always => anstream::ColorChoice::Always,
-            ColorChoice::Never => anstream::ColorChoice::Never,
-        }
-        .write_global();
+    pub fn new(options: TerminalOptions) -> Self {
+        options.color.write_global();
         Self {
             quiet: options.quiet,
-            verbose: options.verbose > 0,
+            verbose: options.verbose,
             progress: ProgressBar::hidden(),
             running: Mutex::default(),
         }
@@ -78,8 +78,7 @@ impl Terminal {
 
     /// Shows a progress bar, if standard error is a terminal.
     pub fn begin(&self, length: u64) {
-        let has_colour =
-            anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
+        let has_colour = anstream::AutoStream::choice(&std::io::stderr()) != ColorChoice::Never;
         let verb = if has_colour { "{prefix:>12.cyan.bold}" } else { "{prefix:>12}" };
         if let (false, Ok(style)) = (
             self.quiet || length == 0,
@@ -99,7 +98,7 @@ impl Terminal {
     /// Names a check in the progress bar while `work` runs.
     pub fn during<T>(&self, name: &str, work: impl FnOnce() -> T) -> T {
         let change = |change: &dyn Fn(&mut Vec<String>)| {
-            let mut running = lock(&self.running);
+            let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
             change(&mut running);
             self.progress.set_message(inert(&running.join(", ")));
         };

@@ -1,6 +1,10 @@
-//! The flags that are cargo's.
+//! Declares the flags that are cargo's, and prepares them to be passed on.
 
-use clap::Args;
+use clap::{Args, ColorChoice};
+
+use super::flag_list::FlagList;
+use super::groups::Appearance;
+use crate::plan::cargo::Cargo;
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Package selection")]
@@ -96,4 +100,95 @@ pub struct Build {
     /// One of nightly cargo's unstable flags
     #[arg(short = 'Z', value_name = "FLAG")]
     pub unstable: Vec<String>,
+}
+
+impl Packages {
+    pub fn flags(&self) -> Vec<String> {
+        FlagList::default()
+            .values("--package", &self.package)
+            .switch("--workspace", self.workspace)
+            .values("--exclude", &self.exclude)
+            .into_words()
+    }
+}
+
+impl Targets {
+    pub fn flags(&self) -> Vec<String> {
+        FlagList::default()
+            .switch("--lib", self.lib)
+            .values("--bin", &self.bin)
+            .switch("--bins", self.bins)
+            .values("--example", &self.example)
+            .switch("--examples", self.examples)
+            .values("--test", &self.test)
+            .switch("--tests", self.tests)
+            .values("--bench", &self.bench)
+            .switch("--benches", self.benches)
+            .switch("--all-targets", self.all_targets)
+            .into_words()
+    }
+}
+
+impl Build {
+    /// Returns how cargo is to be run with these flags.
+    pub fn cargo(&self, appearance: &Appearance) -> Cargo {
+        Cargo {
+            manifest_flags: self.manifest_flags(),
+            compilation_flags: self.compilation_flags(),
+            output_flags: output_flags(appearance),
+            has_manifest_path: self.manifest_path.is_some(),
+            profile: if self.release { Some("release".to_owned()) } else { self.profile.clone() },
+            target: self.target.clone(),
+            feature_changes: self.feature_changes(),
+        }
+    }
+
+    fn manifest_flags(&self) -> Vec<String> {
+        FlagList::default()
+            .values("--manifest-path", &self.manifest_path)
+            .switch("--locked", self.locked)
+            .switch("--offline", self.offline)
+            .switch("--frozen", self.frozen)
+            .values("--config", &self.config)
+            .values("-Z", &self.unstable)
+            .into_words()
+    }
+
+    fn compilation_flags(&self) -> Vec<String> {
+        FlagList::default()
+            .values("--features", &self.features)
+            .switch("--all-features", self.all_features)
+            .switch("--no-default-features", self.no_default_features)
+            .switch("--release", self.release)
+            .values("--profile", &self.profile)
+            .values("--target", &self.target)
+            .values("--target-dir", &self.target_dir)
+            .values("--jobs", &self.jobs)
+            .into_words()
+    }
+
+    /// Returns the features that the flags add and remove, as `+name` and `-name`, sorted.
+    fn feature_changes(&self) -> Vec<String> {
+        let names = self.features.iter().flat_map(|list| list.split([',', ' ']));
+        let mut changes: Vec<String> =
+            names.filter(|name| !name.is_empty()).map(|name| format!("+{name}")).collect();
+        if self.all_features {
+            changes.push("+all".to_owned());
+        }
+        if self.no_default_features {
+            changes.push("-default".to_owned());
+        }
+        changes.sort();
+        changes.dedup();
+        changes
+    }
+}
+
+/// Returns the flags that make cargo's output match heapcheck's.
+fn output_flags(appearance: &Appearance) -> Vec<String> {
+    FlagList::default()
+        .switch(&format!("--color={}", appearance.color), appearance.color != ColorChoice::Auto)
+        .switch("--quiet", appearance.quiet)
+        .switch("--verbose", appearance.verbose > 1)
+        .into_words()
 }

@@ -1,4 +1,4 @@
-//! The groups of flags that are heapcheck's own.
+//! Declares the groups of flags that are heapcheck's own, and turns them into plain options.
 
 use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
@@ -7,14 +7,19 @@ use std::time::Duration;
 use clap::builder::PossibleValue;
 use clap::{ArgGroup, Args, ColorChoice, ValueEnum};
 
+use super::flag_list::FlagList;
 use crate::model::budget::{Budget, Budgets};
 use crate::model::partition::Partition;
-use crate::model::settings::Denial;
+use crate::model::settings::{Denial, MOST_ITERATIONS};
 use crate::model::units::{Bytes, Figure, Iteration, parse_duration};
+use crate::plan::filter::{Filter, IgnoredTests};
+use crate::plan::settings::Overrides;
 use crate::plan::variables;
+use crate::report::outputs::OutputPaths;
+use crate::report::terminal::TerminalOptions;
 
 #[derive(Args)]
-pub struct Schedule {
+pub struct ExecutionFlags {
     /// Print the names of the selected checks, and run none
     #[arg(long)]
     pub list: bool,
@@ -41,8 +46,8 @@ pub struct RecordOptions {
     pub record_contents: bool,
 }
 
-#[derive(Args, Default)]
-pub struct Filter {
+#[derive(Args)]
+pub struct FilterFlags {
     /// Check only tests whose name contains one of these
     #[arg(value_name = "FILTER")]
     pub patterns: Vec<String>,
@@ -60,7 +65,7 @@ pub struct Filter {
     pub include_ignored: bool,
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(next_help_heading = "Judging")]
 pub struct Limits {
     /// Read settings from this file, in place of the workspace's heapcheck.toml
@@ -70,7 +75,7 @@ pub struct Limits {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub time: Option<Duration>,
     /// The most iterations of one check [default: 65536]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(Iteration).range(1..=1 << 30))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(Iteration).range(1..=i64::from(MOST_ITERATIONS)))]
     pub max_iterations: Option<Iteration>,
     /// Fail checks that are inconclusive for this cause, or lose blocks in a single run
     #[arg(long, value_name = "CAUSE", value_delimiter = ',')]
@@ -168,20 +173,80 @@ pub struct BudgetFlags {
     pub growth: Option<Bytes>,
 }
 
+impl FilterFlags {
+    pub fn filter(&self) -> Filter {
+        let ignored = if self.ignored {
+            IgnoredTests::Only
+        } else if self.include_ignored {
+            IgnoredTests::Include
+        } else {
+            IgnoredTests::Skip
+        };
+        Filter {
+            patterns: self.patterns.clone(),
+            skip: self.skip.clone(),
+            exact: self.exact,
+            ignored,
+        }
+    }
+}
+
+impl Limits {
+    pub fn overrides(&self) -> Overrides {
+        let flags = FlagList::default()
+            .values("--config-file", self.config_file.as_ref().map(|path| path.display()))
+            .values("--time", self.time.map(humantime::format_duration))
+            .values("--max-iterations", self.max_iterations)
+            .values("--deny", self.deny.iter().map(|denial| denial.name()))
+            .into_words();
+        Overrides {
+            time: self.time,
+            max_iterations: self.max_iterations,
+            deny: self.deny.clone(),
+            flags,
+        }
+    }
+}
+
+impl OutputOptions {
+    pub fn paths(&self) -> OutputPaths<'_> {
+        OutputPaths {
+            report: self.report.as_deref(),
+            junit: self.junit.as_deref(),
+            summary: self.summary.as_deref(),
+        }
+    }
+}
+
+impl Appearance {
+    pub fn terminal(&self) -> TerminalOptions {
+        let color = match self.color {
+            ColorChoice::Auto => anstream::ColorChoice::Auto,
+            ColorChoice::Always => anstream::ColorChoice::Always,
+            ColorChoice::Never => anstream::ColorChoice::Never,
+        };
+        TerminalOptions { color, quiet: self.quiet, verbose: self.verbose > 0 }
+    }
+}
+
 impl BudgetFlags {
+    /// Returns the budgets whose flags are given.
     pub fn given(&self) -> Budgets {
         let bytes = |size: Option<Bytes>| size.map(|size| size.0);
         let limits = [
-            bytes(self.live),
-            bytes(self.peak),
-            bytes(self.allocated),
-            self.allocations,
-            bytes(self.growth),
+            (Figure::Live, bytes(self.live)),
+            (Figure::Peak, bytes(self.peak)),
+            (Figure::Allocated, bytes(self.allocated)),
+            (Figure::Allocations, self.allocations),
+            (Figure::Growth, bytes(self.growth)),
         ];
-        let budget = |(figure, limit): (Figure, Option<u64>)| {
-            Some((figure, Budget { limit: limit?, set_at: format!("--{figure}") }))
-        };
-        Figure::ALL.into_iter().zip(limits).filter_map(budget).collect()
+        let mut budgets = Budgets::new();
+        for (figure, limit) in limits {
+            if let Some(limit) = limit {
+                budgets.insert(figure, Budget { limit, set_at: format!("--{figure}") });
+            }
+        }
+        budgets
     }
 }
 

@@ -1,6 +1,9 @@
-//! The command line.
+//! Declares the command line, and parses it.
+//!
+//! A doc comment on an item that derives one of clap's traits is the user's help text.
 
 mod cargo;
+mod flag_list;
 mod groups;
 pub mod probes;
 pub mod recordings;
@@ -12,11 +15,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{Args, ColorChoice, Command, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{Args, ColorChoice, Command, CommandFactory, Parser, ValueEnum};
 
 pub use self::cargo::{Build, Packages, Targets};
 pub use self::groups::{
-    Appearance, BudgetFlags, Filter, Limits, LoopFlags, OutputOptions, RecordOptions, Schedule,
+    Appearance, BudgetFlags, ExecutionFlags, FilterFlags, Limits, LoopFlags, OutputOptions,
+    RecordOptions,
 };
 use self::probes::Probe;
 use self::recordings::{
@@ -24,6 +28,7 @@ use self::recordings::{
 };
 use crate::model::settings::Denial;
 use crate::model::units::parse_duration;
+use crate::plan::selection::Selection;
 
 const AFTER_HELP: &str = "\
 Each test runs many times in one process, side effects included.
@@ -35,8 +40,8 @@ bash: end ~/.bashrc with `source <(cargo heapcheck completions bash)`
 zsh:  save it as `_cargo-heapcheck` in a folder of $fpath, beside cargo's `_cargo`
 fish: save it as ~/.config/fish/conf.d/cargo-heapcheck.fish";
 
-/// After these subcommands, `--` ends the flags as it usually does.
-const OWN_DASHES: [&str; 7] = ["run", "probe", "show", "diff", "serve", "sql", "export"];
+/// The subcommands after which `--` ends the flags, as it usually does.
+const KEEP_DASHES: [&str; 7] = ["run", "probe", "show", "diff", "serve", "sql", "export"];
 
 /// Finds memory that grows in your tests, and the line that keeps it
 #[derive(Parser)]
@@ -44,13 +49,13 @@ const OWN_DASHES: [&str; 7] = ["run", "probe", "show", "diff", "serve", "sql", "
 #[command(args_conflicts_with_subcommands = true)]
 struct Cli {
     #[command(subcommand)]
-    job: Option<Job>,
+    subcommand: Option<Subcommand>,
     #[command(flatten)]
     checks: TestOptions,
 }
 
-#[derive(Subcommand)]
-pub enum Job {
+#[derive(clap::Subcommand)]
+pub enum Subcommand {
     /// Repeat each test, and judge whether its memory grows
     #[command(after_help = AFTER_HELP)]
     Test(TestOptions),
@@ -98,7 +103,7 @@ pub enum Shell {
     Fish,
 }
 
-impl Job {
+impl Subcommand {
     pub fn appearance(&self) -> &Appearance {
         match self {
             Self::Test(options) | Self::All(options) => &options.output.appearance,
@@ -154,9 +159,9 @@ pub struct InitOptions {
 #[derive(Args)]
 pub struct TestOptions {
     #[command(flatten)]
-    pub filter: Filter,
+    pub filter: FilterFlags,
     #[command(flatten)]
-    pub schedule: Schedule,
+    pub execution: ExecutionFlags,
     #[command(flatten)]
     pub limits: Limits,
     #[command(flatten)]
@@ -169,13 +174,28 @@ pub struct TestOptions {
     pub build: Build,
 }
 
+impl TestOptions {
+    pub fn selection(&self) -> Selection {
+        let target_flags = self.targets.flags();
+        Selection {
+            filter: self.filter.filter(),
+            partition: self.execution.partition,
+            package_flags: self.packages.flags(),
+            names_packages: !self.packages.package.is_empty(),
+            excludes_packages: !self.packages.exclude.is_empty(),
+            narrows_targets: !self.targets.all_targets && !target_flags.is_empty(),
+            target_flags,
+        }
+    }
+}
+
 #[derive(Args)]
 pub struct LoopOptions {
     /// Loops of heapcheck.toml [default: all]
     #[arg(value_name = "NAME", conflicts_with = "start")]
     pub names: Vec<String>,
     #[command(flatten)]
-    pub schedule: Schedule,
+    pub execution: ExecutionFlags,
     #[command(flatten)]
     pub flags: LoopFlags,
     #[command(flatten)]
@@ -219,49 +239,61 @@ pub struct RunOptions {
     pub build: Build,
 }
 
+/// Returns clap's description of the whole command line.
 pub fn definition() -> Command {
     Cli::command()
 }
 
 /// Parses the whole command line, the program's name included.
-pub fn parse(mut words: Vec<OsString>) -> Result<Job, clap::Error> {
+pub fn parse(mut words: Vec<OsString>) -> Result<Subcommand, clap::Error> {
     // Cargo passes the subcommand's name on.
     if words.get(1).is_some_and(|word| word == "heapcheck") {
         words.remove(1);
     }
-    // In `cargo test -- --ignored` the dashes divide cargo's flags from libtest's. Here both are ours.
     let dashes = words.iter().position(|word| word == "--");
     let before_dashes = words[..dashes.unwrap_or(words.len())].to_vec();
-    if let Some(dashes) =
-        dashes.filter(|_| words.get(1).is_none_or(|word| !OWN_DASHES.iter().any(|job| word == job)))
+    let keeps_dashes = words.get(1).is_some_and(|word| KEEP_DASHES.iter().any(|name| word == name));
+    // In `cargo test -- --ignored` the dashes divide cargo's flags from libtest's. Here both are ours.
+    if let Some(dashes) = dashes
+        && !keeps_dashes
     {
         words.remove(dashes);
     }
     let cli = Cli::try_parse_from(words)?;
-    let is_misplaced_job = |word: &&String| {
-        Cli::command().find_subcommand(word).is_some()
-            && before_dashes.iter().any(|given| given == word.as_str())
-    };
-    if let Some(job) = cli.checks.filter.patterns.iter().find(is_misplaced_job) {
-        let message = format!(
-            "`{job}` must come first, as in `cargo heapcheck {job} [OPTIONS]`; to use it as a filter, put `--` before it"
-        );
-        return Err(Cli::command().error(ErrorKind::InvalidSubcommand, message));
+    refuse_misplaced_subcommand(&cli.checks.filter.patterns, &before_dashes)?;
+    Ok(cli.subcommand.unwrap_or(Subcommand::All(cli.checks)))
+}
+
+/// Refuses a subcommand that comes after a flag, where clap has taken it for a filter.
+fn refuse_misplaced_subcommand(
+    filters: &[String],
+    before_dashes: &[OsString],
+) -> Result<(), clap::Error> {
+    for name in filters {
+        if Cli::command().find_subcommand(name).is_some()
+            && before_dashes.iter().any(|word| word == name.as_str())
+        {
+            let message = format!(
+                "`{name}` must come first, as in `cargo heapcheck {name} [OPTIONS]`; to use it as a filter, put `--` before it"
+            );
+            return Err(Cli::command().error(ErrorKind::InvalidSubcommand, message));
+        }
     }
-    Ok(cli.job.unwrap_or(Job::All(cli.checks)))
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn parsed(line: &str) -> Result<Job, clap::Error> {
+    fn parsed(line: &str) -> Result<Subcommand, clap::Error> {
         parse(line.split(' ').map(OsString::from).collect())
     }
 
     #[test]
     fn libtests_flags_may_follow_two_dashes() {
-        let Ok(Job::All(options)) = parsed("cargo-heapcheck heapcheck --lib -- --ignored run")
+        let Ok(Subcommand::All(options)) =
+            parsed("cargo-heapcheck heapcheck --lib -- --ignored run")
         else {
             panic!()
         };
@@ -271,7 +303,7 @@ mod tests {
 
     #[test]
     fn a_programs_flags_are_its_own() {
-        let Ok(Job::Run(options)) = parsed("cargo-heapcheck run -q -- ls -v -- x") else {
+        let Ok(Subcommand::Run(options)) = parsed("cargo-heapcheck run -q -- ls -v -- x") else {
             panic!()
         };
         assert_eq!(options.command, ["ls", "-v", "--", "x"]);

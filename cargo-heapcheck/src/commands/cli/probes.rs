@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Subcommand, value_parser};
 use syscalls::Sysno;
 
-use super::Appearance;
+use super::groups::Appearance;
 use crate::model::units::parse_duration;
 use crate::probe::Argument;
 

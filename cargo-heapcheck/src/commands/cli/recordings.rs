@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::Appearance;
+use super::groups::Appearance;
 use crate::model::units::parse_duration;
 use crate::recording::export;
 use crate::recording::filter::Filter;

@@ -7,33 +7,44 @@ use clap::{Arg, Command};
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/commands.md");
 const MARK: &str = "<!-- The rest is generated: `HEAPCHECK_REWRITE_DOCS=1 cargo test -p cargo-heapcheck --lib reference` -->\n";
 
-/// Each subcommand that does something itself, with the words that lead to it.
-fn jobs(parent: &Command) -> Vec<(String, &Command)> {
+/// Returns each subcommand that has none below it, with the words that lead to it.
+fn leaf_subcommands(parent: &Command) -> Vec<(String, &Command)> {
     let mut found = Vec::new();
-    for job in parent.get_subcommands().filter(|job| job.get_name() != "help") {
-        let name = job.get_name();
-        found.extend(jobs(job).into_iter().map(|(rest, job)| (format!("{name} {rest}"), job)));
-        found.extend((!job.has_subcommands()).then(|| (name.to_owned(), job)));
+    for subcommand in parent.get_subcommands().filter(|subcommand| subcommand.get_name() != "help")
+    {
+        let name = subcommand.get_name();
+        if !subcommand.has_subcommands() {
+            found.push((name.to_owned(), subcommand));
+        }
+        for (rest, leaf) in leaf_subcommands(subcommand) {
+            found.push((format!("{name} {rest}"), leaf));
+        }
     }
     found
 }
 
+/// Returns how an argument is written, such as `-p, --package SPEC`.
 fn spelling(argument: &Arg) -> String {
-    let value = argument.get_value_names().map(|names| names.join(" "));
-    let value = value.filter(|_| argument.get_action().takes_values());
+    let value = argument.get_value_names().unwrap_or_default().join(" ");
     if argument.is_positional() {
         let dashes = if argument.is_last_set() { "-- " } else { "" };
         let is_list = matches!(argument.get_action(), clap::ArgAction::Append);
-        let text = format!("{dashes}{}{}", value.unwrap(), if is_list { "…" } else { "" });
+        let text = format!("{dashes}{value}{}", if is_list { "…" } else { "" });
         return if argument.is_required_set() { text } else { format!("[{text}]") };
     }
-    let is_optional = argument.get_num_args().is_some_and(|it| it.min_values() == 0);
-    let value = value.map(|it| if is_optional { format!(" [{it}]") } else { format!(" {it}") });
     let short = argument.get_short().map(|letter| format!("-{letter}"));
-    let names = short.into_iter().chain(argument.get_long().map(|name| format!("--{name}")));
-    Vec::from_iter(names).join(", ") + &value.unwrap_or_default()
+    let long = argument.get_long().map(|name| format!("--{name}"));
+    let names = Vec::from_iter(short.into_iter().chain(long)).join(", ");
+    if !argument.get_action().takes_values() {
+        names
+    } else if argument.get_num_args().is_some_and(|range| range.min_values() == 0) {
+        format!("{names} [{value}]")
+    } else {
+        format!("{names} {value}")
+    }
 }
 
+/// Returns an argument's help, with its possible values, default and environment variable.
 fn meaning(argument: &Arg) -> String {
     let mut text = argument.get_help().expect("every argument has help").to_string();
     if argument.get_action().takes_values() {
@@ -46,7 +57,9 @@ fn meaning(argument: &Arg) -> String {
             write!(text, " [default: {}]", value.display()).unwrap();
         }
     }
-    text.extend(argument.get_env().map(|name| format!(" [env: `{}`]", name.display())));
+    if let Some(name) = argument.get_env() {
+        write!(text, " [env: `{}`]", name.display()).unwrap();
+    }
     text
 }
 
@@ -55,28 +68,32 @@ fn row(spelling: &str, meaning: &str) -> String {
 }
 
 /// Adds `value` to the list under `key`. Keys stay in the order in which they first came.
-fn file_under<K: PartialEq, V>(lists: &mut Vec<(K, Vec<V>)>, key: K, value: V) {
+fn push_grouped<K: PartialEq, V>(lists: &mut Vec<(K, Vec<V>)>, key: K, value: V) {
     match lists.iter_mut().find(|(known, _)| *known == key) {
         Some((_, list)) => list.push(value),
         None => lists.push((key, vec![value])),
     }
 }
 
-/// A table of the subcommands, and one for each set of them that has arguments in common.
+/// Returns a table of the subcommands, and one for each set of them that has arguments in common.
 fn tables() -> String {
     let mut definition = super::definition();
     definition.build();
     let mut text = "\n## Subcommands\n\n| Subcommand | Job |\n|---|---|\n".to_owned();
-    let (mut owners, mut sections) = (Vec::new(), Vec::new());
-    for (name, job) in jobs(&definition) {
-        let usage = [name.clone()].into_iter().chain(job.get_positionals().map(spelling));
-        text += &row(&Vec::from_iter(usage).join(" "), &job.get_about().unwrap().to_string());
-        for argument in job.get_arguments().filter(|argument| argument.get_id() != "help") {
+    let mut subcommands_by_row = Vec::new();
+    for (name, subcommand) in leaf_subcommands(&definition) {
+        let usage = [name.clone()].into_iter().chain(subcommand.get_positionals().map(spelling));
+        text +=
+            &row(&Vec::from_iter(usage).join(" "), &subcommand.get_about().unwrap().to_string());
+        for argument in subcommand.get_arguments().filter(|argument| argument.get_id() != "help") {
             let row = row(&spelling(argument), &meaning(argument));
-            file_under(&mut owners, row, format!("`{name}`"));
+            push_grouped(&mut subcommands_by_row, row, format!("`{name}`"));
         }
     }
-    owners.into_iter().for_each(|(row, names)| file_under(&mut sections, names, row));
+    let mut sections = Vec::new();
+    for (row, names) in subcommands_by_row {
+        push_grouped(&mut sections, names, row);
+    }
     text += "\n## Arguments and flags\n";
     for (names, rows) in sections {
         write!(text, "\n| Of {} | |\n|---|---|\n{}", names.join(", "), rows.concat()).unwrap();

@@ -1,14 +1,13 @@
-//! `cargo heapcheck init`.
+//! `cargo heapcheck init` writes a `heapcheck.toml`, and a workflow if asked, without overwriting.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::commands::cli::{Build, InitOptions};
+use super::cli::{Build, InitOptions};
 use crate::model::error::usage;
 use crate::model::status::Status;
 use crate::os::files;
-use crate::plan::cargo::Cargo;
 use crate::plan::workspace::Workspace;
 use crate::plan::{config, source};
 use crate::report::terminal::Terminal;
@@ -34,7 +33,9 @@ pub fn perform(options: &InitOptions, terminal: &Terminal) -> Result<Status> {
             "{path} already exists\nhelp: edit it, or move it away to start afresh"
         )));
     }
-    present.iter().for_each(|(path, _)| terminal.status("Kept", &name(path)));
+    for (path, _) in &present {
+        terminal.status("Kept", &name(path));
+    }
     for (path, text) in absent {
         files::create(&path, &text)
             .map_err(|error| usage(format!("cannot write {}: {error}", name(&path))))?;
@@ -43,18 +44,19 @@ pub fn perform(options: &InitOptions, terminal: &Terminal) -> Result<Status> {
     Ok(Status::Clean)
 }
 
-/// The workspace's root or, outside Cargo projects, the working directory.
+/// Returns the workspace's root or, outside a Cargo project, the working directory.
 fn root(options: &InitOptions) -> Result<PathBuf> {
     let build = Build { manifest_path: options.manifest_path.clone(), ..Build::default() };
-    match Workspace::at_hand(Cargo { build: &build, output: &options.appearance })? {
+    match Workspace::find_if_any(&build.cargo(&options.appearance))? {
         Some(workspace) => Ok(workspace.root),
         None => Ok(std::env::current_dir()?),
     }
 }
 
+/// Returns the workflow for a project that lies in this folder of its repository.
 fn workflow(folder: &Path) -> Result<String> {
     let folder = if folder.as_os_str().is_empty() { ".".into() } else { folder.to_string_lossy() };
-    // GitHub would evaluate it, in quotes too.
+    // GitHub would evaluate this as an expression, even in quotes.
     if folder.contains("${{") {
         return Err(usage(format!(
             "a workflow cannot name the folder `{folder}`\nhelp: rename it"

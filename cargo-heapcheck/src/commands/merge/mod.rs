@@ -1,4 +1,4 @@
-//! `cargo heapcheck merge`.
+//! `cargo heapcheck merge` gives one verdict from the reports of several partitions.
 
 #[cfg(test)]
 mod tests;
@@ -9,33 +9,40 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::cli::MergeOptions;
 use super::suite;
-use crate::commands::cli::MergeOptions;
 use crate::model::error::usage;
-use crate::model::partition::Partition;
+use crate::model::partition::{Partition, Scheme};
 use crate::model::status::Status;
 use crate::model::verdict::Verdict;
 use crate::plan::config;
 use crate::plan::source::Source;
-use crate::report::json::Report;
+use crate::report::json::{Report, ReportPartition};
 use crate::report::outputs::Outputs;
 use crate::report::schema::Check;
 use crate::report::terminal::Terminal;
 
+/// The most missing partitions that an error names.
 const MOST_NAMED: usize = 10;
 
 pub fn perform(options: &MergeOptions, terminal: &Terminal) -> Result<Status> {
-    // Read first: an output may be one of the inputs.
-    let read =
-        options.reports.iter().map(|path| Ok((&**path, Report::parse(&Source::read(path)?)?)));
-    let report = merged(read.collect::<Result<_>>()?)?;
-    let outputs = Outputs::create(&options.output)?;
-    report.checks.iter().for_each(|check| terminal.verdict(check));
+    // The inputs are read first, because an output may be one of them.
+    let mut reports = Vec::new();
+    for path in &options.reports {
+        let source = Source::read(path)?;
+        reports.push((path.as_path(), Report::parse(&source.path, &source.text)?));
+    }
+    let report = merged(reports)?;
+    let outputs = Outputs::create(options.output.paths())?;
+    for check in &report.checks {
+        terminal.verdict(check);
+    }
     outputs.conclude(&report, &config::nearest_folder(), terminal, suite::status(&report.checks))
 }
 
+/// Returns one report with the checks of all, and the time of the slowest.
 fn merged(reports: Vec<(&Path, Report)>) -> Result<Report> {
-    require_every_share(&reports)?;
+    require_every_partition(&reports)?;
     let seconds = reports.iter().map(|(_, report)| report.seconds).fold(0.0, f64::max);
     let mut checks: Vec<Check> =
         reports.into_iter().flat_map(|(_, report)| report.checks).collect();
@@ -50,23 +57,29 @@ fn merged(reports: Vec<(&Path, Report)>) -> Result<Report> {
     Ok(Report::new(checks, Duration::try_from_secs_f64(seconds).unwrap_or_default()))
 }
 
-fn require_every_share(reports: &[(&Path, Report)]) -> Result<()> {
-    let mut divisions: BTreeMap<_, BTreeMap<u64, &Path>> = BTreeMap::new();
-    for (path, share) in
-        reports.iter().filter_map(|(path, it)| Some((*path, it.partition.as_ref()?)))
-    {
-        let Partition { scheme, index, count } = share.partition;
-        if let Some(other) =
-            divisions.entry((scheme, count, &share.selection)).or_default().insert(index, path)
-        {
+/// One way of dividing one selection. Its partitions together cover the selection.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Division<'a> {
+    scheme: Scheme,
+    count: u64,
+    /// The fingerprint of the selection.
+    selection: &'a str,
+}
+
+/// Refuses the reports unless they have each partition of a division exactly once.
+fn require_every_partition(reports: &[(&Path, Report)]) -> Result<()> {
+    let mut divisions: BTreeMap<Division, BTreeMap<u64, &Path>> = BTreeMap::new();
+    for (path, report) in reports {
+        let Some(ReportPartition { partition, selection }) = &report.partition else { continue };
+        let division = Division { scheme: partition.scheme, count: partition.count, selection };
+        if let Some(other) = divisions.entry(division).or_default().insert(partition.index, path) {
             let (other, path) = (other.display(), path.display());
             return Err(usage(format!(
-                "{other} and {path} are both partition {}\nhelp: give each partition's report once",
-                share.partition
+                "{other} and {path} are both partition {partition}\nhelp: give each partition's report once"
             )));
         }
     }
-    for (&(scheme, count, _), present) in &divisions {
+    for (&Division { scheme, count, .. }, present) in &divisions {
         let absent = (1..=count).filter(|index| !present.contains_key(index)).take(MOST_NAMED);
         let absent: Vec<String> =
             absent.map(|index| Partition { scheme, index, count }.to_string()).collect();

@@ -1,4 +1,4 @@
-//! A report may have been cut, edited or written by another program.
+//! Tests `merge` on reports that have been cut, edited or written by another program.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -6,14 +6,13 @@ use serde_json::{Value, json};
 use super::*;
 use crate::fuzz::{mutant, mutants, pick, rounds};
 use crate::model::error::UsageError;
-use crate::plan::source::Source;
 use crate::report::tests::render;
 
 const SAMPLE: &str = include_str!("sample.json");
 
-/// What `merge` would show and write.
+/// Returns what `merge` would show and write.
 fn merge(text: &str) -> Result<String> {
-    let report = Report::parse(&Source::new("report.json".into(), text.to_owned()))?;
+    let report = Report::parse(Path::new("report.json"), text)?;
     Ok(render(&merged(vec![(Path::new("report.json"), report)])?))
 }
 
@@ -27,16 +26,20 @@ fn distort(rng: &mut Rng, value: &mut Value, rarity: u32) {
     match value {
         Value::Object(fields) => {
             fields.retain(|key, _| !is_hit || !["growth", "cause", "output"].contains(&&**key));
-            let fields =
-                fields.iter_mut().filter(|(key, _)| !["version", "origin"].contains(&&***key));
-            fields.for_each(|(_, field)| distort(rng, field, rarity));
+            for (key, field) in fields {
+                if key != "version" && key != "origin" {
+                    distort(rng, field, rarity);
+                }
+            }
         }
         Value::Array(items) => {
             if is_hit {
                 let length = items.len() * rng.usize(..3);
                 *items = items.iter().cycle().take(length).cloned().collect();
             }
-            items.iter_mut().for_each(|item| distort(rng, item, rarity));
+            for item in items {
+                distort(rng, item, rarity);
+            }
         }
         Value::Number(_) if is_hit => {
             *value =

@@ -1,18 +1,20 @@
-//! The kinds of value that `heapcheck.toml` has.
+//! Parses the kinds of value that `heapcheck.toml` has, with errors that say what to write.
 
 use std::fmt;
+use std::num::NonZeroU16;
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
 
+use crate::model::loop_spec::ReadyPort;
 use crate::model::units::{Bytes, parse_duration};
 
 impl<'de> Deserialize<'de> for Bytes {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Size;
+        struct SizeVisitor;
 
-        impl Visitor<'_> for Size {
+        impl Visitor<'_> for SizeVisitor {
             type Value = Bytes;
 
             fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -28,10 +30,11 @@ impl<'de> Deserialize<'de> for Bytes {
             }
         }
 
-        deserializer.deserialize_any(Size)
+        deserializer.deserialize_any(SizeVisitor)
     }
 }
 
+/// A duration, written as a number and a unit.
 #[derive(Clone, Copy)]
 pub struct Time(pub Duration);
 
@@ -58,16 +61,18 @@ impl<'de> Deserialize<'de> for Skip {
     }
 }
 
+/// A number of blocks.
 #[derive(Clone, Copy)]
-pub struct Count(pub u64);
+pub struct BlockCount(pub u64);
 
-impl<'de> Deserialize<'de> for Count {
+impl<'de> Deserialize<'de> for BlockCount {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let advice = "this is a number of blocks; write a whole number, such as 500";
         whole_number(deserializer, advice).map(Self)
     }
 }
 
+/// A number of resources.
 pub struct ResourceCount(pub u64);
 
 impl<'de> Deserialize<'de> for ResourceCount {
@@ -79,10 +84,10 @@ impl<'de> Deserialize<'de> for ResourceCount {
 
 fn whole_number<'de, D: Deserializer<'de>>(deserializer: D, advice: &str) -> Result<u64, D::Error> {
     let number = toml::Value::deserialize(deserializer)?.as_integer();
-    number.and_then(|it| it.try_into().ok()).ok_or_else(|| de::Error::custom(advice))
+    number.and_then(|number| number.try_into().ok()).ok_or_else(|| de::Error::custom(advice))
 }
 
-/// As a fraction.
+/// A percentage, held as a fraction.
 #[derive(Clone, Copy)]
 pub struct Percentage(pub f64);
 
@@ -98,6 +103,18 @@ impl<'de> Deserialize<'de> for Percentage {
         let fraction = number.filter(|number: &f64| number.is_finite() && *number >= 0.0);
         fraction.map(|number| Self(number / 100.0)).ok_or_else(|| {
             de::Error::custom(format!("`{value}` is not a percentage; write one such as \"5%\""))
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for ReadyPort {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let port = match toml::Value::deserialize(deserializer)? {
+            toml::Value::Boolean(true) => Some(Self::Given),
+            other => other.try_into::<NonZeroU16>().ok().map(|number| Self::Fixed(number.get())),
+        };
+        port.ok_or_else(|| {
+            de::Error::custom("`port` is a number from 1 to 65535, or `true` for HEAPCHECK_PORT")
         })
     }
 }

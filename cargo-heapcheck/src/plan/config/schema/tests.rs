@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{File, SCHEMA};
+use crate::plan::config::file::{FileKeys, SCHEMA};
+use crate::plan::config::resources::PRESETS;
 
 /// A place in the file that the schema describes.
 #[derive(Clone)]
@@ -16,13 +17,13 @@ struct Place {
 }
 
 impl Place {
-    /// What the parser has against this value, apart from keys that are missing around it.
+    /// Returns what the parser has against this value, apart from keys that are missing around it.
     fn complaint(&self, value: &str) -> Option<String> {
-        let error = toml::from_str::<File>(&self.template.replace('@', value)).err()?;
+        let error = toml::from_str::<FileKeys>(&self.template.replace('@', value)).err()?;
         Some(error.message().to_owned()).filter(|message| !message.starts_with("missing field"))
     }
 
-    /// The names that the parser lists when it is given an unknown one.
+    /// Returns the names that the parser lists when it is given an unknown one.
     fn expected(&self, value: &str) -> BTreeSet<String> {
         let complaint = self.complaint(value).unwrap_or_default();
         complaint.split('`').skip(3).step_by(2).map(str::to_owned).collect()
@@ -32,6 +33,7 @@ impl Place {
         self.node["properties"].as_object().into_iter().flatten()
     }
 
+    /// Returns the template for the value of one key of this table.
     fn key(&self, name: &str) -> String {
         match self.template.as_str() {
             "@" => format!("{name} = @"),
@@ -40,6 +42,7 @@ impl Place {
     }
 }
 
+/// Returns a node with the definition that it refers to merged in.
 fn resolved(node: &Value, schema: &Value) -> Value {
     let reference = node["$ref"].as_str().or(node["allOf"][0]["$ref"].as_str());
     let mut merged =
@@ -48,18 +51,25 @@ fn resolved(node: &Value, schema: &Value) -> Value {
     merged
 }
 
+/// Returns every place that the schema describes, starting with the whole file.
 fn places(schema: &Value) -> Vec<Place> {
-    let (mut open, mut places) = (vec![("@".to_owned(), schema.clone())], Vec::new());
-    while let Some((template, node)) = open.pop() {
+    let mut pending = vec![("@".to_owned(), schema.clone())];
+    let mut places = Vec::new();
+    while let Some((template, node)) = pending.pop() {
         let place = Place { template, node: resolved(&node, schema) };
         let Place { template, node } = &place;
-        open.extend(place.keys().map(|(name, node)| (place.key(name), node.clone())));
-        open.extend(node.get("items").map(|it| (template.replace('@', "[@]"), it.clone())));
-        let values = node.get("additionalProperties").filter(|it| it.is_object());
-        open.extend(values.map(|it| (place.key("any"), it.clone())));
-        let forms = node["anyOf"].as_array().into_iter().flatten();
-        let forms = forms.filter(|form| form.get("required").is_none());
-        open.extend(forms.map(|form| (template.clone(), form.clone())));
+        pending.extend(place.keys().map(|(name, node)| (place.key(name), node.clone())));
+        if let Some(items) = node.get("items") {
+            pending.push((template.replace('@', "[@]"), items.clone()));
+        }
+        if node["additionalProperties"].is_object() {
+            pending.push((place.key("any"), node["additionalProperties"].clone()));
+        }
+        for form in node["anyOf"].as_array().into_iter().flatten() {
+            if form.get("required").is_none() {
+                pending.push((template.clone(), form.clone()));
+            }
+        }
         places.push(place);
     }
     places
@@ -102,7 +112,7 @@ fn each_key_takes_the_kinds_of_value_that_the_parser_does() {
         for (kind, values) in samples {
             let kinds = &place.node["type"];
             let is_listed =
-                kinds == kind || kinds.as_array().is_some_and(|it| it.contains(&json!(kind)));
+                kinds == kind || kinds.as_array().is_some_and(|kinds| kinds.contains(&json!(kind)));
             let is_parsed = values.iter().any(|value| place.complaint(value).is_none());
             assert_eq!(is_listed, is_parsed, "{kind} in {}", place.template);
         }
@@ -118,14 +128,16 @@ fn the_values_that_it_offers_are_the_parsers() {
         }
         let words = match place.template.as_str() {
             "import = { resources = [@] }" => {
-                super::resources::READY.iter().map(|(name, _)| (*name).to_owned()).collect()
+                PRESETS.iter().map(|(name, _)| (*name).to_owned()).collect()
             }
-            _ if place.complaint("'?'").is_some_and(|it| it.starts_with("unknown variant")) => {
+            _ if place.complaint("'?'").is_some_and(|text| text.starts_with("unknown variant")) => {
                 place.expected("'?'")
             }
             _ => BTreeSet::new(),
         };
-        let offered = list("enum").into_iter().map(|word| word.as_str().unwrap().to_owned());
+        let mut offered = list("enum");
+        offered.extend(list("oneOf").iter().filter_map(|form| form.get("const").cloned()));
+        let offered = offered.iter().map(|word| word.as_str().unwrap().to_owned());
         assert_eq!(BTreeSet::from_iter(offered), words, "{}", place.template);
     }
 }
