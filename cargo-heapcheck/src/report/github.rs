@@ -33,7 +33,14 @@ pub fn publish(report: &Report, details: Details) -> Result<()> {
     if std::env::var_os("GITHUB_ACTIONS").is_none_or(|value| value != "true") {
         return Ok(());
     }
-    let (checks, root) = (&report.checks, details.root);
+    let commands = commands(&report.checks, details.root, &repository(details.root));
+    std::io::stdout().write_all(commands.as_bytes()).context("cannot write the annotations")?;
+    std::env::var_os("GITHUB_STEP_SUMMARY")
+        .map_or(Ok(()), |path| add_summary(Path::new(&path), report, details))
+}
+
+/// Returns the workflow commands that make the annotations. Their paths start at `repository`.
+pub fn commands(checks: &[Check], root: &Path, repository: &Path) -> String {
     let growth = |checks: &mut dyn Iterator<Item = &Check>| {
         annotate_leaks(checks, Site::grows_unaccepted, root)
     };
@@ -63,20 +70,17 @@ pub fn publish(report: &Report, details: Details) -> Result<()> {
         |it: &&Check| it.verdict == Verdict::Inconclusive && it.cause == Some(Cause::StillGrowing);
     let mut warnings = growth(&mut checks.iter().filter(is_doubtful));
     warnings.extend(lost(false));
-    let repository = repository(root);
     let mut commands = String::new();
     for (severity, annotations) in [("error", errors), ("warning", warnings)] {
         commands.extend(
-            annotations.iter().take(MOST_ANNOTATIONS).map(|it| it.command(severity, &repository)),
+            annotations.iter().take(MOST_ANNOTATIONS).map(|it| it.command(severity, repository)),
         );
     }
     // A program's output need not end its last line.
     if !commands.is_empty() && checks.iter().any(|check| check.kind == Kind::Run) {
         commands.insert(0, '\n');
     }
-    std::io::stdout().write_all(commands.as_bytes()).context("cannot write the annotations")?;
-    std::env::var_os("GITHUB_STEP_SUMMARY")
-        .map_or(Ok(()), |path| add_summary(Path::new(&path), report, details))
+    commands
 }
 
 fn add_summary(path: &Path, report: &Report, details: Details) -> Result<()> {

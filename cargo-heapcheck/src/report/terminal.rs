@@ -8,16 +8,11 @@ use std::time::Duration;
 use clap::ColorChoice;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use super::details::Details;
-use super::plot;
 use super::schema::Check;
 use super::style::{BAD, DOUBT, GOOD, STRONG, inert, paint, status};
-use super::summary::Summary;
+use super::verdicts::{self, Verbosity};
 use crate::commands::cli::Appearance;
-use crate::model::baseline::BaselineState;
 use crate::model::status::Status;
-use crate::model::units::{count, iterations};
-use crate::model::verdict::{Kind, Verdict};
 use crate::os::parallel::lock;
 
 pub struct Terminal {
@@ -115,56 +110,10 @@ impl Terminal {
         self.progress.inc(1);
     }
 
+    /// Shows a check's verdict, if it matters at this verbosity.
     pub fn verdict(&self, check: &Check) {
-        // There are few loops, and their plots are worth a look even when they pass.
-        let is_loop = check.kind == Kind::Loop && !self.quiet;
-        let (style, verb, is_shown) = match check.verdict {
-            Verdict::Pass => (GOOD, "Passed", self.verbose || is_loop),
-            Verdict::Skipped => {
-                (DOUBT, "Skipped", self.verbose || (!self.quiet && !check.is_ignored()))
-            }
-            Verdict::Inconclusive => (DOUBT, "Inconclusive", !self.quiet),
-            Verdict::Fail => (BAD, "Failed", true),
-            Verdict::Error => (BAD, "Error", true),
-        };
-        if is_shown {
-            let effort = check
-                .iterations
-                .filter(|_| self.verbose || is_loop)
-                .map(|done| format!(" ({}, {:.2}s)", iterations(done), check.seconds));
-            let reason = check.reason.lines().next().unwrap_or_default();
-            let mut lines = vec![status(
-                style,
-                verb,
-                &format!("{}: {reason}{}", check.name, effort.unwrap_or_default()),
-            )];
-            lines.extend(
-                plot::processes(check)
-                    .into_iter()
-                    .filter(|_| is_loop)
-                    .map(|it| status(STRONG, "", &it)),
-            );
-            lines.extend(
-                check
-                    .notes
-                    .iter()
-                    .filter(|_| {
-                        check.verdict == Verdict::Pass
-                            || (is_loop && check.verdict == Verdict::Inconclusive)
-                    })
-                    .map(|note| status(STRONG, "", &format!("note: {note}"))),
-            );
-            self.line(&lines.join("\n"));
-        }
-        match &check.baseline {
-            Some(baseline) if baseline.state == BaselineState::Written => {
-                self.status("Written", &baseline.file)
-            }
-            Some(baseline) if baseline.state == BaselineState::Loose && !self.quiet => {
-                let advice = format!("{} can be tightened: {}", baseline.file, baseline.accept);
-                self.line(&status(STRONG, "Baseline", &advice));
-            }
-            _ => {}
+        for text in verdicts::lines(check, self.verbosity()) {
+            self.line(&text);
         }
     }
 
@@ -172,43 +121,21 @@ impl Terminal {
         self.progress.finish_and_clear();
     }
 
+    /// Shows the paragraphs for all checks, and the summary.
     pub fn conclude(&self, checks: &[Check], root: &Path, elapsed: Duration, ending: Status) {
         self.end_progress();
-        let is_clean = ending == Status::Clean;
-        let paragraphs = if self.quiet && is_clean {
-            Vec::new()
+        for text in verdicts::conclusion(checks, root, elapsed, ending, self.verbosity()) {
+            self.line(&text);
+        }
+    }
+
+    fn verbosity(&self) -> Verbosity {
+        if self.quiet {
+            Verbosity::Quiet
+        } else if self.verbose {
+            Verbosity::Verbose
         } else {
-            Details { root, verbose: self.verbose }.paragraphs(checks)
-        };
-        if !paragraphs.is_empty() {
-            self.line(&format!("\n{}", paragraphs.join("\n")));
+            Verbosity::Normal
         }
-        let noted = checks
-            .iter()
-            .filter(|check| {
-                check.kind == Kind::Test
-                    && check.verdict == Verdict::Pass
-                    && !check.notes.is_empty()
-            })
-            .count();
-        if noted > 0 && !self.verbose && !self.quiet {
-            self.line(&status(
-                STRONG,
-                "Note",
-                &format!(
-                    "{} passed with something left unjudged, which -v shows",
-                    count(noted, "check")
-                ),
-            ));
-        }
-        let outcome = match checks {
-            [run] if run.kind == Kind::Run && is_clean => run.reason.clone(),
-            _ => Summary::of(checks).to_string(),
-        };
-        self.line(&status(
-            if is_clean { GOOD } else { BAD },
-            "Summary",
-            &format!("{outcome} in {:.2}s", elapsed.as_secs_f64()),
-        ));
     }
 }
