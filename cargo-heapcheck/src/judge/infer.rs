@@ -202,3 +202,6 @@ fn pointee<'a>(steps: &[Step], element: &'a str) -> &'a str {
     let is_text = element == "[u8]" && steps.iter().any(|step| step.function.contains("<str>"));
     if is_text { "str" } else { initialised(element) }
 }
+
+#[cfg(test)]
+mod tests;
