@@ -182,7 +182,7 @@ impl<'a> Suite<'a> {
         let check = |test: &&TestCheck| {
             let assess = || self.terminal.during(&test.name, || checker.test(test));
             let assessment = checker.session.slots.with_slot(assess)?;
-            self.terminal.advance(false);
+            self.terminal.advance();
             Ok(if assessment.awaits_other_checks() {
                 Checked::Waiting(Box::new(assessment))
             } else {
@@ -203,8 +203,12 @@ impl<'a> Suite<'a> {
         self.terminal.begin(loops.iter().map(LoopCheck::steps).sum());
         let check = |check: &&LoopCheck| {
             let done = Cell::new(0);
-            let on_step =
-                |_: Event| self.terminal.advance(done.replace(done.get() + 1) >= check.steps());
+            let on_step = |_: Event| {
+                if done.replace(done.get() + 1) >= check.steps() {
+                    self.terminal.lengthen();
+                }
+                self.terminal.advance();
+            };
             let assessment =
                 self.terminal.during(&check.name, || checker.repro_loop(check, &on_step))?;
             Ok(self.conclude(assessment, &check.settings, checker))

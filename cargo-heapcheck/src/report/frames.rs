@@ -1,4 +1,4 @@
-//! Stacks and types, as lines of text.
+//! Writes stacks and types as lines of text.
 
 use anstyle::Style;
 
@@ -8,87 +8,107 @@ use crate::model::process_report::Site;
 use crate::model::stack::{Frame, Origin, Stack};
 use crate::model::units::count;
 
+/// About this many frames of a leak's stack are shown.
+pub const MOST_FRAMES: usize = 12;
+
+/// About this many frames are shown of a stack that a probe has counted.
+pub const MOST_PROBED_FRAMES: usize = 8;
+
+/// How much of a stack is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    Whole,
+    /// A limited number of the frames outside the allocator, the runtime and the harness.
+    Relevant,
+}
+
+/// Returns what a headline calls the code with this leading frame.
 pub fn name(lead: Option<&Frame>) -> String {
     lead.map_or_else(|| "unknown code".to_owned(), Frame::location)
 }
 
+/// Returns a site's type, with a remark if it is approximate.
 pub fn type_name(site: &Site) -> String {
     let doubt = if site.type_is_approximate { " (approximate in optimised code)" } else { "" };
     inert(&site.type_name) + &paint(FAINT, doubt)
 }
 
+/// Returns a line such as "8 B of String in app::parse at src/lib.rs:5".
 pub fn site_line(amount: &str, site: &Site) -> String {
     let frame = site.stack.lead().map_or_else(|| name(None), frame_line);
     format!("{} of {} in {frame}", paint(STRONG, amount), type_name(site))
 }
 
-/// Every frame, or about `most` of those that matter.
-pub fn stack_lines(stack: &Stack, is_whole: bool, most: usize) -> Vec<String> {
-    if is_whole {
-        stack.0.iter().map(frame_line).collect()
-    } else {
-        frame_lines(&stack.relevant_frames(), stack.lead(), most)
+/// Returns a line for every frame, or for about `most` of the relevant ones.
+pub fn stack_lines(stack: &Stack, extent: Extent, most: usize) -> Vec<String> {
+    match extent {
+        Extent::Whole => stack.0.iter().map(frame_line).collect(),
+        Extent::Relevant => abridged(&stack.relevant_frames(), stack.lead(), most),
     }
 }
 
-/// Up to about `most` frames. The leading one is always among them.
-fn frame_lines(frames: &[&Frame], lead: Option<&Frame>, most: usize) -> Vec<String> {
+/// Returns lines for about `most` frames, the leading one among them, and counts those left out.
+fn abridged(frames: &[&Frame], lead: Option<&Frame>, most: usize) -> Vec<String> {
     let lead_at = frames.iter().position(|&frame| Some(frame) == lead).unwrap_or(0);
     let is_shown = |index: usize| {
-        frames.len() <= most.saturating_add(1)
-            || if lead_at < most - 2 {
-                index < most
-            } else {
-                index < most / 2 || (lead_at - 2..lead_at + most / 2 - 2).contains(&index)
-            }
+        if frames.len() <= most.saturating_add(1) {
+            true
+        } else if lead_at < most - 2 {
+            index < most
+        } else {
+            index < most / 2 || (lead_at - 2..lead_at + most / 2 - 2).contains(&index)
+        }
     };
     let indices: Vec<usize> = (0..frames.len()).collect();
-    let runs = indices.chunk_by(|&a, &b| !is_shown(a) && !is_shown(b));
-    runs.map(|run| {
-        if is_shown(run[0]) {
-            frame_line(frames[run[0]])
+    let mut lines = Vec::new();
+    for chunk in indices.chunk_by(|&inner, &outer| !is_shown(inner) && !is_shown(outer)) {
+        if is_shown(chunk[0]) {
+            lines.push(frame_line(frames[chunk[0]]));
         } else {
-            paint(FAINT, &format!("({})", count(run.len(), "more frame")))
+            lines.push(paint(FAINT, &format!("({})", count(chunk.len(), "more frame"))));
         }
-    })
-    .collect()
+    }
+    lines
 }
 
-/// Of a dependency's path, the part from the crate's own folder on says enough.
+/// Returns a frame's `file:line`. A path in a dependency or in std starts at the crate's folder.
 pub fn short_place(frame: &Frame) -> Option<String> {
     let place = frame.place()?;
-    let after = |folder| place.split_once(folder)?.1.split_once('/');
-    let within =
-        after("/registry/src/").or_else(|| after("/rustc/").filter(|_| frame.is_runtime()));
-    Some(within.map_or(&*place, |(_, within_registry)| within_registry).to_owned())
+    // The next folder is the registry's name or the compiler's hash.
+    let below = |folder| Some(place.split_once(folder)?.1.split_once('/')?.1);
+    let short = match below("/registry/src/") {
+        None if frame.is_runtime() => below("/rustc/"),
+        in_registry => in_registry,
+    };
+    Some(short.unwrap_or(&place).to_owned())
 }
 
+/// Returns a frame's function with its place, or else with its module.
 pub fn frame_line(frame: &Frame) -> String {
-    let module = frame
-        .module
-        .as_ref()
-        .filter(|_| frame.function.is_some())
-        .map(|module| format!(" in {module}"));
-    let place =
-        short_place(frame).map(|place| format!(" at {place}")).or(module).unwrap_or_default();
-    paint(if frame.origin == Origin::User { STRONG } else { Style::new() }, &frame.to_string())
-        + &paint(FAINT, &place)
+    let place = match (short_place(frame), &frame.module) {
+        (Some(place), _) => format!(" at {place}"),
+        (None, Some(module)) if frame.function.is_some() => format!(" in {module}"),
+        (None, _) => String::new(),
+    };
+    let style = if frame.origin == Origin::User { STRONG } else { Style::new() };
+    paint(style, &frame.to_string()) + &paint(FAINT, &place)
 }
 
-pub const MOST_PROBED: usize = 8;
-
-/// A stack below its count and its share. Its innermost frame is shown even if it is the runtime's.
-pub fn counted(
-    Counted { count: number, stack }: &Counted,
-    total: u64,
-    unit: &str,
-    is_whole: bool,
-) -> Vec<String> {
-    let share = *number as f64 * 100.0 / total.max(1) as f64;
-    let heading = paint(STRONG, &format!("{share:.1} %, {}", count(*number as usize, unit)));
-    let innermost =
-        stack.0.first().filter(|&it| !is_whole && stack.relevant_frames().first() != Some(&it));
-    let lines =
-        innermost.map(frame_line).into_iter().chain(stack_lines(stack, is_whole, MOST_PROBED));
-    [heading].into_iter().chain(lines.map(|line| format!("  {line}"))).collect()
+/// Returns the lines for a stack that a probe has counted, below its count and its share of
+/// `total`. The innermost frame is shown even if it is the runtime's.
+pub fn counted(counted: &Counted, total: u64, unit: &str, extent: Extent) -> Vec<String> {
+    let stack = &counted.stack;
+    let share = counted.count as f64 * 100.0 / total.max(1) as f64;
+    let heading = format!("{share:.1} %, {}", count(counted.count as usize, unit));
+    let mut lines = vec![paint(STRONG, &heading)];
+    if extent == Extent::Relevant
+        && let Some(innermost) = stack.0.first()
+        && stack.relevant_frames().first() != Some(&innermost)
+    {
+        lines.push(format!("  {}", frame_line(innermost)));
+    }
+    for line in stack_lines(stack, extent, MOST_PROBED_FRAMES) {
+        lines.push(format!("  {line}"));
+    }
+    lines
 }

@@ -1,4 +1,4 @@
-//! Annotations and the job summary on GitHub Actions.
+//! Writes annotations and the job summary on GitHub Actions.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 
 use super::details::Details;
 use super::json::Report;
+use super::leaks::{Leak, Occurrence};
 use super::schema::{Check, Finding};
-use super::style::inert;
+use super::style::{Severity, inert};
 use super::{breaches, holders, leaks, markdown, resources};
 use crate::model::finding::FindingKind;
 use crate::model::process_report::Site;
@@ -16,19 +17,26 @@ use crate::model::stack::{Frame, Origin};
 use crate::model::verdict::{Cause, Kind, Verdict};
 use crate::os::files;
 
-/// GitHub's limits, for each severity in a step and for one message.
+/// GitHub shows no more annotations of one severity from one command.
 const MOST_ANNOTATIONS: usize = 10;
+
+/// GitHub's limits for one annotation, in bytes.
 const LONGEST_MESSAGE: usize = 4096;
 const LONGEST_TITLE: usize = 255;
 
+/// A line in a file, which has an absolute path.
+struct Place {
+    file: PathBuf,
+    line: u32,
+}
+
 struct Annotation {
-    /// An absolute path, and a line.
-    place: Option<(PathBuf, u32)>,
+    place: Option<Place>,
     title: String,
     lines: Vec<String>,
 }
 
-/// Does nothing anywhere else.
+/// Writes the annotations and adds to the job summary, if this is a job on GitHub Actions.
 pub fn publish(report: &Report, details: Details) -> Result<()> {
     if std::env::var_os("GITHUB_ACTIONS").is_none_or(|value| value != "true") {
         return Ok(());
@@ -41,40 +49,26 @@ pub fn publish(report: &Report, details: Details) -> Result<()> {
 
 /// Returns the workflow commands that make the annotations. Their paths start at `repository`.
 pub fn commands(checks: &[Check], root: &Path, repository: &Path) -> String {
-    let growth = |checks: &mut dyn Iterator<Item = &Check>| {
-        annotate_leaks(checks, Site::grows_unaccepted, root)
-    };
-    let lost = |are_denied| annotate_leaks(leaks::losing(checks, are_denied), leaks::is_lost, root);
-    let mut errors = growth(&mut checks.iter().filter(|it| leaks::has_failed_for_growth(it)));
-    errors.extend(lost(true));
-    for check in checks.iter().filter(|it| matches!(it.verdict, Verdict::Fail | Verdict::Error)) {
-        let findings = check.findings.iter().filter(|finding| {
-            !matches!(finding.kind, FindingKind::Growth | FindingKind::Lost)
-                && finding.resource.is_none()
-        });
-        errors.extend(
-            resources::lines(check)
-                .iter()
-                .map(|line| annotation(place(line.lead(), root), check, [line.headline()])),
-        );
-        errors.extend(findings.map(|it| finding(check, it, root)));
-        if !check.has_failing_finding() && !check.sites().any(|site| site.grows_unaccepted()) {
-            errors.push(annotation(
-                None,
-                check,
-                [check.reason.clone()].into_iter().chain(check.help.clone()),
-            ));
+    let still_growing = checks.iter().filter(|check| {
+        check.verdict == Verdict::Inconclusive && check.cause == Some(Cause::StillGrowing)
+    });
+    let mut warnings = annotate_leaks(&leaks::growing(still_growing), root);
+    warnings.extend(annotate_leaks(&leaks::lost(checks, Severity::Warning), root));
+
+    let growing = checks.iter().filter(|check| leaks::has_failed_for_growth(check));
+    let mut errors = annotate_leaks(&leaks::growing(growing), root);
+    errors.extend(annotate_leaks(&leaks::lost(checks, Severity::Error), root));
+    for check in checks {
+        if matches!(check.verdict, Verdict::Fail | Verdict::Error) {
+            errors.extend(annotate_other_failures(check, root));
         }
     }
-    let is_doubtful =
-        |it: &&Check| it.verdict == Verdict::Inconclusive && it.cause == Some(Cause::StillGrowing);
-    let mut warnings = growth(&mut checks.iter().filter(is_doubtful));
-    warnings.extend(lost(false));
+
     let mut commands = String::new();
-    for (severity, annotations) in [("error", errors), ("warning", warnings)] {
-        commands.extend(
-            annotations.iter().take(MOST_ANNOTATIONS).map(|it| it.command(severity, repository)),
-        );
+    for (severity, annotations) in [(Severity::Error, errors), (Severity::Warning, warnings)] {
+        for annotation in annotations.iter().take(MOST_ANNOTATIONS) {
+            commands += &annotation.command(severity, repository);
+        }
     }
     // A program's output need not end its last line.
     if !commands.is_empty() && checks.iter().any(|check| check.kind == Kind::Run) {
@@ -92,7 +86,7 @@ fn add_summary(path: &Path, report: &Report, details: Details) -> Result<()> {
     append().with_context(|| format!("cannot add to the job summary, {}", path.display()))
 }
 
-/// The checkout that `root` is in, which may lie below the job's workspace.
+/// Returns the checkout that `root` is in, which may lie below the job's workspace.
 fn repository(root: &Path) -> PathBuf {
     let workspace =
         std::env::var_os("GITHUB_WORKSPACE").and_then(|path| Path::new(&path).canonicalize().ok());
@@ -109,75 +103,89 @@ fn repository(root: &Path) -> PathBuf {
     }
 }
 
-fn place(frame: Option<&Frame>, root: &Path) -> Option<(PathBuf, u32)> {
+/// Returns the place of a frame in the user's own code.
+fn place(frame: Option<&Frame>, root: &Path) -> Option<Place> {
     let frame = frame.filter(|frame| frame.origin == Origin::User)?;
-    Some((root.join(frame.file.as_deref()?), frame.line?))
+    Some(Place { file: root.join(frame.file.as_deref()?), line: frame.line? })
 }
 
-fn annotation(
-    place: Option<(PathBuf, u32)>,
-    check: &Check,
-    lines: impl IntoIterator<Item = String>,
-) -> Annotation {
-    let rerun = check.rerun.as_ref().map(|command| format!("rerun: {command}"));
-    Annotation {
-        place,
-        title: format!("heapcheck: {}", check.name),
-        lines: lines.into_iter().chain(rerun).collect(),
+/// Returns the place where a finding's limit is set.
+fn place_of_limit(finding: &Finding) -> Option<Place> {
+    let (file, line) = breaches::file_and_line(&finding.breach.as_ref()?.set_at)?;
+    Some(Place { file: file.canonicalize().ok()?, line })
+}
+
+fn annotate_leaks(leaks: &[Leak], root: &Path) -> Vec<Annotation> {
+    leaks.iter().map(|leak| annotate_leak(leak, root)).collect()
+}
+
+fn annotate_leak(leak: &Leak, root: &Path) -> Annotation {
+    let Occurrence { check, group } = &leak[0];
+    let mut lines = vec![group.headline(check), format!("type: {}", group.type_names())];
+    let site = group.heaviest();
+    let path = anstream::adapter::strip_str(&holders::path(&site.held_by, site)).to_string();
+    if !path.is_empty() {
+        lines.push(format!("held by: {path}"));
     }
+    for other in leak[1..].iter().take(MOST_ANNOTATIONS) {
+        lines.push(format!("also in: {}", other.check.name));
+    }
+    Annotation::new(place(group.lead, root), check, lines)
 }
 
-fn annotate_leaks<'a>(
-    checks: impl Iterator<Item = &'a Check>,
-    is_leaking: fn(&Site) -> bool,
-    root: &Path,
-) -> Vec<Annotation> {
-    let annotate = |leak: leaks::Leak| {
-        let (check, line) = &leak[0];
-        let types = Vec::from_iter(line.types().iter().map(|site| site.type_name.as_str()));
-        let lines = [line.headline(check), format!("type: {}", types.join(", "))];
-        let site = line.heaviest();
-        let path = anstream::adapter::strip_str(&holders::path(&site.held_by, site)).to_string();
-        let lines = lines.into_iter().chain((!path.is_empty()).then(|| format!("held by: {path}")));
-        let others = leak[1..]
-            .iter()
-            .take(MOST_ANNOTATIONS)
-            .map(|(other, _)| format!("also in: {}", other.name));
-        annotation(place(line.lead, root), check, lines.chain(others))
-    };
-    leaks::leaks(checks, is_leaking).into_iter().map(annotate).collect()
+/// Annotates all that is wrong with a check, apart from blocks that grow or are lost.
+fn annotate_other_failures(check: &Check, root: &Path) -> Vec<Annotation> {
+    let mut annotations = Vec::new();
+    for group in resources::groups(check) {
+        annotations.push(Annotation::new(place(group.lead(), root), check, vec![group.headline()]));
+    }
+    for finding in &check.findings {
+        let is_about_blocks = matches!(finding.kind, FindingKind::Growth | FindingKind::Lost);
+        if !is_about_blocks && finding.resource.is_none() {
+            annotations.push(annotate_finding(check, finding, root));
+        }
+    }
+    if !check.has_failing_finding() && !check.sites().any(Site::grows_unaccepted) {
+        let mut lines = vec![check.reason.clone()];
+        lines.extend(check.help.clone());
+        annotations.push(Annotation::new(None, check, lines));
+    }
+    annotations
 }
 
-fn finding(check: &Check, finding: &Finding, root: &Path) -> Annotation {
+fn annotate_finding(check: &Check, finding: &Finding, root: &Path) -> Annotation {
     let allocating = check.sites_of(finding).find_map(|(site, _)| place(site.stack.lead(), root));
-    let setting = || {
-        let (file, line) = breaches::file_and_line(&finding.breach.as_ref()?.set_at)?;
-        Some((file.canonicalize().ok()?, line))
-    };
-    let baseline = check.baseline.as_ref().filter(|_| finding.kind == FindingKind::Baseline);
-    let accept = baseline.map(|baseline| format!("accept: {}", baseline.accept));
-    annotation(
-        allocating.or_else(setting),
-        check,
-        [finding.message.clone()].into_iter().chain(accept),
-    )
+    let mut lines = vec![finding.message.clone()];
+    if finding.kind == FindingKind::Baseline
+        && let Some(baseline) = &check.baseline
+    {
+        lines.push(format!("accept: {}", baseline.accept));
+    }
+    Annotation::new(allocating.or_else(|| place_of_limit(finding)), check, lines)
 }
 
 impl Annotation {
-    fn command(&self, severity: &str, repository: &Path) -> String {
-        let within = self
-            .place
-            .as_ref()
-            .and_then(|(file, line)| Some((file.strip_prefix(repository).ok()?, line)));
-        let place = within
-            .map(|(file, line)| format!("file={},line={line},", property(&file.to_string_lossy())));
+    /// Returns an annotation with these lines, and after them the command that reruns the check.
+    fn new(place: Option<Place>, check: &Check, mut lines: Vec<String>) -> Self {
+        if let Some(command) = &check.rerun {
+            lines.push(format!("rerun: {command}"));
+        }
+        Self { place, title: format!("heapcheck: {}", check.name), lines }
+    }
+
+    fn command(&self, severity: Severity, repository: &Path) -> String {
+        let mut properties = String::new();
+        if let Some(Place { file, line }) = &self.place
+            && let Ok(file) = file.strip_prefix(repository)
+        {
+            properties +=
+                &format!("file={},line={line},", escape_property(&file.to_string_lossy()));
+        }
+        properties +=
+            &format!("title={}", escape_property(cut(&inert(&self.title), LONGEST_TITLE)));
         let message = Vec::from_iter(self.lines.iter().map(|line| inert(line))).join("\n");
-        let title = property(cut(&inert(&self.title), LONGEST_TITLE));
-        format!(
-            "::{severity} {}title={title}::{}\n",
-            place.unwrap_or_default(),
-            data(cut(&message, LONGEST_MESSAGE))
-        )
+        let message = escape_data(cut(&message, LONGEST_MESSAGE));
+        format!("::{} {properties}::{message}\n", severity.name())
     }
 }
 
@@ -185,12 +193,12 @@ fn cut(text: &str, most: usize) -> &str {
     &text[..text.floor_char_boundary(most)]
 }
 
-fn data(text: &str) -> String {
+fn escape_data(text: &str) -> String {
     text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A")
 }
 
-fn property(text: &str) -> String {
-    data(text).replace(':', "%3A").replace(',', "%2C")
+fn escape_property(text: &str) -> String {
+    escape_data(text).replace(':', "%3A").replace(',', "%2C")
 }
 
 #[cfg(test)]
@@ -200,12 +208,12 @@ mod tests {
     #[test]
     fn names_stay_text_in_a_command() {
         let annotation = Annotation {
-            place: Some(("/repo/a,b/c:d.rs".into(), 7)),
+            place: Some(Place { file: "/repo/a,b/c:d.rs".into(), line: 7 }),
             title: "a::b,c\n::stop-commands::x".to_owned(),
             lines: vec!["100%0A".to_owned(), "::error::é".to_owned()],
         };
         assert_eq!(
-            annotation.command("error", Path::new("/repo")),
+            annotation.command(Severity::Error, Path::new("/repo")),
             "::error file=a%2Cb/c%3Ad.rs,line=7,title=a%3A%3Ab%2Cc\\n%3A%3Astop-commands%3A%3Ax::100%250A%0A::error::é\n"
         );
     }

@@ -1,61 +1,76 @@
-//! The lines that say who holds a leak's blocks.
+//! Writes the fields of a paragraph that say what holds a leak's blocks, and what they retain.
 
+use super::details::Details;
 use super::frames;
-use super::leaks::Line;
+use super::leaks::SiteGroup;
 use super::paragraph::Paragraph;
 use super::style::{FAINT, STRONG, inert, paint};
 use crate::model::process_report::{CycleMember, Site};
 use crate::model::units::{count, size};
 
-const ARROW: &str = " → ";
+const ARROW: &str = "→";
 const MOST_LINES: usize = 10;
 
-/// From the root to the site's own type.
+/// Returns the path from a root to the site's own type, or nothing if `held_by` is empty.
 pub fn path(held_by: &[String], site: &Site) -> String {
     let Some((root, blocks)) = held_by.split_first() else { return String::new() };
-    let own = Some(&site.type_name).filter(|&own| blocks.last() != Some(own));
-    let blocks = blocks.iter().chain(own).map(|name| format!("{ARROW}{}", inert(name)));
-    paint(STRONG, root) + &String::from_iter(blocks)
+    let mut text = paint(STRONG, root);
+    for name in blocks {
+        text += &format!(" {ARROW} {}", inert(name));
+    }
+    if blocks.last() != Some(&site.type_name) {
+        text += &format!(" {ARROW} {}", inert(&site.type_name));
+    }
+    text
 }
 
-pub fn describe(paragraph: &mut Paragraph, line: &Line, verbose: bool) {
-    let dragged = line.dragged();
-    let most = if verbose { usize::MAX } else { MOST_LINES };
-    let hidden = dragged.len().checked_sub(most).filter(|&hidden| hidden > 0);
-    let rest =
-        hidden.map(|hidden| paint(FAINT, &format!("({} with -v)", count(hidden, "more line"))));
-    let part = |part: &Line| {
-        let amount = match part.sites[0].growth {
-            Some(_) => part.growth().bytes,
-            None => part.live().bytes as f64,
-        };
-        frames::site_line(&size(amount), part.sites[0])
-    };
-    paragraph.field("with", dragged.iter().take(most).map(part).chain(rest));
+/// Adds what a group retains, and the paths or the cycle that keep its blocks alive.
+pub fn describe(paragraph: &mut Paragraph, group: &SiteGroup, details: Details) {
+    let most = details.limit(MOST_LINES);
+    paragraph.field("with", retained_lines(group, most));
 
-    let site = line.heaviest();
-    let paths = [&site.held_by].into_iter().chain(&site.also_held_by).filter(|it| !it.is_empty());
+    let site = group.heaviest();
+    let paths = [&site.held_by].into_iter().chain(&site.also_held_by);
+    let paths = paths.filter(|held_by| !held_by.is_empty());
     paragraph.field("held by", paths.map(|held_by| path(held_by, site)));
-    match line.sites.iter().map(|site| &site.cycle).find(|cycle| !cycle.is_empty()) {
-        Some(cycle) => {
-            let advice =
-                "and back; these keep each other alive, so make one reference weak, or clear it";
-            let members =
-                cycle.iter().take(most).enumerate().map(|(index, it)| member(it, index > 0));
-            paragraph.field("cycle", members.chain([format!("{}{advice}", ARROW.trim_start())]));
-        }
-        None if site.reachable == Some(false) => {
-            paragraph.field(
-                "lost",
-                ["nothing points to it any more, so it can never be freed".to_owned()],
-            );
-        }
-        None => {}
+
+    let mut cycles = group.sites.iter().map(|site| &site.cycle);
+    if let Some(cycle) = cycles.find(|cycle| !cycle.is_empty()) {
+        paragraph.field("cycle", cycle_lines(cycle, most));
+    } else if site.reachable == Some(false) {
+        let text = "nothing points to it any more, so it can never be freed";
+        paragraph.field("lost", [text.to_owned()]);
     }
 }
 
-fn member(CycleMember { type_name, frame }: &CycleMember, has_arrow: bool) -> String {
-    let place = frame.as_ref().map(|frame| format!(" from {}", frames::frame_line(frame)));
-    let arrow = if has_arrow { ARROW.trim_start() } else { "" };
-    format!("{arrow}{}{}", inert(type_name), place.unwrap_or_default())
+fn retained_lines(group: &SiteGroup, most: usize) -> Vec<String> {
+    let retained = group.retained();
+    let mut lines = Vec::new();
+    for part in retained.iter().take(most) {
+        let bytes = match part.sites[0].growth {
+            Some(_) => part.growth().bytes,
+            None => part.live().bytes as f64,
+        };
+        lines.push(frames::site_line(&size(bytes), part.sites[0]));
+    }
+    if retained.len() > most {
+        let hidden = count(retained.len() - most, "more line");
+        lines.push(paint(FAINT, &format!("({hidden} with -v)")));
+    }
+    lines
+}
+
+fn cycle_lines(cycle: &[CycleMember], most: usize) -> Vec<String> {
+    let mut lines = Vec::new();
+    for member in cycle.iter().take(most) {
+        let mut line = if lines.is_empty() { String::new() } else { format!("{ARROW} ") };
+        line += &inert(&member.type_name);
+        if let Some(frame) = &member.frame {
+            line += &format!(" from {}", frames::frame_line(frame));
+        }
+        lines.push(line);
+    }
+    let advice = "these keep each other alive, so make one reference weak, or clear it";
+    lines.push(format!("{ARROW} and back; {advice}"));
+    lines
 }

@@ -1,48 +1,56 @@
-//! The paragraphs for processes that are not idle.
+//! Writes the paragraphs for processes that are not idle.
 
 use super::details::Details;
 use super::frames;
 use super::paragraph::Paragraph;
-use super::schema::{Check, Finding};
+use super::schema::Check;
 use super::style::{BAD, inert};
 use crate::model::finding::FindingKind;
-use crate::model::idle::{Diagnosis, Idle, Syscall};
+use crate::model::idle::{Diagnosis, Syscall};
 use crate::model::units::grouped;
 
-pub fn paragraphs(details: Details, check: &Check) -> impl Iterator<Item = String> {
+/// Returns a paragraph for each of the check's processes that is over an idle budget.
+pub fn paragraphs(check: &Check, details: Details) -> Vec<String> {
     let findings = check.findings.iter().filter(|finding| finding.kind == FindingKind::Idle);
-    findings.enumerate().map(move |(position, finding)| {
-        // A report of an earlier release has no index, but has its diagnoses in the findings' order.
-        let mut diagnosed = check.idle.iter().filter(|idle| idle.diagnosis.is_some());
-        let idle =
-            finding.idle.map_or_else(|| diagnosed.nth(position), |index| check.idle.get(index));
-        paragraph(details, check, finding, idle)
-    })
-}
-
-fn paragraph(details: Details, check: &Check, finding: &Finding, idle: Option<&Idle>) -> String {
-    let mut paragraph = Paragraph::new(BAD, "error", &finding.message);
-    if let Some(Diagnosis { samples, hottest, syscalls, calling }) =
-        idle.and_then(|it| it.diagnosis.as_ref())
-    {
-        let first = hottest.iter().chain(calling).next();
-        paragraph.frame(BAD, first.and_then(|it| it.stack.lead()), details.root);
-        paragraph.field(
-            "hottest",
-            hottest.iter().flat_map(|it| frames::counted(it, *samples, "sample", details.verbose)),
-        );
-        paragraph.field("calls", syscalls.iter().map(call));
-        let stack = calling
-            .first()
-            .map(|it| frames::stack_lines(&it.stack, details.verbose, frames::MOST_PROBED));
-        paragraph.field("most from", stack.unwrap_or_default());
+    let mut paragraphs = Vec::new();
+    for (position, finding) in findings.enumerate() {
+        let diagnosis = match finding.idle {
+            Some(index) => check.idle.get(index).and_then(|idle| idle.diagnosis.as_ref()),
+            // A report of an earlier release has its diagnoses in the order of the findings.
+            None => check.idle.iter().filter_map(|idle| idle.diagnosis.as_ref()).nth(position),
+        };
+        let mut paragraph = Paragraph::new(BAD, "error", &finding.message);
+        if let Some(diagnosis) = diagnosis {
+            add_diagnosis(&mut paragraph, diagnosis, details);
+        }
+        paragraph.closing(&[check]);
+        paragraphs.push(paragraph.text);
     }
-    paragraph.closing(&[check]);
-    paragraph.text
+    paragraphs
 }
 
-fn call(Syscall { name, calls, errno, path }: &Syscall) -> String {
-    let path = path.as_ref().map(|it| format!(" on {it}")).unwrap_or_default();
-    let errno = errno.as_ref().map(|it| format!(", failing with {it}")).unwrap_or_default();
-    inert(&format!("{} × {name}{path}{errno}", grouped(*calls as i64)))
+fn add_diagnosis(paragraph: &mut Paragraph, diagnosis: &Diagnosis, details: Details) {
+    let Diagnosis { samples, hottest, syscalls, calling } = diagnosis;
+    let extent = details.extent();
+    let busiest = hottest.first().or(calling.first());
+    paragraph.frame(BAD, busiest.and_then(|counted| counted.stack.lead()), details.root);
+    let stacks =
+        hottest.iter().flat_map(|stack| frames::counted(stack, *samples, "sample", extent));
+    paragraph.field("hottest", stacks);
+    paragraph.field("calls", syscalls.iter().map(syscall_line));
+    if let Some(caller) = calling.first() {
+        let lines = frames::stack_lines(&caller.stack, extent, frames::MOST_PROBED_FRAMES);
+        paragraph.field("most from", lines);
+    }
+}
+
+fn syscall_line(syscall: &Syscall) -> String {
+    let mut line = format!("{} × {}", grouped(syscall.calls as i64), syscall.name);
+    if let Some(path) = &syscall.path {
+        line += &format!(" on {path}");
+    }
+    if let Some(errno) = &syscall.errno {
+        line += &format!(", failing with {errno}");
+    }
+    inert(&line)
 }

@@ -1,4 +1,4 @@
-//! JUnit XML, which most CI systems can show.
+//! Writes JUnit XML, which most CI systems can show.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,11 +6,13 @@ use std::time::Duration;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::details::Details;
+use super::diagnostics;
 use super::json::Report;
 use super::schema::Check;
 use super::style::inert;
 use crate::model::verdict::{Kind, Verdict};
 
+/// Returns a case for each check, in a suite for each test binary, for loops and for runs.
 pub fn of(report: &Report, details: Details) -> quick_junit::Report {
     let mut suites: BTreeMap<String, TestSuite> = BTreeMap::new();
     for check in &report.checks {
@@ -19,10 +21,10 @@ pub fn of(report: &Report, details: Details) -> quick_junit::Report {
             Kind::Loop => ("loop", check.name.as_str()),
             Kind::Run => ("run", check.name.as_str()),
         };
-        let mut case = TestCase::new(text(name), status(check, details));
-        case.set_classname(text(suite)).set_time(seconds(check.seconds));
+        let mut case = TestCase::new(xml_text(name), status(check, details));
+        case.set_classname(xml_text(suite)).set_time(seconds(check.seconds));
         suites
-            .entry(text(suite))
+            .entry(xml_text(suite))
             .or_insert_with_key(|name| TestSuite::new(name.as_str()))
             .add_test_case(case);
     }
@@ -31,7 +33,8 @@ pub fn of(report: &Report, details: Details) -> quick_junit::Report {
     junit
 }
 
-/// JUnit has no word for an inconclusive check, and it must not look like a pass.
+/// Returns a check's status. An inconclusive check is skipped, because JUnit has no word for it and
+/// it must not look like a pass.
 fn status(check: &Check, details: Details) -> TestCaseStatus {
     let (mut status, message) = match check.verdict {
         Verdict::Pass => return TestCaseStatus::success(),
@@ -46,16 +49,17 @@ fn status(check: &Check, details: Details) -> TestCaseStatus {
             (TestCaseStatus::skipped(), format!("inconclusive: {}", check.reason))
         }
     };
-    let description = details.plain_paragraphs(std::slice::from_ref(check)).join("\n");
-    status.set_message(text(&message));
+    let description =
+        diagnostics::plain_paragraphs(std::slice::from_ref(check), details).join("\n");
+    status.set_message(xml_text(&message));
     if !description.is_empty() {
-        status.set_description(Vec::from_iter(description.lines().map(text)).join("\n"));
+        status.set_description(Vec::from_iter(description.lines().map(xml_text)).join("\n"));
     }
     status
 }
 
-/// XML cannot hold these even as references.
-fn text(text: &str) -> String {
+/// Replaces the characters that XML cannot hold, even as references.
+fn xml_text(text: &str) -> String {
     inert(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }
 

@@ -1,9 +1,11 @@
-//! Gathers sites by the user's line, so that a line is shown once however many stacks and checks
-//! pass through it.
+//! Groups sites by the user's line of source, so that a line is shown once however many stacks and
+//! checks pass through it.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::schema::{Check, Process};
+use super::schema::{Check, Finding, Process};
+use super::style::Severity;
 use super::{frames, plot};
 use crate::model::finding::FindingKind;
 use crate::model::process_report::Site;
@@ -13,26 +15,29 @@ use crate::model::verdict::Verdict;
 
 const MOST_TYPES: usize = 4;
 
-/// The sites of one process that have the same leading frame, heaviest first, and after them those
-/// that they drag along.
-pub struct Line<'a> {
+/// The sites of one process that have the same leading frame, and the sites that they retain.
+pub struct SiteGroup<'a> {
     pub lead: Option<&'a Frame>,
+    /// The group's own sites, heaviest first, and after them the retained ones.
     pub sites: Vec<&'a Site>,
 }
 
-impl<'a> Line<'a> {
+impl<'a> SiteGroup<'a> {
     fn is_own(&self, site: &Site) -> bool {
-        key(site.stack.lead()) == key(self.lead)
+        location(site.stack.lead()) == location(self.lead)
     }
 
+    /// Returns the number of sites that have the group's leading frame.
     pub fn own_sites(&self) -> usize {
         self.sites.iter().filter(|site| self.is_own(site)).count()
     }
 
-    pub fn dragged(&self) -> Vec<Self> {
-        lines(self.sites.iter().copied().filter(|site| !self.is_own(site)))
+    /// Returns the other sites, grouped by their own leading frames.
+    pub fn retained(&self) -> Vec<Self> {
+        groups(self.sites.iter().copied().filter(|site| !self.is_own(site)))
     }
 
+    /// Returns the site that grows fastest or, among equals, the first that holds most.
     pub fn heaviest(&self) -> &Site {
         let weight = |site: &&&Site| (site.growth.unwrap_or_default().bytes as i64, site.live);
         self.sites.iter().rev().max_by_key(weight).unwrap_or(&self.sites[0])
@@ -50,7 +55,7 @@ impl<'a> Line<'a> {
         plot::sum(self.sites.iter().map(|site| &site.series))
     }
 
-    /// One site for each of the heaviest types.
+    /// Returns one site for each of the heaviest types.
     pub fn types(&self) -> Vec<&Site> {
         let mut seen = BTreeSet::new();
         self.sites
@@ -59,6 +64,11 @@ impl<'a> Line<'a> {
             .filter(|site| self.is_own(site) && seen.insert(&site.type_name))
             .take(MOST_TYPES)
             .collect()
+    }
+
+    /// Returns the names of the heaviest types, separated by commas.
+    pub fn type_names(&self) -> String {
+        Vec::from_iter(self.types().iter().map(|site| site.type_name.as_str())).join(", ")
     }
 
     pub fn headline(&self, check: &Check) -> String {
@@ -74,107 +84,134 @@ impl<'a> Line<'a> {
         }
     }
 
-    /// What `heapcheck.toml` needs to accept it. Lost blocks of one run are accepted with their retainer.
+    /// Returns the `[[allow]]` entries that accept the whole group, if there can be such entries.
     pub fn allow_entries(&self) -> Option<String> {
-        let dragged = if self.sites[0].growth.is_some() { self.dragged() } else { Vec::new() };
-        let mut entries = Vec::new();
-        for line in [self].into_iter().chain(&dragged) {
-            entries.extend(
-                Some(allow_entry(&line.sites[0].stack)?).filter(|entry| !entries.contains(entry)),
-            );
+        let mut entries = vec![allow_entry(&self.sites[0].stack)?];
+        // The lost blocks of a single run are accepted with their retainer.
+        if self.sites[0].growth.is_some() {
+            for group in self.retained() {
+                let entry = allow_entry(&group.sites[0].stack)?;
+                if !entries.contains(&entry) {
+                    entries.push(entry);
+                }
+            }
         }
         Some(entries.join("\n"))
     }
 }
 
-/// None for a function of the runtime, which would accept anything.
+/// Returns the `[[allow]]` entry for a stack. There is none for a function of the runtime, because
+/// it would accept anything.
 pub fn allow_entry(stack: &Stack) -> Option<String> {
     let lead = stack.lead().filter(|lead| !lead.is_runtime())?;
-    // Code without a name would be the whole module, so the nearest function that has one stands for it.
+    let quoted = |frame: &Frame| serde_json::to_string(&frame.plain_name()).ok();
     let is_named = |frame: &&Frame| frame.function.is_some() && !frame.is_runtime();
-    let named =
-        stack.relevant_frames().into_iter().find(is_named).filter(|_| lead.function.is_none());
-    let name = serde_json::to_string(&named.unwrap_or(lead).plain_name()).ok()?;
-    let function = if named.is_some() { format!("\"...\", {name}") } else { name };
-    Some(format!("[[allow]]\nstack = [{function}]\nreason = \"TODO: say why\""))
+    // A frame without a name would match its whole module, so the nearest named one stands for it.
+    let pattern = if lead.function.is_none()
+        && let Some(named) = stack.relevant_frames().into_iter().find(is_named)
+    {
+        format!("\"...\", {}", quoted(named)?)
+    } else {
+        quoted(lead)?
+    };
+    Some(format!("[[allow]]\nstack = [{pattern}]\nreason = \"TODO: say why\""))
 }
 
-/// By a leak, or by a denied doubt of one.
+/// Whether a check has failed for a leak, or because `deny` forbids its inconclusive verdict.
 pub fn has_failed_for_growth(check: &Check) -> bool {
     check.has_finding(FindingKind::Growth)
         || (check.verdict == Verdict::Fail && !check.has_failing_finding())
 }
 
-type Key = Option<String>;
-
-fn key(lead: Option<&Frame>) -> Key {
-    lead.map(Frame::location)
-}
-
-/// Heaviest first.
-pub fn lines<'a>(sites: impl Iterator<Item = &'a Site>) -> Vec<Line<'a>> {
-    lines_of_retainers(sites.map(|site| (site, site)))
-}
-
-/// Each site comes with the one under whose line it goes.
-fn lines_of_retainers<'a>(sites: impl Iterator<Item = (&'a Site, &'a Site)>) -> Vec<Line<'a>> {
-    let mut lines: BTreeMap<Key, Line> = BTreeMap::new();
-    for (site, retainer) in sites {
-        let lead = retainer.stack.lead();
-        lines.entry(key(lead)).or_insert(Line { lead, sites: Vec::new() }).sites.push(site);
-    }
-    let mut lines: Vec<Line> = lines.into_values().collect();
-    for line in &mut lines {
-        let own = key(line.lead);
-        line.sites.sort_by_cached_key(|site| key(site.stack.lead()) != own);
-    }
-    lines.sort_by(|a, b| {
-        b.growth().bytes.total_cmp(&a.growth().bytes).then(b.live().cmp(&a.live()))
-    });
-    lines
-}
-
-/// A line that leaks, in every check where it does. The check with the longest run comes first.
-pub type Leak<'a> = Vec<(&'a Check, Line<'a>)>;
-
-/// Whether these are the lost blocks of a single run, and not accepted.
+/// Whether a site has the lost blocks of a single run, and no rule accepts them.
 pub fn is_lost(site: &Site) -> bool {
     site.growth.is_none() && site.reachable == Some(false) && site.allowed.is_none()
 }
 
-/// The checks whose lost blocks fail them, or else those whose do not.
-pub fn losing(checks: &[Check], are_denied: bool) -> impl Iterator<Item = &Check> {
-    checks.iter().filter(move |check| {
-        check.findings.iter().any(|it| it.kind == FindingKind::Lost && it.is_denied == are_denied)
+/// What sites are grouped by: the location of their leading frame, if they have one.
+type Location = Option<String>;
+
+fn location(lead: Option<&Frame>) -> Location {
+    lead.map(Frame::location)
+}
+
+/// Groups sites by their own leading frames. The heaviest group comes first.
+pub fn groups<'a>(sites: impl Iterator<Item = &'a Site>) -> Vec<SiteGroup<'a>> {
+    group_by(sites, |site| site.stack.lead())
+}
+
+fn group_by<'a>(
+    sites: impl Iterator<Item = &'a Site>,
+    lead_of: impl Fn(&'a Site) -> Option<&'a Frame>,
+) -> Vec<SiteGroup<'a>> {
+    let mut groups: BTreeMap<Location, SiteGroup> = BTreeMap::new();
+    for site in sites {
+        let lead = lead_of(site);
+        let group = groups.entry(location(lead)).or_insert(SiteGroup { lead, sites: Vec::new() });
+        group.sites.push(site);
+    }
+    for (own, group) in &mut groups {
+        group.sites.sort_by_cached_key(|site| location(site.stack.lead()) != *own);
+    }
+    let mut groups: Vec<SiteGroup> = groups.into_values().collect();
+    groups.sort_by(|left, right| {
+        right.growth().bytes.total_cmp(&left.growth().bytes).then(right.live().cmp(&left.live()))
+    });
+    groups
+}
+
+/// Groups the leaking sites of a process, each under the leading frame of its retainer.
+fn groups_by_retainer(process: &Process, is_leaking: fn(&Site) -> bool) -> Vec<SiteGroup<'_>> {
+    group_by(process.sites.iter().filter(|site| is_leaking(site)), |site| {
+        let retainer = site.retainer.and_then(|index| process.sites.get(index));
+        retainer.unwrap_or(site).stack.lead()
     })
 }
 
-/// In the order of the checks, and within one check heaviest first.
-pub fn leaks<'a>(
+/// A line of source that leaks, in every check where it does. The longest run comes first.
+pub type Leak<'a> = Vec<Occurrence<'a>>;
+
+/// The sites that a leak has in one check.
+pub struct Occurrence<'a> {
+    pub check: &'a Check,
+    pub group: SiteGroup<'a>,
+}
+
+/// Returns the growth of these checks that nothing accepts.
+pub fn growing<'a>(checks: impl Iterator<Item = &'a Check>) -> Vec<Leak<'a>> {
+    leaks(checks, Site::grows_unaccepted)
+}
+
+/// Returns the lost blocks of this severity. They are errors where they are denied.
+pub fn lost(checks: &[Check], severity: Severity) -> Vec<Leak<'_>> {
+    let is_denied = severity == Severity::Error;
+    let is_wanted =
+        |finding: &Finding| finding.kind == FindingKind::Lost && finding.is_denied == is_denied;
+    leaks(checks.iter().filter(|check| check.findings.iter().any(is_wanted)), is_lost)
+}
+
+/// Returns the leaks in the order of the checks, and within one check heaviest first.
+fn leaks<'a>(
     checks: impl Iterator<Item = &'a Check>,
     is_leaking: fn(&Site) -> bool,
 ) -> Vec<Leak<'a>> {
-    // One line can feed two containers, each with a fix of its own.
-    let mut positions: BTreeMap<(Key, Option<&String>), usize> = BTreeMap::new();
+    // The root is part of the key, because one line can feed two containers that need two fixes.
+    let mut positions: BTreeMap<(Location, Option<&String>), usize> = BTreeMap::new();
     let mut leaks: Vec<Leak> = Vec::new();
     for check in checks {
-        let leaking = check.processes.iter().map(|Process { sites, .. }| {
-            let with_retainer =
-                |site: &'a Site| (site, site.retainer.and_then(|it| sites.get(it)).unwrap_or(site));
-            sites.iter().filter(|site| is_leaking(site)).map(with_retainer)
-        });
-        for line in leaking.flat_map(lines_of_retainers) {
-            let position = *positions
-                .entry((key(line.lead), line.sites[0].held_by.first()))
-                .or_insert_with(|| {
+        for process in &check.processes {
+            for group in groups_by_retainer(process, is_leaking) {
+                let key = (location(group.lead), group.sites[0].held_by.first());
+                let position = *positions.entry(key).or_insert(leaks.len());
+                if position == leaks.len() {
                     leaks.push(Vec::new());
-                    leaks.len() - 1
-                });
-            leaks[position].push((check, line));
+                }
+                leaks[position].push(Occurrence { check, group });
+            }
         }
     }
     for leak in &mut leaks {
-        leak.sort_by_key(|(check, _)| std::cmp::Reverse(check.iterations));
+        leak.sort_by_key(|occurrence| Reverse(occurrence.check.iterations));
     }
     leaks
 }

@@ -1,80 +1,97 @@
-//! A summary in Markdown. Whatever comes from a program or its author is inside a code span or a
-//! code block, where nothing is markup.
+//! Writes a summary in Markdown. Whatever comes from a program or its author is inside a code span
+//! or a code block, where nothing is markup.
+
+use std::collections::BTreeSet;
 
 use super::details::Details;
 use super::json::Report;
 use super::schema::Check;
 use super::style::inert;
+use super::{breaches, diagnostics};
 use crate::model::baseline::BaselineState;
 use crate::model::units::{count, size};
 use crate::model::verdict::Verdict;
 
-/// GitHub drops a longer job summary whole.
+/// The most bytes that a job summary may have. GitHub drops a longer one whole.
 pub const LONGEST: usize = 1 << 20;
 
 const MOST_ITEMS: usize = 100;
 const CUT: &str = "\nThe rest is left out for length. The log has all of it.\n";
 
+/// Returns the summary of a report in at most `room` bytes.
 pub fn of(report: &Report, details: Details, room: usize) -> String {
     let checks = &report.checks;
-    let share =
-        report.partition.as_ref().map(|it| format!(" ({})", it.partition)).unwrap_or_default();
-    let mut parts = vec![format!("## heapcheck{share}: {}\n", report.summary)];
+    let share = report.partition.as_ref().map(|share| format!(" ({})", share.partition));
+    let mut parts =
+        vec![format!("## heapcheck{}: {}\n", share.unwrap_or_default(), report.summary)];
     let with = |verdict| {
-        checks.iter().filter(move |it| it.verdict == verdict).map(|it| item(it, &it.reason))
+        let checks = checks.iter().filter(move |check| check.verdict == verdict);
+        checks.map(|check| item(check, &check.reason))
     };
     parts.extend(list("Failed", with(Verdict::Fail)));
     parts.extend(list("Not measured", with(Verdict::Error)));
     parts.extend(list("Inconclusive", with(Verdict::Inconclusive)));
     parts.extend(list("Allowed", checks.iter().filter_map(allowed)));
-    let loose = checks.iter().filter_map(|check| {
-        Some(item(
-            check,
-            &check.baseline.as_ref().filter(|it| it.state == BaselineState::Loose)?.accept,
-        ))
-    });
+    let loose = breaches::baselines_in(checks, BaselineState::Loose);
+    let loose = loose.into_iter().map(|(check, baseline)| item(check, &baseline.accept));
     parts.extend(list("Baselines that can be tightened", loose));
-    let paragraphs = details.plain_paragraphs(checks);
-    parts.extend((!paragraphs.is_empty()).then(|| "\n### Details\n".to_owned()));
+    let paragraphs = diagnostics::plain_paragraphs(checks, details);
+    if !paragraphs.is_empty() {
+        parts.push("\n### Details\n".to_owned());
+    }
     // A terminal shows the worst last, and a page first.
     parts.extend(paragraphs.iter().rev().map(|paragraph| block(paragraph)));
+    join_within(&parts, room)
+}
 
+/// Joins as many whole parts as fit into `room` bytes, and says so if that is not all of them.
+fn join_within(parts: &[String], room: usize) -> String {
     let mut text = String::new();
     for part in parts {
         if text.len() + part.len() + CUT.len() > room {
             return if CUT.len() > room { text } else { text + CUT };
         }
-        text += &part;
+        text += part;
     }
     text
 }
 
+/// Returns an item with a check's allowed growth and the reasons for it, if it has any.
 fn allowed(check: &Check) -> Option<String> {
-    let sites = Vec::from_iter(
-        check.sites().filter_map(|site| Some((site.allowed.as_deref()?, site.growth?.bytes))),
-    );
-    let mut reasons = Vec::from_iter(sites.iter().map(|site| site.0));
-    reasons.sort_unstable();
-    reasons.dedup();
-    let bytes = size(sites.iter().map(|site| site.1).sum());
-    (!sites.is_empty())
-        .then(|| item(check, &format!("{bytes} per iteration: {}", reasons.join("; "))))
+    let mut reasons = BTreeSet::new();
+    let mut bytes = 0.0;
+    for site in check.sites() {
+        if let (Some(reason), Some(growth)) = (&site.allowed, site.growth) {
+            reasons.insert(reason.as_str());
+            bytes += growth.bytes;
+        }
+    }
+    if reasons.is_empty() {
+        return None;
+    }
+    let reasons = Vec::from_iter(reasons).join("; ");
+    Some(item(check, &format!("{} per iteration: {reasons}", size(bytes))))
 }
 
 fn item(check: &Check, text: &str) -> String {
     format!("- {}: {}\n", span(&check.name), span(text))
 }
 
+/// Returns a heading and its items, or nothing if there are no items.
 fn list(title: &str, items: impl Iterator<Item = String>) -> Vec<String> {
     let mut items: Vec<String> = items.collect();
-    if let Some(hidden @ 1..) = items.len().checked_sub(MOST_ITEMS) {
-        items.splice(MOST_ITEMS.., [format!("- and {}\n", count(hidden, "more check"))]);
+    if items.len() > MOST_ITEMS {
+        let hidden = count(items.len() - MOST_ITEMS, "more check");
+        items.truncate(MOST_ITEMS);
+        items.push(format!("- and {hidden}\n"));
     }
-    let title = (!items.is_empty()).then(|| format!("\n### {title}\n\n"));
-    title.into_iter().chain(items).collect()
+    if !items.is_empty() {
+        items.insert(0, format!("\n### {title}\n\n"));
+    }
+    items
 }
 
-/// More backticks than any run of them in `text`.
+/// Returns more backticks than any run of them in `text`, and at least `least`.
 fn fence(text: &str, least: usize) -> String {
     let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
     "`".repeat(least.max(longest + 1))

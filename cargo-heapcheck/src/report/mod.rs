@@ -4,8 +4,10 @@
 
 mod breaches;
 mod details;
+mod diagnostics;
 pub mod frames;
 mod github;
+mod growth;
 mod holders;
 mod idle;
 pub mod json;

@@ -1,4 +1,4 @@
-//! A series as one line of bars.
+//! Draws a series as one line of bars.
 
 use anstyle::Style;
 
@@ -8,26 +8,28 @@ use crate::model::units::{Figure, Iteration, iterations};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-/// Scaled from its least value to its greatest.
+/// Returns a bar for each value, scaled from the least value to the greatest.
 fn bars(values: &[i64]) -> String {
-    let (least, most) =
-        (*values.iter().min().unwrap_or(&0) as f64, *values.iter().max().unwrap_or(&0) as f64);
+    let least = values.iter().copied().min().unwrap_or(0) as f64;
+    let most = values.iter().copied().max().unwrap_or(0) as f64;
     let height = |value: i64| (value as f64 - least) / (most - least).max(1.0) * BARS.len() as f64;
     values.iter().map(|&value| BARS[(height(value) as usize).min(BARS.len() - 1)]).collect()
 }
 
-/// Point by point, for as long as the first series is.
+/// Adds series point by point. The sum is as long as the first series.
 pub fn sum<'a>(parts: impl IntoIterator<Item = &'a Vec<i64>>) -> Vec<i64> {
     let mut parts = parts.into_iter();
     let mut sums = parts.next().cloned().unwrap_or_default();
     for part in parts {
-        sums.iter_mut().zip(part).for_each(|(sum, &value)| *sum = sum.saturating_add(value));
+        for (sum, &value) in sums.iter_mut().zip(part) {
+            *sum = sum.saturating_add(value);
+        }
     }
     sums
 }
 
-/// "▁▄█ 1 B to 9 B in 20 iterations".
-pub fn course(
+/// Returns a plot with its first and last values: "▁▄█ 1 B to 9 B in 20 iterations".
+pub fn captioned(
     style: Style,
     series: &[i64],
     length: Option<Iteration>,
@@ -37,7 +39,7 @@ pub fn course(
     Some(format!("{} {first} to {last} in {}", paint(style, &bars(series)), iterations(length?)))
 }
 
-/// A line for each process of a loop.
+/// Returns a plot of the live bytes of each process of a loop.
 pub fn processes(check: &Check) -> Vec<String> {
     let width =
         check.processes.iter().map(|process| process.name.chars().count()).max().unwrap_or(0);

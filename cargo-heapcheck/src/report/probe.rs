@@ -53,7 +53,8 @@ impl Report<'_> {
             if index == 0 {
                 writeln!(out, "\n{}", paint(STRONG, "By stack"))?;
             }
-            writeln!(out, "\n{}", frames::counted(stack, total, self.unit, is_verbose).join("\n"))?;
+            let extent = if is_verbose { frames::Extent::Whole } else { frames::Extent::Relevant };
+            writeln!(out, "\n{}", frames::counted(stack, total, self.unit, extent).join("\n"))?;
         }
         write!(out, "{}", more(self.stacks.len(), shown, "more stack"))
     }

@@ -1,4 +1,4 @@
-//! Cargo's colours, and keeping other people's text from acting on the terminal.
+//! Paints text in cargo's colours, and keeps other people's text from acting on the terminal.
 
 use anstyle::{AnsiColor, Style};
 
@@ -9,17 +9,40 @@ pub const MARGIN: Style = AnsiColor::BrightBlue.on_default().bold();
 pub const STRONG: Style = Style::new().bold();
 pub const FAINT: Style = Style::new().dimmed();
 
-/// One line of text in a style.
+/// Whether a paragraph or an annotation is about a failure, or only about a doubt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Warning,
+    Error,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Warning => "warning",
+            Self::Error => "error",
+        }
+    }
+
+    pub fn style(self) -> Style {
+        match self {
+            Self::Warning => DOUBT,
+            Self::Error => BAD,
+        }
+    }
+}
+
+/// Returns one line of text in a style.
 pub fn paint(style: Style, text: &str) -> String {
     format!("{style}{}{style:#}", inert(text))
 }
 
-/// A right-aligned verb and its subject, as cargo writes them.
+/// Returns a right-aligned verb and its subject, as cargo writes them.
 pub fn status(style: Style, verb: &str, subject: &str) -> String {
     format!("{style}{verb:>12}{style:#} {}", inert(subject))
 }
 
-/// `format!` panics at a width beyond 65,535.
+/// Pads text with spaces to any width. `format!` would panic at a width beyond 65,535.
 pub fn padded(text: &str, width: usize) -> String {
     text.to_owned() + &" ".repeat(width.saturating_sub(text.chars().count()))
 }

@@ -9,6 +9,7 @@ use super::schema::Check;
 use crate::model::units::{count, grouped, size};
 use crate::model::verdict::{Cause, Verdict};
 
+/// The number of checks with each verdict.
 #[derive(Debug, Default, Serialize)]
 pub struct Summary {
     pub passed: usize,
@@ -16,11 +17,11 @@ pub struct Summary {
     pub inconclusive: usize,
     pub errors: usize,
     pub skipped: usize,
-    /// The checks, of any verdict, that have a site which is allowed.
+    /// The number of checks, of any verdict, that have a site which is allowed.
     pub allowed: usize,
-    /// Bytes per iteration at those sites.
+    /// The bytes per iteration that those sites gain.
     pub allowed_growth: f64,
-    /// The inconclusive checks, by cause.
+    /// The number of inconclusive checks with each cause.
     pub causes: BTreeMap<String, usize>,
 }
 
@@ -33,7 +34,7 @@ impl Summary {
         Self {
             allowed: checks
                 .iter()
-                .filter(|it| it.sites().any(|site| site.allowed.is_some()))
+                .filter(|check| check.sites().any(|site| site.allowed.is_some()))
                 .count(),
             allowed_growth: allowed
                 .filter_map(|site| site.growth)
@@ -53,23 +54,29 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let part = |number: usize, what: &str| {
-            (number > 0).then(|| format!("{} {what}", grouped(number as i64)))
-        };
-        let causes: Vec<String> =
-            self.causes.iter().filter_map(|(cause, &number)| part(number, cause)).collect();
-        let parts = [
-            Some(format!("{} passed", grouped(self.passed as i64))),
-            part(self.failed, "failed"),
-            part(self.inconclusive, &format!("inconclusive ({})", causes.join(", "))),
-            (self.errors > 0).then(|| count(self.errors, "error")),
-            part(self.skipped, "skipped"),
-            part(
-                self.allowed,
-                &format!("with allowed growth ({} per iteration)", size(self.allowed_growth)),
-            )
-            .filter(|_| self.allowed_growth > 0.0),
-        ];
-        out.write_str(&Vec::from_iter(parts.into_iter().flatten()).join(", "))
+        let numbered = |number: usize, what: &str| format!("{} {what}", grouped(number as i64));
+        let mut parts = vec![numbered(self.passed, "passed")];
+        if self.failed > 0 {
+            parts.push(numbered(self.failed, "failed"));
+        }
+        if self.inconclusive > 0 {
+            let causes = self.causes.iter().filter(|&(_, &number)| number > 0);
+            let causes = Vec::from_iter(causes.map(|(cause, &number)| numbered(number, cause)));
+            parts.push(numbered(
+                self.inconclusive,
+                &format!("inconclusive ({})", causes.join(", ")),
+            ));
+        }
+        if self.errors > 0 {
+            parts.push(count(self.errors, "error"));
+        }
+        if self.skipped > 0 {
+            parts.push(numbered(self.skipped, "skipped"));
+        }
+        if self.allowed > 0 && self.allowed_growth > 0.0 {
+            let what = format!("with allowed growth ({} per iteration)", size(self.allowed_growth));
+            parts.push(numbered(self.allowed, &what));
+        }
+        out.write_str(&parts.join(", "))
     }
 }

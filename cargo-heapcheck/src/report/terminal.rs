@@ -1,4 +1,4 @@
-//! Everything that goes to standard error: progress, a line for each check that matters, the end.
+//! Writes to standard error: the progress bar, messages, verdicts and the summary.
 
 use std::io::Write;
 use std::path::Path;
@@ -15,10 +15,12 @@ use crate::commands::cli::Appearance;
 use crate::model::status::Status;
 use crate::os::parallel::lock;
 
+/// Standard error, shared between the threads that run checks.
 pub struct Terminal {
     quiet: bool,
     verbose: bool,
     progress: ProgressBar,
+    /// The names of the checks that the progress bar shows.
     running: Mutex<Vec<String>>,
 }
 
@@ -39,17 +41,12 @@ impl Terminal {
     }
 
     fn line(&self, text: &str) {
-        // GitHub Actions takes a line that begins with `::` for a command, however it is indented.
-        let defuse = |line: &str| match anstream::adapter::strip_str(line).to_string().trim_start()
-        {
-            plain if plain.starts_with("::") => format!("> {line}"),
-            _ => line.to_owned(),
-        };
-        let text = Vec::from_iter(text.split('\n').map(defuse)).join("\n");
+        let text = Vec::from_iter(text.split('\n').map(without_workflow_command)).join("\n");
         // With standard error closed, the exit status and the report still tell the result.
         self.progress.suspend(|| drop(writeln!(anstream::stderr(), "{text}")));
     }
 
+    /// Shows a verb and its subject as cargo does, unless the command is quiet.
     pub fn status(&self, verb: &str, subject: &str) {
         if !self.quiet {
             self.line(&status(GOOD, verb, subject));
@@ -73,15 +70,14 @@ impl Terminal {
 
     /// Shows a progress bar, if standard error is a terminal.
     pub fn begin(&self, length: u64) {
+        if self.quiet || length == 0 {
+            return;
+        }
         let has_colour =
             anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
         let verb = if has_colour { "{prefix:>12.cyan.bold}" } else { "{prefix:>12}" };
-        if let (false, Ok(style)) = (
-            self.quiet || length == 0,
-            ProgressStyle::with_template(&format!(
-                "{verb} [{{bar:25}}] {{pos}}/{{len}}: {{wide_msg}}"
-            )),
-        ) {
+        let template = format!("{verb} [{{bar:25}}] {{pos}}/{{len}}: {{wide_msg}}");
+        if let Ok(style) = ProgressStyle::with_template(&template) {
             self.progress.set_style(style.progress_chars("=> "));
             self.progress.set_prefix("Checking");
             self.progress.set_length(length);
@@ -93,21 +89,26 @@ impl Terminal {
 
     /// Names a check in the progress bar while `work` runs.
     pub fn during<T>(&self, name: &str, work: impl FnOnce() -> T) -> T {
-        let change = |change: &dyn Fn(&mut Vec<String>)| {
-            let mut running = lock(&self.running);
-            change(&mut running);
-            self.progress.set_message(inert(&running.join(", ")));
-        };
-        change(&|running| running.push(name.to_owned()));
+        self.update_running(|running| running.push(name.to_owned()));
         let result = work();
-        change(&|running| running.retain(|other| other != name));
+        self.update_running(|running| running.retain(|other| other != name));
         result
     }
 
-    /// Counts a test or a step, which may be one beyond those that were planned.
-    pub fn advance(&self, is_extra: bool) {
-        self.progress.inc_length(is_extra.into());
+    fn update_running(&self, change: impl FnOnce(&mut Vec<String>)) {
+        let mut running = lock(&self.running);
+        change(&mut running);
+        self.progress.set_message(inert(&running.join(", ")));
+    }
+
+    /// Counts a test, or a loop's step, as done.
+    pub fn advance(&self) {
         self.progress.inc(1);
+    }
+
+    /// Makes room in the progress bar for a step beyond those that were planned.
+    pub fn lengthen(&self) {
+        self.progress.inc_length(1);
     }
 
     /// Shows a check's verdict, if it matters at this verbosity.
@@ -138,4 +139,10 @@ impl Terminal {
             Verbosity::Normal
         }
     }
+}
+
+/// Marks a line that begins with `::`, which GitHub Actions would obey however it is indented.
+fn without_workflow_command(line: &str) -> String {
+    let plain = anstream::adapter::strip_str(line).to_string();
+    if plain.trim_start().starts_with("::") { format!("> {line}") } else { line.to_owned() }
 }

@@ -1,14 +1,14 @@
-//! The terminal's text for each verdict, and for the end of a command.
+//! Writes the terminal's text for each verdict, and for the end of a command.
 
 use std::path::Path;
 use std::time::Duration;
 
 use super::details::Details;
-use super::plot;
 use super::schema::Check;
 use super::style::{BAD, DOUBT, GOOD, STRONG, status};
 use super::summary::Summary;
-use crate::model::baseline::BaselineState;
+use super::{diagnostics, plot};
+use crate::model::baseline::{BaselineReport, BaselineState};
 use crate::model::status::Status;
 use crate::model::units::{count, iterations};
 use crate::model::verdict::{Kind, Verdict};
@@ -21,60 +21,69 @@ pub enum Verbosity {
     Verbose,
 }
 
+/// Returns what the terminal shows as soon as a check has its verdict.
 pub fn lines(check: &Check, verbosity: Verbosity) -> Vec<String> {
-    let (quiet, verbose) = (verbosity == Verbosity::Quiet, verbosity == Verbosity::Verbose);
-    let mut out = Vec::new();
-    // There are few loops, and their plots are worth a look even when they pass.
-    let is_loop = check.kind == Kind::Loop && !quiet;
-    let (style, verb, is_shown) = match check.verdict {
-        Verdict::Pass => (GOOD, "Passed", verbose || is_loop),
-        Verdict::Skipped => (DOUBT, "Skipped", verbose || (!quiet && !check.is_ignored())),
-        Verdict::Inconclusive => (DOUBT, "Inconclusive", !quiet),
-        Verdict::Fail => (BAD, "Failed", true),
-        Verdict::Error => (BAD, "Error", true),
-    };
-    if is_shown {
-        let effort = check
-            .iterations
-            .filter(|_| verbose || is_loop)
-            .map(|done| format!(" ({}, {:.2}s)", iterations(done), check.seconds));
-        let reason = check.reason.lines().next().unwrap_or_default();
-        let mut lines = vec![status(
-            style,
-            verb,
-            &format!("{}: {reason}{}", check.name, effort.unwrap_or_default()),
-        )];
-        lines.extend(
-            plot::processes(check)
-                .into_iter()
-                .filter(|_| is_loop)
-                .map(|it| status(STRONG, "", &it)),
-        );
-        lines.extend(
-            check
-                .notes
-                .iter()
-                .filter(|_| {
-                    check.verdict == Verdict::Pass
-                        || (is_loop && check.verdict == Verdict::Inconclusive)
-                })
-                .map(|note| status(STRONG, "", &format!("note: {note}"))),
-        );
-        out.push(lines.join("\n"));
+    let mut lines = Vec::new();
+    if is_shown(check, verbosity) {
+        // These are written at once, so that no other thread's output comes between them.
+        lines.push(verdict_lines(check, verbosity).join("\n"));
     }
-    match &check.baseline {
-        Some(baseline) if baseline.state == BaselineState::Written && !quiet => {
-            out.push(status(GOOD, "Written", &baseline.file))
-        }
-        Some(baseline) if baseline.state == BaselineState::Loose && !quiet => {
-            let advice = format!("{} can be tightened: {}", baseline.file, baseline.accept);
-            out.push(status(STRONG, "Baseline", &advice));
-        }
-        _ => {}
+    if verbosity != Verbosity::Quiet {
+        lines.extend(check.baseline.as_ref().and_then(baseline_line));
     }
-    out
+    lines
 }
 
+fn is_shown(check: &Check, verbosity: Verbosity) -> bool {
+    match (verbosity, check.verdict) {
+        (Verbosity::Verbose, _) | (_, Verdict::Fail | Verdict::Error) => true,
+        (Verbosity::Quiet, _) => false,
+        // There are few loops, and their plots are worth a look even when they pass.
+        (Verbosity::Normal, Verdict::Pass) => check.kind == Kind::Loop,
+        (Verbosity::Normal, Verdict::Skipped) => !check.is_ignored(),
+        (Verbosity::Normal, Verdict::Inconclusive) => true,
+    }
+}
+
+/// Returns the line with the verdict, followed by a loop's plots and by notes.
+fn verdict_lines(check: &Check, verbosity: Verbosity) -> Vec<String> {
+    let (style, verb) = match check.verdict {
+        Verdict::Pass => (GOOD, "Passed"),
+        Verdict::Skipped => (DOUBT, "Skipped"),
+        Verdict::Inconclusive => (DOUBT, "Inconclusive"),
+        Verdict::Fail => (BAD, "Failed"),
+        Verdict::Error => (BAD, "Error"),
+    };
+    let has_plots = check.kind == Kind::Loop && verbosity != Verbosity::Quiet;
+    let reason = check.reason.lines().next().unwrap_or_default();
+    let mut subject = format!("{}: {reason}", check.name);
+    if (has_plots || verbosity == Verbosity::Verbose)
+        && let Some(done) = check.iterations
+    {
+        subject += &format!(" ({}, {:.2}s)", iterations(done), check.seconds);
+    }
+    let mut lines = vec![status(style, verb, &subject)];
+    if has_plots {
+        lines.extend(plot::processes(check).iter().map(|plot| status(STRONG, "", plot)));
+    }
+    if check.verdict == Verdict::Pass || (has_plots && check.verdict == Verdict::Inconclusive) {
+        lines.extend(check.notes.iter().map(|note| status(STRONG, "", &format!("note: {note}"))));
+    }
+    lines
+}
+
+fn baseline_line(baseline: &BaselineReport) -> Option<String> {
+    match baseline.state {
+        BaselineState::Written => Some(status(GOOD, "Written", &baseline.file)),
+        BaselineState::Loose => {
+            let advice = format!("{} can be tightened: {}", baseline.file, baseline.accept);
+            Some(status(STRONG, "Baseline", &advice))
+        }
+        BaselineState::Matches | BaselineState::Exceeded | BaselineState::Missing => None,
+    }
+}
+
+/// Returns what the terminal shows after the last check: the paragraphs, and then the summary.
 pub fn conclusion(
     checks: &[Check],
     root: &Path,
@@ -82,38 +91,30 @@ pub fn conclusion(
     ending: Status,
     verbosity: Verbosity,
 ) -> Vec<String> {
-    let (quiet, verbose) = (verbosity == Verbosity::Quiet, verbosity == Verbosity::Verbose);
-    let mut out = Vec::new();
     let is_clean = ending == Status::Clean;
-    let paragraphs =
-        if quiet && is_clean { Vec::new() } else { Details { root, verbose }.paragraphs(checks) };
-    if !paragraphs.is_empty() {
-        out.push(format!("\n{}", paragraphs.join("\n")));
+    let mut parts = Vec::new();
+    if verbosity != Verbosity::Quiet || !is_clean {
+        let details = Details { root, verbose: verbosity == Verbosity::Verbose };
+        let paragraphs = diagnostics::paragraphs(checks, details);
+        if !paragraphs.is_empty() {
+            parts.push(format!("\n{}", paragraphs.join("\n")));
+        }
     }
-    let noted = checks
-        .iter()
-        .filter(|check| {
-            check.kind == Kind::Test && check.verdict == Verdict::Pass && !check.notes.is_empty()
-        })
-        .count();
-    if noted > 0 && !verbose && !quiet {
-        out.push(status(
-            STRONG,
-            "Note",
-            &format!(
-                "{} passed with something left unjudged, which -v shows",
-                count(noted, "check")
-            ),
-        ));
+    let noted = checks.iter().filter(|check| is_passed_test_with_notes(check)).count();
+    if noted > 0 && verbosity == Verbosity::Normal {
+        let checks = count(noted, "check");
+        let subject = format!("{checks} passed with something left unjudged, which -v shows");
+        parts.push(status(STRONG, "Note", &subject));
     }
     let outcome = match checks {
         [run] if run.kind == Kind::Run && is_clean => run.reason.clone(),
         _ => Summary::of(checks).to_string(),
     };
-    out.push(status(
-        if is_clean { GOOD } else { BAD },
-        "Summary",
-        &format!("{outcome} in {:.2}s", elapsed.as_secs_f64()),
-    ));
-    out
+    let style = if is_clean { GOOD } else { BAD };
+    parts.push(status(style, "Summary", &format!("{outcome} in {:.2}s", elapsed.as_secs_f64())));
+    parts
+}
+
+fn is_passed_test_with_notes(check: &Check) -> bool {
+    check.kind == Kind::Test && check.verdict == Verdict::Pass && !check.notes.is_empty()
 }

@@ -14,7 +14,7 @@ use super::schema::Check;
 use super::style::{BAD, DOUBT, FAINT, GOOD, MARGIN, STRONG};
 use super::summary::Summary;
 use super::verdicts::{self, Verbosity};
-use super::{github, junit, markdown, plot};
+use super::{diagnostics, github, junit, markdown, plot};
 use crate::model::status::Status;
 
 /// The folder of `server.c`, the one source file of the sample that exists.
@@ -23,7 +23,7 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/report/tests");
 /// Returns a report in all its forms, one after the other.
 pub fn render(report: &Report) -> String {
     let details = |verbose| Details { root: Path::new(""), verbose };
-    let mut forms = details(true).plain_paragraphs(&report.checks);
+    let mut forms = diagnostics::plain_paragraphs(&report.checks, details(true));
     forms.extend(report.checks.iter().flat_map(plot::processes));
     forms.push(markdown::of(report, details(false), markdown::LONGEST));
     forms.push(junit::of(report, details(false)).to_string().unwrap());

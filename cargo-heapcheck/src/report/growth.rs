@@ -1,0 +1,114 @@
+//! Writes the paragraphs for blocks that grow or are lost.
+
+use std::collections::HashMap;
+
+use super::details::Details;
+use super::leaks::{Leak, Occurrence, SiteGroup};
+use super::paragraph::{Paragraph, note};
+use super::schema::{Check, Finding};
+use super::style::{FAINT, Severity, paint};
+use super::{frames, holders, plot, resources};
+use crate::model::finding::FindingKind;
+use crate::model::process_report::Site;
+use crate::model::units::{count, size};
+use crate::model::verdict::{Kind, Verdict};
+
+const MOST_LEAKS_PER_CHECK: usize = 8;
+
+/// Returns a paragraph for each check's heaviest leaks, and for each leak that checks share.
+pub fn paragraphs(leaks: &[Leak], severity: Severity, details: Details) -> Vec<String> {
+    let mut paragraphs = Vec::new();
+    let mut hidden = 0;
+    let mut leaks_by_check: HashMap<&str, usize> = HashMap::new();
+    for leak in leaks {
+        let so_far = leaks_by_check.entry(&leak[0].check.name).or_default();
+        *so_far += 1;
+        if *so_far <= details.limit(MOST_LEAKS_PER_CHECK) || leak.len() > 1 {
+            paragraphs.push(paragraph(leak, severity, details));
+        } else {
+            hidden += 1;
+        }
+    }
+    if hidden > 0 {
+        paragraphs.push(note(&format!("-v shows {} with less", count(hidden, "more line"))));
+    }
+    paragraphs
+}
+
+fn paragraph(leak: &Leak, severity: Severity, details: Details) -> String {
+    let Occurrence { check, group } = &leak[0];
+    let (style, site) = (severity.style(), group.sites[0]);
+    let mut paragraph = Paragraph::new(style, severity.name(), &group.headline(check));
+    paragraph.frame(style, group.lead, details.root);
+    add_process(&mut paragraph, check, site);
+    paragraph.field("type", group.types().into_iter().map(frames::type_name));
+    paragraph.text_field("cause", &cause(check, site));
+    let labels = group.heaviest().labels.iter();
+    paragraph.field("for", labels.map(|part| resources::labelled(part, &size(part.growth))));
+    holders::describe(&mut paragraph, group, details);
+    let bytes = |value| size(value as f64);
+    paragraph.field("live", plot::captioned(style, &group.series(), check.iterations, bytes));
+    add_stack(&mut paragraph, group, details);
+    add_budgets(&mut paragraph, check, site);
+    paragraph.closing(&Vec::from_iter(leak.iter().map(|occurrence| occurrence.check)));
+    if check.verdict == Verdict::Fail
+        && let Some(entries) = group.allow_entries()
+    {
+        paragraph.allow(if site.growth.is_some() { "grow" } else { "stay" }, &entries);
+    }
+    paragraph.text
+}
+
+/// Names the process or the section that has the site, if the check can have several.
+fn add_process(paragraph: &mut Paragraph, check: &Check, site: &Site) {
+    if check.kind != Kind::Loop && check.processes.len() <= 1 {
+        return;
+    }
+    let is_site = |other: &Site| std::ptr::eq(other, site);
+    let process = check.processes.iter().find(|process| process.sites.iter().any(is_site));
+    let field = if check.kind == Kind::Test { "within" } else { "process" };
+    paragraph.text_field(field, process.map(|process| &process.name));
+}
+
+fn findings_about<'a>(check: &'a Check, site: &'a Site) -> impl Iterator<Item = &'a Finding> {
+    let is_about = move |finding: &&Finding| {
+        check.sites_of(finding).any(|(other, _)| std::ptr::eq(other, site))
+    };
+    check.findings.iter().filter(is_about)
+}
+
+/// Names the leak of resources that makes the site grow, if there is one.
+fn cause(check: &Check, site: &Site) -> Option<String> {
+    let resource = findings_about(check, site).find_map(|finding| finding.caused_by.as_ref())?;
+    let process = check.processes.get(resource.process)?;
+    Some(format!("it goes in step with the leak of `{}` in `{}`", resource.name, process.name))
+}
+
+fn add_stack(paragraph: &mut Paragraph, group: &SiteGroup, details: Details) {
+    let stack = &group.sites[0].stack;
+    let mut lines = frames::stack_lines(stack, details.extent(), frames::MOST_FRAMES);
+    if group.own_sites() > 1 {
+        let stacks = count(group.own_sites(), "stack");
+        let remark = format!("(the heaviest of {stacks} through this line; --report has all)");
+        lines.push(paint(FAINT, &remark));
+    }
+    paragraph.field("stack", lines);
+    if group.lead.is_some_and(|lead| lead.file.is_none()) {
+        let advice = "there is no debug info to give the line; install it or build with it \
+                      (in a Cargo profile: `debug = true` and no `strip`)";
+        paragraph.field("note", [advice.to_owned()]);
+    }
+}
+
+fn add_budgets(paragraph: &mut Paragraph, check: &Check, site: &Site) {
+    for finding in findings_about(check, site) {
+        if finding.kind == FindingKind::Growth
+            && let Some(breach) = &finding.breach
+        {
+            let (limit, measured) = (size(breach.limit), size(breach.measured));
+            let text =
+                format!("{limit} per iteration ({}), against {measured} in all", breach.set_at);
+            paragraph.text_field("budget", [&text]);
+        }
+    }
+}
