@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::baseline::line_name;
 use super::policy::Policy;
-use super::rules::{Classification, Matcher, Sighting};
+use super::rules::{BlockFacts, Classification, Matcher};
 use crate::model::baseline::LineName;
 use crate::model::measurement::Observations;
 use crate::model::rules::RuleUsage;
@@ -21,7 +21,7 @@ pub struct Classified {
     /// The line of a baseline that it counts towards.
     pub line: Arc<LineName>,
     /// What was known of its blocks when it was classified.
-    sighting: Sighting,
+    facts: BlockFacts,
 }
 
 pub struct Classifier<'a> {
@@ -49,7 +49,7 @@ impl<'a> Classifier<'a> {
 
     /// Classifies a site. This reads debug info, so it is done only for sites that matter.
     pub fn classify(&mut self, observed: &Observations, site: SiteId) -> Rc<Classified> {
-        let sighting = Sighting {
+        let facts = BlockFacts {
             class: observed.classes.get(&site).cloned(),
             is_reachable: if self.policy.needs_reach() {
                 observed.is_reachable(site)
@@ -57,15 +57,15 @@ impl<'a> Classifier<'a> {
                 None
             },
         };
-        if let Some(known) = self.classified.get(&site).filter(|known| known.sighting == sighting) {
+        if let Some(known) = self.classified.get(&site).filter(|known| known.facts == facts) {
             return Rc::clone(known);
         }
         let stack = self.stacks.stack(site);
-        let mut class = self.matcher.classify(&stack, &sighting);
+        let mut class = self.matcher.classify(&stack, &facts);
         class.allowed = class.allowed.or_else(|| self.policy.settings.allow.clone());
         self.used.types.extend(&class.type_entries);
         let line = Arc::new(line_name(self.role.as_deref(), &stack, &class.stable_type));
-        let classified = Rc::new(Classified { class, line, sighting });
+        let classified = Rc::new(Classified { class, line, facts });
         self.classified.insert(site, Rc::clone(&classified));
         classified
     }

@@ -6,13 +6,16 @@
 use crate::model::names::{self, simple_type};
 use crate::model::stack::{Frame, Stack};
 
+/// A block's type, as reports write it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TypeName {
     pub name: String,
-    /// The optimiser merges functions that differ only in types of the same layout.
+    /// Whether the name may be another type's. The optimiser merges functions that differ only in
+    /// types of the same layout.
     pub is_approximate: bool,
 }
 
+/// The kind of container that a source file implements.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Family {
     Vec,
@@ -24,6 +27,7 @@ enum Family {
     Rc,
 }
 
+/// The source files of each kind of container, by the start of their paths.
 const FAMILIES: [(&str, Family); 11] = [
     ("alloc/src/raw_vec", Family::Vec),
     ("alloc/src/vec/mod.rs", Family::Vec),
@@ -49,21 +53,23 @@ const TEXTS: [(&str, &str); 7] = [
     ("std/src/path.rs", "PathBuf"),
 ];
 
+/// The containers that are built on a `Vec`, by their source files.
 const SEQUENCES: [(&str, &str); 2] = [
     ("alloc/src/collections/vec_deque", "VecDeque"),
     ("alloc/src/collections/binary_heap", "BinaryHeap"),
 ];
 
 /// A frame of std or of hashbrown.
-struct Step<'a> {
-    /// From the crate's folder on.
+struct StdFrame<'a> {
+    /// The source file, from the crate's folder on.
     file: String,
     function: &'a str,
     method: &'a str,
     arguments: Vec<&'a str>,
 }
 
-impl<'a> Step<'a> {
+impl<'a> StdFrame<'a> {
+    /// Takes a frame apart, if it is one of std or of hashbrown.
     fn of(frame: &'a Frame) -> Option<Self> {
         let file = match frame.file.as_deref() {
             Some(path) => match path.rsplit_once("/hashbrown-") {
@@ -83,64 +89,79 @@ impl<'a> Step<'a> {
         Some(Self { file, function: frame.name(), method, arguments })
     }
 
-    fn among<T: Copy>(&self, files: &[(&str, T)]) -> Option<T> {
+    /// Returns what a table has for this frame's file.
+    fn look_up<T: Copy>(&self, files: &[(&str, T)]) -> Option<T> {
         files.iter().find(|(file, _)| self.file.starts_with(file)).map(|&(_, value)| value)
     }
 
-    /// The innermost frames know only the allocator's type, and a closure has its function's arguments.
-    fn element(&self) -> Option<(Family, &'a str)> {
-        let first = self.arguments.first().filter(|first| !is_allocator(first))?;
-        Some((self.among(&FAMILIES).filter(|_| !self.method.starts_with('{'))?, first))
+    fn family(&self) -> Option<Family> {
+        self.look_up(&FAMILIES)
+    }
+
+    /// Returns the type of the elements, if this is a container's frame that knows it. The
+    /// innermost frames know only the allocator's type, and a closure has its function's arguments.
+    fn element(&self) -> Option<&'a str> {
+        let is_closure = self.method.starts_with('{');
+        if is_closure || self.family().is_none() {
+            return None;
+        }
+        self.arguments.first().copied().filter(|first| !is_allocator(first))
     }
 }
 
 fn is_allocator(argument: &str) -> bool {
-    names::is_standard(argument) && argument.ends_with("::Global") && !argument.contains('<')
+    (names::is_standard(argument) && argument.ends_with("::Global") && !argument.contains('<'))
         || argument.starts_with("allocator_api2::")
 }
 
+/// Returns the type of the blocks that a stack allocates, if a container of std made them.
 pub fn infer(stack: &Stack) -> Option<TypeName> {
-    let frames = stack.callers();
-    let steps: Vec<Step> = frames.iter().map_while(Step::of).collect();
-    let typed = steps.iter().enumerate().find_map(|(index, step)| Some((index, step.element()?)));
-    let Some((first, (family, element))) = typed else {
-        let is_string = steps.iter().any(|step| step.among(&TEXTS) == Some("String"));
+    let callers = stack.callers();
+    let frames: Vec<StdFrame> = callers.iter().map_while(StdFrame::of).collect();
+    let Some(first) = frames.iter().position(|frame| frame.element().is_some()) else {
+        let is_string = frames.iter().any(|frame| frame.look_up(&TEXTS) == Some("String"));
         return is_string.then(|| TypeName { name: "String".to_owned(), is_approximate: false });
     };
-    let steps = &steps[first..];
-    let name = match family {
-        Family::Vec => sequence(steps, element),
-        Family::Table | Family::Map | Family::Set => table(steps, element),
-        Family::Box => boxed(steps, element),
-        Family::Arc => format!("Arc<{}>", pointee(steps, element)),
-        Family::Rc => format!("Rc<{}>", pointee(steps, element)),
+    let frames = &frames[first..];
+    let element = frames[0].element()?;
+    let name = match frames[0].family()? {
+        Family::Vec => sequence(frames, element),
+        Family::Table | Family::Map | Family::Set => table(frames, element),
+        Family::Box => boxed(frames, element),
+        Family::Arc => format!("Arc<{}>", pointee(frames, element)),
+        Family::Rc => format!("Rc<{}>", pointee(frames, element)),
     };
-    let is_approximate = frames[first].detail.as_ref().is_some_and(|detail| detail.is_optimised);
+    let is_approximate = callers[first].detail.as_ref().is_some_and(|detail| detail.is_optimised);
     Some(TypeName { name: simple_type(&name), is_approximate })
 }
 
-fn sequence<'a>(steps: &[Step<'a>], innermost: &'a str) -> String {
+/// Names a `Vec`, or the text, slice or queue that is built on it.
+fn sequence<'a>(frames: &[StdFrame<'a>], innermost: &'a str) -> String {
     // An outer frame is more likely to be inlined into the caller, and so not merged with another.
-    let own = steps.iter().take_while(|step| step.among(&FAMILIES) == Some(Family::Vec)).count();
-    let element = steps[..own].iter().rev().find_map(Step::element).map_or(innermost, |it| it.1);
+    let own = frames.iter().take_while(|frame| frame.family() == Some(Family::Vec)).count();
+    let element = frames[..own].iter().rev().find_map(StdFrame::element).unwrap_or(innermost);
     let mut name = format!("Vec<{element}>");
-    if steps[..own].iter().any(|step| step.method == "into_boxed_slice") {
+    if frames[..own].iter().any(|frame| frame.method == "into_boxed_slice") {
         name = format!("Box<[{element}]>");
     }
-    for (index, step) in steps.iter().enumerate().skip(own) {
-        let is_same = step.arguments.first() == Some(&element);
-        if let Some(text) = step.among(&TEXTS).filter(|_| element == "u8") {
+    for (index, frame) in frames.iter().enumerate().skip(own) {
+        let is_same = frame.arguments.first() == Some(&element);
+        if element == "u8"
+            && let Some(text) = frame.look_up(&TEXTS)
+        {
             if name == "String" {
                 break;
             }
             name = text.to_owned();
-        } else if step.method.contains("read_to_string") && element == "u8" {
+        } else if frame.method.contains("read_to_string") && element == "u8" {
             name = "String".to_owned();
-        } else if let Some(wrapper) = step.among(&SEQUENCES).filter(|_| is_same || index == own) {
-            return format!("{wrapper}<{}>", step.arguments.first().unwrap_or(&element));
-        } else if step.file.starts_with("alloc/src/boxed") && index == own {
+        } else if (is_same || index == own)
+            && let Some(wrapper) = frame.look_up(&SEQUENCES)
+        {
+            return format!("{wrapper}<{}>", frame.arguments.first().unwrap_or(&element));
+        } else if frame.file.starts_with("alloc/src/boxed") && index == own {
             name = format!("Box<[{element}]>");
-        } else if step.element().is_some() && !is_same {
+        } else if frame.element().is_some() && !is_same {
             // This is a container of what was allocated.
             break;
         }
@@ -148,27 +169,33 @@ fn sequence<'a>(steps: &[Step<'a>], innermost: &'a str) -> String {
     name
 }
 
-fn table(steps: &[Step], entry: &str) -> String {
-    let is_hashing = |step: &&Step| {
-        matches!(step.among(&FAMILIES), Some(Family::Table | Family::Map | Family::Set))
+/// Names a hash table after the outermost map or set that it is part of.
+fn table(frames: &[StdFrame], entry: &str) -> String {
+    let is_hashing = |frame: &&StdFrame| {
+        matches!(frame.family(), Some(Family::Table | Family::Map | Family::Set))
     };
     let outermost =
-        steps.iter().take_while(is_hashing).filter(|step| step.element().is_some()).last();
-    let pair = entry.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
-    let pair = pair.map(|pair| names::split(pair, ", ")).unwrap_or_default();
-    match (outermost.map(|step| (step.among(&FAMILIES), &step.arguments[..])), &pair[..]) {
-        (Some((Some(Family::Set), [key, ..])), _) => format!("HashSet<{key}>"),
-        (Some((Some(Family::Map), [key, value, ..])), _) | (_, [key, value]) => {
-            format!("HashMap<{key}, {value}>")
+        frames.iter().take_while(is_hashing).filter(|frame| frame.element().is_some()).last();
+    if let Some(outermost) = outermost {
+        match (outermost.family(), &outermost.arguments[..]) {
+            (Some(Family::Set), [key, ..]) => return format!("HashSet<{key}>"),
+            (Some(Family::Map), [key, value, ..]) => return format!("HashMap<{key}, {value}>"),
+            _ => {}
         }
+    }
+    // A raw table of pairs is a map's.
+    let tuple = entry.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+    match tuple.map(|tuple| names::split(tuple, ", ")).as_deref() {
+        Some([key, value]) => format!("HashMap<{key}, {value}>"),
         _ => format!("HashTable<{entry}>"),
     }
 }
 
-fn boxed(steps: &[Step], element: &str) -> String {
+/// Names a box, or the container whose private node it holds.
+fn boxed(frames: &[StdFrame], element: &str) -> String {
     let (base, arguments) = names::arguments(element);
     match (names::is_standard(base).then(|| names::last_segment(base)), &arguments[..]) {
-        (Some("MaybeUninit"), [inner]) => boxed(steps, inner),
+        (Some("MaybeUninit"), [inner]) => boxed(frames, inner),
         (Some("ArcInner"), [inner]) => format!("Arc<{}>", initialised(inner)),
         (Some("RcInner"), [inner]) => format!("Rc<{}>", initialised(inner)),
         (Some("LeafNode" | "InternalNode"), [key, value]) if value.ends_with("::SetValZST") => {
@@ -176,19 +203,21 @@ fn boxed(steps: &[Step], element: &str) -> String {
         }
         (Some("LeafNode" | "InternalNode"), [key, value]) => format!("BTreeMap<{key}, {value}>"),
         (Some("Node"), [item]) if base.contains("linked_list") => format!("LinkedList<{item}>"),
-        _ => match listed_in_macro(steps, element) {
+        _ => match listed_in_macro(frames, element) {
             Some(item) => format!("Vec<{item}>"),
-            None => format!("Box<{}>", pointee(steps, element)),
+            None => format!("Box<{}>", pointee(frames, element)),
         },
     }
 }
 
-/// `vec![a, b]` makes an uninitialised box of an array in the caller's own frame.
-fn listed_in_macro<'a>(steps: &[Step], element: &'a str) -> Option<&'a str> {
+/// Returns the element's type for `vec![a, b]`, which makes an uninitialised box of an array in the
+/// caller's own frame.
+fn listed_in_macro<'a>(frames: &[StdFrame], element: &'a str) -> Option<&'a str> {
     let array = names::split(element.strip_prefix('[')?.strip_suffix(']')?, "; ");
-    (steps[0].method == "new_uninit" && array.len() == 2).then(|| array[0])
+    (frames[0].method == "new_uninit" && array.len() == 2).then(|| array[0])
 }
 
+/// Returns `T` for `MaybeUninit<T>`, and any other type as it is.
 fn initialised(name: &str) -> &str {
     match names::arguments(name) {
         (base, arguments) if base.ends_with("::MaybeUninit") && arguments.len() == 1 => {
@@ -198,8 +227,9 @@ fn initialised(name: &str) -> &str {
     }
 }
 
-fn pointee<'a>(steps: &[Step], element: &'a str) -> &'a str {
-    let is_text = element == "[u8]" && steps.iter().any(|step| step.function.contains("<str>"));
+/// Returns the type behind a pointer. A `str` is allocated as a `[u8]`.
+fn pointee<'a>(frames: &[StdFrame], element: &'a str) -> &'a str {
+    let is_text = element == "[u8]" && frames.iter().any(|frame| frame.function.contains("<str>"));
     if is_text { "str" } else { initialised(element) }
 }
 

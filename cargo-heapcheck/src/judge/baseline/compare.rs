@@ -3,31 +3,46 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::figures::{Figures, Lines, Profile, Range};
+use super::figures::{Figures, Lines, Profile, Range, Spread};
 use crate::model::baseline::LineName;
 use crate::model::names;
 use crate::model::units::Figure;
 
-/// A new line that has more than this matters however large the check is: bytes, and blocks.
-const WEIGHTY: (f64, f64) = (256.0, 8.0);
+/// A new line that has more than this matters however large the check is.
+const MOST_OF_A_NEW_LINE: Allowance = Allowance { bytes: 256.0, blocks: 8.0 };
 
-/// A thread that happens to wait allocates a little that one which does not wait does not.
-const SCHEDULING: (f64, f64) = (512.0, 8.0);
+/// The room for scheduling. A thread that happens to wait allocates a little more than one that
+/// does not.
+const SCHEDULING: Allowance = Allowance { bytes: 512.0, blocks: 8.0 };
 
+/// A margin in both of the units that figures have.
+struct Allowance {
+    bytes: f64,
+    blocks: f64,
+}
+
+impl Allowance {
+    fn of(&self, figure: Figure) -> f64 {
+        if figure == Figure::Allocations { self.blocks } else { self.bytes }
+    }
+}
+
+/// A figure of one line that is above its baseline.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rise {
     pub line: Arc<LineName>,
     pub figure: Figure,
-    /// `None` for a new line.
+    /// The figure in the baseline. There is none for a new line.
     pub was: Option<f64>,
     pub now: f64,
 }
 
+/// How the measured figures differ from a baseline.
 #[derive(Debug, Default)]
 pub struct Comparison {
-    /// One for each line that has risen, the steepest first.
+    /// The lines that have risen, the steepest first.
     pub rises: Vec<Rise>,
-    /// Lines that have fallen or are gone.
+    /// The number of lines that have fallen or are gone.
     pub falls: usize,
     /// Lines that were too high in fewer than half of the iterations.
     pub spikes: Vec<Rise>,
@@ -35,40 +50,49 @@ pub struct Comparison {
     pub updated: Lines,
 }
 
+/// How far a figure may be from its baseline without counting as a change.
 struct Margins {
-    /// As a fraction.
+    /// The tolerance, as a fraction.
     tolerance: f64,
     has_threads: bool,
 }
 
-fn in_unit(figure: Figure, (bytes, blocks): (f64, f64)) -> f64 {
-    if figure == Figure::Allocations { blocks } else { bytes }
-}
-
 impl Margins {
+    /// Returns the room that a figure gets for scheduling.
     fn slack(&self, figure: Figure) -> f64 {
-        if self.has_threads && figure != Figure::Growth { in_unit(figure, SCHEDULING) } else { 0.0 }
+        if self.has_threads && figure != Figure::Growth { SCHEDULING.of(figure) } else { 0.0 }
     }
 
-    /// A range is only a sample of what the figure can be, so it gets its own width again.
+    /// Returns the most that a figure may be. A range is only a sample of what the figure can be,
+    /// so it gets its own width again.
     fn ceiling(&self, figure: Figure, was: Range) -> f64 {
         let high = was.high + (was.high - was.low);
         (high * (1.0 + self.tolerance)).max(high + self.slack(figure))
     }
 
+    /// Returns the value below which a figure has fallen.
     fn floor(&self, figure: Figure, was: Range) -> f64 {
         // All iterations of a process have much the same `live`, so its range rests on few values.
         let low = if figure == Figure::Live { was.low - (was.high - was.low) } else { was.low };
         (low * (1.0 - self.tolerance)).min(low - self.slack(figure))
     }
 
+    /// Whether any figure of a line has stayed below its floor.
+    fn has_fallen(&self, was: &Figures<Range>, now: &Figures<Range>) -> bool {
+        Figure::ALL
+            .into_iter()
+            .any(|figure| now[figure as usize].high < self.floor(figure, was[figure as usize]))
+    }
+
+    /// Returns the most that a line may have which is not in the baseline.
     fn ceiling_of_new(&self, figure: Figure, baseline: &Lines) -> f64 {
         let total: f64 = baseline.values().map(|line| line[figure as usize].high).sum();
         let share = if figure == Figure::Allocations { f64::MAX } else { total * self.tolerance };
-        share.min(in_unit(figure, WEIGHTY)).max(self.slack(figure))
+        share.min(MOST_OF_A_NEW_LINE.of(figure)).max(self.slack(figure))
     }
 }
 
+/// Compares a profile with a baseline. `tolerance` is a fraction.
 pub fn compare(baseline: &Lines, profile: &Profile, tolerance: f64) -> Comparison {
     let margins = Margins { tolerance, has_threads: profile.has_threads };
     let measured = profile.summary();
@@ -77,48 +101,44 @@ pub fn compare(baseline: &Lines, profile: &Profile, tolerance: f64) -> Compariso
     let mut comparison = Comparison::default();
     for name in BTreeSet::from_iter(baseline.keys().chain(measured.keys().copied())) {
         let (was, now) = (baseline.get(name), measured.get(name).copied().unwrap_or_default());
-        let ceiling = |figure: Figure| {
-            was.map_or(new_ceilings[figure as usize], |was| {
-                margins.ceiling(figure, was[figure as usize])
-            })
+        let ceiling = |figure: Figure| match was {
+            Some(was) => margins.ceiling(figure, was[figure as usize]),
+            None => new_ceilings[figure as usize],
         };
-        let figures = || Figure::ALL.into_iter().map(|figure| (figure, now[figure as usize]));
-        let risen = figures()
-            .find(|&(figure, (_, median))| median > ceiling(figure) && !renamed.contains(name));
-        let has_fallen = was.is_some_and(|was| {
-            figures().any(|(figure, (range, _))| {
-                range.high < margins.floor(figure, was[figure as usize])
-            })
-        });
-        let spike = figures().find(|&(figure, (range, _))| range.high > ceiling(figure));
-        let rise = |figure: Figure, now| Rise {
-            line: Arc::clone(name),
-            figure,
-            was: was.map(|it| it[figure as usize].high),
-            now,
+        // Finds the first figure whose median, or whose highest value, is above its ceiling.
+        let first_rise = |value: fn(Spread) -> f64| {
+            if renamed.contains(name) {
+                return None;
+            }
+            let now = now.map(value);
+            let figure =
+                Figure::ALL.into_iter().find(|&figure| now[figure as usize] > ceiling(figure))?;
+            let was = was.map(|was| was[figure as usize].high);
+            Some(Rise { line: Arc::clone(name), figure, was, now: now[figure as usize] })
         };
-        if let Some((figure, (_, median))) = risen {
-            comparison.rises.push(rise(figure, median));
-        } else if has_fallen {
-            comparison.falls += usize::from(!replaced.contains(name));
-        } else if let Some((figure, (range, _))) = spike.filter(|_| !renamed.contains(name)) {
-            comparison.spikes.push(rise(figure, range.high));
+        let mut line = now.map(|spread| spread.range);
+        if let Some(rise) = first_rise(|spread| spread.median) {
+            comparison.rises.push(rise);
+        } else if was.is_some_and(|was| margins.has_fallen(was, &line)) {
+            if !replaced.contains(name) {
+                comparison.falls += 1;
+            }
+        } else {
+            comparison.spikes.extend(first_rise(|spread| spread.range.high));
+            line = was.copied().unwrap_or(line);
         }
-        let line = match was {
-            Some(was) if risen.is_none() && !has_fallen => *was,
-            _ => now.map(|(range, _)| range),
-        };
         if line.iter().any(|range| range.high > 0.0) {
             comparison.updated.insert(Arc::clone(name), line);
         }
     }
     let steepness = |rise: &Rise| rise.now - rise.was.unwrap_or(0.0);
     for rises in [&mut comparison.rises, &mut comparison.spikes] {
-        rises.sort_by(|a, b| steepness(b).total_cmp(&steepness(a)));
+        rises.sort_by(|left, right| steepness(right).total_cmp(&steepness(left)));
     }
     comparison
 }
 
+/// The lines that have only changed their names.
 #[derive(Default)]
 struct Renaming<'a> {
     /// New lines that take the place of vanished ones, and weigh no more.
@@ -127,11 +147,11 @@ struct Renaming<'a> {
     old: BTreeSet<&'a Arc<LineName>>,
 }
 
-/// Compilers differ in the names of std's private types, and in whether they file a default method
-/// under its trait.
+/// Pairs new lines with vanished ones. Compilers differ in the names of std's private types, and in
+/// whether they file a default method under its trait.
 fn renaming<'a>(
     baseline: &'a Lines,
-    measured: &BTreeMap<&'a Arc<LineName>, Figures<(Range, f64)>>,
+    measured: &BTreeMap<&'a Arc<LineName>, Figures<Spread>>,
     margins: &Margins,
 ) -> Renaming<'a> {
     type Key = fn(&LineName) -> (&str, &str);
@@ -153,20 +173,25 @@ fn renaming<'a>(
             let after = |figure: Figure| -> f64 {
                 new.iter()
                     .filter(|(name, _)| key(name) == shared)
-                    .map(|(_, now)| now[figure as usize].1)
+                    .map(|(_, now)| now[figure as usize].median)
                     .sum()
             };
-            let fits = Figure::ALL.into_iter().all(|it| after(it) <= before(Margins::ceiling, it));
-            let is_level =
-                Figure::ALL.into_iter().all(|it| after(it) >= before(Margins::floor, it));
-            if fits && gone.iter().any(|(name, _)| key(name) == shared) {
-                renaming.new.extend(
-                    new.extract_if(.., |(name, _)| key(name) == shared).map(|(&name, _)| name),
-                );
-                let replaced = Vec::from_iter(gone.extract_if(.., |(name, _)| key(name) == shared));
-                renaming
-                    .old
-                    .extend(replaced.into_iter().filter(|_| is_level).map(|(name, _)| name));
+            let fits = Figure::ALL
+                .into_iter()
+                .all(|figure| after(figure) <= before(Margins::ceiling, figure));
+            let is_level = Figure::ALL
+                .into_iter()
+                .all(|figure| after(figure) >= before(Margins::floor, figure));
+            if !fits || !gone.iter().any(|(name, _)| key(name) == shared) {
+                continue;
+            }
+            for (&name, _) in new.extract_if(.., |(name, _)| key(name) == shared) {
+                renaming.new.insert(name);
+            }
+            for (name, _) in gone.extract_if(.., |(name, _)| key(name) == shared) {
+                if is_level {
+                    renaming.old.insert(name);
+                }
             }
         }
     }

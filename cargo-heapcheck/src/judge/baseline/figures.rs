@@ -1,4 +1,4 @@
-//! A check's figures by function and type, as a baseline has them.
+//! Adds up a check's figures by function and type, as a baseline has them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use crate::model::baseline::LineName;
 use crate::model::names;
 use crate::model::process_report::Site;
 use crate::model::sample::{Group, Sample};
-use crate::model::stack::{Origin, Stack};
+use crate::model::stack::{Frame, Origin, Stack};
 use crate::model::units::Figure;
 
 /// Returns the line that a site counts towards. `process` is its role, in a check that has several.
@@ -16,21 +16,27 @@ pub fn line_name(process: Option<&str>, stack: &Stack, type_name: &str) -> LineN
     let frames = stack.relevant_frames().into_iter().filter(|frame| !frame.is_runtime());
     let frames: Vec<_> = frames.filter(|frame| !frame.name().ends_with("Clone>::clone")).collect();
     let frame = frames.iter().find(|frame| frame.origin == Origin::User).or(frames.first());
-    let function = match frame {
-        Some(frame) if frame.function.is_some() => {
-            let plain = frame.plain_name();
-            match plain.rsplit_once("::").filter(|_| names::is_standard(&plain)) {
-                Some((owner, method)) => format!("{}::{method}", names::last_segment(owner)),
-                None => plain,
-            }
-        }
-        Some(frame) => format!("({})", frame.module.as_deref().unwrap_or("generated code")),
-        None => "(runtime)".to_owned(),
-    };
-    let function = process.map(|name| format!("{name}: ")).unwrap_or_default() + &function;
+    let mut function = frame.map_or_else(|| "(runtime)".to_owned(), |frame| function_name(frame));
+    if let Some(process) = process {
+        function = format!("{process}: {function}");
+    }
     let one_field =
         |text: &str| text.replace(char::is_control, " ").replace('|', "¦").trim().to_owned();
     LineName { function: one_field(&function), type_name: one_field(type_name) }
+}
+
+/// Returns what a baseline calls a frame's function. A type of std is written without its path.
+fn function_name(frame: &Frame) -> String {
+    if frame.function.is_none() {
+        return format!("({})", frame.module.as_deref().unwrap_or("generated code"));
+    }
+    let plain = frame.plain_name();
+    match plain.rsplit_once("::") {
+        Some((parent, method)) if names::is_standard(&plain) => {
+            format!("{}::{method}", names::last_segment(parent))
+        }
+        _ => plain,
+    }
 }
 
 /// The least and the greatest value that a figure had.
@@ -40,20 +46,29 @@ pub struct Range {
     pub high: f64,
 }
 
-/// In the order of [`Figure::ALL`].
+/// The values that one figure had in all iterations.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spread {
+    pub range: Range,
+    pub median: f64,
+}
+
+/// One value for each figure, in the order of [`Figure::ALL`].
 pub type Figures<T> = [T; Figure::ALL.len()];
 
+/// The lines of a baseline, each with the range of each figure.
 pub type Lines = BTreeMap<Arc<LineName>, Figures<Range>>;
 
 /// What was measured of a check, in one process or several.
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
     pub(super) iterations: Vec<BTreeMap<Arc<LineName>, Figures<f64>>>,
-    /// The scheduler then has a say in what is allocated.
+    /// Whether the check has several threads, so that scheduling affects what it allocates.
     pub has_threads: bool,
 }
 
 impl Profile {
+    /// Returns the figures of each line in each sample, rounded to three decimals.
     pub fn of(samples: &[Sample], has_threads: bool) -> Self {
         let lines = |sample: &Sample| {
             let mut lines: BTreeMap<Arc<LineName>, Figures<f64>> = BTreeMap::new();
@@ -85,15 +100,16 @@ impl Profile {
         self.has_threads |= other.has_threads;
     }
 
-    /// For each line, the range and the median of each figure.
-    pub(super) fn summary(&self) -> BTreeMap<&Arc<LineName>, Figures<(Range, f64)>> {
+    /// Returns the range and the median of each figure of each line.
+    pub(super) fn summary(&self) -> BTreeMap<&Arc<LineName>, Figures<Spread>> {
         let summarise = |name: &LineName, figure: usize| {
             let value = |lines: &BTreeMap<Arc<LineName>, Figures<f64>>| {
-                lines.get(name).map_or(0.0, |it| it[figure])
+                lines.get(name).map_or(0.0, |figures| figures[figure])
             };
             let mut values: Vec<f64> = self.iterations.iter().map(value).collect();
             values.sort_by(f64::total_cmp);
-            (Range { low: values[0], high: values[values.len() - 1] }, values[values.len() / 2])
+            let range = Range { low: values[0], high: values[values.len() - 1] };
+            Spread { range, median: values[values.len() / 2] }
         };
         let names = BTreeSet::from_iter(self.iterations.iter().flat_map(BTreeMap::keys));
         names

@@ -1,4 +1,4 @@
-//! A baseline as text, in the layout of insta's snapshots.
+//! Reads and writes a baseline as text, in the layout of insta's snapshots.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -9,12 +9,14 @@ use super::figures::{Figures, Lines, Range};
 use crate::model::baseline::LineName;
 use crate::model::units::{Bytes, Figure};
 
+/// The version of the format that this release writes.
 pub const VERSION: i64 = 1;
 
 const FENCE: &str = "---";
 const SEPARATOR: &str = " | ";
 const CONFLICT_MARKERS: [&str; 4] = ["<<<<<<<", "=======", ">>>>>>>", "|||||||"];
 
+/// The contents of a baseline's file.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Baseline {
     /// The check's name.
@@ -33,6 +35,7 @@ pub enum Fault {
 }
 
 impl Baseline {
+    /// Returns the whole text of the file.
     pub fn text(&self) -> String {
         let (check, build) = (scalar(&self.check), scalar(&self.build));
         let header = format!("info:\n  version: {VERSION}\n  check: {check}\n  build: {build}");
@@ -41,6 +44,7 @@ impl Baseline {
         format!("{FENCE}\n{header}\n{FENCE}\n{body}")
     }
 
+    /// Reads the text of a file.
     pub fn parse(text: &str) -> Result<Self, Fault> {
         let lines: Vec<&str> = text.lines().map(str::trim_end).collect();
         // A function's name can begin like one.
@@ -57,8 +61,9 @@ impl Baseline {
         };
         let start = lines.iter().position(|line| !line.is_empty()).unwrap_or(0);
         let end = (start + 1..lines.len()).find(|&index| lines[index] == FENCE);
-        let Some(end) = end.filter(|_| lines[start] == FENCE) else {
-            return Err(malformed(start, "it has no header between two `---` lines"));
+        let end = match end {
+            Some(end) if lines[start] == FENCE => end,
+            _ => return Err(malformed(start, "it has no header between two `---` lines")),
         };
         let header =
             YamlLoader::load_from_str(&lines[start + 1..end].join("\n").replace('\t', "  "))
@@ -84,15 +89,19 @@ impl Baseline {
     }
 }
 
-/// In quotes, unless YAML is sure to read it as this text. The library's emitter takes `0o7` for text.
+/// Writes text as a YAML scalar, in quotes unless it is sure to be read back as this text. The
+/// library's emitter would leave `0o7` bare.
 fn scalar(text: &str) -> String {
-    let is_plain = text.starts_with(|it: char| it.is_ascii_alphabetic())
+    let is_plain = text.starts_with(|first: char| first.is_ascii_alphabetic())
         && !text.ends_with(' ')
-        && text.chars().all(|it| it.is_ascii_alphanumeric() || " _-+./".contains(it))
+        && text
+            .chars()
+            .all(|character| character.is_ascii_alphanumeric() || " _-+./".contains(character))
         && matches!(Yaml::from_str(text), Yaml::String(_));
     if is_plain { text.to_owned() } else { serde_json::Value::from(text).to_string() }
 }
 
+/// Returns the text of the lines, without the header.
 pub fn body(lines: &Lines) -> String {
     let mut out = String::new();
     for (name, figures) in lines {
@@ -122,11 +131,7 @@ fn parse_line(line: &str) -> Result<(LineName, Figures<Range>), String> {
         let value = values.get(index).and_then(|field| field.strip_prefix(&figure.to_string()));
         let value =
             value.ok_or_else(|| format!("field {} must begin with `{figure}`", index + 3))?;
-        let (low, high) = value.split_once("..").unwrap_or((value, value));
-        // In `1..2 MiB` the unit is for both.
-        let has_unit = low.contains(char::is_alphabetic);
-        let unit = high.trim_start_matches(|it: char| has_unit || !it.is_alphabetic());
-        figures[index] = Range { low: number(&format!("{low}{unit}"))?, high: number(high)? };
+        figures[index] = parse_range(value)?;
         if figures[index].low > figures[index].high {
             return Err(format!("the range of `{figure}` ends below its start"));
         }
@@ -134,7 +139,18 @@ fn parse_line(line: &str) -> Result<(LineName, Figures<Range>), String> {
     Ok((LineName { function: (*function).to_owned(), type_name: (*type_name).to_owned() }, figures))
 }
 
-/// Growth can be a fraction of a byte.
+/// Reads one value, or `low..high`.
+fn parse_range(text: &str) -> Result<Range, String> {
+    let (low, high) = text.split_once("..").unwrap_or((text, text));
+    // In `1..2 MiB` the unit is for both.
+    let unit = match high.find(char::is_alphabetic) {
+        Some(start) if !low.contains(char::is_alphabetic) => &high[start..],
+        _ => "",
+    };
+    Ok(Range { low: number(&format!("{low}{unit}"))?, high: number(high)? })
+}
+
+/// Reads a count or a size. Growth can be a fraction of a byte.
 fn number(text: &str) -> Result<f64, String> {
     let plain = text.trim().trim_end_matches(['B', 'b']).trim_end().parse::<f64>();
     match plain.ok().filter(|number| number.is_finite() && *number >= 0.0) {

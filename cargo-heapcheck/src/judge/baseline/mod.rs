@@ -1,4 +1,4 @@
-//! Baselines: a check's figures by function and type, their file format, and how two compare.
+//! Adds up a check's figures for its baseline, compares them with it, and reads and writes it.
 
 pub mod compare;
 mod figures;

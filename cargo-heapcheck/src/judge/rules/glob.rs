@@ -4,11 +4,13 @@ use aho_corasick::AhoCorasick;
 use rustc_hash::FxHashMap;
 use wildmatch::WildMatch;
 
+/// A list of globs, indexed by their literal parts.
 #[derive(Default)]
 pub struct Globs {
     globs: Vec<WildMatch>,
     /// Finds the longest literal part of each glob that has one.
     finder: Option<AhoCorasick>,
+    /// The indices of the globs that have each of the finder's literals.
     by_literal: Vec<Vec<usize>>,
     without_literal: Vec<usize>,
 }
@@ -38,7 +40,7 @@ impl Globs {
         globs
     }
 
-    /// Their indices, perhaps repeated.
+    /// Returns the indices of the globs that match, some of them perhaps repeated.
     pub fn matching<'a>(&'a self, name: &'a str) -> impl Iterator<Item = usize> + 'a {
         let found = self.finder.iter().flat_map(move |finder| finder.find_overlapping_iter(name));
         let candidates = found.flat_map(|found| &self.by_literal[found.pattern().as_usize()]);
@@ -68,7 +70,7 @@ mod tests {
                 [(); 6].map(|()| near(&["app::*", "*::p?t", "*", "?", "*a*p*", "a", ""]));
             let globs = Globs::new(&patterns.each_ref().map(String::as_str));
             for name in [(); 6].map(|()| near(&names)) {
-                let tried = (0..6).filter(|&it| WildMatch::new(&patterns[it]).matches(&name));
+                let tried = (0..6).filter(|&index| WildMatch::new(&patterns[index]).matches(&name));
                 let found = BTreeSet::from_iter(globs.matching(&name));
                 assert_eq!(found, tried.collect(), "{name:?} in {patterns:?}");
             }

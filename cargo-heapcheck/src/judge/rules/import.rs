@@ -1,5 +1,6 @@
-//! What the readers of other tools' files share.
+//! Reads lines and reports mistakes, for the readers of other tools' files.
 
+/// The functions that other tools have as a stack's innermost frame.
 pub const ALLOCATION_FUNCTIONS: [&str; 19] = [
     "malloc",
     "calloc",
@@ -22,6 +23,7 @@ pub const ALLOCATION_FUNCTIONS: [&str; 19] = [
     "operator new[]",
 ];
 
+/// Whether a name, with or without parameters, is among [`ALLOCATION_FUNCTIONS`].
 pub fn is_allocation_function(name: &str) -> bool {
     ALLOCATION_FUNCTIONS.contains(&name.split('(').next().unwrap_or(name))
 }
@@ -30,7 +32,7 @@ pub fn is_allocation_function(name: &str) -> bool {
 #[derive(Debug)]
 pub struct Mistake {
     pub offset: usize,
-    /// Its second line, if it has one, is the way out.
+    /// What is wrong. A second line, if there is one, says what to do about it.
     pub message: String,
 }
 

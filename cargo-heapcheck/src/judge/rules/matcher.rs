@@ -6,11 +6,12 @@ use super::stacks::KnownFrames;
 use crate::judge::infer::{self, TypeName};
 use crate::model::stack::Stack;
 
+/// The type of a block that nothing names.
 pub const UNKNOWN_TYPE: &str = "void*";
 
-/// What a look into the process has shown of a site's blocks.
+/// What reading the process's memory has shown of a site's blocks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Sighting {
+pub struct BlockFacts {
     /// Their class, from C++'s type information.
     pub class: Option<String>,
     pub is_reachable: Option<bool>,
@@ -27,6 +28,7 @@ pub struct Classification {
     pub allowed: Option<String>,
     /// The `[[type]]` entries that match it, by its stack or by its type.
     pub type_entries: Vec<usize>,
+    /// The `[[allow]]` entries that match it.
     pub allow_entries: Vec<usize>,
 }
 
@@ -48,7 +50,8 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    pub fn classify(&mut self, stack: &Stack, sighting: &Sighting) -> Classification {
+    /// Applies the rules to a site. Where several entries match, the last one decides.
+    pub fn classify(&mut self, stack: &Stack, facts: &BlockFacts) -> Classification {
         let rules = self.rules;
         let exact = |name: &str| TypeName { name: name.to_owned(), is_approximate: false };
         let mut type_entries = rules.type_stacks.matching(stack, &mut self.for_types);
@@ -57,8 +60,7 @@ impl<'a> Matcher<'a> {
         let stable = own.clone().unwrap_or_else(|| {
             exact(rules.imports.types.name(stack, &mut self.for_imports).unwrap_or(UNKNOWN_TYPE))
         });
-        let type_name =
-            own.or(sighting.class.as_deref().map(exact)).unwrap_or_else(|| stable.clone());
+        let type_name = own.or(facts.class.as_deref().map(exact)).unwrap_or_else(|| stable.clone());
         let budgeted =
             rules.budgeted.iter().filter(|(_, pattern)| pattern.matches(&type_name.name));
         let budgeted_as = Vec::from_iter(budgeted.map(|&(index, _)| index));
@@ -67,11 +69,7 @@ impl<'a> Matcher<'a> {
         let allow_entries = self.allow_entries(stack, &type_name.name);
         let allowed = match allow_entries.last() {
             Some(&index) => Some(rules.allows[index].0.reason.clone()),
-            None => rules.imports.suppressions.iter().find_map(|(suppression, reason)| {
-                let applies =
-                    suppression.covers(sighting.is_reachable) && suppression.matches(stack);
-                applies.then(|| reason.clone())
-            }),
+            None => self.suppression_reason(stack, facts),
         };
         Classification {
             type_name,
@@ -83,6 +81,15 @@ impl<'a> Matcher<'a> {
         }
     }
 
+    /// Returns the reason of the first imported suppression that accepts the site.
+    fn suppression_reason(&self, stack: &Stack, facts: &BlockFacts) -> Option<String> {
+        let (_, reason) = self.rules.imports.suppressions.iter().find(|(suppression, _)| {
+            suppression.covers(facts.is_reachable) && suppression.matches(stack)
+        })?;
+        Some(reason.clone())
+    }
+
+    /// Returns the indices of the `[[allow]]` entries that match a site.
     fn allow_entries(&mut self, stack: &Stack, type_name: &str) -> Vec<usize> {
         let by_stack = self.rules.allow_stacks.matching(stack, &mut self.for_allows);
         let mut matching = Vec::new();

@@ -1,5 +1,5 @@
-//! The user's rules, and what they say of a site: its type, the budgets of that type, and whether
-//! its growth is accepted.
+//! Applies the user's rules to a site, to find its type, the budgets of that type, and whether its
+//! growth is accepted.
 
 mod glob;
 mod import;
@@ -12,6 +12,6 @@ pub mod suppressions;
 mod type_pattern;
 
 pub use self::import::{Mistake, regex_complaint};
-pub use self::matcher::{Classification, Matcher, Sighting, UNKNOWN_TYPE};
+pub use self::matcher::{BlockFacts, Classification, Matcher, UNKNOWN_TYPE};
 pub use self::rule_set::{AllowEntry, Imports, Rules, TypeEntry};
 pub use self::stacks::ANY_FRAMES;

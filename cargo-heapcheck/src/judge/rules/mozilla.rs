@@ -1,4 +1,4 @@
-//! Mozilla's `types.dat`: a trie of stacks that is walked from the innermost frame.
+//! Reads Mozilla's `types.dat`, a trie of stacks that is walked from the innermost frame.
 
 use std::sync::Arc;
 
@@ -8,11 +8,15 @@ use rustc_hash::FxHashMap;
 use super::import::{Mistake, is_allocation_function, lines_with_offsets, regex_complaint};
 use crate::model::stack::{Frame, Stack};
 
+/// The index of the trie's root, which has no name.
+const ROOT: usize = 0;
+
 #[derive(Default)]
 struct Node {
     name: Option<String>,
-    /// By the frame's name without blanks, which demanglers disagree on.
+    /// The children, by the frame's name without blanks, which demanglers disagree on.
     exact: FxHashMap<String, usize>,
+    /// The children that a regular expression leads to.
     expressions: Vec<(Regex, usize)>,
 }
 
@@ -20,6 +24,7 @@ struct Node {
 #[derive(Default)]
 pub struct KnownEdges(FxHashMap<(usize, Arc<str>), Option<usize>>);
 
+/// The records of all imported files, as one trie.
 pub struct TypeDatabase {
     nodes: Vec<Node>,
 }
@@ -37,14 +42,16 @@ impl TypeDatabase {
         let mut has_records = false;
         for (offset, line) in lines_with_offsets(text).chain([(text.len(), "")]) {
             record = match record {
-                None => name_in(line).map(|name| (name, 0)),
+                None => name_in(line).map(|name| (name, ROOT)),
                 Some((name, node)) if line.is_empty() => {
-                    self.nodes[node].name = Some(name.to_owned()).filter(|_| node != 0);
+                    if node != ROOT {
+                        self.nodes[node].name = Some(name.to_owned());
+                    }
                     has_records = true;
                     None
                 }
                 // Stacks here begin at the allocation function's caller.
-                Some((_, 0)) if is_allocation_function(without_library(line)) => record,
+                Some((_, ROOT)) if is_allocation_function(without_library(line)) => record,
                 Some((name, node)) => Some((name, self.child(node, line, offset)?)),
             };
         }
@@ -57,6 +64,7 @@ impl TypeDatabase {
         ))
     }
 
+    /// Returns the child that a record's line leads to, and adds it if it is new.
     fn child(&mut self, parent: usize, line: &str, offset: usize) -> Result<usize, Mistake> {
         let (new, parent) = (self.nodes.len(), &mut self.nodes[parent]);
         let child = match line.strip_prefix('~') {
@@ -74,34 +82,44 @@ impl TypeDatabase {
                 }
             },
         };
-        self.nodes.extend((child == new).then(Node::default));
+        if child == new {
+            self.nodes.push(Node::default());
+        }
         Ok(child)
     }
 
+    /// Returns the name of each type that has a record.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.nodes.iter().filter_map(|node| node.name.as_deref())
     }
 
-    /// The name of the deepest named node that the stack reaches.
+    /// Returns the name of the deepest named node that the stack reaches.
     pub fn name(&self, stack: &Stack, cache: &mut KnownEdges) -> Option<&str> {
-        let nodes = stack.0.iter().scan(0, |node, frame| {
-            *node = self.follow(*node, frame, cache)?;
-            Some(*node)
-        });
-        nodes.filter_map(|node| self.nodes[node].name.as_deref()).last()
+        let (mut node, mut name) = (ROOT, None);
+        for frame in &stack.0 {
+            let Some(child) = self.follow(node, frame, cache) else { break };
+            node = child;
+            name = self.nodes[node].name.as_deref().or(name);
+        }
+        name
     }
 
+    /// Returns the child of a node that a frame leads to.
     fn follow(&self, index: usize, frame: &Frame, cache: &mut KnownEdges) -> Option<usize> {
         let (node, name) = (&self.nodes[index], frame.function.as_ref()?);
         let exact = node.exact.get(&without_blanks(name)).copied();
         if exact.is_some() || node.expressions.is_empty() {
             return exact;
         }
-        let search = || node.expressions.iter().find(|(it, _)| it.is_match(name)).map(|it| it.1);
+        let search = || {
+            let matching = node.expressions.iter().find(|(regex, _)| regex.is_match(name));
+            matching.map(|&(_, child)| child)
+        };
         *cache.0.entry((index, Arc::clone(name))).or_insert_with(search)
     }
 }
 
+/// Returns the name in a record's first line, `<Name>`.
 fn name_in(line: &str) -> Option<&str> {
     Some(line.split_once('<')?.1.rsplit_once('>')?.0)
 }

@@ -1,4 +1,5 @@
-//! The `[[type]]`, `[[allow]]` and `[[resource]]` entries of a configuration, and the files that it imports.
+//! Holds the `[[type]]`, `[[allow]]` and `[[resource]]` entries of a configuration, and the files
+//! that it imports.
 
 use super::mozilla::TypeDatabase;
 use super::stacks::StackPatterns;
@@ -10,15 +11,17 @@ use crate::model::resource_kinds::{BUILT_IN, DeclaredFunction, ResourceKinds};
 use crate::model::rules::{RuleUsage, UnusedRule};
 use crate::model::units::Figure;
 
+/// A `[[type]]` entry.
 pub struct TypeEntry {
     pub name: String,
-    /// Empty if the entry only gives budgets.
+    /// The pattern of the stacks that have this type. It is empty if the entry only gives budgets.
     pub stack: Vec<String>,
     pub budgets: Budgets,
-    /// `file:line`.
+    /// Where the entry stands, as `file:line`.
     pub place: String,
 }
 
+/// An `[[allow]]` entry.
 pub struct AllowEntry {
     pub stack: Vec<String>,
     pub type_name: Option<String>,
@@ -26,6 +29,7 @@ pub struct AllowEntry {
     pub place: String,
 }
 
+/// What has been read from other tools' files.
 #[derive(Default)]
 pub struct Imports {
     pub types: TypeDatabase,
@@ -33,11 +37,13 @@ pub struct Imports {
     pub suppressions: Vec<(Suppression, String)>,
 }
 
+/// All rules of a configuration, indexed for matching.
 #[derive(Default)]
 pub struct Rules {
     pub resources: ResourceKinds,
     pub types: Vec<TypeEntry>,
     pub(super) type_stacks: StackPatterns,
+    /// The index and the pattern of each `[[type]]` entry that has a budget.
     pub(super) budgeted: Vec<(usize, TypePattern)>,
     pub(super) allows: Vec<(AllowEntry, Option<TypePattern>)>,
     pub(super) allow_stacks: StackPatterns,
@@ -64,10 +70,11 @@ impl Rules {
         }
     }
 
+    /// Whether a `[[type]]` entry has a budget for one of the wanted figures.
     pub fn has_type_budget(&self, is_wanted: impl Fn(Figure) -> bool) -> bool {
         self.budgeted
             .iter()
-            .any(|&(index, _)| self.types[index].budgets.keys().any(|&it| is_wanted(it)))
+            .any(|&(index, _)| self.types[index].budgets.keys().any(|&figure| is_wanted(figure)))
     }
 
     /// Returns an entry whose budget is for a type that no rule names, and so needs debug info.
@@ -75,7 +82,7 @@ impl Rules {
         let named = || self.types.iter().filter(|entry| !entry.stack.is_empty());
         let is_inferred = |pattern: &TypePattern| {
             !named().any(|entry| pattern.matches(&entry.name))
-                && !self.imports.types.names().any(|it| pattern.matches(it))
+                && !self.imports.types.names().any(|name| pattern.matches(name))
         };
         self.budgeted
             .iter()
@@ -98,8 +105,9 @@ impl Rules {
 
     /// Whether a verdict may depend on a site being lost.
     pub fn mention_reach(&self) -> bool {
-        let is_choosy = |it: &Suppression| !it.covers(Some(true)) || !it.covers(Some(false));
-        self.imports.suppressions.iter().any(|(it, _)| is_choosy(it))
+        self.imports.suppressions.iter().any(|(suppression, _)| {
+            !suppression.covers(Some(true)) || !suppression.covers(Some(false))
+        })
     }
 
     /// Returns the declared functions that must be found and have not been, with their indices.

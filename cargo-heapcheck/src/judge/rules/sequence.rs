@@ -1,8 +1,9 @@
 //! Matches a list of frame patterns against a stack, from its innermost frame.
 
+/// One element of a stack's pattern.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Item<P> {
-    /// `...`
+    /// Any number of frames, written `...`.
     AnyFrames,
     Frame(P),
 }
@@ -18,7 +19,9 @@ pub fn matches<P>(
 ) -> bool {
     // The frames at which the next item may be tried.
     let mut next = vec![false; frames + 1];
-    starts.into_iter().for_each(|start| next[start] = true);
+    for start in starts {
+        next[start] = true;
+    }
     for item in items {
         let mut is_reached = false;
         let mut after = vec![false; frames + 1];

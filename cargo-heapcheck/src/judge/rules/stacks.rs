@@ -1,4 +1,5 @@
-//! The `stack` patterns of `heapcheck.toml`, indexed so that thousands cost little more than one.
+//! Matches the `stack` patterns of `heapcheck.toml`, with an index by which thousands cost little
+//! more than one.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -10,11 +11,13 @@ use super::sequence::{self, Item};
 use crate::model::names;
 use crate::model::stack::{Frame, Origin, Stack};
 
+/// The element of a pattern that stands for any number of frames.
 pub const ANY_FRAMES: &str = "...";
 
+/// A list of patterns, each filed under its rarest glob.
 #[derive(Default)]
 pub struct StackPatterns {
-    /// Each has the indices of its globs.
+    /// The patterns, each as the indices of its globs.
     patterns: Vec<Vec<Item<usize>>>,
     globs: Globs,
     /// The same globs without their paths.
@@ -25,19 +28,24 @@ pub struct StackPatterns {
 
 /// What one set of patterns says of each frame that it has been tried on.
 #[derive(Default)]
-pub struct KnownFrames(FxHashMap<Name, Rc<Known>>);
+pub struct KnownFrames(FxHashMap<FrameKey, Rc<FrameMatches>>);
 
-/// A frame's name, and whether it lacks its path.
-type Name = (Arc<str>, bool);
+/// All of a frame that decides which globs match it.
+#[derive(PartialEq, Eq, Hash)]
+struct FrameKey {
+    name: Arc<str>,
+    lacks_path: bool,
+}
 
-struct Known {
+/// A frame's plain name, and the globs that match the frame.
+struct FrameMatches {
     plain: String,
     /// The globs that match the name, sorted.
     globs: Vec<usize>,
 }
 
 impl StackPatterns {
-    /// An empty pattern matches nothing.
+    /// Indexes the patterns. An empty one matches nothing.
     pub fn new<'a>(patterns: impl IntoIterator<Item = &'a [String]>) -> Self {
         let (mut texts, mut uses): (Vec<&str>, Vec<usize>) = Default::default();
         let mut indices: FxHashMap<&str, usize> = FxHashMap::default();
@@ -74,13 +82,14 @@ impl StackPatterns {
         Self { patterns, globs: Globs::new(&texts), last_segments, filed_under }
     }
 
-    /// The patterns that match, in order.
+    /// Returns the indices of the patterns that match, in order.
     pub fn matching(&self, stack: &Stack, cache: &mut KnownFrames) -> Vec<usize> {
         if self.filed_under.is_empty() {
             return Vec::new();
         }
         let frames = &stack.0;
-        let known: Vec<Rc<Known>> = frames.iter().map(|frame| self.know(frame, cache)).collect();
+        let known: Vec<Rc<FrameMatches>> =
+            frames.iter().map(|frame| self.match_frame(frame, cache)).collect();
         let globs = known.iter().flat_map(|known| &known.globs);
         let mut candidates: Vec<usize> =
             globs.flat_map(|&glob| &self.filed_under[glob]).copied().collect();
@@ -104,18 +113,18 @@ impl StackPatterns {
         candidates
     }
 
-    fn know(&self, frame: &Frame, cache: &mut KnownFrames) -> Rc<Known> {
+    fn match_frame(&self, frame: &Frame, cache: &mut KnownFrames) -> Rc<FrameMatches> {
         let name = frame.function.clone().unwrap_or_else(|| frame.to_string().into());
-        let entry =
-            cache.0.entry((name, frame.lacks_path())).or_insert_with_key(|(name, lacks_path)| {
-                let plain = frame.plain_name();
-                let globs = if *lacks_path { &self.last_segments } else { &self.globs };
-                let mut globs: Vec<usize> =
-                    globs.matching(name).chain(globs.matching(&plain)).collect();
-                globs.sort_unstable();
-                globs.dedup();
-                Rc::new(Known { plain, globs })
-            });
+        let key = FrameKey { name, lacks_path: frame.lacks_path() };
+        let entry = cache.0.entry(key).or_insert_with_key(|FrameKey { name, lacks_path }| {
+            let plain = frame.plain_name();
+            let globs = if *lacks_path { &self.last_segments } else { &self.globs };
+            let mut globs: Vec<usize> =
+                globs.matching(name).chain(globs.matching(&plain)).collect();
+            globs.sort_unstable();
+            globs.dedup();
+            Rc::new(FrameMatches { plain, globs })
+        });
         Rc::clone(entry)
     }
 }

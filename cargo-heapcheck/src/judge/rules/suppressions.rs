@@ -1,4 +1,4 @@
-//! LeakSanitizer's and valgrind's suppression files.
+//! Reads and applies LeakSanitizer's and valgrind's suppression files.
 
 use wildmatch::{WildMatch, WildMatchPattern};
 
@@ -7,10 +7,10 @@ use super::sequence::{self, Item};
 use crate::model::names;
 use crate::model::stack::{Frame, Stack};
 
-/// In LeakSanitizer's patterns `?` is itself.
+/// A glob in which `?` stands for itself, as in LeakSanitizer's patterns.
 type StarMatch = WildMatchPattern<'*', '\0'>;
 
-/// The sanitizers can share one file, and these entries are the others'.
+/// The kinds of entry of the other sanitizers, which can share a file with LeakSanitizer.
 const OTHER_KINDS: [&str; 11] = [
     "race",
     "race_top",
@@ -27,25 +27,47 @@ const OTHER_KINDS: [&str; 11] = [
 
 const KINDS: &str = "match-leak-kinds:";
 
+/// One entry of a suppression file.
 pub struct Suppression {
     /// LeakSanitizer's line, or valgrind's name.
     pub name: String,
+    /// Where the entry starts in its file.
     pub offset: usize,
-    rule: Rule,
-    /// Whether it is for lost blocks, and for reachable ones.
-    kinds: [bool; 2],
+    pattern: Pattern,
+    kinds: LeakKinds,
 }
 
-enum Rule {
+/// The kinds of block that a suppression is for.
+#[derive(Clone, Copy, Default)]
+struct LeakKinds {
+    lost: bool,
+    reachable: bool,
+}
+
+impl LeakKinds {
+    const ALL: Self = Self { lost: true, reachable: true };
+}
+
+/// The stacks that a suppression is for.
+enum Pattern {
+    /// LeakSanitizer's pattern, which any one frame may match.
     AnyFrame(StarMatch),
+    /// Valgrind's list of frames.
     Frames(Vec<Item<Location>>),
 }
 
+/// One of valgrind's frames: `fun:`, `obj:` or `src:`.
 enum Location {
-    /// As written, and demangled if it is a whole Rust name.
-    Function(WildMatch, Option<String>),
+    Function {
+        name: WildMatch,
+        /// The name demangled, if it is a whole Rust name.
+        path: Option<String>,
+    },
     Object(WildMatch),
-    Source(WildMatch, Option<u32>),
+    Source {
+        file: WildMatch,
+        line: Option<u32>,
+    },
 }
 
 /// Reads a file of either kind.
@@ -57,12 +79,12 @@ pub fn read(text: &str) -> Result<Vec<Suppression>, Mistake> {
         match line.split_once(':') {
             _ if line == "{" => suppressions.extend(valgrind(offset, &mut lines)?),
             Some(("leak", pattern)) if !pattern.trim().is_empty() => {
-                let rule = Rule::AnyFrame(substring(pattern.trim()));
+                let pattern = Pattern::AnyFrame(substring(pattern.trim()));
                 suppressions.push(Suppression {
                     name: line.to_owned(),
                     offset,
-                    rule,
-                    kinds: [true; 2],
+                    pattern,
+                    kinds: LeakKinds::ALL,
                 });
             }
             Some((kind, _)) if OTHER_KINDS.contains(&kind) => {}
@@ -77,12 +99,13 @@ pub fn read(text: &str) -> Result<Vec<Suppression>, Mistake> {
     Ok(suppressions)
 }
 
+/// Compiles one of LeakSanitizer's patterns, which matches anywhere unless `^` or `$` anchors it.
 fn substring(pattern: &str) -> StarMatch {
     let opened = pattern.strip_prefix('^').map_or_else(|| format!("*{pattern}"), str::to_owned);
     StarMatch::new(&opened.strip_suffix('$').map_or_else(|| format!("{opened}*"), str::to_owned))
 }
 
-/// The rest of a block, or `None` if it is not about leaks.
+/// Reads the rest of one of valgrind's blocks. Returns `None` if it is not about leaks.
 fn valgrind<'a>(
     start: usize,
     lines: &mut impl Iterator<Item = (usize, &'a str)>,
@@ -115,7 +138,7 @@ fn valgrind<'a>(
     }
     let listed =
         frames.iter().find_map(|&(offset, line)| Some((offset, line.strip_prefix(KINDS)?)));
-    let kinds = listed.map_or(Ok([true; 2]), |(offset, list)| kinds(offset, list))?;
+    let kinds = listed.map_or(Ok(LeakKinds::ALL), |(offset, list)| kinds(offset, list))?;
     let frames = frames.iter().filter(|(_, line)| !line.starts_with(KINDS));
     // Beyond this frame is libtest, which under valgrind ran the test on another thread.
     let is_libtest = |line: &str| {
@@ -135,34 +158,47 @@ fn valgrind<'a>(
     Ok(Some(Suppression {
         name: (*name).to_owned(),
         offset: start,
-        rule: Rule::Frames(items),
+        pattern: Pattern::Frames(items),
         kinds,
     }))
 }
 
-/// What valgrind calls possibly lost has a pointer into it, and so is reachable.
-fn kinds(offset: usize, list: &str) -> Result<[bool; 2], Mistake> {
-    list.split(',').try_fold([false; 2], |[lost, reachable], kind| match kind.trim() {
-        "definite" | "indirect" => Ok([true, reachable]),
-        "possible" | "reachable" => Ok([lost, true]),
-        "all" => Ok([true; 2]),
-        "none" => Ok([lost, reachable]),
-        other => Err(Mistake::new(
-            offset,
-            format!("`{other}` is not a kind of leak\nthe kinds are definite, indirect, possible, reachable and all"),
-        )),
-    })
+/// Reads a list of leak kinds. What valgrind calls possibly lost has a pointer into it, and so is
+/// reachable.
+fn kinds(offset: usize, list: &str) -> Result<LeakKinds, Mistake> {
+    let mut kinds = LeakKinds::default();
+    for kind in list.split(',') {
+        match kind.trim() {
+            "definite" | "indirect" => kinds.lost = true,
+            "possible" | "reachable" => kinds.reachable = true,
+            "all" => kinds = LeakKinds::ALL,
+            "none" => {}
+            other => {
+                let advice = "the kinds are definite, indirect, possible, reachable and all";
+                return Err(Mistake::new(
+                    offset,
+                    format!("`{other}` is not a kind of leak\n{advice}"),
+                ));
+            }
+        }
+    }
+    Ok(kinds)
 }
 
+/// Reads one line of a block's frames.
 fn item(offset: usize, line: &str) -> Result<Item<Location>, Mistake> {
     Ok(Item::Frame(match line.split_once(':') {
         _ if line == "..." => return Ok(Item::AnyFrames),
-        Some(("fun", name)) => Location::Function(WildMatch::new(name), rust_path(name)),
+        Some(("fun", name)) => {
+            Location::Function { name: WildMatch::new(name), path: rust_path(name) }
+        }
         Some(("obj", path)) => Location::Object(WildMatch::new(path)),
         Some(("src", place)) => {
             match place.rsplit_once(':').map(|(file, line)| (file, line.parse())) {
-                Some((file, Ok(line))) => Location::Source(WildMatch::new(file), Some(line)),
-                _ => Location::Source(WildMatch::new(place), None),
+                Some((file, Ok(line))) => {
+                    Location::Source { file: WildMatch::new(file), line: Some(line) }
+                }
+                _ => Location::Source { file: WildMatch::new(place), line: None },
             }
         }
         _ => {
@@ -174,7 +210,7 @@ fn item(offset: usize, line: &str) -> Result<Item<Location>, Mistake> {
     }))
 }
 
-/// A mangled name has a hash that changes with every build, so only its path counts.
+/// Returns the path in a mangled Rust name. Its hash changes with every build, and does not count.
 fn rust_path(mangled: &str) -> Option<String> {
     let whole = match mangled.strip_suffix("*E").or(mangled.strip_suffix('*')) {
         Some(start) => format!("{}E", start.strip_suffix("17h")?),
@@ -183,7 +219,7 @@ fn rust_path(mangled: &str) -> Option<String> {
     Some(names::plain_function(&format!("{:#}", rustc_demangle::try_demangle(&whole).ok()?)))
 }
 
-/// What the older scheme would make of a path, for patterns that were written for it.
+/// Mangles a path in the legacy scheme, for patterns that were written for it.
 fn legacy_symbol(plain: &str) -> String {
     let segments: String =
         plain.split("::").map(|segment| format!("{}{segment}", segment.len())).collect();
@@ -191,16 +227,19 @@ fn legacy_symbol(plain: &str) -> String {
 }
 
 impl Suppression {
-    /// Without a scan, the kind cannot rule a site out.
+    /// Whether the suppression is for this kind of block. Without a scan, any kind may be the one.
     pub fn covers(&self, is_reachable: Option<bool>) -> bool {
-        is_reachable.map_or(self.kinds.contains(&true), |is_reachable| {
-            self.kinds[usize::from(is_reachable)]
-        })
+        match is_reachable {
+            Some(true) => self.kinds.reachable,
+            Some(false) => self.kinds.lost,
+            None => self.kinds.lost || self.kinds.reachable,
+        }
     }
 
+    /// Whether the suppression is for this stack.
     pub fn matches(&self, stack: &Stack) -> bool {
-        match &self.rule {
-            Rule::AnyFrame(pattern) => stack.0.iter().any(|frame| {
+        match &self.pattern {
+            Pattern::AnyFrame(pattern) => stack.0.iter().any(|frame| {
                 let object = frame.detail.as_ref().map(|detail| detail.object.as_str());
                 let texts = [frame.function.as_deref(), frame.file.as_deref(), object];
                 texts.into_iter().flatten().any(|text| pattern.matches(text))
@@ -208,7 +247,7 @@ impl Suppression {
                     || frame.file.as_ref().is_some_and(|file| pattern.matches(&format!("/{file}")))
             }),
             // Valgrind's first frame is the allocation function, which stacks here leave out.
-            Rule::Frames(items) => {
+            Pattern::Frames(items) => {
                 let fits = |location: &Location, index: usize| match index.checked_sub(1) {
                     Some(index) => location.fits(&stack.0[index]),
                     None => location.fits_allocation_function(),
@@ -226,20 +265,20 @@ impl Suppression {
 impl Location {
     fn fits_allocation_function(&self) -> bool {
         match self {
-            Self::Function(pattern, _) => {
+            Self::Function { name: pattern, .. } => {
                 ALLOCATION_FUNCTIONS.iter().any(|name| pattern.matches(name))
             }
             Self::Object(pattern) => {
                 pattern.to_string().contains("vgpreload") || pattern.matches("")
             }
-            Self::Source(pattern, _) => pattern.matches("vg_replace_malloc.c"),
+            Self::Source { file: pattern, .. } => pattern.matches("vg_replace_malloc.c"),
         }
     }
 
     fn fits(&self, frame: &Frame) -> bool {
         let Some(detail) = &frame.detail else { return false };
         match self {
-            Self::Function(pattern, path) => {
+            Self::Function { name: pattern, path } => {
                 let plain = frame.plain_name();
                 let unknown = if detail.is_inlined { "UnknownInlinedFun" } else { "???" };
                 [&detail.symbol, &detail.instance, frame.name()]
@@ -251,7 +290,7 @@ impl Location {
                     || (frame.name() == "__libc_start_call_main" && pattern.matches("(below main)"))
             }
             Self::Object(pattern) => pattern.matches(&detail.object),
-            Self::Source(pattern, line) => {
+            Self::Source { file: pattern, line } => {
                 let file = frame.file.as_deref().unwrap_or_default();
                 pattern.matches(file.rsplit('/').next().unwrap_or(file))
                     && line.is_none_or(|line| frame.line == Some(line))

@@ -1,9 +1,10 @@
-//! A type as the user writes it in `heapcheck.toml`.
+//! Matches types against a name as the user writes it in `heapcheck.toml`.
 
 use wildmatch::WildMatch;
 
 use crate::model::names::{self, next_path};
 
+/// A type's name, perhaps with shortened paths or with stars.
 pub struct TypePattern {
     text: String,
     glob: Option<WildMatch>,
@@ -16,7 +17,8 @@ impl TypePattern {
         Self { glob: text.contains('*').then(|| WildMatch::new(&text)), text }
     }
 
-    /// Blanks do not matter, and each path may leave out its beginning.
+    /// Whether a type has this name. Blanks do not matter, and each path may leave out its
+    /// beginning.
     pub fn matches(&self, name: &str) -> bool {
         let name = without_blanks(name);
         match &self.glob {
@@ -30,18 +32,22 @@ fn without_blanks(text: &str) -> String {
     text.replace(char::is_whitespace, "")
 }
 
+/// Whether `short` is `long` with the beginnings of some paths left out.
 fn abbreviates(mut short: &str, mut long: &str) -> bool {
-    while let (Some(own), Some(other)) = (next_path(short), next_path(long)) {
-        let start = other.1.strip_suffix(own.1);
-        if own.0 != other.0 || !start.is_some_and(|start| start.is_empty() || start.ends_with("::"))
-        {
+    while let Some((short_before, short_path, short_after)) = next_path(short)
+        && let Some((long_before, long_path, long_after)) = next_path(long)
+    {
+        let left_out = long_path.strip_suffix(short_path);
+        let is_same_path = left_out.is_some_and(|start| start.is_empty() || start.ends_with("::"));
+        if short_before != long_before || !is_same_path {
             return false;
         }
-        (short, long) = (own.2, other.2);
+        (short, long) = (short_after, long_after);
     }
     short == long
 }
 
+/// Cuts each path in a name down to its last segment.
 fn without_paths(mut rest: &str) -> String {
     let mut short = String::new();
     while let Some((between, path, after)) = next_path(rest) {

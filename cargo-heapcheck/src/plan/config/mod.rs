@@ -262,7 +262,7 @@ fn with_suggestion(message: &str) -> String {
 pub mod tests {
     use super::*;
     use crate::fuzz::mutants;
-    use crate::judge::rules::{Matcher, Sighting};
+    use crate::judge::rules::{BlockFacts, Matcher};
     use crate::model::error::UsageError;
     use crate::model::stack::tests::stack;
 
@@ -341,7 +341,7 @@ pub mod tests {
             Ok(Config { rules, .. }) => {
                 assert!(
                     !Matcher::new(&rules)
-                        .classify(&stack, &Sighting::default())
+                        .classify(&stack, &BlockFacts::default())
                         .type_name
                         .name
                         .is_empty()

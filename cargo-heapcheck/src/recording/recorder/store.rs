@@ -8,7 +8,7 @@ use super::catalogue::Catalogue;
 use super::draft::RecordingWriter;
 use super::notable::Notable;
 use super::sums::{SiteSums, Step};
-use crate::judge::rules::{Matcher, Rules, Sighting};
+use crate::judge::rules::{BlockFacts, Matcher, Rules};
 use crate::model::units::{SiteId, count};
 use crate::observe::sites::Call;
 use crate::observe::symbols::Symbols;
@@ -140,16 +140,15 @@ impl Store<'_> {
             Row::Site { row, process, stack } => {
                 let (call, stack) = (stack.0 as usize, self.catalogue.stack(stack.0 as usize));
                 let (frame, lead) = (self.catalogue.frame(call), self.catalogue.lead(call, &stack));
-                let name = self.matcher.classify(&stack, &Sighting::default()).type_name.name;
+                let name = self.matcher.classify(&stack, &BlockFacts::default()).type_name.name;
                 self.run(
                     "INSERT INTO sites VALUES (?, ?, ?, ?, ?, 0, 0, 0, 0)",
                     (row, process, frame, lead, name),
                 )
             }
             Row::Class(row, stack, class) => {
-                let sighting = Sighting { class: Some(class), is_reachable: None };
-                let label =
-                    self.matcher.classify(&self.catalogue.stack(stack.0 as usize), &sighting);
+                let facts = BlockFacts { class: Some(class), is_reachable: None };
+                let label = self.matcher.classify(&self.catalogue.stack(stack.0 as usize), &facts);
                 self.run("UPDATE sites SET type = ? WHERE id = ?", (label.type_name.name, row))
             }
             Row::Sums(sites) => sites.into_iter().try_for_each(|(row, sums)| self.sums(row, sums)),
