@@ -1,4 +1,4 @@
-//! Seeded input for tests of properties.
+//! Generates seeded input for tests of properties.
 //!
 //! `HEAPCHECK_FUZZ_ROUNDS` lengthens them. A round's number is its seed, so a longer run begins
 //! with the rounds of a shorter one.
@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 const ROUNDS: u64 = 1000;
 
-/// What has a meaning to some parser, or is a boundary for one.
+/// Pieces of text that have a meaning to some parser, or are a boundary for one.
 #[rustfmt::skip]
 const TOKENS: &[&str] = &[
     " ", "\t", "\n", "\r\n", "\0", "\u{1b}", "\u{85}", "\u{a0}", "\u{2028}", "\u{feff}", "é", "字", "🦀",
@@ -22,7 +22,8 @@ const TOKENS: &[&str] = &[
 /// Tries a property in each round or, if it is costly, in one of every `cost`.
 pub fn rounds(cost: u64, mut property: impl FnMut(&mut Rng)) {
     let asked = std::env::var("HEAPCHECK_FUZZ_ROUNDS").ok();
-    let rounds = asked.map_or(ROUNDS, |it| it.parse().expect("HEAPCHECK_FUZZ_ROUNDS is a number"));
+    let rounds =
+        asked.map_or(ROUNDS, |text| text.parse().expect("HEAPCHECK_FUZZ_ROUNDS is a number"));
     for seed in 0..rounds.div_ceil(cost) {
         let held = catch_unwind(AssertUnwindSafe(|| property(&mut Rng::with_seed(seed))));
         assert!(held.is_ok(), "with seed {seed}");
@@ -39,10 +40,12 @@ pub fn mutants(samples: &[&str], property: impl Fn(&str)) {
     });
 }
 
+/// Returns one of the choices at random.
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
+/// Returns a copy of the sample with up to four random edits.
 pub fn mutant(rng: &mut Rng, sample: &str) -> String {
     let mut text = sample.to_owned();
     for _ in 0..rng.usize(1..=4) {

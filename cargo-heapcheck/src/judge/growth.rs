@@ -1,4 +1,4 @@
-//! The growth verdict: whether a history is clean, is a leak, or needs more iterations.
+//! Decides whether a history is clean, is a leak, or needs more iterations.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use crate::model::series::Series;
 use crate::model::units::{Bytes, Iteration, Rate, SiteId};
 use crate::model::verdict::Cause;
 
-/// What a clean test may take for the sake of a surer pass.
+/// The time that a clean test may take for the sake of a surer pass.
 pub const AFFORDABLE: Duration = Duration::from_millis(160);
 
 /// A check that has gained this many bytes is stopped before it takes the machine down.
@@ -19,40 +19,44 @@ pub const MOST_GAINED: i64 = 1 << 30;
 /// A bounded cache of up to this many entries is never taken for a leak.
 const CACHE_ENTRIES: usize = 1024;
 
-/// Leaps that take a container from a few elements to several times [`CACHE_ENTRIES`].
+/// This many doublings take a container from a few elements to several times [`CACHE_ENTRIES`].
 const DOUBLINGS_PAST_A_CACHE: usize = 10;
 
 /// Standing still for this long is a pass when no more iterations can be had.
 const STILL: Iteration = 4;
 
-/// Scans between which lost blocks must pile up, or one fewer when no more iterations can be had.
+/// The iterations of steady growth that another check can confirm, when no more can be had.
+const SECOND_PROOF_AT_LAST: Iteration = 8;
+
+/// The number of scans over which lost blocks must increase. It is one fewer when no more
+/// iterations can be had.
 const LOSING_SCANS: usize = 4;
 
 /// How many iterations each conclusion needs.
 #[derive(Clone, Copy, Debug)]
 pub struct Schedule {
-    /// To pass by standing still.
+    /// The iterations needed to pass by standing still.
     pub still: Iteration,
-    /// To pass by standing still, when no more iterations can be had.
+    /// The same, when no more iterations can be had.
     pub still_at_last: Iteration,
-    /// To pass while going up and down, or while growing within the budget.
+    /// The iterations needed to pass while going up and down, or growing within the budget.
     pub noisy: Iteration,
-    /// To fail, having gained more often than a cache has entries.
+    /// The iterations needed to fail, having gained more often than a cache has entries.
     pub proof: Iteration,
-    /// To fail, however rare the gains.
+    /// The iterations needed to fail, however rare the gains.
     pub long_proof: Iteration,
-    /// To fail when no more iterations can be had.
+    /// The iterations needed to fail when no more can be had.
     pub last_resort: Iteration,
-    /// To fail at sites that another check has shown to leak.
+    /// The iterations needed to fail at sites that another check has shown to leak.
     pub second_proof: Iteration,
-    /// To fail, having lost blocks in each.
+    /// The iterations needed to fail, having lost blocks in each.
     pub lost_proof: Iteration,
     /// Whether doubts are followed up, such as other sites that grow beside lost blocks.
     pub is_thorough: bool,
 }
 
 impl Schedule {
-    /// For a test that can run `affordable` iterations without anyone minding.
+    /// Returns the schedule for a test that runs `affordable` iterations in [`AFFORDABLE`].
     pub fn for_test(affordable: Iteration) -> Self {
         let still = affordable.clamp(2, 16);
         Self {
@@ -68,8 +72,8 @@ impl Schedule {
         }
     }
 
-    /// For a loop after `last` iterations. It has few, and a leak in a server can pause for dozens,
-    /// so standing still counts as a share of the whole run.
+    /// Returns the schedule for a loop after `last` iterations. A loop has few, and a leak in a
+    /// server can pause for dozens, so standing still counts as a share of the whole run.
     pub fn for_loop(last: Iteration) -> Self {
         Self {
             still: (last / 4).max(2),
@@ -83,13 +87,15 @@ impl Schedule {
     }
 }
 
+/// What a history shows so far, with the growth that was measured.
 #[derive(Clone, Debug, PartialEq)]
 pub enum GrowthVerdict {
-    /// More iterations are needed. Never the answer after [`Deadline::Ahead`] has passed.
+    /// More iterations are needed. This is the answer only while the deadline is ahead.
     Open(Growth),
-    /// No growth, or none beyond the budget.
+    /// There is no growth, or none beyond the budget.
     Clean(Growth),
     Leak(Growth, Evidence),
+    /// No more iterations can be had, and it is neither clean nor a leak.
     Undecided(Growth, Cause),
 }
 
@@ -115,13 +121,14 @@ impl GrowthVerdict {
     }
 }
 
+/// Why growth is taken for a leak, from the weakest reason to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Evidence {
-    /// Blocks that nothing points to pile up. That says nothing of their site in another check.
+    /// Ever more blocks are lost. That says nothing of their site in another check.
     Lost,
-    /// Steady for as long as could be run. A large cache would look the same.
+    /// Growth was steady for as long as could be run. A large cache would look the same.
     UntilTheEnd,
-    /// Steady for longer than a cache can be.
+    /// Growth was steady for longer than that of a cache can be.
     Conclusive,
 }
 
@@ -129,8 +136,8 @@ pub enum Evidence {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Growth {
     pub sites: BTreeMap<SiteId, Rate>,
-    /// Whether it has been steady for long enough that another check's proof of the same sites
-    /// settles it.
+    /// Whether it has been steady for long enough to fail, if another check shows that the same
+    /// sites leak.
     pub awaits_proof: bool,
 }
 
@@ -145,156 +152,235 @@ pub fn is_checkpoint(iteration: Iteration) -> bool {
     iteration.is_multiple_of(((1 << iteration.ilog2()) / 4).max(1))
 }
 
-/// A series that keeps gaining, and the sites to blame for it.
-struct Climber<'a> {
-    trend: Trend<'a>,
-    sites: BTreeMap<SiteId, Rate>,
-}
-
+/// Judges a history against a budget of bytes per iteration.
 pub fn judge(
     history: &History,
     budget: Bytes,
     schedule: Schedule,
     deadline: Deadline,
 ) -> GrowthVerdict {
-    let last = history.iterations;
-    let mut climbers: Vec<Climber> = Vec::new();
-    for (&site, series) in &history.sites {
-        let trend = Trend::of(series, last);
-        if trend.is_climbing() {
-            climbers.push(Climber { sites: [(site, trend.rate())].into(), trend });
-        }
-    }
-    // Growth that moves from stack to stack shows only in what the climbing sites leave over.
-    let rest = history.total.without(sites_of(&climbers).keys().map(|site| &history.sites[site]));
-    let rest_trend = Trend::of(&rest, last);
-    // Blocks that nothing writes to hide no growth, so they count as nothing kept.
-    let is_inert =
-        history.is_untouched() && (last >= schedule.still || deadline != Deadline::Ahead);
-    let rest_is_quiet = is_inert || is_quiet(&rest, &rest_trend, last, schedule, deadline);
-    let rest_climbs = !rest_is_quiet && rest_trend.is_climbing();
-    if rest_climbs {
-        let sites = share_out(rest_trend.rate(), history, &sites_of(&climbers));
-        climbers.push(Climber { trend: rest_trend, sites });
+    let judge = Judge { history, last: history.iterations, budget, schedule, deadline };
+    let mut rising = rising_sites(history);
+
+    // Growth that moves from stack to stack shows only in what the rising sites leave over.
+    let blamed = sites_of(&rising);
+    let remainder = history.total.without(blamed.keys().map(|site| &history.sites[site]));
+    let trend = Trend::of(&remainder, history.iterations);
+    let shape = judge.shape_of_remainder(&remainder, &trend);
+    if shape == Shape::Rising {
+        rising.push(RisingSeries { sites: share_out(trend.rate(), history, &blamed), trend });
     }
 
-    let mut seen = sites_of(&climbers);
-    for (site, bytes) in history.filling() {
-        seen.entry(site).or_insert(Rate { bytes, blocks: 0.0 });
-    }
-    let awaits_proof = last >= if deadline == Deadline::Ahead { schedule.second_proof } else { 8 }
-        && !climbers.is_empty()
-        && climbers.iter().any(|climber| climber.trend.is_steady());
-    let mut seen = Growth { sites: seen, awaits_proof };
-
-    let fits = |growth: &Growth| budget > Bytes(0) && growth.total().bytes <= budget.0 as f64;
-    seen.awaits_proof &= !fits(&seen);
-    let within_budget = fits(&seen)
-        && last >= if deadline == Deadline::Ahead { schedule.noisy } else { STILL }
-        && !climbers.iter().any(|climber| climber.trend.is_accelerating());
-    // A container that gains an element now and then shows at first only by such writes.
-    let may_be_filling = deadline == Deadline::Ahead
-        && schedule.is_thorough
-        && last < schedule.noisy
-        && history.last_written().is_some_and(|at| last - at < schedule.still);
-    if (rest_is_quiet && seen.sites.is_empty() && !may_be_filling)
-        || ((rest_is_quiet || rest_climbs) && within_budget)
-    {
+    let seen = judge.growth_seen(&rising);
+    if judge.is_clean(&seen, &rising, shape) {
         return GrowthVerdict::Clean(seen);
     }
-
-    if rest_climbs && deadline != Deadline::Exhausted && is_due_to_settled_sites(&rest, history) {
-        climbers.pop();
+    if shape == Shape::Rising && judge.is_due_to_plateaued_sites(&remainder) {
+        rising.pop();
     }
-    climbers.retain(|climber| deadline == Deadline::Exhausted || climber.trend.is_steady());
-    let leak = Growth { sites: sites_of(&climbers), awaits_proof: false };
-    let evidence =
-        climbers.iter().filter_map(|climber| evidence(climber, history, schedule, deadline)).max();
-    match (evidence, deadline) {
-        (Some(evidence), _) if !fits(&leak) => GrowthVerdict::Leak(leak, evidence),
-        _ if let Some(lost) =
-            piled_up(history, &seen, schedule, deadline).filter(|it| !fits(it)) =>
-        {
-            GrowthVerdict::Leak(lost, Evidence::Lost)
-        }
-        (_, Deadline::Ahead) => GrowthVerdict::Open(seen),
-        _ if seen.sites.is_empty() => {
-            GrowthVerdict::Undecided(gains_so_far(history), Cause::TooSlow)
-        }
-        _ => GrowthVerdict::Undecided(seen, Cause::StillGrowing),
-    }
+    judge
+        .leak_by_trend(rising)
+        .or_else(|| judge.leak_by_lost_blocks(&seen))
+        .unwrap_or_else(|| judge.open_or_undecided(seen))
 }
 
-/// A cache that has just filled is no climber itself, and other sites' noise hides that it has stopped.
-fn is_due_to_settled_sites(rest: &Series, history: &History) -> bool {
-    let last = history.iterations;
-    let settled = history.sites.values().filter(|series| Trend::of(series, last).has_settled());
-    !Trend::of(&rest.without(settled), last).is_climbing()
+/// A series that keeps gaining, and the sites to blame for it.
+struct RisingSeries<'a> {
+    trend: Trend<'a>,
+    sites: BTreeMap<SiteId, Rate>,
 }
 
-fn piled_up(
-    history: &History,
-    seen: &Growth,
-    schedule: Schedule,
-    deadline: Deadline,
-) -> Option<Growth> {
-    let sites = history.piling(LOSING_SCANS - usize::from(deadline != Deadline::Ahead))?;
-    // What else grows may be a second leak, or a cache that holds these blocks by disguised pointers.
-    let awaits_others =
-        schedule.is_thorough && seen.sites.keys().any(|site| !sites.contains_key(site));
-    let is_due = deadline != Deadline::Ahead
-        || (history.iterations >= schedule.lost_proof && !awaits_others);
-    is_due.then_some(Growth { sites, awaits_proof: false })
+/// The shape of the total without the sites that rise by themselves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shape {
+    Flat,
+    Rising,
+    /// It is too early to call it either.
+    Unclear,
 }
 
-fn sites_of(climbers: &[Climber]) -> BTreeMap<SiteId, Rate> {
-    climbers.iter().flat_map(|climber| climber.sites.clone()).collect()
-}
-
-fn is_quiet(
-    series: &Series,
-    trend: &Trend,
+/// The inputs that all parts of one verdict share.
+struct Judge<'a> {
+    history: &'a History,
+    /// The latest iteration.
     last: Iteration,
+    budget: Bytes,
     schedule: Schedule,
     deadline: Deadline,
-) -> bool {
-    let kept_nothing = series.steps().is_empty();
-    let stands_still =
-        last >= schedule.still && trend.still_for() + 1 >= schedule.still && trend.has_settled();
-    if deadline == Deadline::Ahead {
-        return stands_still || (last >= schedule.noisy && trend.is_noise());
-    }
-    kept_nothing
-        || stands_still
-        || (trend.still_for() >= schedule.still_at_last && !trend.is_climbing())
-        || (last >= 2 * STILL && trend.is_noise())
 }
 
-fn evidence(
-    climber: &Climber,
-    history: &History,
-    schedule: Schedule,
-    deadline: Deadline,
-) -> Option<Evidence> {
-    let (trend, last) = (&climber.trend, history.iterations);
-    let doublings = trend.doublings();
-    // A full hash table can double once more as its entries are replaced.
-    let late_doublings = doublings.iter().filter(|&&at| at as usize > CACHE_ENTRIES).count();
-    // A full cache whose entries differ in size gains a few times more, by chance.
-    let (gains, late_gains) = trend.lasting_gains();
-    let outgrew_a_cache = (gains > CACHE_ENTRIES && late_gains > CACHE_ENTRIES / 8)
-        || (doublings.len() > DOUBLINGS_PAST_A_CACHE && late_doublings >= 2);
-    if last >= schedule.long_proof || (last >= schedule.proof && outgrew_a_cache) {
-        return Some(Evidence::Conclusive);
+impl Judge<'_> {
+    /// Whether more iterations can be had.
+    fn can_go_on(&self) -> bool {
+        self.deadline == Deadline::Ahead
     }
-    let goes_on =
-        !trend.is_doubling() || climber.sites.keys().any(|&site| history.was_just_written(site));
-    let is_enough = match deadline {
-        Deadline::Ahead => false,
-        Deadline::Reached => last >= schedule.last_resort && goes_on,
-        Deadline::Exhausted => last >= STILL,
-    };
-    is_enough.then_some(Evidence::UntilTheEnd)
+
+    fn fits_budget(&self, growth: &Growth) -> bool {
+        self.budget > Bytes(0) && growth.total().bytes <= self.budget.0 as f64
+    }
+
+    fn shape_of_remainder(&self, remainder: &Series, trend: &Trend) -> Shape {
+        // Blocks that nothing writes to hide no growth, so they count as nothing kept.
+        let is_untouched =
+            self.history.is_untouched() && (self.last >= self.schedule.still || !self.can_go_on());
+        if is_untouched || self.is_flat(remainder, trend) {
+            Shape::Flat
+        } else if trend.is_rising() {
+            Shape::Rising
+        } else {
+            Shape::Unclear
+        }
+    }
+
+    /// Whether a series has stood still, or has been mere noise, for long enough to pass.
+    fn is_flat(&self, series: &Series, trend: &Trend) -> bool {
+        let (last, schedule) = (self.last, self.schedule);
+        let stands_still = last >= schedule.still
+            && trend.still_for() + 1 >= schedule.still
+            && trend.has_plateaued();
+        if self.can_go_on() {
+            return stands_still || (last >= schedule.noisy && trend.is_noise());
+        }
+        let kept_nothing = series.segments().is_empty();
+        kept_nothing
+            || stands_still
+            || (trend.still_for() >= schedule.still_at_last && !trend.is_rising())
+            || (last >= 2 * STILL && trend.is_noise())
+    }
+
+    /// Returns all that grows so far: the rising series, and blocks whose spare capacity fills.
+    fn growth_seen(&self, rising: &[RisingSeries]) -> Growth {
+        let mut seen = Growth { sites: sites_of(rising), awaits_proof: false };
+        for (site, bytes) in self.history.filling() {
+            seen.sites.entry(site).or_insert(Rate { bytes, blocks: 0.0 });
+        }
+        let needed =
+            if self.can_go_on() { self.schedule.second_proof } else { SECOND_PROOF_AT_LAST };
+        seen.awaits_proof = self.last >= needed
+            && rising.iter().any(|series| series.trend.is_steady())
+            && !self.fits_budget(&seen);
+        seen
+    }
+
+    /// Whether nothing grows, or all that grows can be trusted to stay within the budget.
+    fn is_clean(&self, seen: &Growth, rising: &[RisingSeries], remainder: Shape) -> bool {
+        let has_no_growth =
+            remainder == Shape::Flat && seen.sites.is_empty() && !self.may_be_filling();
+        has_no_growth || (remainder != Shape::Unclear && self.stays_within_budget(seen, rising))
+    }
+
+    /// Whether a recent write to a new place is worth more iterations. A container that gains an
+    /// element now and then shows at first only by such writes.
+    fn may_be_filling(&self) -> bool {
+        self.can_go_on()
+            && self.schedule.is_thorough
+            && self.last < self.schedule.noisy
+            && self.history.last_written().is_some_and(|at| self.last - at < self.schedule.still)
+    }
+
+    fn stays_within_budget(&self, seen: &Growth, rising: &[RisingSeries]) -> bool {
+        let needed = if self.can_go_on() { self.schedule.noisy } else { STILL };
+        self.fits_budget(seen)
+            && self.last >= needed
+            && !rising.iter().any(|series| series.trend.is_accelerating())
+    }
+
+    /// Whether the remainder rises only through sites that have since plateaued. A cache that has
+    /// just filled does not rise itself, but in a sum other sites' noise hides that it has stopped.
+    fn is_due_to_plateaued_sites(&self, remainder: &Series) -> bool {
+        if self.deadline == Deadline::Exhausted {
+            return false;
+        }
+        let sites = self.history.sites.values();
+        let plateaued = sites.filter(|series| Trend::of(series, self.last).has_plateaued());
+        !Trend::of(&remainder.without(plateaued), self.last).is_rising()
+    }
+
+    /// Returns a leak if the steady series are over the budget, and one has risen for long enough.
+    fn leak_by_trend(&self, mut rising: Vec<RisingSeries>) -> Option<GrowthVerdict> {
+        if self.deadline != Deadline::Exhausted {
+            rising.retain(|series| series.trend.is_steady());
+        }
+        let evidence = rising.iter().filter_map(|series| self.evidence(series)).max()?;
+        self.leak_if_over_budget(sites_of(&rising), evidence)
+    }
+
+    /// Returns the evidence that a rising series is a leak, if there is enough yet.
+    fn evidence(&self, series: &RisingSeries) -> Option<Evidence> {
+        let (last, schedule) = (self.last, self.schedule);
+        if last >= schedule.long_proof || (last >= schedule.proof && outgrew_a_cache(&series.trend))
+        {
+            return Some(Evidence::Conclusive);
+        }
+        let goes_on = !series.trend.is_doubling()
+            || series.sites.keys().any(|&site| self.history.was_just_written(site));
+        let is_enough = match self.deadline {
+            Deadline::Ahead => false,
+            Deadline::Reached => last >= schedule.last_resort && goes_on,
+            Deadline::Exhausted => last >= STILL,
+        };
+        is_enough.then_some(Evidence::UntilTheEnd)
+    }
+
+    /// Returns a leak if scan after scan has found more lost blocks, beyond the budget.
+    fn leak_by_lost_blocks(&self, seen: &Growth) -> Option<GrowthVerdict> {
+        let scans = if self.can_go_on() { LOSING_SCANS } else { LOSING_SCANS - 1 };
+        let sites = self.history.steady_losses(scans)?;
+        // What else grows may be a second leak, or a cache that holds these by disguised pointers.
+        let awaits_others =
+            self.schedule.is_thorough && seen.sites.keys().any(|site| !sites.contains_key(site));
+        if self.can_go_on() && (self.last < self.schedule.lost_proof || awaits_others) {
+            return None;
+        }
+        self.leak_if_over_budget(sites, Evidence::Lost)
+    }
+
+    fn leak_if_over_budget(
+        &self,
+        sites: BTreeMap<SiteId, Rate>,
+        evidence: Evidence,
+    ) -> Option<GrowthVerdict> {
+        let growth = Growth { sites, awaits_proof: false };
+        if self.fits_budget(&growth) { None } else { Some(GrowthVerdict::Leak(growth, evidence)) }
+    }
+
+    /// Returns the verdict on a history that is neither clean nor a leak.
+    fn open_or_undecided(&self, seen: Growth) -> GrowthVerdict {
+        if self.can_go_on() {
+            GrowthVerdict::Open(seen)
+        } else if seen.sites.is_empty() {
+            GrowthVerdict::Undecided(gains_so_far(self.history), Cause::TooSlow)
+        } else {
+            GrowthVerdict::Undecided(seen, Cause::StillGrowing)
+        }
+    }
+}
+
+/// Returns the series of each site that rises by itself.
+fn rising_sites(history: &History) -> Vec<RisingSeries<'_>> {
+    let mut rising = Vec::new();
+    for (&site, series) in &history.sites {
+        let trend = Trend::of(series, history.iterations);
+        if trend.is_rising() {
+            rising.push(RisingSeries { sites: [(site, trend.rate())].into(), trend });
+        }
+    }
+    rising
+}
+
+fn sites_of(rising: &[RisingSeries]) -> BTreeMap<SiteId, Rate> {
+    rising.iter().flat_map(|series| series.sites.clone()).collect()
+}
+
+/// Whether a series has gained, or has doubled, more often than a bounded cache can.
+fn outgrew_a_cache(trend: &Trend) -> bool {
+    // A full cache whose entries differ in size gains a few times more, by chance.
+    let gains = trend.lasting_gains();
+    // A full hash table can double once more as its entries are replaced.
+    let doublings = trend.doublings();
+    let late_doublings = doublings.iter().filter(|&&at| at as usize > CACHE_ENTRIES).count();
+    (gains.all > CACHE_ENTRIES && gains.late > CACHE_ENTRIES / 8)
+        || (doublings.len() > DOUBLINGS_PAST_A_CACHE && late_doublings >= 2)
 }
 
 /// Divides `rate` among the sites, other than `blamed`, that gained in the second half of the run.
@@ -315,21 +401,18 @@ fn share_out(
     gains.into_iter().map(|(site, gain)| (site, rate.times(gain / sum))).collect()
 }
 
-/// The best estimate for sites that need no verdict.
+/// Returns the best estimate of growth, for sites that need no verdict.
 pub fn so_far(history: &History) -> Growth {
     let last = history.iterations;
     let mut growth = if last < STILL { gains_so_far(history) } else { Growth::default() };
     for (site, bytes) in history.filling() {
         growth.sites.insert(site, Rate { bytes, blocks: 0.0 });
     }
-    for (&site, series) in &history.sites {
-        let trend = Trend::of(series, last);
-        growth.sites.extend(trend.is_climbing().then(|| (site, trend.rate())));
-    }
+    growth.sites.extend(sites_of(&rising_sites(history)));
     growth
 }
 
-/// What little a short run shows: the sites that hold more than after the first iteration.
+/// Returns what little a short run shows: the sites that hold more than after the first iteration.
 fn gains_so_far(history: &History) -> Growth {
     let gains = history.sites.iter().map(|(&site, series)| (site, series.last() - series.at(1)));
     let gained = gains.filter(|(_, gain)| gain.weight() > 0);

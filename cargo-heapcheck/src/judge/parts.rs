@@ -5,20 +5,25 @@ use std::sync::Arc;
 
 use super::classifier::Classifier;
 use super::growth::{self, Growth, GrowthVerdict, Schedule};
+use super::policy::Policy;
 use crate::model::budget::Budgets;
 use crate::model::history::History;
 use crate::model::measurement::{Deadline, IterationCost, Observations};
 use crate::model::units::{Bytes, Figure, Iteration, SiteId};
 
+/// A set of sites whose growth is judged together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
+    /// The sites that are in no other part.
     Rest,
-    /// The index of a `[[type]]` entry.
+    /// The sites that count towards the budget of the `[[type]]` entry with this index.
     Type(usize),
+    /// The sites whose growth a rule accepts.
     Allowed,
 }
 
 impl Part {
+    /// Returns the index of the part's `[[type]]` entry, if it has one.
     pub fn type_entry(self) -> Option<usize> {
         match self {
             Self::Type(index) => Some(index),
@@ -27,20 +32,23 @@ impl Part {
     }
 }
 
+/// The verdict on each part of one process.
 #[derive(Clone, Debug, Default)]
 pub struct GrowthByGroup {
     pub parts: Vec<(Part, GrowthVerdict)>,
     pub allowed: Growth,
-    /// That on each kind of resource. All else here is about blocks.
+    /// The verdicts on each kind of resource. The other fields are about blocks.
     pub resources: BTreeMap<Arc<str>, GrowthByGroup>,
 }
 
 /// Returns how many iterations each conclusion needs in a process with this history.
-pub fn schedule(has_baseline: bool, history: &History, cost: IterationCost) -> Schedule {
+pub fn schedule(policy: &Policy, history: &History, cost: IterationCost) -> Schedule {
     match cost {
         IterationCost::Loop => Schedule::for_loop(history.iterations),
         // The baseline of something that changes must not depend on the machine's speed.
-        IterationCost::Test { .. } if has_baseline && !history.changed_sites().is_empty() => {
+        IterationCost::Test { .. }
+            if policy.has_baseline && !history.changed_sites().is_empty() =>
+        {
             Schedule::for_test(Iteration::MAX)
         }
         IterationCost::Test { fastest } => {
@@ -107,8 +115,7 @@ fn judge(
     let mut growth = GrowthByGroup::default();
     for part in BTreeSet::from_iter(parts.values().copied().chain([Part::Rest])) {
         let is_member = |site| parts.get(&site).copied().unwrap_or(Part::Rest) == part;
-        let own = (!parts.is_empty()).then(|| history.only(is_member));
-        let own = own.as_ref().unwrap_or(history);
+        let own = if parts.is_empty() { history } else { &history.only(is_member) };
         match part {
             Part::Allowed => {
                 growth.allowed = growth::so_far(own);
@@ -127,7 +134,8 @@ fn judge(
 }
 
 impl GrowthByGroup {
-    fn gravity(verdict: &GrowthVerdict) -> u8 {
+    /// Ranks verdicts from the best to the worst.
+    fn rank(verdict: &GrowthVerdict) -> u8 {
         match verdict {
             GrowthVerdict::Clean(_) => 0,
             GrowthVerdict::Undecided(..) => 1,
@@ -136,54 +144,57 @@ impl GrowthByGroup {
         }
     }
 
+    /// Whether the blocks need more iterations.
     pub fn is_open(&self) -> bool {
         matches!(self.overall(), GrowthVerdict::Open(_))
     }
 
+    /// Whether blocks or any kind of resource leak.
     pub fn has_leak(&self) -> bool {
-        [self].into_iter().chain(self.resources.values()).any(|it| it.overall().is_leak())
+        self.blocks_and_resources().any(|growth| growth.overall().is_leak())
     }
 
     pub fn has_growing_resource(&self) -> bool {
-        self.resources.values().any(|it| !it.growing().sites.is_empty())
+        self.resources.values().any(|resource| !resource.growing().sites.is_empty())
     }
 
-    /// Whether more iterations are needed, for blocks or resources of any of the processes. A leak ends
-    /// them. With `is_thorough`, one of blocks waits for a steady one of resources, and the other way
-    /// round, since either may explain the other.
-    pub fn any_is_open<'a>(
-        processes: impl Iterator<Item = &'a Self> + Clone,
-        is_thorough: bool,
-    ) -> bool {
-        let blocks = Vec::from_iter(processes.clone().map(Self::overall));
-        let resources =
-            Vec::from_iter(processes.flat_map(|it| it.resources.values()).map(Self::overall));
-        let leaks =
-            |all: &[GrowthVerdict]| all.iter().any(|it| matches!(it, GrowthVerdict::Leak(..)));
-        let is_steady = |all: &[GrowthVerdict]| {
-            !leaks(all)
-                && all
-                    .iter()
-                    .any(|it| matches!(it, GrowthVerdict::Open(growth) if growth.awaits_proof))
-        };
-        match leaks(&blocks) || leaks(&resources) {
-            true => is_thorough && (is_steady(&blocks) || is_steady(&resources)),
-            false => blocks.iter().chain(&resources).any(|it| matches!(it, GrowthVerdict::Open(_))),
+    /// Whether more iterations are needed, for the blocks or the resources of any of the processes.
+    /// A leak in one of them makes the others needless.
+    pub fn any_is_open(processes: &[&Self]) -> bool {
+        let mut all = processes.iter().flat_map(|process| process.blocks_and_resources());
+        !processes.iter().any(|process| process.has_leak()) && all.any(Self::is_open)
+    }
+
+    /// Whether blocks leak while resources grow steadily, or the other way round. More iterations
+    /// may then show that one explains the other.
+    pub fn any_leak_awaits_its_cause(processes: &[&Self]) -> bool {
+        let blocks = Vec::from_iter(processes.iter().map(|process| process.overall()));
+        let resources = processes.iter().flat_map(|process| process.resources.values());
+        let resources = Vec::from_iter(resources.map(Self::overall));
+        let leaks = |verdicts: &[GrowthVerdict]| verdicts.iter().any(GrowthVerdict::is_leak);
+        let is_steady = |verdict: &GrowthVerdict| matches!(verdict, GrowthVerdict::Open(growth) if growth.awaits_proof);
+        match (leaks(&blocks), leaks(&resources)) {
+            (true, false) => resources.iter().any(is_steady),
+            (false, true) => blocks.iter().any(is_steady),
+            (true, true) | (false, false) => false,
         }
     }
 
-    /// The parts that decide the verdict.
-    pub fn gravest(&self) -> impl Iterator<Item = &(Part, GrowthVerdict)> {
-        let most = self.parts.iter().map(|(_, verdict)| Self::gravity(verdict)).max();
-        self.parts.iter().filter(move |(_, verdict)| Some(Self::gravity(verdict)) == most)
+    fn blocks_and_resources(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.resources.values())
     }
 
-    /// The gravest verdict, with the growth of all parts that have it.
+    /// Returns the parts that have the worst verdict.
+    pub fn worst_parts(&self) -> impl Iterator<Item = &(Part, GrowthVerdict)> {
+        let most = self.parts.iter().map(|(_, verdict)| Self::rank(verdict)).max();
+        self.parts.iter().filter(move |(_, verdict)| Some(Self::rank(verdict)) == most)
+    }
+
+    /// Returns the worst verdict, with the growth of all parts that have it.
     pub fn overall(&self) -> GrowthVerdict {
-        let mut gravest = self.gravest().map(|(_, verdict)| verdict);
-        let mut overall =
-            gravest.next().cloned().unwrap_or(GrowthVerdict::Clean(Growth::default()));
-        for other in gravest.map(GrowthVerdict::growth) {
+        let mut worst = self.worst_parts().map(|(_, verdict)| verdict);
+        let mut overall = worst.next().cloned().unwrap_or(GrowthVerdict::Clean(Growth::default()));
+        for other in worst.map(GrowthVerdict::growth) {
             let growth = overall.growth_mut();
             growth.sites.extend(other.sites.clone());
             growth.awaits_proof &= other.awaits_proof;
@@ -191,14 +202,14 @@ impl GrowthByGroup {
         overall
     }
 
-    /// All growth that is reported: what decides the verdict, and what is accepted.
+    /// Returns all growth that is reported: what decides the verdict, and what is accepted.
     pub fn growing(&self) -> Growth {
         let mut growth = self.accepted();
         growth.sites.extend(self.overall().growth().sites.clone());
         growth
     }
 
-    /// The growth that samples allow for. A gain that is undecided does not count as growth.
+    /// Returns the growth that samples allow for. A gain that is undecided does not count.
     pub fn established(&self) -> Growth {
         match self.overall() {
             GrowthVerdict::Undecided(..) => self.accepted(),
@@ -206,13 +217,14 @@ impl GrowthByGroup {
         }
     }
 
+    /// Returns the growth that is allowed, or within a budget.
     pub fn accepted(&self) -> Growth {
         let mut growth = self.within_budget();
         growth.sites.extend(self.allowed.sites.clone());
         growth
     }
 
-    /// The growth of the parts that are within their budgets.
+    /// Returns the growth of the parts that are within their budgets.
     pub fn within_budget(&self) -> Growth {
         let clean =
             self.parts.iter().filter(|(_, verdict)| matches!(verdict, GrowthVerdict::Clean(_)));

@@ -116,7 +116,7 @@ impl<'a> Progress<'a> {
         deadline: Deadline,
         cost: IterationCost,
     ) -> Outlook {
-        let schedule = parts::schedule(self.0.policy.has_baseline, &observed.history, cost);
+        let schedule = parts::schedule(self.0.policy, &observed.history, cost);
         let growth = parts::judge_process(&mut self.0, observed, budgets, schedule, deadline);
         Outlook { growth, schedule, deadline, cost }
     }
@@ -136,7 +136,9 @@ pub fn goes_on(outlooks: &[Outlook]) -> bool {
         IterationCost::Test { .. } => outlook.schedule.is_thorough,
         IterationCost::Loop => true,
     });
-    GrowthByGroup::any_is_open(outlooks.iter().map(|outlook| &outlook.growth), is_thorough)
+    let processes = Vec::from_iter(outlooks.iter().map(|outlook| &outlook.growth));
+    GrowthByGroup::any_is_open(&processes)
+        || (is_thorough && GrowthByGroup::any_leak_awaits_its_cause(&processes))
 }
 
 impl Outlook {

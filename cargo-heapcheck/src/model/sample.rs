@@ -1,4 +1,4 @@
-//! The groups of sites that figures are summed over, and the figures of one iteration.
+//! Defines the groups of sites that figures are summed over, and the figures of one iteration.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,13 +6,14 @@ use std::sync::Arc;
 use super::baseline::LineName;
 use super::units::{Figure, SiteId};
 
+/// A set of sites whose figures are added up.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Group {
     /// Every site of the process.
     Whole,
-    /// Those whose type the `[[type]]` entry with this index names.
+    /// The sites whose type the `[[type]]` entry with this index names.
     Type(usize),
-    /// Those that one line of a baseline stands for.
+    /// The sites that one line of a baseline stands for.
     Line(Arc<LineName>),
 }
 
@@ -24,28 +25,35 @@ pub struct Weight {
 }
 
 impl Weight {
-    /// The shares, largest first.
+    /// Returns the positive shares, largest first.
     pub fn heaviest(&self) -> Vec<(SiteId, f64)> {
         let mut shares: Vec<_> =
-            self.shares.iter().copied().filter(|share| share.1 > 0.0).collect();
-        shares.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
+            self.shares.iter().copied().filter(|&(_, value)| value > 0.0).collect();
+        shares.sort_by(|(site, value), (other_site, other_value)| {
+            other_value.total_cmp(value).then(site.cmp(other_site))
+        });
         shares
     }
 }
 
-/// One iteration. A figure that is absent is zero.
+/// The figures of one iteration. A figure that is absent is zero.
 #[derive(Clone, Debug, Default)]
 pub struct Sample(pub BTreeMap<(Group, Figure), Weight>);
 
 impl Sample {
+    /// Adds a site's value to one figure of each of its groups.
     pub fn add(&mut self, groups: &[Group], figure: Figure, site: SiteId, value: f64) {
-        for group in groups.iter().filter(|_| value != 0.0) {
+        if value == 0.0 {
+            return;
+        }
+        for group in groups {
             let weight = self.0.entry((group.clone(), figure)).or_default();
             weight.total += value;
             weight.shares.push((site, value));
         }
     }
 
+    /// Takes some sites out of every group's `live` figure.
     pub fn leave_out_of_live(&mut self, sites: &[SiteId]) {
         let sites = BTreeSet::from_iter(sites);
         for (_, weight) in self.0.iter_mut().filter(|((_, figure), _)| *figure == Figure::Live) {

@@ -1,98 +1,120 @@
-//! What is live after each iteration, stored as the iterations at which it changes.
+//! Stores what is live after each iteration, as the iterations at which it changes.
 
 use std::collections::BTreeMap;
 
 use super::units::{Amount, Iteration};
 
-/// The amount from iteration `from` until the next step.
+/// A part of a series: the amount from iteration `from` until the next segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Step {
+pub struct Segment {
     pub from: Iteration,
     pub amount: Amount,
 }
 
-/// Nothing is live before the first step.
+/// The weight of a segment, and the number of its iterations that lie in some window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Level {
+    pub weight: i64,
+    pub length: Iteration,
+}
+
+/// An amount for each iteration. Nothing is live before the first segment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Series {
-    steps: Vec<Step>,
+    segments: Vec<Segment>,
 }
 
 impl Series {
-    pub fn steps(&self) -> &[Step] {
-        &self.steps
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
     }
 
     /// Adds a change at an iteration that is no earlier than the last.
     pub fn change(&mut self, at: Iteration, by: Amount) {
         let amount = self.last() + by;
-        self.steps.pop_if(|step| step.from == at);
+        self.segments.pop_if(|segment| segment.from == at);
         if amount != self.last() {
-            self.steps.push(Step { from: at, amount });
+            self.segments.push(Segment { from: at, amount });
         }
     }
 
     /// Whether the amount has changed since the first iteration.
     pub fn has_changed(&self) -> bool {
-        self.steps.last().is_some_and(|step| step.from > 1)
+        self.segments.last().is_some_and(|segment| segment.from > 1)
     }
 
+    /// Returns the amount after the latest iteration.
     pub fn last(&self) -> Amount {
-        self.steps.last().map(|step| step.amount).unwrap_or_default()
+        self.segments.last().map(|segment| segment.amount).unwrap_or_default()
     }
 
+    /// Returns the amount after an iteration.
     pub fn at(&self, iteration: Iteration) -> Amount {
-        let begun = self.steps.partition_point(|step| step.from <= iteration);
-        begun.checked_sub(1).map(|index| self.steps[index].amount).unwrap_or_default()
+        let begun = self.segments.partition_point(|segment| segment.from <= iteration);
+        begun.checked_sub(1).map(|index| self.segments[index].amount).unwrap_or_default()
     }
 
+    /// Returns each change in the amount, with the iteration that made it.
     pub fn changes(&self) -> impl Iterator<Item = (Iteration, Amount)> {
-        let before =
-            std::iter::once(Amount::default()).chain(self.steps.iter().map(|step| step.amount));
-        self.steps.iter().zip(before).map(|(step, before)| (step.from, step.amount - before))
+        let amounts = self.segments.iter().map(|segment| segment.amount);
+        let before = std::iter::once(Amount::default()).chain(amounts);
+        self.segments
+            .iter()
+            .zip(before)
+            .map(|(segment, before)| (segment.from, segment.amount - before))
     }
 
-    /// The weights in the window `(after, until]`, each with the number of iterations that have it.
-    pub fn window(&self, after: Iteration, until: Iteration) -> Vec<(i64, Iteration)> {
-        let inside = &self.steps[self.steps.partition_point(|step| step.from <= after + 1)..];
-        let mut current = Step { from: after + 1, amount: self.at(after + 1) };
-        let mut spans = Vec::new();
-        for &step in inside.iter().take_while(|step| step.from <= until) {
-            spans.push((current.amount.weight(), step.from - current.from));
-            current = step;
+    /// Returns the weights in the window `(after, until]`, in order.
+    pub fn window(&self, after: Iteration, until: Iteration) -> Vec<Level> {
+        let inside =
+            &self.segments[self.segments.partition_point(|segment| segment.from <= after + 1)..];
+        let mut current = Segment { from: after + 1, amount: self.at(after + 1) };
+        let mut levels = Vec::new();
+        for &segment in inside.iter().take_while(|segment| segment.from <= until) {
+            levels.push(Level {
+                weight: current.amount.weight(),
+                length: segment.from - current.from,
+            });
+            current = segment;
         }
-        spans.push((current.amount.weight(), (until + 1).saturating_sub(current.from)));
-        spans
+        let length = (until + 1).saturating_sub(current.from);
+        levels.push(Level { weight: current.amount.weight(), length });
+        levels
     }
 
-    /// What was never given back: at each iteration, the least of it and all later ones.
-    /// Spikes and anything freed late, however late, leave no mark on it.
+    /// Returns what was never given back: at each iteration, the least of it and all later ones.
+    /// Spikes and anything freed late, however late, have no effect on it.
     pub fn floor(&self) -> Self {
-        let mut steps: Vec<Step> = Vec::new();
-        for &step in &self.steps {
-            let mut from = step.from;
+        let mut segments: Vec<Segment> = Vec::new();
+        for &segment in &self.segments {
+            let mut from = segment.from;
             while let Some(higher) =
-                steps.pop_if(|kept| kept.amount.weight() >= step.amount.weight())
+                segments.pop_if(|kept| kept.amount.weight() >= segment.amount.weight())
             {
                 from = higher.from;
             }
-            if step.amount.weight() > 0 {
-                steps.push(Step { from, ..step });
+            if segment.amount.weight() > 0 {
+                segments.push(Segment { from, ..segment });
             }
         }
-        Self { steps }
+        Self { segments }
     }
 
+    /// Returns this series minus some others.
     pub fn without<'a>(&self, parts: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut changes: BTreeMap<Iteration, Amount> = self.changes().collect();
         for (at, by) in parts.into_iter().flat_map(Self::changes) {
             *changes.entry(at).or_default() += Amount::default() - by;
         }
         let mut rest = Self::default();
-        changes.into_iter().for_each(|(at, by)| rest.change(at, by));
+        for (at, by) in changes {
+            rest.change(at, by);
+        }
         rest
     }
 
-    /// Live bytes at up to `points` evenly spaced iterations, the first and `last` among them.
+    /// Returns the live bytes at up to `points` evenly spaced iterations, the first and `last`
+    /// among them.
     pub fn outline(&self, last: Iteration, points: Iteration) -> Vec<i64> {
         let points = points.min(last);
         let iteration = |point: Iteration| {
@@ -122,8 +144,9 @@ mod tests {
 
     #[test]
     fn a_window_leaves_out_its_start_and_includes_its_end() {
-        assert_eq!(series(&[1, 2, 2, 3, 4]).window(1, 4), [(2, 2), (3, 1)]);
-        assert_eq!(series(&[0, 0, 7]).window(0, 6), [(0, 2), (7, 4)]);
+        let level = |weight, length| Level { weight, length };
+        assert_eq!(series(&[1, 2, 2, 3, 4]).window(1, 4), [level(2, 2), level(3, 1)]);
+        assert_eq!(series(&[0, 0, 7]).window(0, 6), [level(0, 2), level(7, 4)]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Sizes, counts and rates, and how they are written.
+//! Defines sizes, counts and rates, and reads and writes them.
 
 use std::fmt;
 use std::iter::Sum;
@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// Counted from 1.
+/// The number of an iteration, counted from 1, or a number of iterations.
 pub type Iteration = u32;
 
 /// A stack that allocates, within one process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SiteId(pub u32);
 
+/// A size that a user has written, such as a budget.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Bytes(pub u64);
 
@@ -23,14 +24,12 @@ impl FromStr for Bytes {
 
     fn from_str(text: &str) -> Result<Self, String> {
         // Reports write "2,400 B". With a larger unit, a comma could be a decimal one.
-        let is_grouped = text
-            .trim()
-            .strip_suffix(" B")
-            .is_some_and(|it| it.split(',').skip(1).all(|group| group.len() == 3));
-        let size = text
-            .trim()
-            .replace(',', if is_grouped { "" } else { "," })
-            .parse::<bytesize::ByteSize>();
+        let is_grouped = |digits: &str| digits.split(',').skip(1).all(|group| group.len() == 3);
+        let mut plain = text.trim().to_owned();
+        if plain.strip_suffix(" B").is_some_and(is_grouped) {
+            plain = plain.replace(',', "");
+        }
+        let size = plain.parse::<bytesize::ByteSize>();
         size.map(|size| Self(size.0)).map_err(|_| {
             format!("`{text}` is not a size; write a number and a unit, such as \"64 B\", \"2 MiB\" or \"1.5MB\"")
         })
@@ -58,12 +57,12 @@ impl Figure {
     pub const ALL: [Self; 5] =
         [Self::Live, Self::Peak, Self::Allocated, Self::Allocations, Self::Growth];
 
-    /// A value in this figure's unit.
+    /// Writes a value in this figure's unit.
     pub fn show(self, value: f64) -> String {
         if self == Self::Allocations { count(value as usize, "block") } else { size(value) }
     }
 
-    /// Two values, exactly if they would otherwise look the same.
+    /// Writes two values, and does so exactly if they would otherwise look the same.
     pub fn show_apart(self, values: [f64; 2]) -> [String; 2] {
         match values.map(|value| self.show(value)) {
             [first, second] if first == second => {
@@ -80,6 +79,7 @@ impl fmt::Display for Figure {
     }
 }
 
+/// Reads a duration with its unit, such as "30ms".
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
     // The cap keeps a deadline within what the clock can hold.
@@ -96,15 +96,17 @@ pub struct Amount {
 }
 
 impl Amount {
+    /// Returns the amount of one block of this size.
     pub fn block(size: u64) -> Self {
         Self { bytes: size as i64, blocks: 1 }
     }
 
-    /// One number to compare by, in which a block of no bytes still counts.
+    /// Returns one number to compare by, in which a block of no bytes still counts.
     pub fn weight(self) -> i64 {
         self.bytes.wrapping_add(self.blocks)
     }
 
+    /// Returns the rate of gaining this amount in so many iterations.
     pub fn per(self, iterations: Iteration) -> Rate {
         let iterations = f64::from(iterations.max(1));
         Rate { bytes: self.bytes as f64 / iterations, blocks: self.blocks as f64 / iterations }
@@ -186,7 +188,7 @@ impl fmt::Display for Rate {
     }
 }
 
-/// Exact below 10,000 bytes, and in binary units from there.
+/// Writes a size: exactly below 10,000 bytes, and in binary units from there.
 pub fn size(bytes: f64) -> String {
     if bytes.abs() < 10_000.0 {
         return format!("{} B", decimal(bytes));
@@ -196,7 +198,7 @@ pub fn size(bytes: f64) -> String {
     format!("{:.1} {}", bytes / 1024f64.powi(power as i32), units[power - 1])
 }
 
-/// In the unit that suits it. Seconds go to the millisecond.
+/// Writes a duration in the unit that suits it. Seconds go to the millisecond.
 pub fn duration(nanoseconds: u64) -> String {
     let units = [("s", 1e9), ("ms", 1e6), ("µs", 1e3)];
     let (unit, size) =
@@ -205,23 +207,23 @@ pub fn duration(nanoseconds: u64) -> String {
     format!("{} {unit}", number.trim_end_matches('0').trim_end_matches('.'))
 }
 
-/// With the decimals that matter, and none that are zero.
+/// Writes a number with up to three decimals, and no trailing zeros.
 pub fn decimal(number: f64) -> String {
     if number.abs() >= 100.0 {
         return grouped(number.round() as i64);
     }
     let text = if number.abs() < 0.1 { format!("{number:.3}") } else { format!("{number:.2}") };
-    text.trim_end_matches('0')
-        .trim_end_matches('.')
-        .replace("-0", if number > -0.0005 { "0" } else { "-0" })
+    let text = text.trim_end_matches('0').trim_end_matches('.');
+    if text == "-0" && number > -0.0005 { "0" } else { text }.to_owned()
 }
 
+/// Writes a number with commas between its thousands.
 pub fn grouped(number: i64) -> String {
     let sign = if number < 0 { "-" } else { "" };
     format!("{sign}{}", indicatif::HumanCount(number.unsigned_abs()))
 }
 
-/// "1 test", "2,048 tests".
+/// Writes a number with its noun: "1 test", "2,048 tests".
 pub fn count(number: usize, noun: &str) -> String {
     let plural = match noun {
         _ if number == 1 => noun.to_owned(),
@@ -232,6 +234,7 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{} {plural}", grouped(number as i64))
 }
 
+/// Writes a number of iterations: "16 iterations".
 pub fn iterations(number: Iteration) -> String {
     count(number as usize, "iteration")
 }
@@ -278,7 +281,8 @@ mod tests {
     fn what_is_read_as_a_size_or_a_duration_has_a_number_and_no_sign() {
         let samples = ["2 MiB", "1.5MB", "2,097,152 B", "64", "30ms", "1.5 s", "1h 10min"];
         mutants(&samples, |text| {
-            let is_plausible = text.contains(|it: char| it.is_ascii_digit()) && !text.contains('-');
+            let is_plausible =
+                text.contains(|character: char| character.is_ascii_digit()) && !text.contains('-');
             for error in [text.parse::<Bytes>().err(), parse_duration(text).err()] {
                 assert!(error.map_or(is_plausible, |error| error.contains(text)));
             }

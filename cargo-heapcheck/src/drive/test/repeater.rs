@@ -306,7 +306,7 @@ impl<'r, 'a> Repeater<'r, 'a> {
     }
 
     fn find_first_losses(&mut self) -> Result<(), MeasureError> {
-        if !self.tracker.history().total.steps().is_empty() {
+        if !self.tracker.history().total.segments().is_empty() {
             self.scan()?;
         }
         if let Some(reach) = self.tracker.observed().reach.clone() {

@@ -6,9 +6,10 @@ use rustc_hash::FxHashMap;
 use crate::model::sample::{Group, Weight};
 use crate::model::units::SiteId;
 
+/// The running sums of all groups and sites in one iteration.
 #[derive(Default)]
 pub struct Peaks {
-    /// Counts the changes.
+    /// The number of changes so far, which serves as the time.
     clock: u64,
     groups: Vec<GroupPeak>,
     group_indices: FxHashMap<Group, usize>,
@@ -19,51 +20,63 @@ pub struct Peaks {
 struct GroupPeak {
     now: i64,
     highest: i64,
+    /// The time at which `highest` was reached.
     reached: u64,
 }
 
 struct SiteState {
     now: i64,
+    /// The time of the site's latest change.
     changed: u64,
-    /// Each group's index, and what the site held at that group's peak. That is saved only when
-    /// the site changes afterwards, so a new peak costs nothing.
-    shares: Vec<(usize, i64)>,
+    shares: Vec<Share>,
+}
+
+/// What a site held at the peak of one of its groups. It is saved only when the site changes after
+/// that peak, so a new peak costs nothing.
+struct Share {
+    /// The index of the group.
+    group: usize,
+    saved: i64,
 }
 
 impl Peaks {
-    /// `groups` is asked once for each site.
+    /// Adds `bytes` to what a site holds. `groups` is called once for each site.
     pub fn change(&mut self, site: SiteId, bytes: i64, groups: impl FnOnce() -> Vec<Group>) {
         let state = self.sites.entry(site).or_insert_with(|| {
             let share = |group| {
                 let index = *self.group_indices.entry(group).or_insert(self.groups.len());
                 self.groups.resize_with(self.group_indices.len(), GroupPeak::default);
-                (index, 0)
+                Share { group: index, saved: 0 }
             };
             SiteState { now: 0, changed: 0, shares: groups().into_iter().map(share).collect() }
         });
         self.clock += 1;
-        for (index, share) in &mut state.shares {
-            let peak = &mut self.groups[*index];
+        for share in &mut state.shares {
+            let peak = &mut self.groups[share.group];
             if state.changed <= peak.reached {
-                *share = state.now;
+                share.saved = state.now;
             }
             peak.now = peak.now.wrapping_add(bytes);
             if peak.now > peak.highest {
-                (peak.highest, peak.reached) = (peak.now, self.clock);
+                peak.highest = peak.now;
+                peak.reached = self.clock;
             }
         }
-        (state.now, state.changed) = (state.now.wrapping_add(bytes), self.clock);
+        state.now = state.now.wrapping_add(bytes);
+        state.changed = self.clock;
     }
 
-    /// The most that each group held above its start, and who held it.
+    /// Returns the most that each group held above its start, and the sites that held it.
     pub fn finish(self) -> impl Iterator<Item = (Group, Weight)> {
         let weight = |peak: &GroupPeak| Weight { total: peak.highest as f64, shares: Vec::new() };
         let mut weights: Vec<Weight> = self.groups.iter().map(weight).collect();
         for (site, state) in self.sites {
-            for (index, saved) in state.shares {
-                let share =
-                    if state.changed <= self.groups[index].reached { state.now } else { saved };
-                weights[index].shares.extend((share != 0).then_some((site, share as f64)));
+            for Share { group, saved } in state.shares {
+                let held =
+                    if state.changed <= self.groups[group].reached { state.now } else { saved };
+                if held != 0 {
+                    weights[group].shares.push((site, held as f64));
+                }
             }
         }
         let groups = self.group_indices.into_iter();

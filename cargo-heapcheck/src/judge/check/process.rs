@@ -37,7 +37,7 @@ impl Effort {
 pub fn growth(listing: &mut Listing) -> Option<GrowthByGroup> {
     let (checkpoint, budgets) = (listing.process.checkpoint.as_ref()?, &listing.process.budgets);
     let observed = &checkpoint.observed;
-    let schedule = parts::schedule(listing.policy.has_baseline, &observed.history, checkpoint.cost);
+    let schedule = parts::schedule(listing.policy, &observed.history, checkpoint.cost);
     Some(parts::judge_process(
         &mut listing.classifier,
         observed,
@@ -51,7 +51,7 @@ pub fn growth(listing: &mut Listing) -> Option<GrowthByGroup> {
 /// sites must have been listed.
 pub fn growth_findings(listing: &Listing, growth: &GrowthByGroup) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (part, verdict) in growth.gravest() {
+    for (part, verdict) in growth.worst_parts() {
         let bytes = verdict.growth().total().bytes;
         let budget = listing.policy.growth_budget(&listing.process.budgets, part.type_entry());
         let type_name =

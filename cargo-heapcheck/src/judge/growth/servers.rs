@@ -1,4 +1,4 @@
-//! The loop schedule, on whole recordings of real servers.
+//! Tests the schedule for loops on whole recordings of real servers.
 
 use super::*;
 use crate::model::units::Amount;

@@ -1,3 +1,5 @@
+//! Tests the verdict on made-up histories.
+//!
 //! Each case is a function from the iteration to the bytes that each site holds after it.
 
 mod properties;
@@ -43,7 +45,7 @@ impl Case {
         Self { affordable: 0, most, ..self }
     }
 
-    /// The verdict in words, and the iteration at which it came.
+    /// Returns the verdict in words, and the iteration at which it came.
     fn run(&self) -> (String, Iteration) {
         let mut history = History::default();
         history.sees_all_writes = self.sees_all_writes;
@@ -67,9 +69,11 @@ impl Case {
                 continue;
             }
             let written = (self.written)(now) - (self.written)(looked_at);
-            history.record_first_writes(
-                (written > 0).then_some(((SiteId(0), 0), written as u64)).into_iter().collect(),
-            );
+            let mut writes = BTreeMap::new();
+            if written > 0 {
+                writes.insert((SiteId(0), 0), written as u64);
+            }
+            history.record_first_writes(writes);
             looked_at = now;
             let blocks = (self.lost)(now);
             history.record_lost(&[(SiteId(0), Amount { bytes: blocks * 8, blocks })].into());
@@ -140,7 +144,7 @@ fn a_steady_leak_fails_with_its_exact_rate() {
 }
 
 #[test]
-fn a_leak_in_rare_steps_fails() {
+fn a_leak_with_rare_gains_fails() {
     for period in [2, 3, 7, 10, 16] {
         case(move |at| at / period * period * 5).check("leak 0:5", 16_384);
     }
@@ -246,7 +250,7 @@ fn a_vector_that_two_lines_reallocate_in_turn_fails() {
 #[test]
 fn a_leak_that_moves_on_to_ever_new_sites_fails() {
     let stage = |index: i64| move |at: i64| 8 * (at - 64 * index).clamp(0, 64);
-    let (verdict, at) = (1..40).fold(case(stage(0)), |case, it| case.and(stage(it))).run();
+    let (verdict, at) = (1..40).fold(case(stage(0)), |case, index| case.and(stage(index))).run();
     assert_eq!((&verdict[..5], at), ("leak ", 2048));
 }
 

@@ -35,7 +35,7 @@ impl Container {
         }
     }
 
-    /// The bytes of its capacity that have been used.
+    /// Returns the bytes of its capacity that have been used.
     fn written(self, length: i64, element: i64) -> i64 {
         if matches!(self, Self::Linked) { 0 } else { length * element }
     }
@@ -92,7 +92,7 @@ impl Cache {
         }
     }
 
-    /// The bytes of its entries and their number, after each iteration.
+    /// Returns the bytes of its entries and their number, after each iteration.
     fn simulate(self) -> impl Iterator<Item = (i64, i64)> {
         let size = move |key| 16 + noise(self.seed + 1, key, self.spread);
         // The key with the lowest rank is the next to go.
@@ -147,7 +147,7 @@ struct Leak {
 impl Leak {
     fn generate(rng: &mut Rng, window: Iteration) -> Self {
         let container = pick(rng, &CONTAINERS);
-        // In a slower test, use of spare capacity must show in each of the window's last two quarters.
+        // In a slower test, use of spare capacity must show in both of the window's last quarters.
         let is_free = matches!(container, Container::Linked) || window == 16;
         let longest = if is_free { window - 1 } else { window / 4 };
         Self {
@@ -234,7 +234,7 @@ fn a_full_cache_whose_entries_vary_in_size_does_not_fail_by_chance() {
 }
 
 #[test]
-fn a_leak_that_steps_in_every_window_never_passes() {
+fn a_leak_that_gains_in_every_window_never_passes() {
     rounds(20, |rng| {
         let window = pick(rng, &[2, 4, 16, 16]);
         let (leak, neighbours) = (Leak::generate(rng, window), Neighbour::generate(rng));
