@@ -1,4 +1,4 @@
-//! Everything that goes to standard error: progress, a line for each check that matters, the end.
+//! Writes to standard error: the progress bar, messages, verdicts and the summary.
 
 use std::io::Write;
 use std::path::Path;
@@ -8,15 +8,10 @@ use std::time::Duration;
 use anstream::ColorChoice;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use super::details::Details;
-use super::plot;
 use super::schema::Check;
 use super::style::{BAD, DOUBT, GOOD, STRONG, inert, paint, status};
-use super::summary::Summary;
-use crate::model::baseline::BaselineState;
+use super::verdicts::{self, Verbosity};
 use crate::model::status::Status;
-use crate::model::units::{count, iterations};
-use crate::model::verdict::{Kind, Verdict};
 
 /// How much the terminal shows, and whether in colour.
 pub struct TerminalOptions {
@@ -25,10 +20,12 @@ pub struct TerminalOptions {
     pub verbose: bool,
 }
 
+/// Standard error, shared between the threads that run checks.
 pub struct Terminal {
     quiet: bool,
     verbose: bool,
     progress: ProgressBar,
+    /// The names of the checks that the progress bar shows.
     running: Mutex<Vec<String>>,
 }
 
@@ -44,17 +41,12 @@ impl Terminal {
     }
 
     fn line(&self, text: &str) {
-        // GitHub Actions takes a line that begins with `::` for a command, however it is indented.
-        let defuse = |line: &str| match anstream::adapter::strip_str(line).to_string().trim_start()
-        {
-            plain if plain.starts_with("::") => format!("> {line}"),
-            _ => line.to_owned(),
-        };
-        let text = Vec::from_iter(text.split('\n').map(defuse)).join("\n");
+        let text = Vec::from_iter(text.split('\n').map(without_workflow_command)).join("\n");
         // With standard error closed, the exit status and the report still tell the result.
         self.progress.suspend(|| drop(writeln!(anstream::stderr(), "{text}")));
     }
 
+    /// Shows a verb and its subject as cargo does, unless the command is quiet.
     pub fn status(&self, verb: &str, subject: &str) {
         if !self.quiet {
             self.line(&status(GOOD, verb, subject));
@@ -78,14 +70,14 @@ impl Terminal {
 
     /// Shows a progress bar, if standard error is a terminal.
     pub fn begin(&self, length: u64) {
-        let has_colour = anstream::AutoStream::choice(&std::io::stderr()) != ColorChoice::Never;
+        if self.quiet || length == 0 {
+            return;
+        }
+        let has_colour =
+            anstream::AutoStream::choice(&std::io::stderr()) != ColorChoice::Never;
         let verb = if has_colour { "{prefix:>12.cyan.bold}" } else { "{prefix:>12}" };
-        if let (false, Ok(style)) = (
-            self.quiet || length == 0,
-            ProgressStyle::with_template(&format!(
-                "{verb} [{{bar:25}}] {{pos}}/{{len}}: {{wide_msg}}"
-            )),
-        ) {
+        let template = format!("{verb} [{{bar:25}}] {{pos}}/{{len}}: {{wide_msg}}");
+        if let Ok(style) = ProgressStyle::with_template(&template) {
             self.progress.set_style(style.progress_chars("=> "));
             self.progress.set_prefix("Checking");
             self.progress.set_length(length);
@@ -97,73 +89,32 @@ impl Terminal {
 
     /// Names a check in the progress bar while `work` runs.
     pub fn during<T>(&self, name: &str, work: impl FnOnce() -> T) -> T {
-        let change = |change: &dyn Fn(&mut Vec<String>)| {
-            let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
-            change(&mut running);
-            self.progress.set_message(inert(&running.join(", ")));
-        };
-        change(&|running| running.push(name.to_owned()));
+        self.update_running(|running| running.push(name.to_owned()));
         let result = work();
-        change(&|running| running.retain(|other| other != name));
+        self.update_running(|running| running.retain(|other| other != name));
         result
     }
 
-    /// Counts a test or a step, which may be one beyond those that were planned.
-    pub fn advance(&self, is_extra: bool) {
-        self.progress.inc_length(is_extra.into());
+    fn update_running(&self, change: impl FnOnce(&mut Vec<String>)) {
+        let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
+        change(&mut running);
+        self.progress.set_message(inert(&running.join(", ")));
+    }
+
+    /// Counts a test, or a loop's step, as done.
+    pub fn advance(&self) {
         self.progress.inc(1);
     }
 
+    /// Makes room in the progress bar for a step beyond those that were planned.
+    pub fn lengthen(&self) {
+        self.progress.inc_length(1);
+    }
+
+    /// Shows a check's verdict, if it matters at this verbosity.
     pub fn verdict(&self, check: &Check) {
-        // There are few loops, and their plots are worth a look even when they pass.
-        let is_loop = check.kind == Kind::Loop && !self.quiet;
-        let (style, verb, is_shown) = match check.verdict {
-            Verdict::Pass => (GOOD, "Passed", self.verbose || is_loop),
-            Verdict::Skipped => {
-                (DOUBT, "Skipped", self.verbose || (!self.quiet && !check.is_ignored()))
-            }
-            Verdict::Inconclusive => (DOUBT, "Inconclusive", !self.quiet),
-            Verdict::Fail => (BAD, "Failed", true),
-            Verdict::Error => (BAD, "Error", true),
-        };
-        if is_shown {
-            let effort = check
-                .iterations
-                .filter(|_| self.verbose || is_loop)
-                .map(|done| format!(" ({}, {:.2}s)", iterations(done), check.seconds));
-            let reason = check.reason.lines().next().unwrap_or_default();
-            let mut lines = vec![status(
-                style,
-                verb,
-                &format!("{}: {reason}{}", check.name, effort.unwrap_or_default()),
-            )];
-            lines.extend(
-                plot::processes(check)
-                    .into_iter()
-                    .filter(|_| is_loop)
-                    .map(|it| status(STRONG, "", &it)),
-            );
-            lines.extend(
-                check
-                    .notes
-                    .iter()
-                    .filter(|_| {
-                        check.verdict == Verdict::Pass
-                            || (is_loop && check.verdict == Verdict::Inconclusive)
-                    })
-                    .map(|note| status(STRONG, "", &format!("note: {note}"))),
-            );
-            self.line(&lines.join("\n"));
-        }
-        match &check.baseline {
-            Some(baseline) if baseline.state == BaselineState::Written => {
-                self.status("Written", &baseline.file)
-            }
-            Some(baseline) if baseline.state == BaselineState::Loose && !self.quiet => {
-                let advice = format!("{} can be tightened: {}", baseline.file, baseline.accept);
-                self.line(&status(STRONG, "Baseline", &advice));
-            }
-            _ => {}
+        for text in verdicts::lines(check, self.verbosity()) {
+            self.line(&text);
         }
     }
 
@@ -171,43 +122,27 @@ impl Terminal {
         self.progress.finish_and_clear();
     }
 
+    /// Shows the paragraphs for all checks, and the summary.
     pub fn conclude(&self, checks: &[Check], root: &Path, elapsed: Duration, ending: Status) {
         self.end_progress();
-        let is_clean = ending == Status::Clean;
-        let paragraphs = if self.quiet && is_clean {
-            Vec::new()
-        } else {
-            Details { root, verbose: self.verbose }.paragraphs(checks)
-        };
-        if !paragraphs.is_empty() {
-            self.line(&format!("\n{}", paragraphs.join("\n")));
+        for text in verdicts::conclusion(checks, root, elapsed, ending, self.verbosity()) {
+            self.line(&text);
         }
-        let noted = checks
-            .iter()
-            .filter(|check| {
-                check.kind == Kind::Test
-                    && check.verdict == Verdict::Pass
-                    && !check.notes.is_empty()
-            })
-            .count();
-        if noted > 0 && !self.verbose && !self.quiet {
-            self.line(&status(
-                STRONG,
-                "Note",
-                &format!(
-                    "{} passed with something left unjudged, which -v shows",
-                    count(noted, "check")
-                ),
-            ));
-        }
-        let outcome = match checks {
-            [run] if run.kind == Kind::Run && is_clean => run.reason.clone(),
-            _ => Summary::of(checks).to_string(),
-        };
-        self.line(&status(
-            if is_clean { GOOD } else { BAD },
-            "Summary",
-            &format!("{outcome} in {:.2}s", elapsed.as_secs_f64()),
-        ));
     }
+
+    fn verbosity(&self) -> Verbosity {
+        if self.quiet {
+            Verbosity::Quiet
+        } else if self.verbose {
+            Verbosity::Verbose
+        } else {
+            Verbosity::Normal
+        }
+    }
+}
+
+/// Marks a line that begins with `::`, which GitHub Actions would obey however it is indented.
+fn without_workflow_command(line: &str) -> String {
+    let plain = anstream::adapter::strip_str(line).to_string();
+    if plain.trim_start().starts_with("::") { format!("> {line}") } else { line.to_owned() }
 }

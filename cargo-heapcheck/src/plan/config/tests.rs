@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Config, FILE_NAME};
 use crate::fuzz::mutants;
-use crate::judge::rules::{Matcher, Sighting};
+use crate::judge::rules::{Matcher, BlockFacts};
 use crate::model::error::UsageError;
 use crate::model::stack::tests::stack;
 use crate::plan::source::Source;
@@ -86,7 +86,7 @@ fn a_damaged_file_is_refused_with_a_place_or_can_be_applied() {
         Ok(Config { rules, .. }) => {
             assert!(
                 !Matcher::new(&rules)
-                    .classify(&stack, &Sighting::default())
+                    .classify(&stack, &BlockFacts::default())
                     .type_name
                     .name
                     .is_empty()
