@@ -15,6 +15,8 @@ pub mod serve;
 pub mod sql;
 mod stacks;
 pub mod table;
+#[cfg(test)]
+mod tests;
 pub mod text;
 pub mod views;
 
