@@ -5,6 +5,8 @@
 
 #![cfg(supported)]
 #![deny(unsafe_code)]
+// Small parts of the shared folders are used only by a feature. The full build finds dead code.
+#![cfg_attr(not(all(feature = "recording", feature = "probe")), allow(dead_code))]
 
 mod commands;
 mod drive;
@@ -15,7 +17,9 @@ mod model;
 mod observe;
 mod os;
 mod plan;
+#[cfg(feature = "probe")]
 mod probe;
+#[cfg(feature = "recording")]
 mod recording;
 mod report;
 

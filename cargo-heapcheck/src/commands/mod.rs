@@ -5,13 +5,18 @@
 mod accept;
 pub mod cli;
 mod completions;
+mod features;
 mod init;
 mod loops;
 mod merge;
+#[cfg(feature = "probe")]
 mod probe;
+mod record;
+#[cfg(feature = "recording")]
 mod recordings;
 mod run;
 mod schema;
+mod stdout;
 mod suite;
 mod test;
 
@@ -71,13 +76,10 @@ fn perform(job: &Job, terminal: &Terminal) -> Result<Status> {
         Job::Accept(options) => accept::perform(options, terminal),
         Job::Merge(options) => merge::perform(options, terminal),
         Job::Init(options) => init::perform(options, terminal),
-        Job::Probe(probe) => probe::perform(probe, terminal),
-        Job::Show(options) => recordings::show(options, terminal),
-        Job::Diff(options) => recordings::diff(options, terminal),
-        Job::Serve(options) => recordings::serve(options, terminal),
-        Job::Sql(options) => recordings::sql(options, terminal),
-        Job::Export(options) => recordings::export(options, terminal),
-        Job::Snapshot(options) => recordings::snapshot(options, terminal),
+        #[cfg(feature = "probe")]
+        Job::Probe(command) => probe::perform(command, terminal),
+        #[cfg(feature = "recording")]
+        Job::Recording(command) => recordings::perform(command, terminal),
         Job::Schema => schema::perform(),
         Job::Completions { shell } => completions::perform(*shell),
     }

@@ -1,129 +1,151 @@
-//! `cargo heapcheck probe`.
+//! Runs `cargo heapcheck probe`.
 
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::recordings::to_standard_output;
-use crate::commands::cli::RecordOptions;
-use crate::commands::cli::probes::Probe;
+use super::cli::RecordOptions;
+use super::cli::probes::{ProbeCommand, ProbeOptions};
+use super::record::Recording;
+use super::stdout::to_standard_output;
 use crate::model::error::usage;
 use crate::model::exit::{describe_end, exit_code};
 use crate::model::status::Status;
 use crate::observe::symbols::Symbols;
 use crate::os::files;
 use crate::probe::binaries::Binaries;
-use crate::probe::pace::Pace;
-use crate::probe::stacks::Stacks;
-use crate::probe::syscalls::{Interest, Syscalls};
+use crate::probe::report::ProbeReport;
+use crate::probe::stack_counts::StackCounts;
+use crate::probe::summary::ProbeSummary;
+use crate::probe::syscalls::{self, SyscallOptions};
 use crate::probe::target::Target;
-use crate::probe::{Answer, calls, cpu};
-use crate::recording::recorder::RecordingWriter;
-use crate::report::probe::Report;
+use crate::probe::timer::ProbeTimer;
+use crate::probe::{calls, cpu};
 use crate::report::terminal::Terminal;
 
+/// The time for which running processes are probed, unless `--time` is given.
 const DEFAULT_TIME: Duration = Duration::from_secs(5);
 
-const BREAKPOINT_RISKS: &str = "this sets breakpoints in the process. Ctrl-C removes them, but if the probe is killed with SIGKILL, the process dies at the next one. A thread that hits one while it blocks SIGTRAP costs the process its own handler for that signal";
+const BREAKPOINT_WARNING: &str = "this sets breakpoints in the process. Ctrl-C removes them, but if the probe is killed with SIGKILL, the process dies at the next one. A thread that hits one while it blocks SIGTRAP costs the process its own handler for that signal";
 
-pub fn perform(probe: &Probe, terminal: &Terminal) -> Result<Status> {
-    let options = probe.options();
-    let mut target = if options.pid.is_empty() {
+pub fn perform(command: &ProbeCommand, terminal: &Terminal) -> Result<Status> {
+    let options = command.options();
+    let target = if options.pid.is_empty() {
         Target::command(&options.command)
     } else {
         Target::running(&options.pid)?
     };
     if let Some(path) = &options.report {
-        clear(path).map_err(|cause| {
+        prepare_report_file(path).map_err(|cause| {
             usage(format!("cannot write the report {}: {cause}", path.display()))
         })?;
     }
-    let draft = RecordingWriter::create(&RecordOptions {
+    let recording = Recording::create(&RecordOptions {
         record: options.record.clone(),
         record_threshold: None,
         record_contents: false,
     })?;
-    let symbols =
-        Symbols::new(&std::env::current_dir().context("cannot read the working directory")?);
-    let say = |line: &str| terminal.status("Second", line);
-    let time = options.time.or((!target.is_command()).then_some(DEFAULT_TIME));
-    let mut pace = Pace::new(time, options.each_second.then_some(&say));
-    if !target.is_command() {
-        pace.end_on_signals().context("cannot handle signals")?;
-    }
-    if matches!(probe, Probe::Calls { .. }) && !target.is_command() {
-        terminal.warning(BREAKPOINT_RISKS);
-    }
+    let folder = std::env::current_dir().context("cannot read the working directory")?;
+    let symbols = Symbols::new(&folder);
     let binaries = Binaries::new(&symbols);
-    let mut stacks = Stacks::new(&binaries, options.stack.as_deref());
-    let (name, unit, mut answer) = ask(probe, &mut target, &mut pace, &mut stacks, terminal)?;
-    let status = target.status();
-    drop(target);
+    let mut stacks = StackCounts::new(&binaries, options.stack.as_deref());
 
-    answer.notes.extend(binaries.notes());
-    answer.notes.extend(
-        status.filter(|it| !it.success()).map(|it| format!("the command {}", describe_end(it))),
-    );
-    let report = Report {
-        name,
-        unit,
-        exit: status.map(exit_code),
-        stacks: stacks.merged(),
-        pace: &pace,
-        answer,
-    };
-    if let Some(path) = &options.report {
-        files::replace(path, &report.json())
-            .with_context(|| format!("cannot write the report {}", path.display()))?;
-    }
-    to_standard_output(anstream::stdout().lock(), |out| {
-        Ok(report.write(out, options.top.get(), options.appearance.verbose > 0)?)
-    })?;
-    report.answer.notes.iter().for_each(|note| terminal.note(note));
-    if let Some(draft) = draft {
-        terminal.status("Recorded", &draft.record_samples(&symbols, unit, stacks.all())?);
+    let report = measure(command, target, &mut stacks, terminal)?;
+    write_report(&report, options, terminal)?;
+    if let Some(summary) = recording.write_samples(&symbols, report.summary.unit, stacks.iter()) {
+        terminal.status("Recorded", &summary?);
     }
     Ok(Status::Clean)
 }
 
-/// Shows that a report can be written, and removes an earlier one, which could be taken for it.
-/// Links, pipes and devices stay.
-fn clear(path: &Path) -> std::io::Result<()> {
-    if path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
+/// Checks that the report can be written, and removes an earlier one, which could be mistaken for
+/// the new one. Links, pipes and devices stay in place.
+fn prepare_report_file(path: &Path) -> io::Result<()> {
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir()) {
         return Ok(());
     }
     files::replace(path, "")?;
     if path.is_symlink() { Ok(()) } else { files::remove(path) }
 }
 
-/// Also gives the probe's name, and what it counts.
-fn ask(
-    probe: &Probe,
-    target: &mut Target,
-    pace: &mut Pace,
-    stacks: &mut Stacks,
+/// Runs the probe, and ends the target's command if that is still running afterwards.
+fn measure(
+    command: &ProbeCommand,
+    mut target: Target,
+    stacks: &mut StackCounts,
     terminal: &Terminal,
-) -> Result<(&'static str, &'static str, Answer)> {
-    Ok(match probe {
-        Probe::Cpu(_) => ("cpu", "sample", cpu::probe(target, pace, stacks)?),
-        Probe::Calls { pattern, argument, .. } => {
-            let warn = |message: &str| terminal.warning(message);
-            (
-                "calls",
-                "call",
-                calls::probe(pattern, argument.chosen(), target, pace, stacks, &warn)?,
-            )
+) -> Result<ProbeReport> {
+    let options = command.options();
+    let print_second = |line: &str| terminal.status("Second", line);
+    let default_time = if target.is_command() { None } else { Some(DEFAULT_TIME) };
+    let mut timer = ProbeTimer::new(
+        options.time.or(default_time),
+        options.each_second.then_some(&print_second),
+    );
+    if !target.is_command() {
+        timer.end_on_signals().context("cannot handle signals")?;
+        if matches!(command, ProbeCommand::Calls { .. }) {
+            terminal.warning(BREAKPOINT_WARNING);
         }
-        Probe::Syscalls { only, failed, path, written, argument, .. } => {
-            let interest = Interest {
+    }
+    let mut summary = run_probe(command, &mut target, &mut timer, stacks, terminal)?;
+    let status = target.exit_status();
+    drop(target);
+
+    summary.notes.extend(stacks.binaries.notes());
+    if let Some(status) = status
+        && !status.success()
+    {
+        summary.notes.push(format!("the command {}", describe_end(status)));
+    }
+    Ok(ProbeReport {
+        summary,
+        stacks: stacks.merged(),
+        elapsed: timer.elapsed,
+        by_second: timer.by_second(),
+        exit: status.map(exit_code),
+    })
+}
+
+fn run_probe(
+    command: &ProbeCommand,
+    target: &mut Target,
+    timer: &mut ProbeTimer,
+    stacks: &mut StackCounts,
+    terminal: &Terminal,
+) -> Result<ProbeSummary> {
+    match command {
+        ProbeCommand::Cpu(_) => cpu::run(target, timer, stacks),
+        ProbeCommand::Calls { pattern, argument, .. } => {
+            let warn = |message: &str| terminal.warning(message);
+            calls::run(pattern, argument.chosen(), target, timer, stacks, &warn)
+        }
+        ProbeCommand::Syscalls { only, failed, path, written, argument, .. } => {
+            let options = SyscallOptions {
                 only: only.clone(),
                 only_failed: *failed,
                 path: path.clone(),
                 argument: argument.chosen(),
-                has_written_text: *written,
+                counts_written_text: *written,
             };
-            ("syscalls", "call", Syscalls::watch(&interest, target, pace, stacks)?.answer(pace))
+            let profile = syscalls::run(&options, target, timer, stacks)?;
+            Ok(profile.summary(timer.elapsed))
         }
-    })
+    }
+}
+
+fn write_report(report: &ProbeReport, options: &ProbeOptions, terminal: &Terminal) -> Result<()> {
+    if let Some(path) = &options.report {
+        files::replace(path, &report.to_json())
+            .with_context(|| format!("cannot write the report {}", path.display()))?;
+    }
+    to_standard_output(anstream::stdout().lock(), |out| {
+        Ok(report.write_text(out, options.top.get(), options.appearance.verbose > 0)?)
+    })?;
+    for note in &report.summary.notes {
+        terminal.note(note);
+    }
+    Ok(())
 }

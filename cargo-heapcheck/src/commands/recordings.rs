@@ -1,171 +1,194 @@
-//! `cargo heapcheck show`, `diff`, `sql`, `serve`, `export` and `snapshot`.
+//! Runs the subcommands for recordings: `show`, `diff`, `sql`, `serve`, `export` and `snapshot`.
 
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::ffi::OsStr;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-use crate::commands::cli::recordings::{
-    DiffOptions, ExportOptions, ServeOptions, ShowOptions, SnapshotOptions, SqlOptions, TableOutput,
+use super::cli::recordings::{
+    DiffOptions, ExportOptions, RecordingCommand, ServeOptions, ShowOptions, SnapshotOptions,
+    SqlOptions, TableFormat,
 };
+use super::stdout::to_standard_output;
 use crate::model::error::usage;
 use crate::model::snapshot::FIRST_SNAPSHOT;
 use crate::model::status::Status;
+use crate::model::table::{Cell, Table};
 use crate::os::files;
-use crate::recording::export::{Export, Format};
-use crate::recording::file::{self, Recording};
+use crate::recording::export::{Export, ExportFormat};
+use crate::recording::file::{self, RecordingReader};
 use crate::recording::serve::Server;
-use crate::recording::table::{Cell, Table};
-use crate::recording::text::{self, Extras};
-use crate::recording::views::{self, View, diff};
+use crate::recording::views::diff::{self, Side};
+use crate::recording::views::{self, View, trees};
 use crate::recording::{control, sql};
+use crate::report::table::text::{self, TextOptions};
+use crate::report::table::{csv, json};
 use crate::report::terminal::Terminal;
 
-/// A reader such as `head` may stop early.
-pub fn to_standard_output<T: Default>(
-    out: impl Write,
-    write: impl FnOnce(&mut dyn Write) -> Result<T>,
-) -> Result<T> {
-    let mut out = BufWriter::new(out);
-    match write(&mut out).and_then(|result| Ok(out.flush().map(|()| result)?)) {
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|it| it.kind() == ErrorKind::BrokenPipe) =>
-        {
-            Ok(T::default())
-        }
-        result => result,
+pub fn perform(command: &RecordingCommand, terminal: &Terminal) -> Result<Status> {
+    match command {
+        RecordingCommand::Show(options) => show(options, terminal)?,
+        RecordingCommand::Diff(options) => diff(options, terminal)?,
+        RecordingCommand::Serve(options) => serve(options, terminal)?,
+        RecordingCommand::Sql(options) => sql(options, terminal)?,
+        RecordingCommand::Export(options) => export(options, terminal)?,
+        RecordingCommand::Snapshot(options) => snapshot(options, terminal)?,
     }
+    Ok(Status::Clean)
 }
 
+/// Writes a table to standard output, and its notes to standard error.
 fn print(
     table: &Table,
-    output: &TableOutput,
-    extras: Extras,
+    format: TableFormat,
+    options: TextOptions,
     terminal: &Terminal,
-) -> Result<Status> {
+) -> Result<()> {
     to_standard_output(anstream::stdout().lock(), |out| {
-        Ok(text::write(out, table, output.format(), extras)?)
-    })?;
-    table.notes.iter().for_each(|note| terminal.note(note));
-    Ok(Status::Clean)
-}
-
-pub fn show(options: &ShowOptions, terminal: &Terminal) -> Result<Status> {
-    let (view, output) = (options.view, &options.output);
-    let mut table = views::table(
-        &Recording::open(&options.file, None)?,
-        view,
-        options.of.as_deref(),
-        &options.filter,
-    )?;
-    if view == View::Flame && output.format() == text::Format::Text {
-        table = views::trees::as_flames(table);
-    }
-    if view == View::Lifespans && output.format() == text::Format::Text {
-        table.rows.retain(|row| row.cells[2] != Cell::Count(0));
-    }
-    let extras = Extras {
-        has_stacks: view == View::Block || output.appearance.verbose > 0,
-        bars: view.is_graph().then_some(2),
-    };
-    print(&table, output, extras, terminal)
-}
-
-/// A name that is a file is taken whole, colons and all.
-fn file_and_snapshot(side: &Path) -> (PathBuf, Option<String>) {
-    let bytes = side.as_os_str().as_bytes();
-    let split = |at: usize| {
-        (
-            PathBuf::from(std::ffi::OsStr::from_bytes(&bytes[..at])),
-            Some(String::from_utf8_lossy(&bytes[at + 1..]).into_owned()),
-        )
-    };
-    let mut splits = (0..bytes.len()).rev().filter(|&at| bytes[at] == b':').map(split);
-    let found =
-        splits.find(|(file, _)| !side.exists() && (file.is_file() || file.as_os_str().is_empty()));
-    found.unwrap_or((side.to_owned(), None))
-}
-
-pub fn diff(options: &DiffOptions, terminal: &Terminal) -> Result<Status> {
-    let (first_file, first) = file_and_snapshot(&options.before);
-    let (second_file, second) = options.after.as_deref().map(file_and_snapshot).unwrap_or_default();
-    let before = Recording::open(&first_file, None)?;
-    let after = (!second_file.as_os_str().is_empty())
-        .then(|| Recording::open(&second_file, None))
-        .transpose()?;
-    let first = first.as_deref().or(after.is_none().then_some(FIRST_SNAPSHOT));
-    let table = diff::table(
-        [(&before, first), (after.as_ref().unwrap_or(&before), second.as_deref())],
-        &options.filter,
-    )?;
-    print(&table, &options.output, Extras::default(), terminal)
-}
-
-pub fn sql(options: &SqlOptions, terminal: &Terminal) -> Result<Status> {
-    let recording = Recording::open(&options.file, Some(Instant::now() + options.timeout))?;
-    match sql::query(recording, &options.query, usize::MAX) {
-        Err(error) if file::was_stopped(&error) => {
-            anyhow::bail!(
-                "the query was stopped after {}\nhelp: narrow it, or raise --timeout",
-                humantime::format_duration(options.timeout)
-            )
+        match format {
+            TableFormat::Text => text::write(out, table, options)?,
+            TableFormat::Json => json::write(out, table)?,
+            TableFormat::Csv => csv::write(out, table)?,
         }
-        table => print(&table?, &options.output, Extras::default(), terminal),
+        Ok(())
+    })?;
+    for note in &table.notes {
+        terminal.note(note);
+    }
+    Ok(())
+}
+
+fn show(options: &ShowOptions, terminal: &Terminal) -> Result<()> {
+    let view = options.view;
+    let format = options.output.format();
+    let recording = RecordingReader::open(&options.file, None)?;
+    let mut table = views::table(&recording, view, options.of.as_deref(), &options.filter)?;
+    // Printing can block, and an open reader keeps a running recorder from removing its log.
+    drop(recording);
+    match (format, view) {
+        (TableFormat::Text, View::Flame) => table = trees::as_flame_graph(table),
+        (TableFormat::Text, View::Lifespans) => {
+            table.rows.retain(|row| row.cells[Table::VALUE_COLUMN] != Cell::Count(0))
+        }
+        _ => {}
+    }
+    let text_options = TextOptions {
+        all_details: view == View::Block || options.output.appearance.verbose > 0,
+        bar_column: view.is_graph().then_some(Table::VALUE_COLUMN),
+    };
+    print(&table, format, text_options, terminal)
+}
+
+/// An argument of `diff`: `FILE`, `FILE:SNAPSHOT` or `:SNAPSHOT`.
+struct DiffArgument<'a> {
+    /// The recording's path, which is empty if the argument names none.
+    file: &'a Path,
+    snapshot: Option<String>,
+}
+
+impl<'a> DiffArgument<'a> {
+    /// Splits the argument at the last colon that follows the name of a file. An argument that is
+    /// itself the name of a file is not split.
+    fn parse(argument: &'a Path) -> Self {
+        let bytes = argument.as_os_str().as_bytes();
+        if !argument.exists() {
+            for colon in (0..bytes.len()).rev().filter(|&index| bytes[index] == b':') {
+                let file = Path::new(OsStr::from_bytes(&bytes[..colon]));
+                if colon == 0 || file.is_file() {
+                    let snapshot = String::from_utf8_lossy(&bytes[colon + 1..]).into_owned();
+                    return Self { file, snapshot: Some(snapshot) };
+                }
+            }
+        }
+        Self { file: argument, snapshot: None }
     }
 }
 
-pub fn serve(options: &ServeOptions, terminal: &Terminal) -> Result<Status> {
-    let announce = |port| {
-        terminal.status(
-            "Serving",
-            &format!("{} at http://127.0.0.1:{port}/ until Ctrl-C", options.file.display()),
-        )
-    };
-    Server { path: options.file.clone(), timeout: options.timeout }.run(options.port, announce)?;
-    Ok(Status::Clean)
+fn diff(options: &DiffOptions, terminal: &Terminal) -> Result<()> {
+    let first = DiffArgument::parse(&options.before);
+    let second = DiffArgument::parse(options.after.as_deref().unwrap_or(Path::new("")));
+    let first_recording = RecordingReader::open(first.file, None)?;
+    let second_recording;
+    let mut before = Side { recording: &first_recording, snapshot: first.snapshot.as_deref() };
+    let mut after = Side { recording: &first_recording, snapshot: second.snapshot.as_deref() };
+    if second.file.as_os_str().is_empty() {
+        before.snapshot.get_or_insert(FIRST_SNAPSHOT);
+    } else {
+        second_recording = RecordingReader::open(second.file, None)?;
+        after.recording = &second_recording;
+    }
+    let table = diff::table(before, after, &options.filter)?;
+    print(&table, options.output.format(), TextOptions::default(), terminal)
 }
 
-pub fn export(options: &ExportOptions, terminal: &Terminal) -> Result<Status> {
-    let recording = &Recording::open(&options.file, None)?;
-    let implied =
-        options.output.as_deref().and_then(Format::of_name).or(options.view.map(|_| Format::Svg));
-    let format = options.format.or(implied).unwrap_or(Format::Html);
+fn sql(options: &SqlOptions, terminal: &Terminal) -> Result<()> {
+    let recording = RecordingReader::open(&options.file, Some(Instant::now() + options.timeout))?;
+    match sql::query(recording, &options.query, usize::MAX) {
+        Ok(table) => print(&table, options.output.format(), TextOptions::default(), terminal),
+        Err(error) if file::was_interrupted(&error) => bail!(
+            "the query was stopped after {}\nhelp: narrow it, or raise --timeout",
+            humantime::format_duration(options.timeout)
+        ),
+        Err(error) => Err(error),
+    }
+}
+
+fn serve(options: &ServeOptions, terminal: &Terminal) -> Result<()> {
+    let server = Server { path: options.file.clone(), timeout: options.timeout };
+    server.run(options.port, |port| {
+        let file = options.file.display();
+        terminal.status("Serving", &format!("{file} at http://127.0.0.1:{port}/ until Ctrl-C"));
+    })
+}
+
+fn export(options: &ExportOptions, terminal: &Terminal) -> Result<()> {
     let export = Export {
-        recording,
-        format,
+        recording: &RecordingReader::open(&options.file, None)?,
+        format: export_format(options),
         view: options.view,
-        has_contents: options.contents,
+        with_contents: options.contents,
         filter: &options.filter,
     };
     let notes = match &options.output {
         None => to_standard_output(io::stdout().lock(), |out| export.write(out))?,
-        Some(path) if path.canonicalize().ok() == options.file.canonicalize().ok() => {
-            return Err(usage("the output would replace the recording\nhelp: choose another name"));
-        }
         Some(path) => {
-            let refusal = |error: anyhow::Error| match error.downcast_ref::<io::Error>() {
-                Some(cause) => usage(format!("cannot write {}: {cause}", path.display())),
-                None => error,
-            };
-            let notes = files::replace_with(path, |out| export.write(out)).map_err(refusal)?;
+            let notes = export_to_file(&export, path)?;
             terminal.status("Written", &path.display().to_string());
             notes
         }
     };
-    notes.iter().for_each(|note| terminal.note(note));
-    Ok(Status::Clean)
+    for note in &notes {
+        terminal.note(note);
+    }
+    Ok(())
 }
 
-pub fn snapshot(options: &SnapshotOptions, terminal: &Terminal) -> Result<Status> {
-    for (process, name) in control::snapshot(options.pid, &options.name)? {
-        terminal.status(
-            "Recorded",
-            &format!("the snapshot `{name}` of {} (pid {})", process.name(), process.pid),
-        );
+/// Returns the format that is asked for, or else the one that the other flags imply.
+fn export_format(options: &ExportOptions) -> ExportFormat {
+    let by_extension = options.output.as_deref().and_then(ExportFormat::from_extension);
+    let default = if options.view.is_some() { ExportFormat::Svg } else { ExportFormat::Html };
+    options.format.or(by_extension).unwrap_or(default)
+}
+
+fn export_to_file(export: &Export, path: &Path) -> Result<Vec<String>> {
+    if path.canonicalize().ok() == export.recording.path.canonicalize().ok() {
+        return Err(usage("the output would replace the recording\nhelp: choose another name"));
     }
-    Ok(Status::Clean)
+    files::replace_with(path, |out| export.write(out)).map_err(|error| {
+        match error.downcast_ref::<io::Error>() {
+            Some(cause) => usage(format!("cannot write {}: {cause}", path.display())),
+            None => error,
+        }
+    })
+}
+
+fn snapshot(options: &SnapshotOptions, terminal: &Terminal) -> Result<()> {
+    for (process, name) in control::request_snapshot(options.pid, &options.name)? {
+        let subject = format!("the snapshot `{name}` of {} (pid {})", process.name(), process.pid);
+        terminal.status("Recorded", &subject);
+    }
+    Ok(())
 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 use crate::commands::cli::RunOptions;
+use crate::commands::record::Recording;
 use crate::drive::run::{self, Run};
 use crate::drive::scratch::Scratch;
 use crate::model::error::usage;
@@ -17,7 +18,6 @@ use crate::plan::loop_spec::CargoTarget;
 use crate::plan::program;
 use crate::plan::settings::{DEFAULT_TIME, Denial};
 use crate::plan::workspace::Workspace;
-use crate::recording::recorder::{Recorder, RecordingWriter};
 use crate::report::json::Report;
 use crate::report::outputs::Outputs;
 use crate::report::schema::{Check, Kind, Verdict};
@@ -72,18 +72,13 @@ pub fn perform(options: &RunOptions, terminal: &Terminal) -> Result<Status> {
                 rules: &config.rules,
                 tries_every_rule,
             };
-            let draft = RecordingWriter::create(&options.record)?;
+            let recording = Recording::create(&options.record)?;
             let (scratch, symbols) = (Scratch::new(&[])?, Symbols::new(&root));
-            let recorder = Recorder {
-                draft,
-                scratch: scratch.path(),
-                symbols: &symbols,
-                rules: &config.rules,
-            };
-            let (check, recorded) = recorder.record(|tap| {
-                let feed = tap.map(|tap| tap.feed(&run.name, None));
-                run::check(&run, &scratch, &symbols, feed, |it| terminal.status("Waiting", it))
-            });
+            let (check, recorded) =
+                recording.during(scratch.path(), &symbols, &config.rules, |sinks| {
+                    let feed = sinks.for_check(&run.name, None);
+                    run::check(&run, &scratch, &symbols, feed, |it| terminal.status("Waiting", it))
+                });
             outputs.note_recording(recorded);
             check?
         }

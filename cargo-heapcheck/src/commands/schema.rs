@@ -4,7 +4,7 @@ use std::io;
 
 use anyhow::Result;
 
-use super::recordings::to_standard_output;
+use super::stdout::to_standard_output;
 use crate::model::status::Status;
 use crate::plan::config;
 

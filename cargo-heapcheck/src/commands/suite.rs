@@ -8,6 +8,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 use crate::commands::cli::{Limits, Schedule};
+use crate::commands::record::Recording;
 use crate::drive::baseline::Mode;
 use crate::drive::bench::Bench;
 use crate::drive::proofs::Proofs;
@@ -25,7 +26,6 @@ use crate::plan::config::{self, Config};
 use crate::plan::loops::Loop;
 use crate::plan::tests::{Plan, Test};
 use crate::plan::workspace::Workspace;
-use crate::recording::recorder::{Recorder, RecordingWriter};
 use crate::report::json::{Report, Share};
 use crate::report::outputs::Outputs;
 use crate::report::schema::{Check, Verdict};
@@ -103,7 +103,7 @@ impl<'a> Suite<'a> {
     }
 
     pub fn check(&self, plan: Plan, baselines: Mode, outputs: &mut Outputs) -> Result<Report> {
-        let draft = RecordingWriter::create(&self.schedule.record)?;
+        let recording = Recording::create(&self.schedule.record)?;
         let share = self.schedule.partition.map(|it| format!(" ({it})")).unwrap_or_default();
         self.terminal.status("Checking", &format!("{}{share}", extent(&plan)));
         plan.settled.iter().for_each(|check| self.terminal.verdict(check));
@@ -112,23 +112,22 @@ impl<'a> Suite<'a> {
             &Symbols::new(self.root()),
             &self.config.rules,
         );
-        let (checks, recorded) = Recorder { draft, scratch: scratch.path(), symbols, rules }
-            .record(|tap| {
-                let (proofs, tries_every_rule) = (Proofs::default(), plan.is_whole);
-                let bench = Bench {
-                    scratch,
-                    symbols,
-                    tap,
-                    rules,
-                    proofs,
-                    slots: JobSlots::new(self.threads),
-                    baselines,
-                    tries_every_rule,
-                };
-                let mut checks = self.check_tests(&plan.tests, &bench)?;
-                checks.extend(self.check_loops(&plan.loops, &bench)?);
-                anyhow::Ok(checks)
-            });
+        let (checks, recorded) = recording.during(scratch.path(), symbols, rules, |sinks| {
+            let (proofs, tries_every_rule) = (Proofs::default(), plan.is_whole);
+            let bench = Bench {
+                scratch,
+                symbols,
+                sink_for_check: &|name, harness| sinks.for_check(name, harness),
+                rules,
+                proofs,
+                slots: JobSlots::new(self.threads),
+                baselines,
+                tries_every_rule,
+            };
+            let mut checks = self.check_tests(&plan.tests, &bench)?;
+            checks.extend(self.check_loops(&plan.loops, &bench)?);
+            anyhow::Ok(checks)
+        });
         outputs.note_recording(recorded);
         let mut checks = checks?;
         if let Some(error) = resources::require_found(&rules.resources, &mut checks) {

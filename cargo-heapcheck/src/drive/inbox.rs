@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -19,7 +20,6 @@ use super::scratch::Scratch;
 use crate::observe::ledger::Ledger;
 use crate::observe::ledger::LedgerSink;
 use crate::os::watchdog::Watchdog;
-use crate::recording::recorder::LedgerSender;
 
 pub struct Inbox {
     tracer: PathBuf,
@@ -28,7 +28,7 @@ pub struct Inbox {
     /// Connections whose ledger is still on its way, with the sender's pid.
     waiting: Vec<(u32, UnixStream)>,
     /// The recorder gets each ledger too.
-    feed: Option<LedgerSender>,
+    feed: Option<Rc<dyn LedgerSink>>,
     pub watchdog: Arc<Watchdog>,
 }
 
@@ -36,7 +36,7 @@ impl Inbox {
     pub fn open(
         scratch: &Scratch,
         orders: TracerOptions,
-        feed: Option<LedgerSender>,
+        feed: Option<Rc<dyn LedgerSink>>,
     ) -> Result<Self> {
         let orders = TracerOptions { record: feed.is_some(), ..orders };
         let tracer = scratch.new_tracer_path(orders)?;

@@ -84,7 +84,7 @@ pub struct TestProcess {
 impl TestProcess {
     pub fn start(test: &Test, threading: Threading, bench: &Bench, gauge: &Gauge) -> Result<Self> {
         // The first iteration may turn out to be the only one.
-        let feed = bench.tap.as_ref().map(|tap| tap.feed(&test.full_name, Some(test.harness)));
+        let feed = (bench.sink_for_check)(&test.full_name, Some(test.harness));
         let inbox = Inbox::open(bench.scratch, gauge.terms.orders(), feed)?;
         let (launch, output) = (&test.binary.launch, Capture::new()?);
         let mode = match (test.harness, threading) {

@@ -23,4 +23,5 @@ pub mod snapshot;
 pub mod stack;
 pub mod status;
 pub mod std_internals;
+pub mod table;
 pub mod units;

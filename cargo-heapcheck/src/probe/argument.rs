@@ -1,40 +1,47 @@
-//! Reads a chosen argument of a call.
+//! Reads the argument of a call that the user has asked to count.
 
 use crate::observe::memory::Memory;
+use crate::os::probing::registers::Arguments;
 
-pub const LONGEST_TEXT: usize = 200;
+const MAX_TEXT_BYTES: usize = 200;
 
-/// Arguments are numbered from 0, and only those in integer registers.
+/// An argument to read. Only arguments in integer registers have an index, and the first has 0.
 #[derive(Clone, Copy)]
 pub enum Argument {
-    Value(usize),
-    /// Without an argument for its length, it ends at a zero.
+    Value {
+        index: usize,
+    },
+    /// The argument points to a text. Without an argument for its length, that ends at a zero byte.
     Text {
-        start: usize,
-        length: Option<usize>,
+        index: usize,
+        length_index: Option<usize>,
     },
 }
 
 impl Argument {
-    pub fn read(self, arguments: [u64; 6], memory: &Memory) -> String {
+    /// Returns the argument's value as the probe shows it.
+    pub fn read(self, arguments: Arguments, memory: &Memory) -> String {
         match self {
-            Self::Value(index) => match arguments[index] as i64 {
+            Self::Value { index } => match arguments[index] as i64 {
                 small @ -0xffff..=0xffff => small.to_string(),
                 large => format!("{large:#x}"),
             },
-            Self::Text { start, length } => {
-                text(memory, arguments[start], length.map(|index| arguments[index]))
+            Self::Text { index, length_index } => {
+                read_text(memory, arguments[index], length_index.map(|index| arguments[index]))
             }
         }
     }
 }
 
-pub fn text(memory: &Memory, address: u64, length: Option<u64>) -> String {
-    let counted = |length: u64| {
-        let mut bytes = vec![0; length.min(LONGEST_TEXT as u64) as usize];
-        memory.read(address, &mut bytes).ok().map(|()| String::from_utf8_lossy(&bytes).into_owned())
+/// Reads the start of a text of the given length or, without one, of a C string.
+pub fn read_text(memory: &Memory, address: u64, length: Option<u64>) -> String {
+    let text = match length {
+        Some(length) => {
+            let mut bytes = vec![0; length.min(MAX_TEXT_BYTES as u64) as usize];
+            let read = memory.read(address, &mut bytes);
+            read.ok().map(|()| String::from_utf8_lossy(&bytes).into_owned())
+        }
+        None => memory.text(address, MAX_TEXT_BYTES),
     };
-    length
-        .map_or_else(|| memory.text(address, LONGEST_TEXT), counted)
-        .unwrap_or_else(|| format!("(no text at {address:#x})"))
+    text.unwrap_or_else(|| format!("(no text at {address:#x})"))
 }

@@ -1,13 +1,12 @@
-//! Finds the files that a process has its code from.
+//! Finds the files that a process has loaded its code from.
 //!
-//! The path of a mapping may lead to another file: after a rebuild, or from outside a container.
-//! That one would give wrong names, and breakpoints in the middle of instructions.
+//! The path of a mapping may lead to another file, after a rebuild or from outside a container.
+//! That file would give wrong names, and breakpoints in the middle of instructions.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::fs::{File, Metadata};
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use object::elf::ELFMAG;
@@ -16,33 +15,60 @@ use tempfile::TempDir;
 use crate::observe::loaded::{Binary, Modules};
 use crate::observe::memory::{Mapping, Memory, PAGE};
 use crate::observe::symbols::Symbols;
+use crate::os::mapped_files;
 
-/// A file's device, inode and time of writing.
-type Version = (u64, u64, i64, i64);
+/// Identifies one version of one file.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct FileVersion {
+    device: u64,
+    inode: u64,
+    modified_seconds: i64,
+    modified_nanoseconds: i64,
+}
 
+impl FileVersion {
+    fn of(metadata: &Metadata) -> Self {
+        Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            modified_seconds: metadata.mtime(),
+            modified_nanoseconds: metadata.mtime_nsec(),
+        }
+    }
+}
+
+/// The files of all probed processes' code.
 pub struct Binaries<'a> {
     pub symbols: &'a Symbols,
-    /// Symbols are kept by path, so no two versions share one.
-    paths: RefCell<BTreeMap<Version, PathBuf>>,
-    /// Files that are held open, each with a link to it that has its usual name.
+    /// The path of each version. No two share one, since symbols are cached by path.
+    paths: RefCell<BTreeMap<FileVersion, PathBuf>>,
+    /// Files that are kept open, each with a folder that holds a link to it under its usual name.
     links: RefCell<Vec<(File, TempDir)>>,
+    /// The names of the files that could not be found.
     missing: RefCell<BTreeSet<String>>,
 }
 
 impl<'a> Binaries<'a> {
     pub fn new(symbols: &'a Symbols) -> Self {
-        let (paths, links, missing) = Default::default();
-        Self { symbols, paths, links, missing }
+        Self {
+            symbols,
+            paths: RefCell::default(),
+            links: RefCell::default(),
+            missing: RefCell::default(),
+        }
     }
 
-    /// Leaves out those whose file cannot be found.
+    /// Returns the modules of a process, without those whose file cannot be found.
     pub fn modules(&self, pid: u32, memory: &Memory, mut mappings: Vec<Mapping>) -> Modules {
-        let with_code = mappings.iter().filter(|it| it.allows('x') && it.name.starts_with('/'));
-        let mut paths = BTreeMap::from_iter(with_code.map(|it| (it.name.clone(), String::new())));
+        let mut found_paths: BTreeMap<String, String> = mappings
+            .iter()
+            .filter(|mapping| mapping.allows('x') && mapping.name.starts_with('/'))
+            .map(|mapping| (mapping.name.clone(), String::new()))
+            .collect();
         for mapping in &mut mappings {
-            let Some(path) = paths.get_mut(&mapping.name) else { continue };
+            let Some(path) = found_paths.get_mut(&mapping.name) else { continue };
             if mapping.offset == 0 {
-                let found = self.find(pid, memory, mapping).unwrap_or_default();
+                let found = self.find_file(pid, memory, mapping).unwrap_or_default();
                 *path = found.to_string_lossy().into_owned();
             }
             mapping.name.clone_from(path);
@@ -50,7 +76,7 @@ impl<'a> Binaries<'a> {
         Modules::of(&mappings, self.symbols)
     }
 
-    /// What a user should know of the files that were not found.
+    /// Returns a note for the user on each file that was not found.
     pub fn notes(&self) -> Vec<String> {
         let note = |name| {
             format!(
@@ -60,63 +86,64 @@ impl<'a> Binaries<'a> {
         self.missing.borrow().iter().map(note).collect()
     }
 
-    fn find(&self, pid: u32, memory: &Memory, mapping: &Mapping) -> Option<PathBuf> {
+    /// Finds the file whose first page is mapped here.
+    fn find_file(&self, pid: u32, memory: &Memory, mapping: &Mapping) -> Option<PathBuf> {
         let name = mapping.name.trim_end_matches(" (deleted)");
-        let mut head = [0; PAGE as usize];
-        // Generated code can be in a file too.
-        if memory.read(mapping.range.start, &mut head).is_err() || !head.starts_with(&ELFMAG) {
+        let mut first_page = [0; PAGE as usize];
+        // Generated code can be in a file too, but not in an ELF file.
+        if memory.read(mapping.range.start, &mut first_page).is_err()
+            || !first_page.starts_with(&ELFMAG)
+        {
             return None;
         }
-        let sources = [
-            mapping.name.clone(),
-            format!("/proc/{pid}/root{}", mapping.name),
-            format!("/proc/{pid}/map_files/{:x}-{:x}", mapping.range.start, mapping.range.end),
-            format!("/proc/{pid}/exe"),
-        ];
-        // Only root may follow a link in `map_files`, and `exe` is only for the program itself.
-        let is_other = |source: &String| {
-            source.ends_with("/exe")
-                && std::fs::read_link(source).is_ok_and(|it| it != Path::new(&mapping.name))
-        };
-        let found = (sources.iter().filter(|source| !is_other(source)))
-            .filter_map(|source| self.path(Path::new(source), Path::new(name)))
-            .find(|path| self.symbols.binary(path).is_some_and(|it| begins_with(&it, &head)));
-        if found.is_none() {
-            self.missing.borrow_mut().insert(name.to_owned());
+        for candidate in mapped_files::candidate_paths(pid, &mapping.name, &mapping.range) {
+            if let Some(path) = self.lasting_path(&candidate, Path::new(name))
+                && self
+                    .symbols
+                    .binary(&path)
+                    .is_some_and(|binary| begins_with(&binary, &first_page))
+            {
+                return Some(path);
+            }
         }
-        found
+        self.missing.borrow_mut().insert(name.to_owned());
+        None
     }
 
-    /// A path to the file at `source` that ends as `name` does, and outlasts the process.
-    fn path(&self, source: &Path, name: &Path) -> Option<PathBuf> {
-        let file = source.metadata().ok().filter(|it| it.is_file())?;
-        let version = (file.dev(), file.ino(), file.mtime(), file.mtime_nsec());
+    /// Returns a path to the file at `source` that has the file name of `name`, and that still works
+    /// after the process has ended.
+    fn lasting_path(&self, source: &Path, name: &Path) -> Option<PathBuf> {
+        let version = FileVersion::of(&source.metadata().ok().filter(Metadata::is_file)?);
         let mut paths = self.paths.borrow_mut();
-        if !paths.contains_key(&version) {
-            let is_free = source == name && paths.values().all(|known| known != name);
-            paths.insert(version, if is_free { name.to_owned() } else { self.link(source, name)? });
+        if let Some(known) = paths.get(&version) {
+            return Some(known.clone());
         }
-        paths.get(&version).cloned()
+        let can_use_name = source == name && paths.values().all(|known| known != name);
+        let path = if can_use_name { name.to_owned() } else { self.link(source, name)? };
+        paths.insert(version, path.clone());
+        Some(path)
     }
 
     fn link(&self, source: &Path, name: &Path) -> Option<PathBuf> {
-        let (file, folder) = (File::open(source).ok()?, TempDir::with_prefix("heapcheck-").ok()?);
+        let file = File::open(source).ok()?;
+        let folder = TempDir::with_prefix("heapcheck-").ok()?;
         let link = folder.path().join(name.file_name()?);
-        std::os::unix::fs::symlink(format!("/proc/self/fd/{}", file.as_raw_fd()), &link).ok()?;
+        symlink(mapped_files::path_of_open(&file), &link).ok()?;
         self.links.borrow_mut().push((file, folder));
         Some(link)
     }
 }
 
-/// Whether a page of memory has the file's headers and build id. The rest of the page may be code
-/// or data, which can change.
-fn begins_with(binary: &Binary, head: &[u8]) -> bool {
-    let (file, build_id) = (binary.elf.data(), &binary.module.build_id[..]);
-    let headers =
+/// Tells whether a page of memory has the binary's headers and build id. The rest of the page is not
+/// compared, since it may be code or data that has changed.
+fn begins_with(binary: &Binary, page: &[u8]) -> bool {
+    let file = binary.elf.data();
+    let build_id = &binary.module.build_id[..];
+    let header_bytes =
         size_of_val(binary.elf.elf_header()) + size_of_val(binary.elf.elf_program_headers());
-    let has_id = |bytes: &[u8]| {
-        !build_id.is_empty() && bytes.windows(build_id.len()).any(|it| it == build_id)
+    let has_build_id = |bytes: &[u8]| {
+        !build_id.is_empty() && bytes.windows(build_id.len()).any(|window| window == build_id)
     };
-    file.starts_with(&head[..headers.min(head.len())])
-        && (has_id(head) || !has_id(&file[..file.len().min(head.len())]))
+    file.starts_with(&page[..header_bytes.min(page.len())])
+        && (has_build_id(page) || !has_build_id(&file[..file.len().min(page.len())]))
 }

@@ -1,4 +1,4 @@
-//! `probe calls`: how often some functions are called, by whom, with what, and for how long.
+//! Runs `probe calls`, which counts and times the calls of some functions with breakpoints.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,29 +9,32 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
-use super::follow::{self, Image, Observer, Stop};
-use super::functions::{Matches, Pattern};
-use super::pace::Pace;
-use super::stacks::Stacks;
-use super::tables::{self, Counts};
+use super::argument::Argument;
+use super::counts::{self, Counts};
+use super::debugger::{self, Debuggee, Observer, StoppedThread};
+use super::pattern::{FunctionPattern, Matches};
+use super::stack_counts::StackCounts;
+use super::summary::ProbeSummary;
 use super::target::Target;
-use super::{Answer, Argument};
+use super::timer::ProbeTimer;
 use crate::model::error::usage;
+use crate::model::table::{Cell, Row, Table};
 use crate::model::units::count;
-use crate::observe::unwind::Position;
-use crate::os::ptrace::Registers;
-use crate::recording::table::{Cell, Row, Table};
+use crate::observe::loaded::Binary;
+use crate::os::probing::registers::{self, RETURN_ADDRESS_SIZE};
+use crate::os::usage::thread_time;
 
-const MOST_FUNCTIONS: usize = 200;
+const MAX_FUNCTIONS: usize = 200;
 
-/// By then a command has usually loaded what it will.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// The time after which a command has usually loaded its libraries, so that no match is worth a
+/// warning.
+const NO_MATCH_DELAY: Duration = Duration::from_secs(1);
 
-/// The loader calls this whenever it has changed its list of libraries.
+/// The function that the loader calls whenever it has changed its list of libraries.
 const LOADER_HOOK: &str = "_dl_debug_state";
 
 #[derive(Default)]
-struct Function {
+struct ProbedFunction {
     name: String,
     module: String,
     calls: u64,
@@ -39,125 +42,115 @@ struct Function {
     wall: Duration,
 }
 
-/// A call that has not returned yet.
-struct Open {
-    function: usize,
-    /// Where its return address lies.
-    slot: u64,
-    returns_to: u64,
-    since: Instant,
-    cpu: Duration,
+/// The purpose of a breakpoint at the start of a function.
+#[derive(Clone, Copy)]
+enum EntryPoint {
+    /// The function is probed, and has this index.
+    Function(usize),
+    LoaderHook,
 }
 
-struct Calls<'a, 'b> {
-    text: &'b str,
-    pattern: Pattern,
+/// A call that has not returned yet.
+struct ActiveCall {
+    function: usize,
+    /// The place on the stack that holds the return address.
+    return_slot: u64,
+    return_address: u64,
+    started: Instant,
+    cpu_at_start: Duration,
+}
+
+struct CallProbe<'a, 'b> {
+    pattern_text: &'b str,
+    pattern: FunctionPattern,
     argument: Option<Argument>,
     is_command: bool,
-    /// Until it has been used.
-    warn: Option<&'b dyn Fn(&str)>,
-    stacks: &'b mut Stacks<'a>,
-    functions: Vec<Function>,
-    /// Those that match and cannot be probed.
+    warn: &'b dyn Fn(&str),
+    has_warned: bool,
+    stacks: &'b mut StackCounts<'a>,
+    functions: Vec<ProbedFunction>,
+    /// The names of the indirect functions that match, which cannot be probed.
     indirect: BTreeSet<String>,
-    /// For each file, the indices of its functions by address. `None` is the loader's hook.
-    entries: FxHashMap<PathBuf, BTreeMap<u64, Option<usize>>>,
-    open: FxHashMap<u32, Vec<Open>>,
-    values: Counts<String>,
+    /// The entry points of each binary, by their addresses in its file.
+    entry_points: FxHashMap<PathBuf, BTreeMap<u64, EntryPoint>>,
+    /// The active calls of each thread, outermost first.
+    active_calls: FxHashMap<u32, Vec<ActiveCall>>,
+    argument_values: Counts<String>,
 }
 
-pub fn probe(
-    text: &str,
+/// Probes the functions that match `pattern`. `warn` is called if a command is slow to load one.
+pub fn run(
+    pattern: &str,
     argument: Option<Argument>,
     target: &mut Target,
-    pace: &mut Pace,
-    stacks: &mut Stacks,
+    timer: &mut ProbeTimer,
+    stacks: &mut StackCounts,
     warn: &dyn Fn(&str),
-) -> Result<Answer> {
-    let (binaries, (functions, indirect, entries, open, values)) =
-        (stacks.binaries, Default::default());
-    let mut calls = Calls {
-        text,
-        pattern: Pattern::new(text),
+) -> Result<ProbeSummary> {
+    let binaries = stacks.binaries;
+    let mut probe = CallProbe {
+        pattern_text: pattern,
+        pattern: FunctionPattern::new(pattern),
         argument,
         is_command: target.is_command(),
-        warn: Some(warn),
+        warn,
+        has_warned: false,
         stacks,
-        functions,
-        indirect,
-        entries,
-        open,
-        values,
+        functions: Vec::new(),
+        indirect: BTreeSet::new(),
+        entry_points: FxHashMap::default(),
+        active_calls: FxHashMap::default(),
+        argument_values: Counts::new(),
     };
-    follow::follow(target, pace, binaries, &mut calls)?;
-    calls.require_match()?;
-    Ok(calls.answer())
+    debugger::run(target, timer, binaries, &mut probe)?;
+    probe.require_match()?;
+    Ok(probe.into_summary())
 }
 
-impl Calls<'_, '_> {
+impl CallProbe<'_, '_> {
     fn require_match(&self) -> Result<()> {
         if !self.functions.is_empty() {
             return Ok(());
         }
         let notes = self.indirect_note().into_iter().chain(self.stacks.binaries.notes());
+        let notes: String = notes.map(|note| format!("note: {note}\n")).collect();
         Err(usage(format!(
-            "no function matches `{}`\n{}help: write the whole name or use `*`, as in `*collect*`; a function that was inlined or stripped cannot be probed",
-            self.text,
-            String::from_iter(notes.map(|note| format!("note: {note}\n")))
+            "no function matches `{}`\n{notes}help: write the whole name or use `*`, as in `*collect*`; a function that was inlined or stripped cannot be probed",
+            self.pattern_text
         )))
     }
 
     fn indirect_note(&self) -> Option<String> {
-        let others = match self.indirect.len().checked_sub(1)? {
-            0 => String::new(),
-            others => format!(" and {}", count(others, "other")),
-        };
+        let mut names = self.indirect.first()?.clone();
+        if self.indirect.len() > 1 {
+            names += &format!(" and {}", count(self.indirect.len() - 1, "other"));
+        }
         Some(format!(
-            "calls of {}{others} are not counted, since the loader picks their code for the processor; probe a caller instead",
-            self.indirect.first()?
+            "calls of {names} are not counted, since the loader picks their code for the processor; probe a caller instead"
         ))
     }
 
-    fn plant(&mut self, image: &Image) -> Result<()> {
-        let mut space = image.space.borrow_mut();
+    /// Sets a breakpoint at every entry point in the modules that are loaded now.
+    fn insert_breakpoints(&mut self, debuggee: &Debuggee) -> Result<()> {
+        let mut space = debuggee.space.borrow_mut();
         space.refresh();
-        image.breakpoints.prune();
+        debuggee.breakpoints.forget_unloaded();
         for module in &space.modules.0 {
             let binary = &module.binary;
-            let entries = self.entries.entry(binary.module.path.clone()).or_insert_with(|| {
+            if !self.entry_points.contains_key(&binary.module.path) {
                 let hook =
-                    module.export(LOADER_HOOK).map(|it| (it.wrapping_sub(module.bias), None));
-                let mut entries = BTreeMap::from_iter(hook);
-                let Matches { direct, indirect } = self.pattern.functions(binary);
-                self.indirect.extend(indirect.iter().map(|it| format!("`{}:{it}`", binary.name)));
-                for (address, name) in direct {
-                    entries.entry(address).or_insert_with(|| {
-                        self.functions.push(Function {
-                            name,
-                            module: binary.name.clone(),
-                            ..Function::default()
-                        });
-                        Some(self.functions.len() - 1)
-                    });
-                }
-                entries
-            });
-            if self.functions.len() > MOST_FUNCTIONS {
-                return Err(usage(format!(
-                    "`{}` matches {} or more, and the most is {MOST_FUNCTIONS}\nhelp: narrow it, as in `MODULE:NAME*`; `probe cpu` shows which are busy",
-                    self.text,
-                    count(self.functions.len(), "function")
-                )));
+                    module.export(LOADER_HOOK).map(|address| address.wrapping_sub(module.bias));
+                self.add_entry_points(binary, hook)?;
             }
-            for address in entries
-                .keys()
-                .map(|it| it.wrapping_add(module.bias))
-                .filter(|&it| space.is_code(it))
-            {
-                match image.breakpoints.plant(address) {
+            for offset in self.entry_points[&binary.module.path].keys() {
+                let address = offset.wrapping_add(module.bias);
+                if !space.is_code(address) {
+                    continue;
+                }
+                match debuggee.breakpoints.insert(address) {
                     // The process has been killed.
                     Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => return Ok(()),
-                    planted => planted
+                    result => result
                         .with_context(|| format!("cannot set a breakpoint in {}", binary.name))?,
                 }
             }
@@ -165,142 +158,177 @@ impl Calls<'_, '_> {
         Ok(())
     }
 
+    /// Finds the matching functions of a binary that is seen for the first time.
+    fn add_entry_points(&mut self, binary: &Binary, loader_hook: Option<u64>) -> Result<()> {
+        let entry_points = self.entry_points.entry(binary.module.path.clone()).or_default();
+        if let Some(address) = loader_hook {
+            entry_points.insert(address, EntryPoint::LoaderHook);
+        }
+        let Matches { direct, indirect } = self.pattern.find_in(binary);
+        self.indirect.extend(indirect.iter().map(|name| format!("`{}:{name}`", binary.name)));
+        for (address, name) in direct {
+            if Some(address) != loader_hook {
+                entry_points.insert(address, EntryPoint::Function(self.functions.len()));
+                self.functions.push(ProbedFunction {
+                    name,
+                    module: binary.name.clone(),
+                    ..Default::default()
+                });
+            }
+        }
+        if self.functions.len() > MAX_FUNCTIONS {
+            return Err(usage(format!(
+                "`{}` matches {} or more, and the most is {MAX_FUNCTIONS}\nhelp: narrow it, as in `MODULE:NAME*`; `probe cpu` shows which are busy",
+                self.pattern_text,
+                count(self.functions.len(), "function")
+            )));
+        }
+        Ok(())
+    }
+
+    fn entry_point_at(&self, thread: &StoppedThread) -> Option<EntryPoint> {
+        let address = thread.position().instruction;
+        let mut space = thread.debuggee.space.borrow_mut();
+        if !space.is_code(address) {
+            space.refresh();
+        }
+        let call = space.modules.call(address);
+        self.entry_points.get(&call.module?.path)?.get(&call.address).copied()
+    }
+
     /// Ends the calls that the thread has left, by returning, by an exception or by `longjmp`.
-    fn close(&mut self, stop: &Stop) {
-        let Some(open) = self.open.get_mut(&stop.thread) else { return };
-        while let Some(call) = open.pop_if(|call| call.slot < stop.registers.rsp) {
-            let has_returned =
-                call.returns_to == stop.registers.rip && call.slot + 8 == stop.registers.rsp;
-            // Recursion must not count the same time twice.
-            if has_returned && open.iter().all(|outer| outer.function != call.function) {
+    fn end_calls(&mut self, thread: &StoppedThread) {
+        let Some(active) = self.active_calls.get_mut(&thread.id) else { return };
+        let position = thread.position();
+        while let Some(call) = active.pop_if(|call| call.return_slot < position.stack_pointer) {
+            let has_returned = call.return_address == position.instruction
+                && call.return_slot + RETURN_ADDRESS_SIZE == position.stack_pointer;
+            // Only the outermost of recursive calls is timed, so that no time counts twice.
+            if has_returned && active.iter().all(|outer| outer.function != call.function) {
                 let function = &mut self.functions[call.function];
-                function.wall += call.since.elapsed();
-                function.cpu += thread_time(stop).saturating_sub(call.cpu);
+                function.wall += call.started.elapsed();
+                function.cpu += cpu_time(thread).saturating_sub(call.cpu_at_start);
             }
         }
     }
 
-    fn enter(&mut self, function: usize, stop: &Stop, pace: &mut Pace) {
-        let (mut space, Registers { rsp, rdi, rsi, rdx, rcx, r8, r9, .. }) =
-            (stop.image.space.borrow_mut(), stop.registers);
-        if !self.stacks.add(space.calls(Position::of(&stop.registers), None), 1) {
+    fn count_call(&mut self, function: usize, thread: &StoppedThread, timer: &mut ProbeTimer) {
+        if !self.stacks.add(thread.stack(), 1) {
             return;
         }
         self.functions[function].calls += 1;
-        pace.count(&self.functions[function].name, 1);
+        timer.count(&self.functions[function].name, 1);
         if let Some(argument) = self.argument {
-            tables::add(
-                &mut self.values,
-                argument.read([rdi, rsi, rdx, rcx, r8, r9], &space.memory),
-                1,
-            );
+            let arguments = registers::function_arguments(&thread.registers);
+            let value = argument.read(arguments, &thread.debuggee.space.borrow().memory);
+            counts::add(&mut self.argument_values, value, 1);
         }
-        // Generated code can move, so it gets no breakpoint.
-        let is_fixed =
-            |&address: &u64| space.is_code(address) && space.modules.at(address).is_some();
-        if let Some(returns_to) = space
-            .memory
-            .word(rsp)
-            .filter(is_fixed)
-            .filter(|&it| stop.image.breakpoints.plant(it).is_ok())
-        {
-            let open = self.open.entry(stop.thread).or_default();
-            // One that was left by an exception may have had the same place.
-            open.retain(|call| call.slot != rsp || call.function != function);
-            open.push(Open {
-                function,
-                slot: rsp,
-                returns_to,
-                cpu: thread_time(stop),
-                since: Instant::now(),
-            });
-        }
+        self.start_timing(function, thread);
     }
 
-    fn answer(mut self) -> Answer {
-        let (total, unfinished) = (self.stacks.total(), self.open.values().map(Vec::len).sum());
-        let unfinished = (unfinished > 0).then(|| {
-            format!("the times leave out {} that had not returned", count(unfinished, "call"))
+    /// Sets a breakpoint where a call will return to, if that is possible, and starts its clocks.
+    fn start_timing(&mut self, function: usize, thread: &StoppedThread) {
+        let space = thread.debuggee.space.borrow();
+        let return_slot = thread.position().stack_pointer;
+        let Some(return_address) = space.memory.word(return_slot) else { return };
+        // Generated code can move, so it gets no breakpoint.
+        let is_in_module =
+            space.is_code(return_address) && space.modules.at(return_address).is_some();
+        if !is_in_module || thread.debuggee.breakpoints.insert(return_address).is_err() {
+            return;
+        }
+        let active = self.active_calls.entry(thread.id).or_default();
+        // A call that was left by an exception may have had the same slot.
+        active.retain(|call| call.return_slot != return_slot || call.function != function);
+        active.push(ActiveCall {
+            function,
+            return_slot,
+            return_address,
+            cpu_at_start: cpu_time(thread),
+            started: Instant::now(),
         });
-        self.functions.sort_by_key(|it| Reverse((it.cpu, it.calls)));
-        let time = |time: Duration| Cell::Time(time.as_nanos() as u64);
-        let row = |it: &Function| {
-            Row::new([
-                Cell::Count(it.calls),
-                time(it.cpu),
-                time(it.wall),
-                Cell::text(&it.module),
-                Cell::text(&it.name),
-            ])
-        };
-        let rows = self.functions.iter().map(row).collect();
-        Answer {
+    }
+
+    fn into_summary(mut self) -> ProbeSummary {
+        let total = self.stacks.total();
+        let mut notes = Vec::new();
+        let unfinished: usize = self.active_calls.values().map(Vec::len).sum();
+        if unfinished > 0 {
+            notes.push(format!(
+                "the times leave out {} that had not returned",
+                count(unfinished, "call")
+            ));
+        }
+        notes.extend(self.indirect_note());
+
+        self.functions.sort_by_key(|function| Reverse((function.cpu, function.calls)));
+        let rows = self.functions.iter().map(function_row).collect();
+        let columns = ["calls", "cpu", "wall", "module", "function"];
+        let by_function = Table::new("By function", &columns, "function", rows);
+        let by_argument =
+            counts::share_table("By argument", "calls", "value", &self.argument_values, total);
+        ProbeSummary {
+            probe: "calls",
+            unit: "call",
             headline: format!(
                 "{} of {}",
                 count(total as usize, "call"),
                 count(self.functions.len(), "function")
             ),
             totals: vec![("calls", total)],
-            tables: vec![
-                (
-                    "functions",
-                    Table::new(
-                        "By function",
-                        &["calls", "cpu", "wall", "module", "function"],
-                        "function",
-                        rows,
-                    ),
-                ),
-                ("values", tables::shares("By argument", ["calls", "value"], &self.values, total)),
-            ],
-            notes: unfinished.into_iter().chain(self.indirect_note()).collect(),
+            tables: vec![("functions", by_function), ("values", by_argument)],
+            notes,
         }
     }
 }
 
-fn thread_time(stop: &Stop) -> Duration {
-    crate::os::usage::thread_time(stop.thread).unwrap_or_default()
+fn function_row(function: &ProbedFunction) -> Row {
+    Row::new([
+        Cell::Count(function.calls),
+        Cell::Time(function.cpu.as_nanos() as u64),
+        Cell::Time(function.wall.as_nanos() as u64),
+        Cell::text(&function.module),
+        Cell::text(&function.name),
+    ])
 }
 
-impl Observer for Calls<'_, '_> {
-    const WANTS_SYSTEM_CALLS: bool = false;
+fn cpu_time(thread: &StoppedThread) -> Duration {
+    thread_time(thread.id).unwrap_or_default()
+}
 
-    fn begins(&mut self, image: &Image) -> Result<()> {
-        self.plant(image)
+impl Observer for CallProbe<'_, '_> {
+    const WANTS_SYSCALLS: bool = false;
+
+    fn on_new_program(&mut self, debuggee: &Debuggee) -> Result<()> {
+        self.insert_breakpoints(debuggee)
     }
 
-    fn watches(&mut self, pace: &Pace) -> Result<()> {
+    fn on_tick(&mut self, timer: &ProbeTimer) -> Result<()> {
         if !self.is_command {
             return self.require_match();
         }
-        if self.functions.is_empty()
-            && let Some(warn) = self.warn.take_if(|_| pace.elapsed > PATIENCE)
-        {
-            warn(&format!(
+        if self.functions.is_empty() && !self.has_warned && timer.elapsed > NO_MATCH_DELAY {
+            self.has_warned = true;
+            (self.warn)(&format!(
                 "no function matches `{}` so far; the probe goes on, in case the command loads one",
-                self.text
+                self.pattern_text
             ));
         }
         Ok(())
     }
 
-    fn hits(&mut self, stop: &Stop, pace: &mut Pace) -> Result<()> {
-        self.close(stop);
-        let mut space = stop.image.space.borrow_mut();
-        if !space.is_code(stop.registers.rip) {
-            space.refresh();
-        }
-        let call = space.modules.call(stop.registers.rip);
-        drop(space);
-        match call.module.and_then(|it| self.entries.get(&it.path)?.get(&call.address).copied()) {
-            Some(Some(function)) => self.enter(function, stop, pace),
-            Some(None) => self.plant(stop.image)?,
+    fn on_breakpoint(&mut self, thread: &StoppedThread, timer: &mut ProbeTimer) -> Result<()> {
+        self.end_calls(thread);
+        match self.entry_point_at(thread) {
+            Some(EntryPoint::Function(function)) => self.count_call(function, thread, timer),
+            Some(EntryPoint::LoaderHook) => self.insert_breakpoints(thread.debuggee)?,
+            // The breakpoint is at a return address.
             None => {}
         }
         Ok(())
     }
 
-    fn forgets(&mut self, thread: u32) {
-        self.open.remove(&thread);
+    fn on_thread_gone(&mut self, thread: u32) {
+        self.active_calls.remove(&thread);
     }
 }

@@ -2,28 +2,18 @@
 
 #![forbid(unsafe_code)]
 
-mod argument;
+mod address_space;
+pub mod argument;
 pub mod binaries;
 pub mod calls;
+mod counts;
 pub mod cpu;
-mod follow;
-mod functions;
+mod debugger;
 pub mod idle;
-pub mod pace;
-mod space;
-pub mod stacks;
+mod pattern;
+pub mod report;
+pub mod stack_counts;
+pub mod summary;
 pub mod syscalls;
-mod tables;
 pub mod target;
-
-pub use self::argument::Argument;
-use crate::recording::table::Table;
-
-/// What a probe has found, apart from its stacks.
-pub struct Answer {
-    pub headline: String,
-    /// For the report: totals, and each table, by name.
-    pub totals: Vec<(&'static str, u64)>,
-    pub tables: Vec<(&'static str, Table)>,
-    pub notes: Vec<String>,
-}
+pub mod timer;

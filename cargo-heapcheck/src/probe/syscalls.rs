@@ -1,24 +1,25 @@
-//! `probe syscalls`: which system calls a process makes, on which files, and how they end.
+//! Runs `probe syscalls`, which counts system calls with their files, failures and latencies.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use syscalls::{Errno, Sysno};
 
-use super::follow::{self, Observer, Stop};
-use super::pace::Pace;
-use super::stacks::Stacks;
-use super::tables::{self, Counts, Histogram};
+use super::argument::{self, Argument};
+use super::counts::{self, Counts, Histogram};
+use super::debugger::{self, Observer, StoppedThread};
+use super::stack_counts::StackCounts;
+use super::summary::ProbeSummary;
 use super::target::Target;
-use super::{Answer, Argument, argument};
+use super::timer::ProbeTimer;
+use crate::model::table::{Cell, Row, Table};
 use crate::model::units::{count, grouped};
 use crate::observe::memory::Memory;
-use crate::observe::unwind::Position;
-use crate::os::ptrace::Registers;
-use crate::recording::table::{Cell, Row, Table};
+use crate::os::probing::descriptors;
+use crate::os::probing::registers::{self, Arguments};
 
 const READS: [Sysno; 7] = [
     Sysno::read,
@@ -39,215 +40,280 @@ const WRITES: [Sysno; 7] = [
     Sysno::sendmsg,
 ];
 
-/// Which calls count, and what is read of them.
+/// The offset of `iov_len` in a `struct iovec`.
+const IOVEC_LENGTH_OFFSET: u64 = 8;
+
+/// The offset of `msg_iov` in a `struct msghdr`.
+const MSGHDR_IOVECS_OFFSET: u64 = 16;
+
+/// The choice of which system calls count, and of what is read from them.
 #[derive(Default)]
-pub struct Interest {
+pub struct SyscallOptions {
+    /// The system calls that count. If this is empty, all do.
     pub only: Vec<Sysno>,
     pub only_failed: bool,
+    /// A text that must be in the path of the file that is read or written.
     pub path: Option<String>,
     pub argument: Option<Argument>,
-    pub has_written_text: bool,
+    pub counts_written_text: bool,
 }
 
-/// What must be read before the call.
+/// A system call that has not returned yet, with the values that had to be read at its start.
 #[derive(Default)]
-struct Entered {
-    since: Option<Instant>,
+struct PendingSyscall {
     number: u64,
+    /// This is `None` if the call began before the probe did.
+    started: Option<Instant>,
     path: Option<String>,
-    value: Option<String>,
-    written: Option<String>,
+    argument_value: Option<String>,
+    written_text: Option<String>,
 }
 
-/// For one system call.
+/// The reads or writes of one file through one system call.
 #[derive(Default)]
-pub struct Tally {
+pub struct Transfers {
     pub calls: u64,
+    bytes: u64,
+}
+
+/// The figures of one system call.
+#[derive(Default)]
+pub struct SyscallStats {
+    pub calls: u64,
+    /// The failures, by the name of their `errno`.
     pub errors: Counts<String>,
     nanoseconds: u64,
-    /// By path: the calls, and their bytes.
-    pub files: BTreeMap<String, [u64; 2]>,
+    /// The reads or writes, by path.
+    pub files: BTreeMap<String, Transfers>,
 }
 
-pub struct Syscalls<'a, 'b> {
-    interest: &'b Interest,
-    stacks: &'b mut Stacks<'a>,
-    entered: FxHashMap<u32, Entered>,
-    pub by_name: BTreeMap<String, Tally>,
+impl SyscallStats {
+    fn failures(&self) -> u64 {
+        self.errors.values().sum()
+    }
+}
+
+/// The figures of all system calls that were counted.
+#[derive(Default)]
+pub struct SyscallProfile {
+    by_name: BTreeMap<String, SyscallStats>,
+    /// The number of calls of each of the target's processes, with those of what it has started.
     pub by_root: Counts<u32>,
     latencies: Histogram,
-    sizes: Histogram,
-    values: Counts<String>,
-    written: Counts<String>,
+    transfer_sizes: Histogram,
+    argument_values: Counts<String>,
+    written_texts: Counts<String>,
 }
 
-impl<'a, 'b> Syscalls<'a, 'b> {
-    pub fn watch(
-        interest: &'b Interest,
-        target: &mut Target,
-        pace: &mut Pace,
-        stacks: &'b mut Stacks<'a>,
-    ) -> Result<Self> {
-        let (binaries, (entered, by_name, by_root, latencies, sizes, values, written)) =
-            (stacks.binaries, Default::default());
-        let mut calls =
-            Self { interest, stacks, entered, by_name, by_root, latencies, sizes, values, written };
-        follow::follow(target, pace, binaries, &mut calls)?;
-        Ok(calls)
+struct SyscallProbe<'a, 'b> {
+    options: &'b SyscallOptions,
+    stacks: &'b mut StackCounts<'a>,
+    pending_by_thread: FxHashMap<u32, PendingSyscall>,
+    profile: SyscallProfile,
+}
+
+pub fn run(
+    options: &SyscallOptions,
+    target: &mut Target,
+    timer: &mut ProbeTimer,
+    stacks: &mut StackCounts,
+) -> Result<SyscallProfile> {
+    let binaries = stacks.binaries;
+    let mut probe = SyscallProbe {
+        options,
+        stacks,
+        pending_by_thread: FxHashMap::default(),
+        profile: SyscallProfile::default(),
+    };
+    debugger::run(target, timer, binaries, &mut probe)?;
+    Ok(probe.profile)
+}
+
+impl SyscallOptions {
+    fn selects(&self, syscall: Option<Sysno>, has_failed: bool, path: Option<&str>) -> bool {
+        (self.only.is_empty() || syscall.is_some_and(|syscall| self.only.contains(&syscall)))
+            && (has_failed || !self.only_failed)
+            && self.path.as_ref().is_none_or(|text| path.is_some_and(|path| path.contains(text)))
+    }
+}
+
+impl Observer for SyscallProbe<'_, '_> {
+    const WANTS_SYSCALLS: bool = true;
+
+    fn on_syscall_entry(&mut self, thread: &StoppedThread) {
+        let number = registers::syscall_number(&thread.registers);
+        let arguments = registers::syscall_arguments(&thread.registers);
+        let memory = &thread.debuggee.space.borrow().memory;
+        let mut pending = PendingSyscall { number, ..PendingSyscall::default() };
+        if let Some(syscall) = identify(number, thread) {
+            let is_write = WRITES.contains(&syscall);
+            if is_write || READS.contains(&syscall) {
+                pending.path = descriptors::path(thread.id, arguments[0] as i32);
+            }
+            if is_write && self.options.counts_written_text {
+                pending.written_text = written_text(syscall, arguments, memory);
+            }
+        }
+        pending.argument_value =
+            self.options.argument.map(|argument| argument.read(arguments, memory));
+        pending.started = Some(Instant::now());
+        self.pending_by_thread.insert(thread.id, pending);
     }
 
-    pub fn commonest(&self) -> Vec<(&String, &Tally)> {
-        let mut tallies = Vec::from_iter(&self.by_name);
-        tallies.sort_by_key(|(_, tally)| Reverse(tally.calls));
-        tallies
+    /// Counts a system call. Like strace, the probe does that when the call returns.
+    fn on_syscall_exit(&mut self, thread: &StoppedThread, timer: &mut ProbeTimer) {
+        let pending = self.pending_by_thread.remove(&thread.id).unwrap_or_else(|| PendingSyscall {
+            number: registers::syscall_number(&thread.registers),
+            ..PendingSyscall::default()
+        });
+        let latency = pending.started.map(|started| started.elapsed());
+        let syscall = identify(pending.number, thread);
+        let result = Errno::from_ret(registers::syscall_result(&thread.registers) as usize);
+        if !self.options.selects(syscall, result.is_err(), pending.path.as_deref())
+            || !self.stacks.add(thread.stack(), 1)
+        {
+            return;
+        }
+        let name = match syscall {
+            Some(syscall) => syscall.name().to_owned(),
+            None => format!("syscall {}", pending.number as i64),
+        };
+        timer.count(&name, 1);
+        *self.profile.by_root.entry(thread.root).or_default() += 1;
+        self.profile.add(name, pending, latency, result);
     }
 
-    pub fn answer(&self, pace: &Pace) -> Answer {
-        let (mut names, mut errors, mut files) = (Vec::new(), Vec::new(), Vec::new());
-        let (total, mut failed) = (self.stacks.total(), 0);
-        for (name, tally) in self.commonest() {
-            let (name, own) = (Cell::text(name), tally.errors.values().sum());
-            failed += own;
-            names.push(Row::new([
-                Cell::Count(tally.calls),
-                Cell::Count(own),
-                Cell::Time(tally.nanoseconds),
-                name.clone(),
-            ]));
-            errors.extend(tally.errors.iter().map(|(error, &calls)| {
-                Row::new([Cell::Count(calls), name.clone(), Cell::text(error)])
-            }));
-            files.extend(tally.files.iter().map(|(path, &[calls, bytes])| {
-                Row::new([Cell::Count(calls), Cell::Bytes(bytes), name.clone(), Cell::text(path)])
-            }));
+    fn on_thread_gone(&mut self, thread: u32) {
+        self.pending_by_thread.remove(&thread);
+    }
+}
+
+/// Returns the system call that has this number. Those of a 32-bit program are not known.
+fn identify(number: u64, thread: &StoppedThread) -> Option<Sysno> {
+    if registers::is_64_bit(&thread.registers) { Sysno::new(number as usize) } else { None }
+}
+
+/// Reads the text that a system call writes. Of several buffers, it reads only the first.
+fn written_text(syscall: Sysno, arguments: Arguments, memory: &Memory) -> Option<String> {
+    let [_, pointer, length, ..] = arguments;
+    let iovec = match syscall {
+        Sysno::write | Sysno::pwrite64 | Sysno::sendto => {
+            return Some(argument::read_text(memory, pointer, Some(length)));
         }
-        for rows in [&mut errors, &mut files] {
-            rows.sort_by_key(|row| Reverse(row.cells[0].exact().as_u64()));
+        Sysno::sendmsg => memory.word(pointer.wrapping_add(MSGHDR_IOVECS_OFFSET))?,
+        _ => pointer,
+    };
+    let buffer = memory.word(iovec)?;
+    let length = memory.word(iovec.wrapping_add(IOVEC_LENGTH_OFFSET))?;
+    Some(argument::read_text(memory, buffer, Some(length)))
+}
+
+impl SyscallProfile {
+    fn add(
+        &mut self,
+        name: String,
+        call: PendingSyscall,
+        latency: Option<Duration>,
+        result: Result<usize, Errno>,
+    ) {
+        let stats = self.by_name.entry(name).or_default();
+        stats.calls += 1;
+        if let Some(latency) = latency {
+            stats.nanoseconds += latency.as_nanos() as u64;
+            self.latencies.add(latency.as_nanos() as u64);
         }
-        let rate = grouped((total as f64 / pace.elapsed.as_secs_f64()) as i64);
-        Answer {
-            headline: format!(
-                "{}, {rate} per second, of which {} failed",
-                count(total as usize, "system call"),
-                grouped(failed as i64)
-            ),
+        if let Err(errno) = result {
+            let name = errno.name().map_or_else(|| errno.into_raw().to_string(), str::to_owned);
+            counts::add(&mut stats.errors, name, 1);
+        }
+        if let Some(path) = call.path {
+            let transfers = stats.files.entry(counts::bounded_key(&stats.files, path)).or_default();
+            transfers.calls += 1;
+            if let Ok(bytes) = result {
+                transfers.bytes += bytes as u64;
+                self.transfer_sizes.add(bytes as u64);
+            }
+        }
+        if let Some(value) = call.argument_value {
+            counts::add(&mut self.argument_values, value, 1);
+        }
+        if let Some(text) = call.written_text {
+            counts::add(&mut self.written_texts, text, 1);
+        }
+    }
+
+    /// Returns the system calls by name, the commonest first.
+    pub fn commonest(&self) -> Vec<(&String, &SyscallStats)> {
+        let mut sorted = Vec::from_iter(&self.by_name);
+        sorted.sort_by_key(|(_, stats)| Reverse(stats.calls));
+        sorted
+    }
+
+    pub fn summary(&self, elapsed: Duration) -> ProbeSummary {
+        let total: u64 = self.by_name.values().map(|stats| stats.calls).sum();
+        let failed: u64 = self.by_name.values().map(SyscallStats::failures).sum();
+        let headline = format!(
+            "{}, {} per second, of which {} failed",
+            count(total as usize, "system call"),
+            grouped((total as f64 / elapsed.as_secs_f64()) as i64),
+            grouped(failed as i64)
+        );
+        let by_argument =
+            counts::share_table("By argument", "calls", "value", &self.argument_values, total);
+        let by_text =
+            counts::share_table("Written text", "calls", "text", &self.written_texts, total);
+        ProbeSummary {
+            probe: "syscalls",
+            unit: "call",
+            headline,
             totals: vec![("calls", total), ("failed", failed)],
             tables: vec![
-                (
-                    "syscalls",
-                    Table::new(
-                        "By name",
-                        &["calls", "failed", "time", "syscall"],
-                        "syscall",
-                        names,
-                    ),
-                ),
-                ("errors", Table::new("Failures", &["calls", "syscall", "errno"], "errno", errors)),
-                (
-                    "files",
-                    Table::new(
-                        "Reads and writes by file",
-                        &["calls", "bytes", "syscall", "path"],
-                        "path",
-                        files,
-                    ),
-                ),
-                ("sizes", self.sizes.table("Reads and writes by size", Cell::Bytes)),
+                ("syscalls", self.name_table()),
+                ("errors", self.error_table()),
+                ("files", self.file_table()),
+                ("sizes", self.transfer_sizes.table("Reads and writes by size", Cell::Bytes)),
                 ("latencies", self.latencies.table("By latency", Cell::Time)),
-                ("values", tables::shares("By argument", ["calls", "value"], &self.values, total)),
-                (
-                    "written",
-                    tables::shares("Written text", ["calls", "text"], &self.written, total),
-                ),
+                ("values", by_argument),
+                ("written", by_text),
             ],
             notes: Vec::new(),
         }
     }
-}
 
-/// A 32-bit program has numbers of its own, which would give the wrong names.
-fn identify(number: u64, registers: &Registers) -> Option<Sysno> {
-    const CODE_SEGMENT_OF_64_BITS: u64 = 0x33;
-    Sysno::new(number as usize).filter(|_| registers.cs == CODE_SEGMENT_OF_64_BITS)
-}
-
-/// Of several buffers, the first.
-fn written_text(call: Sysno, [_, start, length, ..]: [u64; 6], memory: &Memory) -> Option<String> {
-    let first_of = |list: u64| memory.word(list).zip(memory.word(list.wrapping_add(8)));
-    let (start, length) = match call {
-        Sysno::write | Sysno::pwrite64 | Sysno::sendto => (start, length),
-        Sysno::sendmsg => first_of(memory.word(start.wrapping_add(16))?)?,
-        _ => first_of(start)?,
-    };
-    Some(argument::text(memory, start, Some(length)))
-}
-
-impl Observer for Syscalls<'_, '_> {
-    const WANTS_SYSTEM_CALLS: bool = true;
-
-    fn enters_kernel(&mut self, stop: &Stop) {
-        let Registers { orig_rax, rdi, rsi, rdx, r10, r8, r9, .. } = stop.registers;
-        let (arguments, memory) = ([rdi, rsi, rdx, r10, r8, r9], &stop.image.space.borrow().memory);
-        let transfer = identify(orig_rax, &stop.registers)
-            .filter(|it| READS.contains(it) || WRITES.contains(it));
-        let path = transfer.and_then(|_| {
-            std::fs::read_link(format!("/proc/{}/fd/{}", stop.thread, rdi as i32)).ok()
+    fn name_table(&self) -> Table {
+        let rows = self.commonest().into_iter().map(|(name, stats)| {
+            Row::new([
+                Cell::Count(stats.calls),
+                Cell::Count(stats.failures()),
+                Cell::Time(stats.nanoseconds),
+                Cell::text(name),
+            ])
         });
-        let write = transfer.filter(|it| self.interest.has_written_text && WRITES.contains(it));
-        let entered = Entered {
-            number: orig_rax,
-            path: path.map(|it| it.to_string_lossy().into_owned()),
-            value: self.interest.argument.map(|it| it.read(arguments, memory)),
-            written: write.and_then(|it| written_text(it, arguments, memory)),
-            since: Some(Instant::now()),
-        };
-        self.entered.insert(stop.thread, entered);
+        Table::new("By name", &["calls", "failed", "time", "syscall"], "syscall", rows.collect())
     }
 
-    /// A call counts when it returns, as it does for strace.
-    fn leaves_kernel(&mut self, stop: &Stop, pace: &mut Pace) {
-        let unseen = || Entered { number: stop.registers.orig_rax, ..Entered::default() };
-        let Entered { since, number, path, value, written } =
-            self.entered.remove(&stop.thread).unwrap_or_else(unseen);
-        let (call, latency) =
-            (identify(number, &stop.registers), since.map(|it| it.elapsed().as_nanos() as u64));
-        let (result, Interest { only, only_failed, path: wanted, .. }) =
-            (Errno::from_ret(stop.registers.rax as usize), self.interest);
-        let is_wanted = (only.is_empty() || call.is_some_and(|it| only.contains(&it)))
-            && (!only_failed || result.is_err())
-            && wanted.as_ref().is_none_or(|text| path.as_ref().is_some_and(|it| it.contains(text)));
-        if !is_wanted
-            || !self
-                .stacks
-                .add(stop.image.space.borrow_mut().calls(Position::of(&stop.registers), None), 1)
-        {
-            return;
+    fn error_table(&self) -> Table {
+        let mut errors = Vec::new();
+        for (name, stats) in self.commonest() {
+            errors.extend(stats.errors.iter().map(|(errno, &calls)| (calls, name, errno)));
         }
-        let name =
-            call.map_or_else(|| format!("syscall {}", number as i64), |it| it.name().to_owned());
-        pace.count(&name, 1);
-        *self.by_root.entry(stop.root).or_default() += 1;
-        let tally = self.by_name.entry(name).or_default();
-        tally.calls += 1;
-        tally.nanoseconds += latency.unwrap_or(0);
-        latency.inspect(|&it| self.latencies.add(it));
-        if let Err(error) = result {
-            tables::add(
-                &mut tally.errors,
-                error.name().map_or_else(|| error.into_raw().to_string(), str::to_owned),
-                1,
-            );
-        }
-        if let Some(path) = path {
-            let [calls, bytes] = tally.files.entry(tables::key(&tally.files, path)).or_default();
-            (*calls, *bytes) = (*calls + 1, *bytes + result.unwrap_or(0) as u64);
-            result.ok().inspect(|&size| self.sizes.add(size as u64));
-        }
-        value.into_iter().for_each(|it| tables::add(&mut self.values, it, 1));
-        written.into_iter().for_each(|it| tables::add(&mut self.written, it, 1));
+        errors.sort_by_key(|&(calls, ..)| Reverse(calls));
+        let rows = errors.into_iter().map(|(calls, name, errno)| {
+            Row::new([Cell::Count(calls), Cell::text(name), Cell::text(errno)])
+        });
+        Table::new("Failures", &["calls", "syscall", "errno"], "errno", rows.collect())
     }
 
-    fn forgets(&mut self, thread: u32) {
-        self.entered.remove(&thread);
+    fn file_table(&self) -> Table {
+        let mut files = Vec::new();
+        for (name, stats) in self.commonest() {
+            files.extend(stats.files.iter().map(|(path, transfers)| (transfers, name, path)));
+        }
+        files.sort_by_key(|(transfers, ..)| Reverse(transfers.calls));
+        let rows = files.into_iter().map(|(&Transfers { calls, bytes }, name, path)| {
+            Row::new([Cell::Count(calls), Cell::Bytes(bytes), Cell::text(name), Cell::text(path)])
+        });
+        let columns = ["calls", "bytes", "syscall", "path"];
+        Table::new("Reads and writes by file", &columns, "path", rows.collect())
     }
 }

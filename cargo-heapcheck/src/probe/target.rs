@@ -1,60 +1,72 @@
-//! What a probe looks at: processes that are running, or a command that it starts and ends.
+//! Keeps track of what a probe looks at: running processes, or a command that it starts and ends.
 
 use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
+use std::io;
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use rustix::process::{Resource, Rlimit, Signal};
 
 use crate::model::error::usage;
 use crate::os::interrupt::TICK;
 use crate::os::orphans::Orphans;
+use crate::os::probing::{descriptors, signals};
 use crate::os::process::{self, Identity};
-use crate::os::{self, gate, ptrace};
+use crate::os::{gate, ptrace};
 
-/// From SIGTERM to SIGKILL.
-const GRACE: Duration = Duration::from_secs(2);
+/// The time that a command has between `SIGTERM` and `SIGKILL`.
+const KILL_DELAY: Duration = Duration::from_secs(2);
 
+/// An amount of CPU time, by where it was spent.
+#[derive(Clone, Copy, Default)]
+pub struct CpuUsage {
+    pub user: Duration,
+    pub kernel: Duration,
+}
+
+/// The processes that are probed. Dropping this ends a command, but no process that was named.
 #[derive(Default)]
 pub struct Target {
     command: Vec<OsString>,
     child: Option<Child>,
-    /// A command that puts itself in the background is still the target.
+    /// The command's orphans, since a command that puts itself in the background is still probed.
     orphans: Option<Orphans>,
-    /// Those that were named or started.
+    /// The processes that were named or started.
     roots: Vec<Identity>,
-    /// What ran below them before the probe began.
-    bystanders: Vec<Identity>,
-    /// How the command has ended, if a tracer has collected that.
-    status: Option<i32>,
+    /// The descendants that the roots had before the probe began. They are not probed.
+    earlier_descendants: Vec<Identity>,
+    /// The command's status, if the debugger has collected it.
+    exit_status: Option<ExitStatus>,
 }
 
 impl Target {
+    /// Makes the target for a command, which [`Self::begin`] starts.
     pub fn command(words: &[OsString]) -> Self {
         let mut target = Self::default();
         target.command = words.to_vec();
         target
     }
 
+    /// Makes the target for running processes. An id that is no process's is a usage error.
     pub fn running(pids: &[u32]) -> Result<Self> {
         let mut target = Self::default();
         for &pid in pids {
-            let process = Identity::of(pid).ok_or_else(|| {
-                usage(format!(
+            let Some(process) = Identity::of(pid) else {
+                return Err(usage(format!(
                     "no process has the id {pid}\nhelp: `pgrep NAME` gives the ids of a program"
-                ))
-            })?;
-            if let Some(leader) =
-                process::status_field(pid, "Tgid").filter(|it| *it != pid.to_string())
+                )));
+            };
+            if let Some(leader) = process::status_field(pid, "Tgid")
+                && leader != pid.to_string()
             {
                 return Err(usage(format!(
                     "{pid} is a thread\nhelp: give the id of its process, {leader}"
                 )));
             }
-            target.roots.extend((!target.roots.contains(&process)).then_some(process));
-            target.bystanders.extend(process::descendants(pid));
+            if !target.roots.contains(&process) {
+                target.roots.push(process);
+            }
+            target.earlier_descendants.extend(process::descendants(pid));
         }
         Ok(target)
     }
@@ -63,19 +75,24 @@ impl Target {
         !self.command.is_empty()
     }
 
-    /// `prepare` gets the processes. A command runs only after that.
-    pub fn begin<T>(&mut self, prepare: impl FnOnce(&[u32]) -> Result<T>) -> Result<T> {
+    /// Calls `attach` with the ids of the roots. A command's program runs only after that.
+    pub fn begin<T>(&mut self, attach: impl FnOnce(&[u32]) -> Result<T>) -> Result<T> {
+        // A probe needs descriptors for each process, or for each thread and processor. The limit is
+        // raised only after a command has been forked, so that the command keeps the old one.
+        let attach = |pids: &[u32]| {
+            descriptors::raise_limit();
+            attach(pids)
+        };
         let Some((program, arguments)) = self.command.split_first() else {
-            allow_more_descriptors();
-            return prepare(&Vec::from_iter(self.roots.iter().map(|it| it.pid)));
+            let pids: Vec<u32> = self.roots.iter().map(|root| root.pid).collect();
+            return attach(&pids);
         };
         self.orphans = Some(Orphans::adopt().context("cannot adopt the command's orphans")?);
         let mut command = Command::new(program);
         command.args(arguments);
-        let (child, prepared) = gate::start(command, |pid| {
+        let (child, attached) = gate::start(command, |pid| {
             self.roots.extend(Identity::of(pid));
-            allow_more_descriptors();
-            prepare(&[pid])
+            attach(&[pid])
         })?;
         self.child = Some(child.map_err(|cause| {
             usage(format!(
@@ -83,81 +100,89 @@ impl Target {
                 program.display()
             ))
         })?);
-        prepared.context("the command ended before it began")
+        attached.context("the command ended before it began")
     }
 
-    /// The roots, and what they have started since.
-    pub fn members(&mut self) -> Vec<Identity> {
-        let mut members = self.roots.clone();
-        members.extend(self.orphans().into_iter().filter_map(Identity::of));
+    /// Returns the roots, and all running processes that they have started since the probe began.
+    pub fn processes(&mut self) -> Vec<Identity> {
+        let mut found = self.roots.clone();
+        found.extend(self.running_orphans().into_iter().filter_map(Identity::of));
         let mut next = 0;
-        while let Some(&Identity { pid, .. }) = members.get(next) {
-            let children = process::children(pid).into_iter().filter_map(Identity::of);
-            members.extend(Vec::from_iter(
-                children.filter(|it| !self.bystanders.contains(it) && !self.roots.contains(it)),
-            ));
+        while let Some(&Identity { pid, .. }) = found.get(next) {
+            for child in process::children(pid).into_iter().filter_map(Identity::of) {
+                if !self.earlier_descendants.contains(&child) && !self.roots.contains(&child) {
+                    found.push(child);
+                }
+            }
             next += 1;
         }
-        members
+        found
     }
 
-    /// Those that are running.
-    fn orphans(&mut self) -> Vec<u32> {
-        let both = self.orphans.as_mut().zip(self.child.as_ref());
-        both.map_or(Vec::new(), |(orphans, child)| orphans.running(child.id()))
+    fn running_orphans(&mut self) -> Vec<u32> {
+        match (&mut self.orphans, &self.child) {
+            (Some(orphans), Some(child)) => orphans.running(child.id()),
+            _ => Vec::new(),
+        }
     }
 
     pub fn is_running(&mut self) -> bool {
-        self.roots.iter().any(|it| it.is_running()) || !self.orphans().is_empty()
+        self.roots.iter().any(|root| root.is_running()) || !self.running_orphans().is_empty()
     }
 
-    /// Its CPU time so far, in user code and in the kernel. Only differences have a meaning.
-    pub fn times(&mut self) -> [Duration; 2] {
-        let members = self.members().into_iter().filter_map(|it| os::process::times(it.pid));
+    /// Returns the CPU time of all processes so far. Only the difference of two results has a meaning.
+    pub fn cpu_usage(&mut self) -> CpuUsage {
+        let mut usage = CpuUsage::default();
+        for process in self.processes() {
+            if let Some([user, kernel, children_user, children_kernel]) =
+                process::times(process.pid)
+            {
+                usage.user += user + children_user;
+                usage.kernel += kernel + children_kernel;
+            }
+        }
         // The time of an orphan that has ended has passed to this process.
-        let own = os::process::times(std::process::id()).filter(|_| self.is_command());
-        let ended = own.map(|[.., user, kernel]| [Duration::ZERO, Duration::ZERO, user, kernel]);
-        (members.chain(ended))
-            .fold([Duration::ZERO; 2], |sum, it| [sum[0] + it[0] + it[2], sum[1] + it[1] + it[3]])
+        if self.is_command()
+            && let Some([.., children_user, children_kernel]) = process::times(std::process::id())
+        {
+            usage.user += children_user;
+            usage.kernel += children_kernel;
+        }
+        usage
     }
 
-    pub fn note_end(&mut self, pid: u32, status: i32) {
-        if self.child.as_ref().is_some_and(|child| child.id() == pid) {
-            self.status = Some(status);
+    /// Takes the status of a thread that has ended, and keeps it if it is the command's.
+    pub fn note_exit(&mut self, thread: u32, status: ExitStatus) {
+        if self.child.as_ref().is_some_and(|child| child.id() == thread) {
+            self.exit_status = Some(status);
         }
     }
 
-    /// How the command ended, if it did so by itself.
-    pub fn status(&mut self) -> Option<ExitStatus> {
-        self.status.map(ExitStatus::from_raw).or_else(|| self.child.as_mut()?.try_wait().ok()?)
+    /// Returns the command's status, if it has ended by itself.
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.exit_status.or_else(|| self.child.as_mut()?.try_wait().ok()?)
     }
 }
 
 impl Drop for Target {
     fn drop(&mut self) {
-        if self.is_command() && self.is_running() {
-            let start = Instant::now();
-            self.members().iter().for_each(|it| it.signal(Signal::TERM));
-            // One that is stuck in the kernel outlasts even SIGKILL.
-            while self.is_running() && start.elapsed() < 2 * GRACE {
-                if start.elapsed() > GRACE {
-                    self.members().iter().for_each(|it| it.signal(Signal::KILL));
-                }
-                std::thread::sleep(TICK);
+        if !self.is_command() || !self.is_running() {
+            return;
+        }
+        let start = Instant::now();
+        signals::terminate(&self.processes());
+        // The wait has a limit, since a process that is stuck in the kernel outlasts even SIGKILL.
+        while self.is_running() && start.elapsed() < 2 * KILL_DELAY {
+            if start.elapsed() > KILL_DELAY {
+                signals::kill(&self.processes());
             }
+            std::thread::sleep(TICK);
         }
     }
 }
 
-/// A probe needs some for each process, or for each thread and processor. A command that has been
-/// started keeps its own limit.
-fn allow_more_descriptors() {
-    let Rlimit { maximum, .. } = rustix::process::getrlimit(Resource::Nofile);
-    // Where it is refused, the old limit may well do.
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-}
-
-pub fn refusal(pid: u32, cause: &std::io::Error) -> anyhow::Error {
+/// Makes the error for a process that cannot be attached to, with the likely reason.
+pub fn attach_error(pid: u32, cause: &io::Error) -> anyhow::Error {
     anyhow!(
         "cannot attach to process {pid}: {cause}\nhelp: {}",
         ptrace::what_forbids_attaching(pid)

@@ -1,9 +1,9 @@
-//! The socket through which `cargo heapcheck snapshot` reaches a running recorder.
+//! Lets `cargo heapcheck snapshot` reach a running recorder through a socket.
 //!
-//! It lies beside the tracer, so a process's own mappings say where.
+//! The socket lies beside the tracer's library, so a recorded process's own mappings lead to it.
 
 use std::fs::Permissions;
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -11,19 +11,23 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use heapcheck_tracer::protocol::TRACER_FILE;
 
 use crate::model::error::usage;
+use crate::os::mapped_files;
 use crate::os::process::{self, Identity};
 
-const SOCKET: &str = "recorder";
-const PATIENCE: Duration = Duration::from_secs(1);
-const LONGEST_REQUEST: u64 = 1024;
+const SOCKET_NAME: &str = "recorder";
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_REQUEST_BYTES: u64 = 1024;
+const MAX_NAME_BYTES: usize = 124;
 
-pub struct Listener(UnixListener);
+/// The recorder's end of the socket.
+pub struct SnapshotListener(UnixListener);
 
-impl Listener {
+impl SnapshotListener {
     pub fn open(scratch: &Path) -> Result<Self> {
-        let path = scratch.join(SOCKET);
+        let path = scratch.join(SOCKET_NAME);
         let listener = UnixListener::bind(&path)
             .with_context(|| format!("cannot listen at {}", path.display()))?;
         std::fs::set_permissions(&path, Permissions::from_mode(0o600))?;
@@ -31,61 +35,68 @@ impl Listener {
         Ok(Self(listener))
     }
 
-    /// `take` gets a pid and a name, and gives the name that the snapshot got.
-    pub fn answer(&self, mut take: impl FnMut(u32, &str) -> Option<String>) {
+    /// Answers the requests that are waiting. `take_snapshot` gets a pid and the name that was asked
+    /// for, and returns the name that the snapshot got.
+    pub fn answer_requests(&self, mut take_snapshot: impl FnMut(u32, &str) -> Option<String>) {
         while let Ok((mut stream, _)) = self.0.accept() {
-            let mut request = String::new();
-            let read = stream
-                .set_read_timeout(Some(PATIENCE))
-                .and_then(|()| (&stream).take(LONGEST_REQUEST).read_to_string(&mut request));
-            let taken = read
-                .ok()
-                .and_then(|_| request.split_once(' '))
-                .and_then(|(pid, name)| take(pid.parse().ok()?, name));
-            // The other side takes silence for a refusal.
-            let _ = stream.write_all(taken.unwrap_or_default().as_bytes());
+            // A client takes an empty answer for a refusal, and one that has gone needs none.
+            if let Some((pid, name)) = read_request(&stream)
+                && let Some(name) = take_snapshot(pid, &name)
+            {
+                let _ = stream.write_all(name.as_bytes());
+            }
         }
     }
 }
 
-fn socket_of(pid: u32) -> Option<PathBuf> {
-    let maps =
-        String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/maps")).ok()?).into_owned();
-    let files = maps
-        .lines()
-        .filter(|line| line.contains(" r-xp "))
-        .filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
-    let mut tracers = files.filter(|file| file.ends_with(heapcheck_tracer::protocol::TRACER_FILE));
-    tracers.find_map(|tracer| Some(tracer.with_file_name(SOCKET)).filter(|socket| socket.exists()))
+fn read_request(stream: &UnixStream) -> Option<(u32, String)> {
+    let mut request = String::new();
+    stream.set_read_timeout(Some(READ_TIMEOUT)).ok()?;
+    stream.take(MAX_REQUEST_BYTES).read_to_string(&mut request).ok()?;
+    let (pid, name) = request.split_once(' ')?;
+    Some((pid.parse().ok()?, name.to_owned()))
 }
 
-/// Of a recorded process or, for the pid of the command itself, of all that it records. Gives each
-/// process, and the name that its snapshot got.
-pub fn snapshot(pid: u32, name: &str) -> Result<Vec<(Identity, String)>> {
-    let Some(process) = Identity::of(pid) else {
+fn send_request(socket: &Path, pid: u32, name: &str) -> io::Result<String> {
+    let mut stream = UnixStream::connect(socket)?;
+    write!(stream, "{pid} {}", &name[..name.floor_char_boundary(MAX_NAME_BYTES)])?;
+    stream.shutdown(Shutdown::Write)?;
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer)?;
+    Ok(answer)
+}
+
+fn find_socket(pid: u32) -> Option<PathBuf> {
+    mapped_files::with_code(pid)
+        .iter()
+        .filter(|file| file.ends_with(TRACER_FILE))
+        .map(|tracer| tracer.with_file_name(SOCKET_NAME))
+        .find(|socket| socket.exists())
+}
+
+/// Takes a snapshot of a recorded process or, given the pid of the command itself, of all processes
+/// that it records. Returns each process with the name that its snapshot got.
+pub fn request_snapshot(pid: u32, name: &str) -> Result<Vec<(Identity, String)>> {
+    let Some(named) = Identity::of(pid) else {
         return Err(usage(format!(
             "there is no process {pid}\nhelp: give the pid of a program that is being recorded"
         )));
     };
     let candidates =
-        if socket_of(pid).is_some() { vec![process] } else { process::descendants(pid) };
+        if find_socket(pid).is_some() { vec![named] } else { process::descendants(pid) };
     let mut taken = Vec::new();
-    for (process, socket) in candidates.into_iter().filter_map(|it| Some((it, socket_of(it.pid)?)))
-    {
-        let ask = || {
-            let (mut stream, mut answer) = (UnixStream::connect(&socket)?, String::new());
-            write!(stream, "{} {}", process.pid, &name[..name.floor_char_boundary(124)])?;
-            stream.shutdown(Shutdown::Write)?;
-            stream.read_to_string(&mut answer).map(|_| answer)
-        };
-        let answer = ask()
+    for process in candidates {
+        let Some(socket) = find_socket(process.pid) else { continue };
+        let answer = send_request(&socket, process.pid, name)
             .with_context(|| format!("cannot reach the recorder of process {}", process.pid))?;
-        taken.extend((!answer.is_empty()).then_some((process, answer)));
+        if !answer.is_empty() {
+            taken.push((process, answer));
+        }
     }
     if taken.is_empty() {
         return Err(usage(format!(
             "process {pid} (`{}`) is not being recorded, or is another user's\nhelp: start it with `cargo heapcheck run --record FILE -- CMD`",
-            process.name()
+            named.name()
         )));
     }
     Ok(taken)

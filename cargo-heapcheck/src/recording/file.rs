@@ -1,97 +1,119 @@
-//! Makes a recording's file, and opens one that may be anything.
+//! Creates a recording's file, and opens for reading a file that cannot be trusted.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, OpenFlags, Row};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row};
 
-use super::life::Time;
+use super::schema::{CREATE_TABLES, Time};
 use crate::model::error::usage;
 use crate::os::{files, interrupt};
 
-/// "hpck".
+/// The number that marks an SQLite file as a recording. It spells "hpck".
 const APPLICATION_ID: u32 = 0x6870_636b;
-pub const VERSION: u32 = 1;
+const VERSION: u32 = 1;
 
-const MAGIC: &[u8] = b"SQLite format 3\0";
+const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
+const HEADER_BYTES: usize = 100;
 
-/// The fields of SQLite's header that say what a file is.
-struct Header([u8; 100]);
+/// The number of SQLite's instructions between two checks of the deadline.
+const PROGRESS_INTERVAL: i32 = 10_000;
+
+/// The header of an SQLite file. It is filled up with zeroes if the file is shorter.
+struct Header([u8; HEADER_BYTES]);
 
 impl Header {
-    fn read(path: &Path) -> std::io::Result<Self> {
-        let mut start = Vec::new();
-        std::fs::File::open(path)?.take(100).read_to_end(&mut start)?;
-        start.resize(100, 0);
-        Ok(Self(start.try_into().unwrap_or([0; 100])))
+    const EMPTY: Self = Self([0; HEADER_BYTES]);
+
+    fn read(path: &Path) -> io::Result<Self> {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(HEADER_BYTES as u64).read_to_end(&mut bytes)?;
+        let mut header = Self::EMPTY;
+        header.0[..bytes.len()].copy_from_slice(&bytes);
+        Ok(header)
     }
 
-    fn number(&self, offset: usize) -> u32 {
+    fn number_at(&self, offset: usize) -> u32 {
         u32::from_be_bytes(std::array::from_fn(|index| self.0[offset + index]))
     }
 
-    fn is_recording(&self) -> bool {
-        self.0.starts_with(MAGIC) && self.number(68) == APPLICATION_ID
+    fn is_sqlite(&self) -> bool {
+        self.0.starts_with(SQLITE_MAGIC)
     }
 
-    fn length(&self) -> u64 {
-        u64::from(self.number(16) >> 16) * u64::from(self.number(28))
+    fn is_recording(&self) -> bool {
+        self.is_sqlite() && self.number_at(68) == APPLICATION_ID
+    }
+
+    fn version(&self) -> u32 {
+        self.number_at(60)
+    }
+
+    fn expected_file_size(&self) -> u64 {
+        let page_size = self.number_at(16) >> 16;
+        let pages = self.number_at(28);
+        u64::from(page_size) * u64::from(pages)
     }
 }
 
-fn companion(path: &Path, suffix: &str) -> PathBuf {
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
 }
 
-/// SQLite would take a relative name that begins with `file:` for an address.
 fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {
-    Ok(Connection::open_with_flags(
-        std::path::absolute(path)?,
-        flags | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-    )?)
+    // SQLite would take a relative path that begins with `file:` for a URI.
+    let path = std::path::absolute(path)?;
+    Ok(Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?)
 }
 
-/// It replaces an earlier recording, and no other file. Until [`seal`], it can be read while it is
-/// written, and a log lies beside it.
+/// Creates an empty recording. It replaces an earlier recording, but no other file.
+///
+/// Until [`close`], a write-ahead log lies beside the file, so it can be read while it is written.
 pub fn create(path: &Path, is_private: bool) -> Result<Connection> {
     if let Ok(old) = path.metadata() {
-        let is_ours = old.is_file() && (old.len() == 0 || Header::read(path)?.is_recording());
+        let is_replaceable =
+            old.is_file() && (old.len() == 0 || Header::read(path)?.is_recording());
         ensure!(
-            is_ours,
+            is_replaceable,
             "something that is not a recording has that name\nhelp: choose another, or remove it"
         );
     }
-    ["", "-wal", "-shm"].iter().try_for_each(|suffix| files::remove(&companion(path, suffix)))?;
-    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+    for suffix in ["", "-wal", "-shm"] {
+        files::remove(&with_suffix(path, suffix))?;
+    }
+    if let Some(folder) = path.parent() {
+        std::fs::create_dir_all(folder)?;
+    }
     let mode = if is_private { 0o600 } else { 0o666 };
-    std::fs::File::options().write(true).create_new(true).mode(mode).open(path)?;
-    let file = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-    file.execute_batch(&format!(
+    File::options().write(true).create_new(true).mode(mode).open(path)?;
+    let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    connection.execute_batch(&format!(
         "PRAGMA page_size = 16384; PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF; BEGIN;
-         PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}; {} COMMIT;
-         PRAGMA journal_mode = WAL; PRAGMA cache_size = -32768",
-        include_str!("schema.sql")
+         PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}; {CREATE_TABLES} COMMIT;
+         PRAGMA journal_mode = WAL; PRAGMA cache_size = -32768"
     ))?;
-    Ok(file)
+    Ok(connection)
 }
 
-/// Moves the log into the file.
-pub fn seal(file: Connection) -> Result<()> {
-    file.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
-    // A reader can keep this from happening. The file is whole all the same.
-    let _ = file.execute_batch("PRAGMA journal_mode = DELETE");
-    file.close().map_err(|(_, error)| error.into())
+/// Moves the write-ahead log into the file, and closes the file.
+pub fn close(connection: Connection) -> Result<()> {
+    connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+    // A reader can make this fail. The file is complete all the same.
+    let _ = connection.execute_batch("PRAGMA journal_mode = DELETE");
+    connection.close().map_err(|(_, error)| error.into())
 }
 
-pub struct Recording {
+/// A recording that is open for reading, with the values of its table `recording`.
+pub struct RecordingReader {
     pub path: PathBuf,
-    pub file: Connection,
+    pub connection: Connection,
     pub command: String,
     pub started: String,
     pub duration: Time,
@@ -100,45 +122,53 @@ pub struct Recording {
     pub is_complete: bool,
 }
 
-impl Recording {
-    /// Reading stops at the `deadline`, and on Ctrl-C. Everything is read as of now.
+impl RecordingReader {
+    /// Opens a recording. Rows that are written after this are not seen. A query is interrupted at
+    /// the `deadline`, and on Ctrl-C.
     pub fn open(path: &Path, deadline: Option<Instant>) -> Result<Self> {
-        inspect(path)?;
-        let open = || {
-            let mut file = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-            file.set_db_config(DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false)?;
-            file.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
-            // A recording has no views, and one in place of a table could run for ever.
-            file.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false)?;
-            let is_over = move || {
-                interrupt::check().is_err() || deadline.is_some_and(|it| Instant::now() > it)
-            };
-            file.progress_handler(10_000, Some(is_over))?;
-            file.execute_batch("BEGIN")?;
-            let facts = "SELECT command, started, duration, threshold, has_contents, is_complete FROM recording";
-            let (command, started, duration, threshold, has_contents, is_complete) =
-                file.query_row(facts, [], |row| row.try_into())?;
-            Ok(Self {
-                path: path.to_owned(),
-                file,
-                command,
-                started,
-                duration,
-                threshold,
-                has_contents,
-                is_complete,
-            })
-        };
-        open().map_err(|error| explain(error, path))
+        validate_header(path)?;
+        Self::begin_reading(path, deadline).map_err(|error| explain_damage(error, path))
     }
 
-    pub fn each(
+    fn begin_reading(path: &Path, deadline: Option<Instant>) -> Result<Self> {
+        let mut connection = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
+        // A recording has no SQL views, and one in place of a table could run for ever.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false)?;
+        let must_stop = move || {
+            interrupt::check().is_err()
+                || deadline.is_some_and(|deadline| Instant::now() > deadline)
+        };
+        connection.progress_handler(PROGRESS_INTERVAL, Some(must_stop))?;
+        connection.execute_batch("BEGIN")?;
+        let query = "SELECT command, started, duration, threshold, has_contents, is_complete FROM recording";
+        let (command, started, duration, threshold, has_contents, is_complete) =
+            connection.query_row(query, [], |row| row.try_into())?;
+        Ok(Self {
+            path: path.to_owned(),
+            connection,
+            command,
+            started,
+            duration,
+            threshold,
+            has_contents,
+            is_complete,
+        })
+    }
+
+    pub fn file_name(&self) -> String {
+        self.path.file_name().unwrap_or_default().display().to_string()
+    }
+
+    /// Runs a query, and calls `visit` with each of its rows.
+    pub fn for_each_row(
         &self,
         query: &str,
-        values: impl rusqlite::Params,
+        values: impl Params,
         mut visit: impl FnMut(&Row) -> Result<()>,
     ) -> Result<()> {
-        let mut statement = self.file.prepare_cached(query)?;
+        let mut statement = self.connection.prepare_cached(query)?;
         let mut rows = statement.query(values)?;
         while let Some(row) = rows.next()? {
             visit(row)?;
@@ -146,51 +176,59 @@ impl Recording {
         Ok(())
     }
 
-    /// The rows as tuples.
-    pub fn all<T>(&self, query: &str, values: impl rusqlite::Params) -> Result<Vec<T>>
+    /// Runs a query, and returns its rows as tuples.
+    pub fn rows<T>(&self, query: &str, values: impl Params) -> Result<Vec<T>>
     where
         T: for<'r> TryFrom<&'r Row<'r>, Error = rusqlite::Error>,
     {
-        Ok(self
-            .file
-            .prepare_cached(query)?
-            .query_map(values, |row| row.try_into())?
-            .collect::<Result<_, _>>()?)
+        let mut statement = self.connection.prepare_cached(query)?;
+        let rows = statement.query_map(values, |row| row.try_into())?;
+        Ok(rows.collect::<Result<_, _>>()?)
     }
 }
 
-fn inspect(path: &Path) -> Result<()> {
-    let (name, help) = (path.display(), "help: pass a file that --record wrote");
-    let unreadable = |error: std::io::Error| usage(format!("cannot read {name}: {error}\n{help}"));
-    let file = path.metadata().map_err(unreadable)?;
+/// Fails with a usage error unless the file is a whole recording in the current format.
+fn validate_header(path: &Path) -> Result<()> {
+    let name = path.display();
+    let help = "help: pass a file that --record wrote";
+    let unreadable = |error: io::Error| usage(format!("cannot read {name}: {error}\n{help}"));
+    let metadata = path.metadata().map_err(unreadable)?;
     let header =
-        if file.is_file() { Header::read(path).map_err(unreadable)? } else { Header([0; _]) };
-    let is_cut = header.0.starts_with(MAGIC) && file.len() < 100
-        || header.is_recording()
-            && file.len() < header.length()
-            && !companion(path, "-wal").exists();
-    let message = match header.number(60) {
-        _ if is_cut => format!(
-            "{name} is truncated after {} bytes\nhelp: copy or download it again",
-            file.len()
-        ),
-        _ if !header.is_recording() => format!("{name} is not a heapcheck recording\n{help}"),
-        VERSION => return Ok(()),
-        version => format!(
+        if metadata.is_file() { Header::read(path).map_err(unreadable)? } else { Header::EMPTY };
+
+    let length = metadata.len();
+    let lacks_header = header.is_sqlite() && length < HEADER_BYTES as u64;
+    let lacks_pages = header.is_recording()
+        && length < header.expected_file_size()
+        && !with_suffix(path, "-wal").exists();
+    if lacks_header || lacks_pages {
+        return Err(usage(format!(
+            "{name} is truncated after {length} bytes\nhelp: copy or download it again"
+        )));
+    }
+    if !header.is_recording() {
+        return Err(usage(format!("{name} is not a heapcheck recording\n{help}")));
+    }
+    let version = header.version();
+    if version != VERSION {
+        return Err(usage(format!(
             "{name} is a recording in a newer format (version {version}) than this heapcheck reads ({VERSION})\nhelp: update cargo-heapcheck"
-        ),
-    };
-    Err(usage(message))
+        )));
+    }
+    Ok(())
 }
 
-pub fn was_stopped(error: &anyhow::Error) -> bool {
+/// Tells whether a query failed because of its deadline or of Ctrl-C.
+pub fn was_interrupted(error: &anyhow::Error) -> bool {
     let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
     code == Some(ErrorCode::OperationInterrupted)
 }
 
-/// Our own queries fail only on a file that is not as it was written.
-pub fn explain(error: anyhow::Error, path: &Path) -> anyhow::Error {
-    if was_stopped(&error) || !(error.is::<rusqlite::Error>() || error.is::<Damage>()) {
+/// Reports the failure of one of heapcheck's own queries as damage to the file, which is the only
+/// thing that can cause it. Other errors are returned as they are.
+pub fn explain_damage(error: anyhow::Error, path: &Path) -> anyhow::Error {
+    let is_from_query = error.is::<rusqlite::Error>() || error.is::<MissingRow>();
+    if !is_from_query || was_interrupted(&error) {
         return error;
     }
     usage(format!(
@@ -199,14 +237,14 @@ pub fn explain(error: anyhow::Error, path: &Path) -> anyhow::Error {
     ))
 }
 
-/// A row that refers to one which is not there.
+/// The error that the named table lacks a row to which another row refers.
 #[derive(Debug)]
-pub struct Damage(pub &'static str);
+pub struct MissingRow(pub &'static str);
 
-impl std::fmt::Display for Damage {
+impl std::fmt::Display for MissingRow {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(out, "its table `{}` lacks a row", self.0)
     }
 }
 
-impl std::error::Error for Damage {}
+impl std::error::Error for MissingRow {}

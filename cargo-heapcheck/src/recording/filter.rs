@@ -1,11 +1,12 @@
-//! The filters of every view. They have the same names as flags and in the page's address.
+//! Defines the filters that every view takes, both as flags and as parameters of the page's URL.
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::ops::RangeInclusive;
 
 use clap::{Args, ValueEnum};
 
-use super::life::{Life, Short, Time, Totals};
+use super::allocation::{Allocation, ShortAllocations, Totals};
+use super::schema::Time;
 use crate::model::units::{Bytes, parse_duration};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -25,7 +26,8 @@ impl Order {
         format!("{self:?}").to_lowercase()
     }
 
-    pub fn of(self, totals: &Totals) -> f64 {
+    /// Returns the figure by which this order ranks.
+    pub fn key(self, totals: &Totals) -> f64 {
         match self {
             Self::Weight => totals.weight,
             Self::Size => totals.bytes as f64,
@@ -57,37 +59,37 @@ pub struct Filter {
     #[arg(long, value_name = "SIZE")]
     pub max_size: Option<Bytes>,
     /// The least lifespan
-    #[arg(long, value_name = "DURATION", value_parser = time)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_time)]
     pub min_lifespan: Option<Time>,
     /// The greatest lifespan
-    #[arg(long, value_name = "DURATION", value_parser = time)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_time)]
     pub max_lifespan: Option<Time>,
     /// The least weight, as a size that is held for one second
-    #[arg(long, value_name = "SIZE", value_parser = weight)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_weight)]
     pub min_weight: Option<f64>,
     /// The greatest weight
-    #[arg(long, value_name = "SIZE", value_parser = weight)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_weight)]
     pub max_weight: Option<f64>,
     /// Only what is live at some moment from this time on, counted from the recording's start
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub live_from: Option<Time>,
     /// Only what is live at some moment up to this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub live_to: Option<Time>,
     /// Only what is allocated from this time on
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub allocated_from: Option<Time>,
     /// Only what is allocated up to this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub allocated_to: Option<Time>,
     /// Where a graph over time begins
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub graph_from: Option<Time>,
     /// Where a graph over time ends
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub graph_to: Option<Time>,
     /// Round sizes up to a multiple of this, as an allocator does
-    #[arg(long, value_name = "SIZE", value_parser = alignment)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_alignment)]
     pub align: Option<NonZeroU64>,
     /// The length of a list [default: 20; 40 for a tree or a graph]
     #[arg(long, short = 'n', value_name = "N")]
@@ -103,35 +105,59 @@ pub struct Filter {
     pub all_frames: bool,
 }
 
-fn time(text: &str) -> Result<Time, String> {
+fn parse_time(text: &str) -> Result<Time, String> {
     Ok(parse_duration(text)?.as_nanos() as Time)
 }
 
-/// As the views write it, or without the `·s`.
-fn weight(text: &str) -> Result<f64, String> {
+/// Parses a weight as the views write it, or without the `·s`.
+fn parse_weight(text: &str) -> Result<f64, String> {
     let text = text.trim().trim_end_matches("·s").trim_end_matches("*s");
-    let plain = text
-        .trim_end_matches(['B', ' '])
-        .parse()
-        .ok()
-        .filter(|it: &f64| it.is_finite() && *it >= 0.0);
-    plain.map_or_else(|| text.parse().map(|Bytes(bytes)| bytes as f64), Ok)
+    if let Ok(weight) = text.trim_end_matches(['B', ' ']).parse::<f64>()
+        && weight.is_finite()
+        && weight >= 0.0
+    {
+        return Ok(weight);
+    }
+    let Bytes(bytes) = text.parse()?;
+    Ok(bytes as f64)
 }
 
-fn alignment(text: &str) -> Result<NonZeroU64, String> {
+fn parse_alignment(text: &str) -> Result<NonZeroU64, String> {
     let Bytes(bytes) = text.parse()?;
-    NonZeroU64::new(bytes)
-        .filter(|_| bytes <= 1 << 32)
-        .ok_or_else(|| "an alignment is from 1 B to 4 GiB, such as 16".to_owned())
+    match NonZeroU64::new(bytes) {
+        Some(alignment) if bytes <= 1 << 32 => Ok(alignment),
+        _ => Err("an alignment is from 1 B to 4 GiB, such as 16".to_owned()),
+    }
 }
 
 fn between(least: Option<u64>, most: Option<u64>) -> RangeInclusive<u64> {
     least.unwrap_or(0)..=most.unwrap_or(u64::MAX)
 }
 
+/// How many of a group of allocations a filter matches, as far as the group's bounds tell.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Coverage {
+    All,
+    Nothing,
+    Unknown,
+}
+
+impl Coverage {
+    /// Compares the range that a filter wants with the range in which the group's values lie.
+    fn of<T: PartialOrd>(wanted: RangeInclusive<T>, least: T, most: T) -> Self {
+        if most < *wanted.start() || least > *wanted.end() {
+            Self::Nothing
+        } else if wanted.contains(&least) && wanted.contains(&most) {
+            Self::All
+        } else {
+            Self::Unknown
+        }
+    }
+}
+
 impl Filter {
     pub fn sizes(&self) -> RangeInclusive<u64> {
-        between(self.min_size.map(|it| it.0), self.max_size.map(|it| it.0))
+        between(self.min_size.map(|size| size.0), self.max_size.map(|size| size.0))
     }
 
     pub fn lifespans(&self) -> RangeInclusive<Time> {
@@ -142,94 +168,100 @@ impl Filter {
         self.min_weight.unwrap_or(0.0)..=self.max_weight.unwrap_or(f64::INFINITY)
     }
 
-    pub fn live(&self) -> RangeInclusive<Time> {
+    pub fn live_window(&self) -> RangeInclusive<Time> {
         between(self.live_from, self.live_to)
     }
 
-    pub fn allocated(&self) -> RangeInclusive<Time> {
+    pub fn allocation_window(&self) -> RangeInclusive<Time> {
         between(self.allocated_from, self.allocated_to)
     }
 
+    /// Rounds a size up as `--align` asks.
     pub fn aligned(&self, size: u64) -> u64 {
         self.align.and_then(|align| size.checked_next_multiple_of(align.get())).unwrap_or(size)
     }
 
-    pub fn length(&self, default: usize) -> usize {
+    pub fn limit_or(&self, default: usize) -> usize {
         self.limit.map_or(default, NonZeroUsize::get)
     }
 
     pub fn has_live_window(&self) -> bool {
-        self.live_from.or(self.live_to).is_some()
+        self.live_from.is_some() || self.live_to.is_some()
     }
 
-    /// Whether it asks for more than a block's site and size.
-    pub fn is_about_lives(&self) -> bool {
+    /// Tells whether the filter depends on when a block was allocated or freed.
+    pub fn depends_on_times(&self) -> bool {
         let times = [self.min_lifespan, self.max_lifespan, self.allocated_from, self.allocated_to];
         self.has_live_window()
             || times.iter().any(Option::is_some)
-            || self.min_weight.or(self.max_weight).is_some()
+            || self.min_weight.is_some()
+            || self.max_weight.is_some()
     }
 
-    /// Whether it takes or leaves a site's allocations only as a whole.
-    pub fn is_about_sites_alone(&self) -> bool {
-        !self.is_about_lives()
-            && self.min_size.or(self.max_size).is_none()
+    /// Tells whether the filter selects either all or none of each site's allocations.
+    pub fn selects_whole_sites(&self) -> bool {
+        !self.depends_on_times()
+            && self.min_size.is_none()
+            && self.max_size.is_none()
             && self.align.is_none()
             && self.snapshot.is_none()
     }
 
-    /// Likewise for a process's.
-    pub fn is_about_processes_alone(&self) -> bool {
-        self.is_about_sites_alone() && self.stack.is_none() && self.type_name.is_none()
+    /// Tells whether the filter selects either all or none of each process's allocations.
+    pub fn selects_whole_processes(&self) -> bool {
+        self.selects_whole_sites() && self.stack.is_none() && self.type_name.is_none()
     }
 
-    /// A bound that is above its counterpart.
+    /// Describes the first lower bound that is above its upper bound, if there is one.
     pub fn contradiction(&self) -> Option<&'static str> {
-        let pairs = [
-            (self.sizes().is_empty(), "`min-size` is above `max-size`"),
-            (self.lifespans().is_empty(), "`min-lifespan` is above `max-lifespan`"),
-            (self.weights().is_empty(), "`min-weight` is above `max-weight`"),
-            (self.live().is_empty(), "`live-from` is after `live-to`"),
-            (self.allocated().is_empty(), "`allocated-from` is after `allocated-to`"),
-            (
-                between(self.graph_from, self.graph_to).is_empty(),
-                "`graph-from` is after `graph-to`",
-            ),
-        ];
-        pairs.into_iter().find(|pair| pair.0).map(|pair| pair.1)
-    }
-
-    /// For a life whose size is aligned already.
-    pub fn admits(&self, life: &Life) -> bool {
-        self.sizes().contains(&life.size)
-            && self.lifespans().contains(&life.lifespan)
-            && self.weights().contains(&life.weight)
-            && self.allocated().contains(&life.allocated)
-            && life.allocated <= *self.live().end()
-            && life.end() >= *self.live().start()
-    }
-
-    /// Whether it admits all of them or none. `None` if the sums do not tell.
-    pub fn admits_short(&self, short: &Short) -> Option<bool> {
-        fn relation<T: PartialOrd>(wanted: RangeInclusive<T>, least: T, most: T) -> Option<bool> {
-            let is_apart = most < *wanted.start() || least > *wanted.end();
-            (is_apart || wanted.contains(&least) && wanted.contains(&most)).then_some(!is_apart)
-        }
-        let (first, last) = (short.first_allocated, short.last_freed);
-        let answers = [
-            relation(self.sizes(), self.aligned(short.smallest), self.aligned(short.largest)),
-            relation(self.lifespans(), 0, short.totals.longest),
-            relation(self.weights(), 0.0, short.heaviest),
-            relation(self.allocated(), first, last),
-            relation(self.live(), first, last),
-            Some(self.snapshot.is_none()),
-            (self.align.is_none() || self.aligned(short.smallest) == self.aligned(short.largest))
-                .then_some(true),
-        ];
-        if answers.contains(&Some(false)) {
-            Some(false)
+        if self.sizes().is_empty() {
+            Some("`min-size` is above `max-size`")
+        } else if self.lifespans().is_empty() {
+            Some("`min-lifespan` is above `max-lifespan`")
+        } else if self.weights().is_empty() {
+            Some("`min-weight` is above `max-weight`")
+        } else if self.live_window().is_empty() {
+            Some("`live-from` is after `live-to`")
+        } else if self.allocation_window().is_empty() {
+            Some("`allocated-from` is after `allocated-to`")
+        } else if between(self.graph_from, self.graph_to).is_empty() {
+            Some("`graph-from` is after `graph-to`")
         } else {
-            (!answers.contains(&None)).then_some(true)
+            None
+        }
+    }
+
+    /// Tells whether an allocation is within the bounds. Its size must be aligned already.
+    pub fn matches(&self, allocation: &Allocation) -> bool {
+        self.sizes().contains(&allocation.size)
+            && self.lifespans().contains(&allocation.lifespan)
+            && self.weights().contains(&allocation.weight)
+            && self.allocation_window().contains(&allocation.allocated)
+            && allocation.allocated <= *self.live_window().end()
+            && allocation.end() >= *self.live_window().start()
+    }
+
+    /// Tells how many of a site's short allocations the filter matches.
+    pub fn coverage(&self, short: &ShortAllocations) -> Coverage {
+        let smallest = self.aligned(short.smallest);
+        let largest = self.aligned(short.largest);
+        let by_bound = [
+            Coverage::of(self.sizes(), smallest, largest),
+            Coverage::of(self.lifespans(), 0, short.totals.longest),
+            Coverage::of(self.weights(), 0.0, short.heaviest),
+            Coverage::of(self.allocation_window(), short.first_allocated, short.last_freed),
+            Coverage::of(self.live_window(), short.first_allocated, short.last_freed),
+        ];
+        // No short allocation is in a snapshot.
+        if self.snapshot.is_some() || by_bound.contains(&Coverage::Nothing) {
+            return Coverage::Nothing;
+        }
+        // Their aligned bytes can be worked out only if all have the same aligned size.
+        let has_unknown_bytes = self.align.is_some() && smallest != largest;
+        if has_unknown_bytes || by_bound.contains(&Coverage::Unknown) {
+            Coverage::Unknown
+        } else {
+            Coverage::All
         }
     }
 }

@@ -1,27 +1,20 @@
-//! Recordings: one SQLite file with a heap's whole history, and the views of it.
+//! Writes a heap's whole history to one SQLite file, and shows views of such a file.
 
 #![forbid(unsafe_code)]
 
+mod allocation;
 pub mod control;
 pub mod export;
 pub mod file;
 pub mod filter;
-mod life;
-pub mod page;
-mod process;
+mod page;
 pub mod recorder;
+mod schema;
 mod select;
 pub mod serve;
 pub mod sql;
 mod stacks;
-pub mod table;
+mod svg;
 #[cfg(test)]
 mod tests;
-pub mod text;
 pub mod views;
-
-/// What a process never freed.
-const END_SNAPSHOT: &str = "end";
-
-/// How many allocations are `notable` in each order.
-const NOTABLE: usize = 200;

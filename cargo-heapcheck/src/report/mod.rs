@@ -16,12 +16,12 @@ mod markdown;
 pub mod outputs;
 mod paragraph;
 mod plot;
-pub mod probe;
 mod resources;
 pub mod schema;
 pub mod sentences;
 pub mod style;
 pub mod summary;
+pub mod table;
 pub mod terminal;
 
 #[cfg(test)]

@@ -2,9 +2,11 @@
 
 mod cargo;
 mod groups;
+#[cfg(feature = "probe")]
 pub mod probes;
+#[cfg(feature = "recording")]
 pub mod recordings;
-#[cfg(test)]
+#[cfg(all(test, feature = "recording", feature = "probe"))]
 mod reference;
 
 use std::ffi::OsString;
@@ -18,10 +20,7 @@ pub use self::cargo::{Build, Packages, Targets};
 pub use self::groups::{
     Appearance, BudgetFlags, Filter, Limits, LoopFlags, OutputOptions, RecordOptions, Schedule,
 };
-use self::probes::Probe;
-use self::recordings::{
-    DiffOptions, ExportOptions, ServeOptions, ShowOptions, SnapshotOptions, SqlOptions,
-};
+use super::features::Feature;
 use crate::model::units::parse_duration;
 use crate::plan::settings::Denial;
 
@@ -67,20 +66,12 @@ pub enum Job {
     /// Write a heapcheck.toml to start from
     Init(InitOptions),
     /// Find out what a process is busy with
+    #[cfg(feature = "probe")]
     #[command(subcommand)]
-    Probe(Probe),
-    /// Show a view of a recording
-    Show(ShowOptions),
-    /// Compare two snapshots or two recordings, by type and by site
-    Diff(DiffOptions),
-    /// Serve a recording's views to a browser
-    Serve(ServeOptions),
-    /// Run a read-only query on a recording
-    Sql(SqlOptions),
-    /// Write a recording as HTML, SVG, pprof, folded stacks or a trace-malloc dump
-    Export(ExportOptions),
-    /// Add a snapshot of the live heap to a recording that is being made
-    Snapshot(SnapshotOptions),
+    Probe(probes::ProbeCommand),
+    #[cfg(feature = "recording")]
+    #[command(flatten)]
+    Recording(recordings::RecordingCommand),
     /// Print the JSON schema of heapcheck.toml, for editors
     Schema,
     /// Print a script that completes this command in a shell
@@ -107,13 +98,10 @@ impl Job {
             Self::Accept(options) => &options.checks.output.appearance,
             Self::Merge(options) => &options.output.appearance,
             Self::Init(options) => &options.appearance,
-            Self::Probe(probe) => &probe.options().appearance,
-            Self::Show(options) => &options.output.appearance,
-            Self::Diff(options) => &options.output.appearance,
-            Self::Serve(options) => &options.appearance,
-            Self::Sql(options) => &options.output.appearance,
-            Self::Export(options) => &options.appearance,
-            Self::Snapshot(options) => &options.appearance,
+            #[cfg(feature = "probe")]
+            Self::Probe(command) => &command.options().appearance,
+            #[cfg(feature = "recording")]
+            Self::Recording(command) => command.appearance(),
             Self::Schema | Self::Completions { .. } => {
                 &Appearance { color: ColorChoice::Auto, quiet: false, verbose: 0 }
             }
@@ -237,9 +225,10 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Job, clap::Error> {
     {
         words.remove(dashes);
     }
+    require_feature(&words)?;
     let cli = Cli::try_parse_from(words)?;
     let is_misplaced_job = |word: &&String| {
-        Cli::command().find_subcommand(word).is_some()
+        (Cli::command().find_subcommand(word).is_some() || Feature::missing_for(word).is_some())
             && before_dashes.iter().any(|given| given == word.as_str())
     };
     if let Some(job) = cli.checks.filter.patterns.iter().find(is_misplaced_job) {
@@ -249,6 +238,16 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Job, clap::Error> {
         return Err(Cli::command().error(ErrorKind::InvalidSubcommand, message));
     }
     Ok(cli.job.unwrap_or(Job::All(cli.checks)))
+}
+
+/// Fails if the subcommand belongs to a feature that this build lacks. clap does not know such a
+/// subcommand, and would take it for a filter.
+fn require_feature(words: &[OsString]) -> Result<(), clap::Error> {
+    let subcommand = words.iter().skip(1).find(|word| *word != "help");
+    let name = subcommand.and_then(|word| word.to_str()).unwrap_or_default();
+    let Some(feature) = Feature::missing_for(name) else { return Ok(()) };
+    let message = feature.needed_by(&format!("`cargo heapcheck {name}`"));
+    Err(clap::Error::raw(ErrorKind::InvalidSubcommand, message + "\n"))
 }
 
 #[cfg(test)]
@@ -275,6 +274,24 @@ mod tests {
             panic!()
         };
         assert_eq!(options.command, ["ls", "-v", "--", "x"]);
+    }
+
+    #[test]
+    fn the_subcommand_of_a_feature_is_never_taken_for_a_filter() {
+        let cases = [
+            ("show heap.db --json", "recording", cfg!(feature = "recording")),
+            ("probe cpu -- ls", "probe", cfg!(feature = "probe")),
+        ];
+        for (line, feature, is_enabled) in cases {
+            match parsed(&format!("cargo-heapcheck heapcheck {line}")) {
+                Ok(job) => assert!(is_enabled && !matches!(job, Job::All(_))),
+                Err(error) => {
+                    assert!(!is_enabled && error.exit_code() == 2, "{error}");
+                    assert!(error.to_string().contains(&format!("--features {feature}")));
+                }
+            }
+        }
+        assert!(parsed("cargo-heapcheck -q show heap.db").is_err());
     }
 
     #[test]

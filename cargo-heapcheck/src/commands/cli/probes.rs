@@ -1,4 +1,4 @@
-//! The flags of `cargo heapcheck probe`.
+//! Defines the subcommands and flags of `cargo heapcheck probe`.
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
@@ -8,12 +8,12 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Subcommand, value_parser};
 use syscalls::Sysno;
 
-use super::Appearance;
+use super::groups::Appearance;
 use crate::model::units::parse_duration;
-use crate::probe::Argument;
+use crate::probe::argument::Argument;
 
 #[derive(Subcommand)]
-pub enum Probe {
+pub enum ProbeCommand {
     /// Sample stacks, and show where the CPU time goes
     Cpu(ProbeOptions),
     /// Count and time the calls of some functions
@@ -28,7 +28,7 @@ pub enum Probe {
     /// Count system calls, with their failures, files and latencies
     Syscalls {
         /// Count only these system calls
-        #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = system_call)]
+        #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = parse_syscall)]
         only: Vec<Sysno>,
         /// Count only those that fail
         #[arg(long)]
@@ -46,7 +46,7 @@ pub enum Probe {
     },
 }
 
-impl Probe {
+impl ProbeCommand {
     pub fn options(&self) -> &ProbeOptions {
         let (Self::Cpu(options) | Self::Calls { options, .. } | Self::Syscalls { options, .. }) =
             self;
@@ -99,14 +99,17 @@ pub struct ArgumentFlags {
 }
 
 impl ArgumentFlags {
+    /// Returns the argument that the flags ask to count, if any.
     pub fn chosen(&self) -> Option<Argument> {
-        let text =
-            |start: u8| Argument::Text { start: start.into(), length: self.length.map(Into::into) };
-        self.value.map(|it| Argument::Value(it.into())).or(self.string.map(text))
+        if let Some(index) = self.value {
+            return Some(Argument::Value { index: index.into() });
+        }
+        let index = self.string?.into();
+        Some(Argument::Text { index, length_index: self.length.map(usize::from) })
     }
 }
 
-fn system_call(name: &str) -> Result<Sysno, &'static str> {
+fn parse_syscall(name: &str) -> Result<Sysno, &'static str> {
     name.parse().map_err(
         |()| "no system call has that name; write it as the probe shows it, such as `openat`",
     )

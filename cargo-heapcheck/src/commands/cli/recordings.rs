@@ -1,23 +1,58 @@
-//! The subcommands that read recordings.
+//! Defines the subcommands for recordings, and their flags.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, Subcommand, ValueEnum};
 
-use super::Appearance;
+use super::groups::Appearance;
 use crate::model::units::parse_duration;
-use crate::recording::export;
+use crate::recording::export::ExportFormat;
 use crate::recording::filter::Filter;
-use crate::recording::text::Format;
 use crate::recording::views::View;
+
+#[derive(Subcommand)]
+pub enum RecordingCommand {
+    /// Show a view of a recording
+    Show(ShowOptions),
+    /// Compare two snapshots or two recordings, by type and by site
+    Diff(DiffOptions),
+    /// Serve a recording's views to a browser
+    Serve(ServeOptions),
+    /// Run a read-only query on a recording
+    Sql(SqlOptions),
+    /// Write a recording as HTML, SVG, pprof, folded stacks or a trace-malloc dump
+    Export(ExportOptions),
+    /// Add a snapshot of the live heap to a recording that is being made
+    Snapshot(SnapshotOptions),
+}
+
+impl RecordingCommand {
+    pub fn appearance(&self) -> &Appearance {
+        match self {
+            Self::Show(options) => &options.output.appearance,
+            Self::Diff(options) => &options.output.appearance,
+            Self::Serve(options) => &options.appearance,
+            Self::Sql(options) => &options.output.appearance,
+            Self::Export(options) => &options.appearance,
+            Self::Snapshot(options) => &options.appearance,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum TableFormat {
+    Text,
+    Json,
+    Csv,
+}
 
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
 pub struct TableOutput {
     /// How to write the table
     #[arg(long, value_name = "FORMAT", default_value = "text", conflicts_with_all = ["json", "csv"])]
-    format: Format,
+    format: TableFormat,
     /// The same as --format json
     #[arg(long, conflicts_with = "csv")]
     json: bool,
@@ -29,11 +64,11 @@ pub struct TableOutput {
 }
 
 impl TableOutput {
-    pub fn format(&self) -> Format {
+    pub fn format(&self) -> TableFormat {
         if self.json {
-            Format::Json
+            TableFormat::Json
         } else if self.csv {
-            Format::Csv
+            TableFormat::Csv
         } else {
             self.format
         }
@@ -106,7 +141,7 @@ pub struct ExportOptions {
     pub output: Option<PathBuf>,
     /// What to write [default: by the output's extension, or else html]
     #[arg(long, value_name = "FORMAT")]
-    pub format: Option<export::Format>,
+    pub format: Option<ExportFormat>,
     /// For SVG: footprint, lifespans, times, weights or flame [default: footprint]
     #[arg(long, value_name = "GRAPH", alias = "graph", hide_possible_values = true)]
     pub view: Option<View>,

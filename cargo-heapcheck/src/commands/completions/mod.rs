@@ -9,7 +9,7 @@ use anyhow::Result;
 use clap::Command;
 use clap_complete::aot;
 
-use super::recordings::to_standard_output;
+use super::stdout::to_standard_output;
 use crate::commands::cli::{self, Shell};
 use crate::model::status::Status;
 

@@ -10,12 +10,21 @@ use crate::model::units::decimal;
 use crate::observe::symbols::Symbols;
 use crate::os::interrupt::TICK;
 use crate::plan::loop_spec::IdleBudgets;
-use crate::probe::idle;
 use crate::report::schema::{Check, Finding, FindingKind};
 
 /// Of one loop's processes. Its workers are likely to be alike.
 const MOST_DIAGNOSED: usize = 3;
 const LONGEST_DIAGNOSIS: Duration = Duration::from_secs(2);
+
+#[cfg(feature = "probe")]
+fn prober(symbols: &Symbols) -> anyhow::Result<Box<dyn IdleProbe + '_>> {
+    Ok(Box::new(crate::probe::idle::Prober { symbols }))
+}
+
+#[cfg(not(feature = "probe"))]
+fn prober(_: &Symbols) -> anyhow::Result<Box<dyn IdleProbe + '_>> {
+    anyhow::bail!("this build of heapcheck lacks the feature `probe`")
+}
 
 pub fn hold(
     stage: &mut Stage,
@@ -28,7 +37,7 @@ pub fn hold(
     let mut measured = while_tending(stage, || {
         let mut measured = crate::observe::idle::measure(processes, budgets.time)?;
         if counts_calls {
-            let counts = idle::Prober { symbols }
+            let counts = prober(symbols)?
                 .count_syscalls(&Vec::from_iter(measured.iter().map(|it| it.pid)), budgets.time)?;
             for idle in &mut measured {
                 idle.syscalls = Some(
@@ -50,7 +59,7 @@ pub fn hold(
         check.fail(Finding::new(FindingKind::Idle, message));
         if index < MOST_DIAGNOSED {
             match while_tending(stage, || {
-                idle::Prober { symbols }.diagnose(idle.pid, budgets.time.min(LONGEST_DIAGNOSIS))
+                prober(symbols)?.diagnose(idle.pid, budgets.time.min(LONGEST_DIAGNOSIS))
             })? {
                 Ok(diagnosis) => idle.diagnosis = Some(diagnosis),
                 Err(error) => {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use heapcheck_tracer::ledger::Reader;
@@ -15,13 +16,13 @@ use crate::drive::family::{Family, Image};
 use crate::drive::gauge::Terms;
 use crate::drive::inbox::Inbox;
 use crate::model::exit::{describe_end, exit_code};
+use crate::observe::ledger::LedgerSink;
 use crate::observe::symbols::module_name;
 use crate::observe::{allocator, executable, runtime};
 use crate::os::interrupt::TICK;
 use crate::os::process::{self, Identity};
 use crate::os::supervisor::{Program, Supervisor};
 use crate::plan::loop_spec::ProcessSpec;
-use crate::recording::recorder::LedgerSender;
 
 /// A program has this long from its `exec` to hand in its ledger.
 const LOADING: Duration = Duration::from_secs(3);
@@ -55,7 +56,7 @@ impl<'a> Server<'a> {
         mut program: Program,
         earlier: &Supervisor,
         has_baseline: bool,
-        feed: Option<LedgerSender>,
+        feed: Option<Rc<dyn LedgerSink>>,
         bench: &'a Bench,
     ) -> Result<Self, Mishap> {
         let (name, budgets) = (&declared.name, &declared.budgets);

@@ -3,6 +3,7 @@
 
 use std::ffi::OsString;
 use std::process::ExitStatus;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
@@ -18,7 +19,6 @@ use crate::os::supervisor::{Program, Supervisor};
 use crate::plan::launch::Launch;
 use crate::plan::loop_spec::{self, PORT_VARIABLE, Start, Variables};
 use crate::plan::loops::Loop;
-use crate::recording::recorder::LedgerSender;
 
 pub struct Stage<'a> {
     pub plan: &'a Loop,
@@ -29,7 +29,7 @@ pub struct Stage<'a> {
     commands: Supervisor,
     _commands_process: Child,
     pub port: Port,
-    feed: Option<LedgerSender>,
+    feed: Option<Rc<dyn LedgerSink>>,
     _folder: TempDir,
 }
 
@@ -48,7 +48,7 @@ impl<'a> Stage<'a> {
             commands,
             _commands_process: process,
             port,
-            feed: bench.tap.as_ref().map(|tap| tap.feed(&plan.name, None)),
+            feed: (bench.sink_for_check)(&plan.name, None),
             _folder: folder,
         };
         stage.set_iteration(0);

@@ -5,6 +5,7 @@ mod outcome;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
@@ -22,12 +23,12 @@ use super::{exits, wording};
 use crate::judge::rules::Rules;
 use crate::model::budget::Budgets;
 use crate::model::error::MeasureError;
+use crate::observe::ledger::LedgerSink;
 use crate::observe::symbols::{Symbols, module_name};
 use crate::observe::{allocator, executable};
 use crate::os::interrupt;
 use crate::os::orphans::Orphans;
 use crate::plan::launch::Launch;
-use crate::recording::recorder::LedgerSender;
 use crate::report::schema::{Check, Finding, Kind, Process};
 
 /// A terminal sends Ctrl-C to the program too. If it is still there after this, it gets ours.
@@ -65,7 +66,7 @@ pub fn check(
     run: &Run,
     scratch: &Scratch,
     symbols: &Symbols,
-    feed: Option<LedgerSender>,
+    feed: Option<Rc<dyn LedgerSink>>,
     waiting: impl Fn(&str),
 ) -> Result<Check> {
     let (start, program) = (Instant::now(), Path::new(&run.launch.program));

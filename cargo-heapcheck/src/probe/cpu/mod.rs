@@ -1,189 +1,231 @@
-//! `probe cpu`: where the time goes, from sampled stacks.
+//! Runs `probe cpu`, which samples stacks to show where the CPU time goes.
 
-mod kernel;
 mod polling;
+mod tables;
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use self::polling::Poller;
-use super::Answer;
-use super::pace::Pace;
-use super::space::Space;
-use super::stacks::{self, Stacks};
-use super::tables::{self, Counts};
-use super::target::{self, Target};
+use self::polling::PollingSampler;
+use super::address_space::AddressSpace;
+use super::counts::Counts;
+use super::stack_counts::StackCounts;
+use super::summary::ProbeSummary;
+use super::target::{self, CpuUsage, Target};
+use super::timer::ProbeTimer;
+use crate::model::table::Cell;
 use crate::model::units::{count, duration};
 use crate::observe::unwind::Position;
 use crate::os::interrupt::TICK;
 use crate::os::perf::{Sample, Sampler, Sampling};
-use crate::os::process;
-use crate::recording::table::{Cell, Row, Table};
+use crate::os::probing::kernel;
+use crate::os::process::{self, Identity};
 
-/// Not a round number, so that samples do not fall in step with a program's timers.
+/// The CPU time between two samples. It is not a round number, so that samples do not fall in step
+/// with a program's timers.
 const PERIOD: Duration = Duration::from_micros(5_021);
 
-enum Source {
+/// The number of reads of samples after which the CPU time and the list of processes are updated.
+const READS_PER_UPDATE: u64 = 25;
+
+enum SampleSource {
     Perf(Sampler),
-    Polling(Poller),
+    Polling(PollingSampler),
 }
 
-struct Samples<'a, 'b, 'c> {
-    stacks: &'b mut Stacks<'a>,
-    pace: &'b mut Pace<'c>,
-    spaces: FxHashMap<u32, Space<'a>>,
-    kernel: Counts<Vec<u64>>,
-    /// Of processes that had ended before their code was known.
-    late: u64,
-}
-
-impl Samples<'_, '_, '_> {
-    fn add(&mut self, pid: u32, position: Position, copy: Option<&[u8]>, number: u64) -> bool {
-        let space = match self.spaces.entry(pid) {
-            Entry::Occupied(known) => Ok(known.into_mut()),
-            Entry::Vacant(new) => Space::open(pid, self.stacks.binaries).map(|it| new.insert(it)),
+impl SampleSource {
+    /// Opens the best source that the system allows, and adds a note if that is not the best of all.
+    fn open(pids: &[u32], starts_at_exec: bool, notes: &mut Vec<String>) -> Self {
+        let threads: Vec<u32> = pids.iter().flat_map(|&pid| process::threads(pid)).collect();
+        let open_perf = |has_kernel| {
+            Sampler::open(&threads, Sampling { period: PERIOD, has_kernel, starts_at_exec })
         };
-        let Ok(calls) = space.map(|it| it.calls(position, copy)) else {
-            self.late += number;
-            return false;
-        };
-        let name = calls.first().and_then(|call| self.stacks.binaries.symbols.function(call));
-        let counts = self.stacks.add(calls, number);
-        if counts {
-            self.pace.count(name.as_deref().unwrap_or("(unnamed)"), number);
+        if let Ok(sampler) = open_perf(true) {
+            return Self::Perf(sampler);
         }
-        counts
+        let setting = format!("`kernel.perf_event_paranoid` is {}", kernel::perf_event_paranoid());
+        match open_perf(false) {
+            Ok(sampler) => {
+                notes.push(format!(
+                    "time in the kernel is in the total, but has no samples ({setting})"
+                ));
+                Self::Perf(sampler)
+            }
+            Err(cause) => {
+                notes.push(format!("`perf_event_open` failed ({cause}; {setting}), so each sample stopped its thread for a moment, and there are no kernel stacks"));
+                Self::Polling(PollingSampler::new(&threads, PERIOD))
+            }
+        }
     }
 
-    fn add_sample(&mut self, Sample { pid, registers, stack, kernel }: Sample) {
-        let [frame_pointer, stack_pointer, instruction] = registers;
-        if self.add(pid, Position { instruction, stack_pointer, frame_pointer }, Some(stack), 1)
-            && !kernel.is_empty()
-        {
-            *self.kernel.entry(kernel).or_default() += 1;
-        }
-    }
-}
-
-pub fn probe(target: &mut Target, pace: &mut Pace, stacks: &mut Stacks) -> Result<Answer> {
-    let (mut notes, is_command) = (Vec::new(), target.is_command());
-    let mut samples =
-        Samples { stacks, pace, spaces: FxHashMap::default(), kernel: Counts::new(), late: 0 };
-    let unstarted = is_command.then(|| target.times());
-    let mut source = target.begin(|pids| {
-        for &pid in pids.iter().filter(|_| !is_command) {
-            let mut space = Space::open(pid, samples.stacks.binaries)
-                .map_err(|cause| target::refusal(pid, &cause))?;
-            space.refresh();
-            samples.spaces.insert(pid, space);
-        }
-        Ok(choose_source(pids, is_command, &mut notes))
-    })?;
-    let before = unstarted.unwrap_or_else(|| target.times());
-    let (mut latest, mut goes_on) = (before, true);
-    samples.pace.begin();
-    for round in 0u64.. {
-        match &mut source {
-            Source::Perf(sampler) => sampler.drain(|sample| samples.add_sample(sample)),
-            Source::Polling(poller) => poller.poll(target, |pid, position, number| {
-                samples.add(pid, position, None, number);
+    fn read(&mut self, target: &mut Target, probe: &mut CpuProbe) -> Result<()> {
+        match self {
+            Self::Perf(sampler) => sampler.drain(|sample| probe.add_perf_sample(sample)),
+            Self::Polling(sampler) => sampler.poll(target, |pid, position, samples| {
+                probe.add_samples(pid, position, None, samples);
             })?,
         }
-        if !goes_on || round % 25 == 0 {
-            let now = target.times();
-            latest = [latest[0].max(now[0]), latest[1].max(now[1])];
-            samples.spaces.retain(|&pid, _| !goes_on || process::Identity::of(pid).is_some());
-        }
-        if !goes_on {
-            break;
-        }
-        std::thread::sleep(if matches!(source, Source::Perf(_)) { TICK } else { PERIOD });
-        goes_on = samples.pace.goes_on() && target.is_running();
+        Ok(())
     }
-    let lost = samples.late + if let Source::Perf(sampler) = &source { sampler.lost } else { 0 };
-    notes.extend((lost > 0).then(|| {
-        format!("{} came too fast or too late to be read", count(lost as usize, "sample"))
-    }));
-    Ok(answer(&samples, [latest[0] - before[0], latest[1] - before[1]], notes))
-}
 
-fn choose_source(pids: &[u32], starts_at_exec: bool, notes: &mut Vec<String>) -> Source {
-    let threads = Vec::from_iter(pids.iter().flat_map(|&pid| process::threads(pid)));
-    let open = |has_kernel| {
-        Sampler::open(&threads, Sampling { period: PERIOD, has_kernel, starts_at_exec })
-    };
-    let setting =
-        std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
-    let setting = format!("`kernel.perf_event_paranoid` is {}", setting.trim());
-    let without_kernel = |_| {
-        open(false).inspect(|_| {
-            notes
-                .push(format!("time in the kernel is in the total, but has no samples ({setting})"))
-        })
-    };
-    open(true).or_else(without_kernel).map(Source::Perf).unwrap_or_else(|cause| {
-        notes.push(format!("`perf_event_open` failed ({cause}; {setting}), so each sample stopped its thread for a moment, and there are no kernel stacks"));
-        Source::Polling(Poller::new(&threads))
-    })
-}
-
-fn answer(samples: &Samples, [user, kernel]: [Duration; 2], notes: Vec<String>) -> Answer {
-    let (mut modules, mut functions) = (Counts::new(), BTreeMap::<String, [u64; 2]>::new());
-    for (calls, count) in samples.stacks.all() {
-        let frames = samples.stacks.binaries.symbols.stack(calls).0;
-        let Some(innermost) = frames.first() else { continue };
-        tables::add(&mut modules, stacks::module(innermost).to_owned(), count);
-        functions.entry(stacks::function(innermost)).or_default()[0] += count;
-        for name in BTreeSet::from_iter(frames.iter().map(stacks::function)) {
-            functions.entry(name).or_default()[1] += count;
+    fn time_between_reads(&self) -> Duration {
+        match self {
+            Self::Perf(_) => TICK,
+            Self::Polling(_) => PERIOD,
         }
     }
-    let total = samples.stacks.total();
-    let mut functions = Vec::from_iter(functions);
-    functions.sort_by_key(|&(_, counts)| std::cmp::Reverse(counts));
-    let share = |count: u64| Cell::share(count as f64, total as f64);
-    let rows = functions.into_iter().map(|(name, [own, within])| {
-        Row::new([Cell::Count(own), share(own), share(within), name.into()])
-    });
-    let nanoseconds = |time: Duration| time.as_nanos() as u64;
-    let load = Cell::share((user + kernel).as_secs_f64(), samples.pace.elapsed.as_secs_f64());
-    Answer {
-        headline: format!(
-            "{load} of a core: {} in user code and {} in the kernel, with {}",
-            duration(nanoseconds(user)),
-            duration(nanoseconds(kernel)),
-            count(total as usize, "sample")
-        ),
-        totals: vec![
-            ("samples", total),
-            ("user", nanoseconds(user)),
-            ("kernel", nanoseconds(kernel)),
-        ],
-        tables: vec![
-            ("modules", tables::shares("By module", ["samples", "module"], &modules, total)),
-            (
-                "functions",
-                Table::new(
-                    "By function",
-                    &["samples", "share", "within", "function"],
-                    "function",
-                    rows.collect(),
-                ),
+
+    fn lost_samples(&self) -> u64 {
+        match self {
+            Self::Perf(sampler) => sampler.lost,
+            Self::Polling(_) => 0,
+        }
+    }
+}
+
+struct CpuProbe<'a, 'b, 'c> {
+    stacks: &'b mut StackCounts<'a>,
+    timer: &'b mut ProbeTimer<'c>,
+    spaces: FxHashMap<u32, AddressSpace<'a>>,
+    kernel_stacks: Counts<Vec<u64>>,
+    /// The number of samples of processes that had ended before their mappings could be read.
+    late_samples: u64,
+}
+
+pub fn run(
+    target: &mut Target,
+    timer: &mut ProbeTimer,
+    stacks: &mut StackCounts,
+) -> Result<ProbeSummary> {
+    let mut probe = CpuProbe {
+        stacks,
+        timer,
+        spaces: FxHashMap::default(),
+        kernel_stacks: Counts::new(),
+        late_samples: 0,
+    };
+    let mut notes = Vec::new();
+    let is_command = target.is_command();
+    // All of a command's time counts, but that of a running process only once it is sampled.
+    let before_command = if is_command { Some(target.cpu_usage()) } else { None };
+    let mut source = target.begin(|pids| {
+        if !is_command {
+            probe.open_spaces(pids)?;
+        }
+        Ok(SampleSource::open(pids, is_command, &mut notes))
+    })?;
+    let before = before_command.unwrap_or_else(|| target.cpu_usage());
+    let after = probe.sample_until_end(&mut source, target, before)?;
+
+    let lost = probe.late_samples + source.lost_samples();
+    if lost > 0 {
+        notes.push(format!(
+            "{} came too fast or too late to be read",
+            count(lost as usize, "sample")
+        ));
+    }
+    let used = CpuUsage { user: after.user - before.user, kernel: after.kernel - before.kernel };
+    Ok(probe.summary(used, notes))
+}
+
+impl CpuProbe<'_, '_, '_> {
+    fn open_spaces(&mut self, pids: &[u32]) -> Result<()> {
+        for &pid in pids {
+            let mut space = AddressSpace::open(pid, self.stacks.binaries)
+                .map_err(|cause| target::attach_error(pid, &cause))?;
+            space.refresh();
+            self.spaces.insert(pid, space);
+        }
+        Ok(())
+    }
+
+    /// Takes samples until the probe ends, and returns the highest CPU time that was seen. That is
+    /// read along the way, since the time of a process that ends may be lost.
+    fn sample_until_end(
+        &mut self,
+        source: &mut SampleSource,
+        target: &mut Target,
+        mut highest: CpuUsage,
+    ) -> Result<CpuUsage> {
+        let mut update_usage = |target: &mut Target| {
+            let now = target.cpu_usage();
+            highest.user = highest.user.max(now.user);
+            highest.kernel = highest.kernel.max(now.kernel);
+        };
+        self.timer.start();
+        for reads in 0u64.. {
+            source.read(target, self)?;
+            if reads % READS_PER_UPDATE == 0 {
+                update_usage(target);
+                self.spaces.retain(|&pid, _| Identity::of(pid).is_some());
+            }
+            std::thread::sleep(source.time_between_reads());
+            if !self.timer.tick() || !target.is_running() {
+                break;
+            }
+        }
+        source.read(target, self)?;
+        update_usage(target);
+        Ok(highest)
+    }
+
+    /// Unwinds a stack and counts it so many times. Tells whether it was counted.
+    fn add_samples(
+        &mut self,
+        pid: u32,
+        position: Position,
+        stack_copy: Option<&[u8]>,
+        samples: u64,
+    ) -> bool {
+        let space = match self.spaces.entry(pid) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let Ok(space) = AddressSpace::open(pid, self.stacks.binaries) else {
+                    self.late_samples += samples;
+                    return false;
+                };
+                new.insert(space)
+            }
+        };
+        let calls = space.unwind(position, stack_copy);
+        let function = calls.first().and_then(|call| self.stacks.binaries.symbols.function(call));
+        let is_counted = self.stacks.add(calls, samples);
+        if is_counted {
+            self.timer.count(function.as_deref().unwrap_or("(unnamed)"), samples);
+        }
+        is_counted
+    }
+
+    fn add_perf_sample(&mut self, Sample { pid, registers, stack, kernel }: Sample) {
+        let [frame_pointer, stack_pointer, instruction] = registers;
+        let position = Position { instruction, stack_pointer, frame_pointer };
+        let is_counted = self.add_samples(pid, position, Some(stack), 1);
+        if is_counted && !kernel.is_empty() {
+            *self.kernel_stacks.entry(kernel).or_default() += 1;
+        }
+    }
+
+    fn summary(&self, used: CpuUsage, notes: Vec<String>) -> ProbeSummary {
+        let total = self.stacks.total();
+        let load =
+            Cell::share((used.user + used.kernel).as_secs_f64(), self.timer.elapsed.as_secs_f64());
+        let user = used.user.as_nanos() as u64;
+        let kernel = used.kernel.as_nanos() as u64;
+        ProbeSummary {
+            probe: "cpu",
+            unit: "sample",
+            headline: format!(
+                "{load} of a core: {} in user code and {} in the kernel, with {}",
+                duration(user),
+                duration(kernel),
+                count(total as usize, "sample")
             ),
-            (
-                "kernel_stacks",
-                tables::shares(
-                    "In the kernel",
-                    ["samples", "stack"],
-                    &kernel::named(&samples.kernel),
-                    total,
-                ),
-            ),
-        ],
-        notes,
+            totals: vec![("samples", total), ("user", user), ("kernel", kernel)],
+            tables: tables::all(self.stacks, &self.kernel_stacks),
+            notes,
+        }
     }
 }

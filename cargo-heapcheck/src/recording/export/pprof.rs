@@ -1,156 +1,201 @@
-//! A heap profile in pprof's format: a gzipped protocol buffer.
+//! Writes a heap profile in pprof's format, which is a gzipped protocol buffer.
 
 use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::Result;
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use crate::recording::select::Selection;
+use self::proto::{Function, Label, Line, Location, Profile, Sample, ValueType};
+use crate::recording::allocation::Totals;
+use crate::recording::select::{Samples, Selection};
 
-#[derive(Message)]
-struct Profile {
-    #[prost(message, repeated, tag = "1")]
-    sample_types: Vec<ValueType>,
-    #[prost(message, repeated, tag = "2")]
-    samples: Vec<Sample>,
-    #[prost(message, repeated, tag = "4")]
-    locations: Vec<Location>,
-    #[prost(message, repeated, tag = "5")]
-    functions: Vec<Function>,
-    #[prost(string, repeated, tag = "6")]
-    strings: Vec<String>,
-    #[prost(uint64, tag = "10")]
-    duration_nanos: u64,
+/// These are the messages of pprof's `profile.proto`, with only the fields that are written.
+mod proto {
+    use prost::Message;
+
+    #[derive(Message)]
+    pub struct Profile {
+        #[prost(message, repeated, tag = "1")]
+        pub sample_types: Vec<ValueType>,
+        #[prost(message, repeated, tag = "2")]
+        pub samples: Vec<Sample>,
+        #[prost(message, repeated, tag = "4")]
+        pub locations: Vec<Location>,
+        #[prost(message, repeated, tag = "5")]
+        pub functions: Vec<Function>,
+        #[prost(string, repeated, tag = "6")]
+        pub strings: Vec<String>,
+        #[prost(uint64, tag = "10")]
+        pub duration_nanos: u64,
+    }
+
+    #[derive(Message)]
+    pub struct ValueType {
+        #[prost(uint64, tag = "1")]
+        pub kind: u64,
+        #[prost(uint64, tag = "2")]
+        pub unit: u64,
+    }
+
+    #[derive(Message)]
+    pub struct Sample {
+        #[prost(uint32, repeated, tag = "1")]
+        pub locations: Vec<u32>,
+        #[prost(uint64, repeated, tag = "2")]
+        pub values: Vec<u64>,
+        #[prost(message, repeated, tag = "3")]
+        pub labels: Vec<Label>,
+    }
+
+    #[derive(Message)]
+    pub struct Label {
+        #[prost(uint64, tag = "1")]
+        pub key: u64,
+        #[prost(uint64, tag = "2")]
+        pub text: u64,
+    }
+
+    #[derive(Message)]
+    pub struct Location {
+        #[prost(uint64, tag = "1")]
+        pub id: u64,
+        #[prost(message, repeated, tag = "4")]
+        pub lines: Vec<Line>,
+    }
+
+    #[derive(Message)]
+    pub struct Line {
+        #[prost(uint64, tag = "1")]
+        pub function: u64,
+        #[prost(uint32, tag = "2")]
+        pub number: u32,
+    }
+
+    #[derive(Message)]
+    pub struct Function {
+        #[prost(uint64, tag = "1")]
+        pub id: u64,
+        #[prost(uint64, tag = "2")]
+        pub name: u64,
+        #[prost(uint64, tag = "4")]
+        pub file: u64,
+    }
 }
 
-#[derive(Message)]
-struct ValueType {
-    #[prost(uint64, tag = "1")]
-    kind: u64,
-    #[prost(uint64, tag = "2")]
-    unit: u64,
-}
-
-#[derive(Message)]
-struct Sample {
-    #[prost(uint32, repeated, tag = "1")]
-    locations: Vec<u32>,
-    #[prost(uint64, repeated, tag = "2")]
-    values: Vec<u64>,
-    #[prost(message, repeated, tag = "3")]
-    labels: Vec<Label>,
-}
-
-#[derive(Message)]
-struct Label {
-    #[prost(uint64, tag = "1")]
-    key: u64,
-    #[prost(uint64, tag = "2")]
-    text: u64,
-}
-
-#[derive(Message)]
-struct Location {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(message, repeated, tag = "4")]
-    lines: Vec<Line>,
-}
-
-#[derive(Message)]
-struct Line {
-    #[prost(uint64, tag = "1")]
-    function: u64,
-    #[prost(uint32, tag = "2")]
-    number: u32,
-}
-
-#[derive(Message)]
-struct Function {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(uint64, tag = "2")]
-    name: u64,
-    #[prost(uint64, tag = "4")]
-    file: u64,
-}
-
-const HEAP_TYPES: [(&str, &str); 4] = [
+/// The names and units of the values in each sample of a heap profile.
+const HEAP_VALUE_TYPES: [(&str, &str); 4] = [
     ("alloc_objects", "count"),
     ("alloc_space", "bytes"),
     ("inuse_objects", "count"),
     ("inuse_space", "bytes"),
 ];
+const ALLOC_VALUES: usize = 0;
+const INUSE_VALUES: usize = 2;
 
-/// The first must be the empty one.
-#[derive(Default)]
-struct Strings(Vec<String>, FxHashMap<String, u64>);
+/// The values of each sample, by the innermost frame of its stack and by its type.
+type SampleValues<'a> = BTreeMap<(u32, &'a str), Vec<u64>>;
 
-impl Strings {
-    fn index(&mut self, text: &str) -> u64 {
-        *self.1.entry(text.to_owned()).or_insert_with(|| {
-            self.0.push(text.to_owned());
-            self.0.len() as u64 - 1
+/// The strings of a profile, to which its messages refer by index.
+struct StringTable {
+    strings: Vec<String>,
+    indices: FxHashMap<String, u64>,
+}
+
+impl StringTable {
+    fn new() -> Self {
+        let mut table = Self { strings: Vec::new(), indices: FxHashMap::default() };
+        // The format demands that the first string is empty.
+        table.intern("");
+        table
+    }
+
+    fn intern(&mut self, text: &str) -> u64 {
+        *self.indices.entry(text.to_owned()).or_insert_with(|| {
+            self.strings.push(text.to_owned());
+            self.strings.len() as u64 - 1
         })
     }
 }
 
 pub fn write(selection: &Selection, out: &mut dyn Write) -> Result<()> {
-    let (mut profile, mut strings) = (Profile::default(), Strings::default());
-    strings.index("");
-    let mut sums: BTreeMap<(u32, &str), Vec<u64>> = BTreeMap::new();
+    let mut profile =
+        Profile { duration_nanos: selection.recording.duration, ..Profile::default() };
+    let mut strings = StringTable::new();
     let probed = selection.samples()?;
-    let types = probed.as_ref().map_or(HEAP_TYPES.to_vec(), |it| vec![(&it.unit, "count")]);
-    for &(frame, count) in probed.iter().flat_map(|it| &it.counts) {
-        let value = &mut sums.entry((frame, "")).or_insert(vec![0])[0];
-        *value = value.saturating_add(count);
-    }
-    for (first, sites) in
-        [(0, selection.totals_by_site()?), (2, selection.live_by_site(selection.snapshot_name()?)?)]
-    {
-        for (site, totals) in sites {
-            let values = sums.entry((site.frame, &site.type_name)).or_insert(vec![0; 4]);
-            for (value, more) in
-                values.iter_mut().skip(first).zip([totals.allocations, totals.bytes])
-            {
-                *value = value.saturating_add(more);
-            }
-        }
-    }
-    for (kind, unit) in types {
+    let value_types = match &probed {
+        Some(samples) => vec![(samples.unit.as_str(), "count")],
+        None => HEAP_VALUE_TYPES.to_vec(),
+    };
+    for (kind, unit) in value_types {
         profile
             .sample_types
-            .push(ValueType { kind: strings.index(kind), unit: strings.index(unit) });
+            .push(ValueType { kind: strings.intern(kind), unit: strings.intern(unit) });
     }
-    let frames = selection.frames()?;
-    let is_shown = |&id: &u32| {
-        selection.locations.get(id).is_some_and(|it| it.is_shown(selection.filter.all_frames))
-    };
-    for ((frame, type_name), values) in sums {
-        let mut locations = Vec::from_iter(frames.locations(frame).filter(is_shown));
-        if locations.is_empty() {
-            locations.extend(frames.locations(frame));
+    for ((frame, type_name), values) in sample_values(selection, probed.as_ref())? {
+        let mut labels = Vec::new();
+        if !type_name.is_empty() {
+            labels.push(Label { key: strings.intern("type"), text: strings.intern(type_name) });
         }
-        let label = (!type_name.is_empty())
-            .then(|| Label { key: strings.index("type"), text: strings.index(type_name) });
-        profile.samples.push(Sample { locations, values, labels: Vec::from_iter(label) });
+        profile.samples.push(Sample {
+            locations: shown_locations(selection, frame)?,
+            values,
+            labels,
+        });
     }
     for (id, location) in (1..).zip(selection.locations.all()) {
         let frame = &location.frame;
-        let (name, file) = (
-            strings.index(&frame.to_string()),
-            strings.index(frame.file.as_deref().unwrap_or_default()),
-        );
+        let name = strings.intern(&frame.to_string());
+        let file = strings.intern(frame.file.as_deref().unwrap_or_default());
         profile.functions.push(Function { id, name, file });
-        profile.locations.push(Location {
-            id,
-            lines: vec![Line { function: id, number: frame.line.unwrap_or(0) }],
-        });
+        let line = Line { function: id, number: frame.line.unwrap_or(0) };
+        profile.locations.push(Location { id, lines: vec![line] });
     }
-    (profile.strings, profile.duration_nanos) = (strings.0, selection.recording.duration);
-    let mut packer = flate2::write::GzEncoder::new(out, flate2::Compression::fast());
-    packer.write_all(&profile.encode_to_vec())?;
-    Ok(packer.try_finish()?)
+    profile.strings = strings.strings;
+
+    let mut encoder = GzEncoder::new(out, Compression::fast());
+    encoder.write_all(&profile.encode_to_vec())?;
+    Ok(encoder.try_finish()?)
+}
+
+fn sample_values<'a>(
+    selection: &'a Selection,
+    probed: Option<&Samples>,
+) -> Result<SampleValues<'a>> {
+    let mut samples = SampleValues::new();
+    if let Some(probed) = probed {
+        for &(frame, count) in &probed.counts {
+            let values = samples.entry((frame, "")).or_insert(vec![0]);
+            values[0] = values[0].saturating_add(count);
+        }
+    }
+    let allocated = selection.totals_by_site()?;
+    let in_use = selection.live_by_site(selection.snapshot_name()?)?;
+    for (first_value, sites) in [(ALLOC_VALUES, allocated), (INUSE_VALUES, in_use)] {
+        for (site, Totals { allocations, bytes, .. }) in sites {
+            let values = samples
+                .entry((site.frame, &site.type_name))
+                .or_insert(vec![0; HEAP_VALUE_TYPES.len()]);
+            for (value, addend) in values.iter_mut().skip(first_value).zip([allocations, bytes]) {
+                *value = value.saturating_add(addend);
+            }
+        }
+    }
+    Ok(samples)
+}
+
+/// Returns the ids of a stack's locations, without the runtime's unless there are no others.
+fn shown_locations(selection: &Selection, frame: u32) -> Result<Vec<u32>> {
+    let frames = selection.frames()?;
+    let is_shown = |&id: &u32| {
+        selection
+            .locations
+            .get(id)
+            .is_some_and(|location| location.is_shown(selection.filter.all_frames))
+    };
+    let shown: Vec<u32> = frames.locations(frame).filter(is_shown).collect();
+    Ok(if shown.is_empty() { frames.locations(frame).collect() } else { shown })
 }

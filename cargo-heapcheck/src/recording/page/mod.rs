@@ -1,35 +1,147 @@
-//! The views as HTML: one at a time for the server, and all in one file for `export`.
+//! Renders the views as HTML: one at a time for the server, and all in one file for `export`.
 
-mod address;
 mod section;
+mod url;
+
+use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use clap::ValueEnum;
 use minijinja::{Environment, context};
 use serde::Serialize;
 
-pub use self::address::Address;
-use self::address::Page;
 use self::section::Section;
-use super::file::Recording;
+use self::url::Page;
+pub use self::url::PageUrl;
+use super::file::RecordingReader;
 use super::filter::Filter;
 use super::sql;
-use super::views::{View, diff};
+use super::views::View;
+use super::views::diff::{self, Side};
 use crate::model::snapshot::FIRST_SNAPSHOT;
+use crate::model::table::Table;
 
 pub const STYLE: &str = include_str!("page.css");
 pub const SCRIPT: &str = include_str!("page.js");
 
-const MOST_SQL_ROWS: usize = 1000;
+const MAX_SQL_ROWS: usize = 1000;
 
-/// A page is for reading. The commands give longer lists.
-const LONGEST_LIST: usize = 2000;
+/// The longest list that a page shows. The subcommands have no such limit.
+const MAX_LIMIT: NonZeroUsize = NonZeroUsize::new(2000).unwrap();
 
 #[derive(Serialize)]
 struct Tab {
     name: String,
     href: String,
     is_current: bool,
+}
+
+/// A page that is ready to be sent.
+pub struct RenderedPage {
+    pub html: String,
+    /// The error that the page shows in place of its view.
+    pub error: Option<anyhow::Error>,
+}
+
+/// Renders the page at a URL. If its view fails, the page shows what `explain` makes of the error.
+pub fn render_one(
+    open: impl Fn() -> Result<RecordingReader>,
+    url: &PageUrl,
+    explain: impl Fn(&anyhow::Error) -> String,
+) -> Result<RenderedPage> {
+    let recording = open()?;
+    let snapshots = snapshot_names(&recording)?;
+    let (sections, error) = match section_at(url, &recording, open) {
+        Ok(section) => (Vec::from_iter(section), None),
+        Err(error) => (Vec::new(), Some(error)),
+    };
+    let tabs: Vec<Tab> = Page::all()
+        .map(|page| Tab {
+            name: page.name(),
+            href: url.href_of_page(page),
+            is_current: page == url.page,
+        })
+        .collect();
+    let html = render(context! {
+        title => recording.file_name(),
+        command => recording.command.as_str(),
+        page => url.page.name(),
+        tabs => serialised(tabs),
+        values => serialised(url.values()),
+        path => url.tree_path(),
+        path_links => url.breadcrumbs(),
+        snapshots,
+        sections => serialised(sections),
+        error => error.as_ref().map(explain),
+    })?;
+    Ok(RenderedPage { html, error })
+}
+
+/// Makes the section of a page, or returns `None` if its form has yet to be filled in.
+fn section_at(
+    url: &PageUrl,
+    recording: &RecordingReader,
+    open: impl Fn() -> Result<RecordingReader>,
+) -> Result<Option<Section>> {
+    let mut filter = url.filter()?;
+    filter.limit = filter.limit.map(|limit| limit.min(MAX_LIMIT));
+    let table = match url.page {
+        Page::View(View::Block) if url.get("of").is_none() => return Ok(None),
+        Page::View(view) => return Section::of_view(recording, view, &filter, Some(url)).map(Some),
+        Page::Diff => diff_table(recording, url.get("from"), url.get("to"), &filter)?,
+        Page::Sql => {
+            let Some(query) = url.get("query") else { return Ok(None) };
+            sql::query(open()?, query, MAX_SQL_ROWS)?
+        }
+    };
+    Ok(Some(Section::of_table(&url.page.name(), &table, Some(url))))
+}
+
+/// Renders every view that needs no argument into one page, with the style sheet inside.
+pub fn render_all(recording: &RecordingReader, filter: &Filter) -> Result<String> {
+    let mut sections = Vec::new();
+    for &view in View::value_variants() {
+        if view != View::Block {
+            sections.push(Section::of_view(recording, view, filter, None)?);
+        }
+    }
+    if snapshot_names(recording)?.len() > 1 {
+        sections.push(Section::of_table("diff", &diff_table(recording, None, None, filter)?, None));
+    }
+    let tabs: Vec<Tab> = sections
+        .iter()
+        .map(|section| Tab {
+            name: section.name.clone(),
+            href: format!("#{}", section.name),
+            is_current: false,
+        })
+        .collect();
+    render(context! {
+        title => recording.file_name(),
+        command => recording.command.as_str(),
+        tabs => serialised(tabs),
+        sections => serialised(sections),
+        style => STYLE,
+    })
+}
+
+/// Compares two snapshots. `from` defaults to a loop's first snapshot or else to the earliest, and
+/// `to` to the snapshot that the views show.
+fn diff_table(
+    recording: &RecordingReader,
+    from: Option<&str>,
+    to: Option<&str>,
+    filter: &Filter,
+) -> Result<Table> {
+    let names = snapshot_names(recording)?;
+    let first = names.iter().find(|name| *name == FIRST_SNAPSHOT).or(names.first());
+    let before = Side { recording, snapshot: from.or(first.map(String::as_str)) };
+    diff::table(before, Side { recording, snapshot: to }, filter)
+}
+
+fn snapshot_names(recording: &RecordingReader) -> Result<Vec<String>> {
+    let query = "SELECT name FROM snapshots GROUP BY name ORDER BY max(time) LIMIT 500";
+    Ok(recording.rows(query, [])?.into_iter().map(|(name,)| name).collect())
 }
 
 fn render(context: minijinja::Value) -> Result<String> {
@@ -40,95 +152,6 @@ fn render(context: minijinja::Value) -> Result<String> {
     Ok(templates.get_template("page.html")?.render(context)?)
 }
 
-fn snapshot_names(recording: &Recording) -> Result<Vec<String>> {
-    let names = recording
-        .all("SELECT name FROM snapshots GROUP BY name ORDER BY max(time) LIMIT 500", [])?;
-    Ok(names.into_iter().map(|(name,)| name).collect())
-}
-
-/// Without names it is from a loop's first snapshot, or else the earliest, to the usual one.
-fn diff(
-    recording: &Recording,
-    names: [Option<&str>; 2],
-    filter: &Filter,
-) -> Result<super::table::Table> {
-    let known = snapshot_names(recording)?;
-    let first = known.iter().find(|name| *name == FIRST_SNAPSHOT).or(known.first());
-    diff::table(
-        [(recording, names[0].or(first.map(String::as_str))), (recording, names[1])],
-        filter,
-    )
-}
-
-/// The page at an address. What goes wrong is shown on it, and given too.
-pub fn at(
-    open: impl Fn() -> Result<Recording>,
-    address: &Address,
-    explain: impl Fn(&anyhow::Error) -> String,
-) -> Result<(String, Option<anyhow::Error>)> {
-    let recording = open()?;
-    let snapshots = snapshot_names(&recording)?;
-    let section = address.filter().and_then(|mut filter| {
-        filter.limit =
-            filter.limit.map(|limit| limit.min(LONGEST_LIST.try_into().unwrap_or(limit)));
-        let table = match (address.page, address.get("query")) {
-            (Page::View(View::Block), _) if address.get("of").is_none() => return Ok(None),
-            (Page::View(view), _) => {
-                return Section::of_view(&recording, view, &filter, Some(address)).map(Some);
-            }
-            (Page::Diff, _) => diff(&recording, [address.get("from"), address.get("to")], &filter)?,
-            (Page::Sql, Some(query)) => sql::query(open()?, query, MOST_SQL_ROWS)?,
-            (Page::Sql, None) => return Ok(None),
-        };
-        Ok(Some(Section::of_table(&address.page.name(), &table, Some(address))))
-    });
-    let tab = |page: Page| Tab {
-        name: page.name(),
-        href: address.of_page(page),
-        is_current: page == address.page,
-    };
-    let page = render(context! {
-        title => file_name(&recording),
-        command => recording.command.as_str(),
-        page => address.page.name(),
-        tabs => serialised(Vec::from_iter(Page::all().map(tab))),
-        values => serialised(address.values()),
-        path => address.path(),
-        path_links => address.path_links(),
-        snapshots,
-        sections => serialised(Vec::from_iter(section.iter().flatten())),
-        error => section.as_ref().err().map(explain),
-    })?;
-    Ok((page, section.err()))
-}
-
-/// Every view that needs no argument, with the style sheet inside.
-pub fn whole(recording: &Recording, filter: &Filter) -> Result<String> {
-    let views = View::value_variants().iter().filter(|&&view| view != View::Block);
-    let mut sections: Vec<Section> = views
-        .map(|&view| Section::of_view(recording, view, filter, None))
-        .collect::<Result<_>>()?;
-    if snapshot_names(recording)?.len() > 1 {
-        sections.push(Section::of_table("diff", &diff(recording, [None; 2], filter)?, None));
-    }
-    let tab = |it: &Section| Tab {
-        name: it.name.clone(),
-        href: format!("#{}", it.name),
-        is_current: false,
-    };
-    render(context! {
-        title => file_name(recording),
-        command => recording.command.as_str(),
-        tabs => serialised(Vec::from_iter(sections.iter().map(tab))),
-        sections => serialised(&sections),
-        style => STYLE,
-    })
-}
-
 fn serialised(value: impl Serialize) -> minijinja::Value {
     minijinja::Value::from(minijinja::value::Serde(value))
-}
-
-fn file_name(recording: &Recording) -> String {
-    recording.path.file_name().unwrap_or_default().display().to_string()
 }

@@ -1,140 +1,165 @@
-//! A view, as the templates take it.
+//! Turns a view into the values that the template `section.html` takes.
 
 use anyhow::Result;
 use serde::Serialize;
 
-use super::Address;
+use super::url::PageUrl;
 use crate::model::stack::Origin;
-use crate::recording::export::svg::{self, Setting};
-use crate::recording::file::Recording;
+use crate::model::table::{Cell, Location, Row, Table};
+use crate::recording::file::RecordingReader;
 use crate::recording::filter::Filter;
-use crate::recording::table::{self, Cell, Table};
-use crate::recording::views::{self, View};
+use crate::recording::svg::{self, Drawing, Placement};
+use crate::recording::views::{self, View, graphs};
 use crate::report::frames::short_place;
+use crate::report::table::text::event_line;
 
+/// The part of a page that shows one view.
 #[derive(Serialize)]
 pub struct Section {
     pub name: String,
     title: String,
-    /// Each with whether it has numbers.
-    columns: Vec<(String, bool)>,
-    main: usize,
-    rows: Vec<Row>,
+    columns: Vec<HtmlColumn>,
+    main_column: usize,
+    rows: Vec<HtmlRow>,
     notes: Vec<String>,
-    /// SVG of our own making, which is not escaped again.
-    image: Option<String>,
+    /// The markup of a graph. The template does not escape it, so it must be heapcheck's own.
+    svg: Option<String>,
     drag: Option<Drag>,
 }
 
-/// What dragging on a graph sets.
+/// The values that `page.js` needs to turn a drag on a graph into a filter.
 #[derive(Serialize)]
 struct Drag {
-    settings: &'static str,
-    /// In nanoseconds: where each bar begins, and where the last ends.
+    /// The names of the two parameters that a drag sets.
+    parameters: &'static str,
+    /// The edges of the bars in nanoseconds, with spaces between them.
     bounds: String,
     left: u32,
     right: u32,
 }
 
 #[derive(Serialize)]
-struct Row {
-    /// Each with its share, if it is one, as a percentage.
-    cells: Vec<(String, Option<u32>)>,
+struct HtmlColumn {
+    name: String,
+    is_numeric: bool,
+}
+
+#[derive(Serialize)]
+struct HtmlRow {
+    cells: Vec<HtmlCell>,
     depth: usize,
     is_sum: bool,
     href: Option<String>,
-    stack: Vec<Frame>,
+    stack: Vec<HtmlFrame>,
     events: Vec<String>,
     rule: Option<String>,
 }
 
 #[derive(Serialize)]
-struct Frame {
+struct HtmlCell {
+    text: String,
+    /// The length of the bar behind a share.
+    percent: Option<u32>,
+}
+
+#[derive(Serialize)]
+struct HtmlFrame {
     function: String,
     place: Option<String>,
     source: Option<String>,
-    is_own: bool,
+    is_user_code: bool,
 }
 
 impl Section {
+    /// Makes the section of a view. Without a `url` it is for a file, and has no links.
     pub fn of_view(
-        recording: &Recording,
+        recording: &RecordingReader,
         view: View,
         filter: &Filter,
-        address: Option<&Address>,
+        url: Option<&PageUrl>,
     ) -> Result<Self> {
         if !view.is_graph() && view != View::Flame {
-            let of = address.and_then(|address| address.get("of"));
-            return Ok(Self::of_table(
-                &view.name(),
-                &views::table(recording, view, of, filter)?,
-                address,
-            ));
+            let argument = url.and_then(|url| url.get("of"));
+            let table = views::table(recording, view, argument, filter)?;
+            return Ok(Self::of_table(&view.name(), &table, url));
         }
-        let (image, table) = svg::of(recording, view, filter, Setting::InPage)?;
-        let drag = Drag {
-            settings: match view {
-                View::Footprint => "live-from live-to",
-                View::Lifespans => "min-lifespan max-lifespan",
-                _ => "allocated-from allocated-to",
-            },
-            bounds: Vec::from_iter(table.bounds().iter().map(ToString::to_string)).join(" "),
-            left: svg::LEFT,
-            right: svg::RIGHT,
-        };
-        let drag = (address.is_some() && !table.rows.is_empty()).then_some(drag);
-        Ok(Self {
-            image: Some(image).filter(|it| !it.is_empty()),
-            drag,
-            ..Self::of_table(&view.name(), &table, address)
-        })
+        let Drawing { svg, table } = svg::draw(recording, view, filter, Placement::InPage)?;
+        let mut section = Self::of_table(&view.name(), &table, url);
+        if !svg.is_empty() {
+            section.svg = Some(svg);
+        }
+        if url.is_some() && !table.rows.is_empty() {
+            section.drag = Some(Drag::new(view, &table));
+        }
+        Ok(section)
     }
 
-    pub fn of_table(name: &str, table: &Table, address: Option<&Address>) -> Self {
+    pub fn of_table(name: &str, table: &Table, url: Option<&PageUrl>) -> Self {
+        let columns = table.columns.iter().enumerate().map(|(index, name)| HtmlColumn {
+            name: name.clone(),
+            is_numeric: table.is_numeric(index),
+        });
         Self {
             name: name.to_owned(),
             title: table.title.clone(),
-            columns: table
-                .columns
-                .iter()
-                .enumerate()
-                .map(|(index, it)| (it.clone(), table.is_numeric(index)))
-                .collect(),
-            main: table.main,
-            rows: table.rows.iter().map(|row| Row::of(row, address)).collect(),
+            columns: columns.collect(),
+            main_column: table.main_column,
+            rows: table.rows.iter().map(|row| HtmlRow::new(row, url)).collect(),
             notes: table.notes.clone(),
-            image: None,
+            svg: None,
             drag: None,
         }
     }
 }
 
-impl Row {
-    fn of(row: &table::Row, address: Option<&Address>) -> Self {
-        let cell = |cell: &Cell| {
-            (
-                cell.to_string(),
-                if let Cell::Share(share) = cell {
-                    Some((share * 100.0).round() as u32)
-                } else {
-                    None
-                },
-            )
+impl Drag {
+    fn new(view: View, graph: &Table) -> Self {
+        let parameters = match view {
+            View::Footprint => "live-from live-to",
+            View::Lifespans => "min-lifespan max-lifespan",
+            _ => "allocated-from allocated-to",
         };
-        let frame = |it: &crate::recording::stacks::Location| Frame {
-            function: it.frame.to_string(),
-            place: short_place(&it.frame).or(it.frame.module.as_deref().map(str::to_owned)),
-            source: it.source.clone(),
-            is_own: it.frame.origin == Origin::User,
-        };
+        let edges: Vec<String> = graphs::bar_edges(graph).iter().map(u64::to_string).collect();
         Self {
-            cells: row.cells.iter().map(cell).collect(),
+            parameters,
+            bounds: edges.join(" "),
+            left: svg::LEFT_MARGIN,
+            right: svg::RIGHT_MARGIN,
+        }
+    }
+}
+
+impl HtmlRow {
+    fn new(row: &Row, url: Option<&PageUrl>) -> Self {
+        Self {
+            cells: row.cells.iter().map(HtmlCell::new).collect(),
             depth: row.depth.unwrap_or(0),
             is_sum: row.is_sum,
-            href: address.zip(row.link.as_ref()).map(|(address, link)| address.of_link(link)),
-            stack: row.stack.iter().map(frame).collect(),
-            events: row.events.iter().map(ToString::to_string).collect(),
+            href: url.zip(row.link.as_ref()).map(|(url, link)| url.href_of_link(link)),
+            stack: row.stack.iter().map(HtmlFrame::new).collect(),
+            events: row.events.iter().map(event_line).collect(),
             rule: row.rule.clone(),
+        }
+    }
+}
+
+impl HtmlCell {
+    fn new(cell: &Cell) -> Self {
+        let percent = match cell {
+            Cell::Share(share) => Some((share * 100.0).round() as u32),
+            _ => None,
+        };
+        Self { text: cell.to_string(), percent }
+    }
+}
+
+impl HtmlFrame {
+    fn new(Location { frame, source, .. }: &Location) -> Self {
+        Self {
+            function: frame.to_string(),
+            place: short_place(frame).or(frame.module.as_deref().map(str::to_owned)),
+            source: source.clone(),
+            is_user_code: frame.origin == Origin::User,
         }
     }
 }

@@ -1,34 +1,75 @@
-//! Picks the allocations that the default lists show, so that those need no pass over the rows.
+//! Picks the allocations that the default lists show, so that those need no pass over all rows.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 
-use crate::recording::NOTABLE;
-use crate::recording::life::Life;
+use crate::recording::allocation::Allocation;
+use crate::recording::schema::NOTABLE_COUNT;
 
-/// The top allocations by weight, size and lifespan: of all, and then of those never freed.
+/// An allocation's place in a ranking. Of two with the same figure, the earlier ranks higher.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    figure: u64,
+    id: Reverse<u64>,
+}
+
+/// The highest ranks so far, with the lowest of them on top of the heap.
 #[derive(Default)]
-pub struct Notable([BinaryHeap<Reverse<Rank>>; 6]);
+struct TopRanks(BinaryHeap<Reverse<Rank>>);
 
-/// A figure, and the row. Of two that are equal, the earlier comes first.
-type Rank = (u64, Reverse<u64>);
-
-impl Notable {
-    pub fn add(&mut self, life: &Life) {
-        let keys = [life.weight.to_bits(), life.size, life.lifespan];
-        for (top, key) in
-            self.0.iter_mut().zip(keys.into_iter().cycle()).take(if life.is_freed { 3 } else { 6 })
+impl TopRanks {
+    fn add(&mut self, figure: u64, id: u64) {
+        let rank = Rank { figure, id: Reverse(id) };
+        if self.0.len() < NOTABLE_COUNT {
+            self.0.push(Reverse(rank));
+        } else if let Some(mut lowest) = self.0.peek_mut()
+            && rank > lowest.0
         {
-            let entry = Reverse((key, Reverse(life.id)));
-            if top.len() < NOTABLE {
-                top.push(entry);
-            } else if let Some(mut least) = top.peek_mut().filter(|least| entry < **least) {
-                *least = entry;
-            }
+            *lowest = Reverse(rank);
+        }
+    }
+
+    fn ids(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().map(|Reverse(rank)| rank.id.0)
+    }
+}
+
+#[derive(Default)]
+struct Rankings {
+    by_weight: TopRanks,
+    by_size: TopRanks,
+    by_lifespan: TopRanks,
+}
+
+impl Rankings {
+    fn add(&mut self, allocation: &Allocation) {
+        // The bits of a float that is not negative sort as the float does.
+        self.by_weight.add(allocation.weight.to_bits(), allocation.id);
+        self.by_size.add(allocation.size, allocation.id);
+        self.by_lifespan.add(allocation.lifespan, allocation.id);
+    }
+
+    fn ids(&self) -> impl Iterator<Item = u64> {
+        self.by_weight.ids().chain(self.by_size.ids()).chain(self.by_lifespan.ids())
+    }
+}
+
+/// The allocations that belong in the table `notable`.
+#[derive(Default)]
+pub struct NotableAllocations {
+    all: Rankings,
+    never_freed: Rankings,
+}
+
+impl NotableAllocations {
+    pub fn add(&mut self, allocation: &Allocation) {
+        self.all.add(allocation);
+        if !allocation.is_freed {
+            self.never_freed.add(allocation);
         }
     }
 
     pub fn ids(&self) -> BTreeSet<u64> {
-        self.0.iter().flatten().map(|Reverse((_, Reverse(id)))| *id).collect()
+        self.all.ids().chain(self.never_freed.ids()).collect()
     }
 }

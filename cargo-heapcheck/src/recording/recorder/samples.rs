@@ -1,37 +1,45 @@
 //! Writes a probe's stacks to a recording.
 
+use std::collections::hash_map::Entry;
+
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::RecordingWriter;
-use super::catalogue::Catalogue;
+use super::stack_writer::StackWriter;
+use super::writer::RecordingWriter;
 use crate::model::units::count;
 use crate::observe::sites::Call;
 use crate::observe::symbols::Symbols;
 
 impl RecordingWriter {
-    /// Each stack is innermost first, and has its count. Says what the file holds, and where.
-    pub fn record_samples<'a>(
+    /// Writes stacks with their counts, finishes the file, and returns its summary. The calls of a
+    /// stack are innermost first, and `unit` names what was counted, in the singular.
+    pub fn write_samples<'a>(
         self,
         symbols: &Symbols,
         unit: &str,
         stacks: impl Iterator<Item = (&'a [Call], u64)>,
     ) -> Result<String> {
-        let (mut catalogue, mut known, mut total) =
-            (Catalogue::new(symbols), FxHashMap::default(), 0);
-        for (calls, number) in stacks {
+        let mut stack_writer = StackWriter::new(symbols);
+        let mut call_indices = FxHashMap::default();
+        let mut total = 0;
+        for (calls, samples) in stacks {
             let mut caller = None;
             for call in calls.iter().rev() {
-                let index = match known.get(&(caller, call)) {
-                    Some(&index) => index,
-                    None => catalogue.add_call(&self.file, caller, call)?,
+                let index = match call_indices.entry((caller, call)) {
+                    Entry::Occupied(known) => *known.get(),
+                    Entry::Vacant(new) => {
+                        *new.insert(stack_writer.add_call(&self.connection, caller, call)?)
+                    }
                 };
-                known.insert((caller, call), index);
                 caller = Some(index);
             }
-            let row = (caller.and_then(|it| catalogue.frame(it)), format!("{unit}s"), number);
-            self.file.prepare_cached("INSERT INTO samples VALUES (?, ?, ?)")?.execute(row)?;
-            total += number;
+            let frame = caller.and_then(|innermost| stack_writer.frame_id(innermost));
+            self.execute(
+                "INSERT INTO samples VALUES (?, ?, ?)",
+                (frame, format!("{unit}s"), samples),
+            )?;
+            total += samples;
         }
         self.finish(&count(total as usize, unit))
     }

@@ -1,104 +1,117 @@
-//! What is added up for a process as it runs, so that the default views need not read every row.
+//! Adds up allocations as their events arrive, so that the default views need not read every row.
 
-use crate::recording::life::{
-    LIFESPAN_CLASSES, Life, Short, SiteRow, Time, Totals, lifespan_class,
-};
+use crate::recording::allocation::{Allocation, ShortAllocations, Totals};
+use crate::recording::schema::{LIFESPAN_CLASSES, SiteRowId, Time, lifespan_class};
 
-const SHORTEST_STEP: Time = 100_000;
-const STEPS_PER_AGE: Time = 4096;
+const SHORTEST_INTERVAL: Time = 100_000;
 
-#[derive(Clone, Copy)]
-pub struct Step {
+/// A new interval lasts for the age of its process divided by this.
+const INTERVALS_PER_AGE: Time = 4096;
+
+/// A row of the table `timeline`.
+#[derive(Clone, Copy, Default)]
+pub struct TimelineInterval {
     pub since: Time,
     pub until: Time,
     pub live: u64,
     pub peak: u64,
     pub allocations: u64,
     pub weight: f64,
-    is_written: bool,
+    /// Whether it has changed since it was last sent to the file.
+    is_dirty: bool,
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct SiteSums {
-    pub single: Totals,
-    pub short: Short,
-    is_written: bool,
-}
-
-pub struct Sums {
+/// The timeline of one process, and its allocations by lifespan.
+pub struct ProcessSums {
     started: Time,
-    steps: Vec<Step>,
+    timeline: Vec<TimelineInterval>,
     pub lifespans: [u64; LIFESPAN_CLASSES],
 }
 
-impl Sums {
+impl ProcessSums {
     pub fn new(started: Time) -> Self {
-        Self { started, steps: Vec::new(), lifespans: [0; _] }
+        Self { started, timeline: Vec::new(), lifespans: [0; _] }
     }
 
-    /// Enters that the live bytes have changed, and gives the step.
+    /// Records the bytes that are live from now on, and returns the index of the current interval.
     #[inline]
-    pub fn change(&mut self, time: Time, live: u64, is_new: bool) -> u32 {
-        if self.steps.last().is_none_or(|last| time >= last.until) {
-            let until = time + SHORTEST_STEP.max((time - self.started) / STEPS_PER_AGE);
-            self.steps.push(Step {
-                since: time,
-                until,
-                live,
-                peak: 0,
-                allocations: 0,
-                weight: 0.0,
-                is_written: false,
-            });
+    pub fn set_live_bytes(&mut self, time: Time, live: u64, is_new_allocation: bool) -> u32 {
+        if self.timeline.last().is_none_or(|last| time >= last.until) {
+            let until = time + SHORTEST_INTERVAL.max((time - self.started) / INTERVALS_PER_AGE);
+            self.timeline.push(TimelineInterval { since: time, until, ..Default::default() });
         }
-        let last = self.steps.len() - 1;
-        let step = &mut self.steps[last];
-        (step.live, step.peak, step.is_written) = (live, step.peak.max(live), false);
-        step.allocations += u64::from(is_new);
-        last as u32
+        let index = self.timeline.len() - 1;
+        let interval = &mut self.timeline[index];
+        interval.live = live;
+        interval.peak = interval.peak.max(live);
+        interval.allocations += u64::from(is_new_allocation);
+        interval.is_dirty = true;
+        index as u32
     }
 
-    /// Enters an allocation whose life is over.
+    /// Counts an allocation that has ended. Its weight goes to the interval in which it began.
     #[inline]
-    pub fn add(&mut self, life: &Life, step: u32) {
-        self.lifespans[lifespan_class(life.lifespan)] += 1;
-        let step = &mut self.steps[step as usize];
-        (step.weight, step.is_written) = (step.weight + life.weight, false);
+    pub fn add_ended(&mut self, allocation: &Allocation, interval: u32) {
+        self.lifespans[lifespan_class(allocation.lifespan)] += 1;
+        let interval = &mut self.timeline[interval as usize];
+        interval.weight += allocation.weight;
+        interval.is_dirty = true;
     }
 
-    pub fn changed_steps(&mut self) -> Vec<Step> {
-        let changed = self.steps.iter_mut().filter(|step| !step.is_written);
-        changed.map(|step| std::mem::replace(step, Step { is_written: true, ..*step })).collect()
+    /// Returns the intervals that have changed since the last call.
+    pub fn take_changed_intervals(&mut self) -> Vec<TimelineInterval> {
+        let mut changed = Vec::new();
+        for interval in &mut self.timeline {
+            if interval.is_dirty {
+                interval.is_dirty = false;
+                changed.push(*interval);
+            }
+        }
+        changed
     }
 }
 
-/// Those of all processes, by their rows.
-#[derive(Default)]
-pub struct Sites(Vec<SiteSums>);
+/// The sums of those allocations of one site that have ended.
+#[derive(Clone, Copy, Default)]
+pub struct SiteSums {
+    /// The totals of those that have rows of their own.
+    pub with_rows: Totals,
+    pub short: ShortAllocations,
+    /// Whether they have changed since they were last sent to the file.
+    is_dirty: bool,
+}
 
-impl Sites {
-    pub fn add_row(&mut self) -> SiteRow {
-        self.0.push(SiteSums { is_written: true, ..SiteSums::default() });
-        self.0.len() as SiteRow
+/// The sums of the sites of all processes, in the order of their ids.
+#[derive(Default)]
+pub struct SumsBySite(Vec<SiteSums>);
+
+impl SumsBySite {
+    /// Adds a site, and returns its id.
+    pub fn new_site(&mut self) -> SiteRowId {
+        self.0.push(SiteSums::default());
+        self.0.len() as SiteRowId
     }
 
     #[inline]
-    pub fn add(&mut self, life: &Life, is_short: bool) {
-        let sums = &mut self.0[life.site as usize - 1];
+    pub fn add_ended(&mut self, allocation: &Allocation, is_short: bool) {
+        let sums = &mut self.0[allocation.site as usize - 1];
         if is_short {
-            sums.short.add(life)
+            sums.short.add(allocation);
         } else {
-            sums.single.add(Totals::of(life))
+            sums.with_rows.add(Totals::of(allocation));
         }
-        sums.is_written = false;
+        sums.is_dirty = true;
     }
 
-    pub fn changed(&mut self) -> Vec<(SiteRow, SiteSums)> {
-        let changed = (1..).zip(&mut self.0).filter(|(_, sums)| !sums.is_written);
+    /// Returns the sums that have changed since the last call.
+    pub fn take_changed(&mut self) -> Vec<(SiteRowId, SiteSums)> {
+        let mut changed = Vec::new();
+        for (id, sums) in (1..).zip(&mut self.0) {
+            if sums.is_dirty {
+                sums.is_dirty = false;
+                changed.push((id, *sums));
+            }
+        }
         changed
-            .map(|(row, sums)| {
-                (row, std::mem::replace(sums, SiteSums { is_written: true, ..*sums }))
-            })
-            .collect()
     }
 }

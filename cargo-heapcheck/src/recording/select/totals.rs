@@ -1,58 +1,71 @@
-//! Adds up what is selected: from the sums where they can answer, and else from every row.
+//! Adds up what is selected, from the stored sums where they suffice and otherwise from every row.
 
 use anyhow::Result;
 
-use super::{Scope, Selection, Site};
+use super::allocations::Scope;
+use super::selection::{RecordedSite, Selection, SnapshotRows};
 use crate::model::units::{count, duration};
-use crate::recording::life::{Short, SiteRow, Totals};
+use crate::recording::allocation::{ShortAllocations, Totals};
+use crate::recording::filter::Coverage;
+use crate::recording::schema::SiteRowId;
 
 impl Selection<'_> {
-    /// Gives the blocks of a snapshot, or else of the live window: a site, a size, and how many.
-    pub fn each_size(
+    /// Goes through the blocks of a snapshot or, without one, of the live window. `visit` gets a
+    /// site, a size, and a number of blocks that have them.
+    pub fn for_each_size(
         &self,
         snapshot: Option<&str>,
-        mut visit: impl FnMut(SiteRow, u64, u64) -> Result<()>,
+        mut visit: impl FnMut(SiteRowId, u64, u64) -> Result<()>,
     ) -> Result<()> {
-        let snapshot = self.snapshot(snapshot)?;
-        let Some(moments) = snapshot.as_ref().filter(|_| !self.filter.is_about_lives()) else {
-            if snapshot.is_none() {
-                self.note_short_left_out()?;
+        let snapshot = self.find_snapshot(snapshot)?;
+        match &snapshot {
+            Some(rows) if !self.filter.depends_on_times() => {
+                return self.for_each_stored_size(rows, visit);
             }
-            let scope = Scope { snapshot: snapshot.as_ref(), ..Scope::default() };
-            return self.each_life(scope, |life, _| visit(life.site, life.size, 1));
-        };
-        moments.values().try_for_each(|moment| {
-            self.recording.each(
-                "SELECT site, size, blocks FROM snapshot_sizes WHERE snapshot = ?",
-                [moment.snapshot],
-                |row| {
-                    let (site, size, blocks) = row.try_into()?;
-                    let size = self.filter.aligned(size);
-                    if self.site(site)?.is_selected && self.filter.sizes().contains(&size) {
-                        visit(site, size, blocks)
-                    } else {
-                        Ok(())
-                    }
-                },
-            )
-        })
+            Some(_) => {}
+            None => self.note_short_left_out()?,
+        }
+        let scope = Scope { snapshot: snapshot.as_ref(), ..Scope::default() };
+        self.for_each_allocation(scope, |allocation, _| visit(allocation.site, allocation.size, 1))
     }
 
-    /// For each site that has a block in the view's moment, their number and bytes.
-    pub fn live_by_site(&self, snapshot: Option<&str>) -> Result<Vec<(&Site, Totals)>> {
+    fn for_each_stored_size(
+        &self,
+        snapshot: &SnapshotRows,
+        mut visit: impl FnMut(SiteRowId, u64, u64) -> Result<()>,
+    ) -> Result<()> {
+        let query = "SELECT site, size, blocks FROM snapshot_sizes WHERE snapshot = ?";
+        for part in snapshot.values() {
+            self.recording.for_each_row(query, [part.id], |row| {
+                let (site, size, blocks) = row.try_into()?;
+                let size = self.filter.aligned(size);
+                if self.site(site)?.is_selected && self.filter.sizes().contains(&size) {
+                    visit(site, size, blocks)?;
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Returns the number and the bytes of each site's blocks in a snapshot or, without one, in the
+    /// live window.
+    pub fn live_by_site(&self, snapshot: Option<&str>) -> Result<Vec<(&RecordedSite, Totals)>> {
         let mut sums = vec![Totals::default(); self.sites.len()];
-        self.each_size(snapshot, |site, size, blocks| {
-            sums[site as usize - 1].add(Totals {
-                allocations: blocks,
-                bytes: size.saturating_mul(blocks),
-                ..Totals::default()
-            });
+        self.for_each_size(snapshot, |site, size, blocks| {
+            sums[site as usize - 1].add(Totals::of_blocks(size, blocks));
             Ok(())
         })?;
         Ok(self.with_sites(sums))
     }
 
-    fn with_sites(&self, sums: Vec<Totals>) -> Vec<(&Site, Totals)> {
+    /// Returns the number and the bytes of all selected blocks in a snapshot.
+    pub fn live_total(&self, snapshot: &str) -> Result<Totals> {
+        Ok(self.live_by_site(Some(snapshot))?.into_iter().map(|(_, totals)| totals).sum())
+    }
+
+    /// Pairs the sums with their sites, and leaves out those that are empty or not selected.
+    fn with_sites(&self, sums: Vec<Totals>) -> Vec<(&RecordedSite, Totals)> {
         self.sites
             .iter()
             .zip(sums)
@@ -60,72 +73,80 @@ impl Selection<'_> {
             .collect()
     }
 
-    /// For each site, the totals of its allocations, the short ones included.
-    pub fn totals_by_site(&self) -> Result<Vec<(&Site, Totals)>> {
-        if self.filter.is_about_sites_alone() {
+    /// Returns the totals of each site's allocations, the short ones included.
+    pub fn totals_by_site(&self) -> Result<Vec<(&RecordedSite, Totals)>> {
+        if self.filter.selects_whole_sites() {
             return Ok(self.with_sites(self.sites.iter().map(|site| site.totals).collect()));
         }
-        let (mut sums, mut doubtful) = (vec![Totals::default(); self.sites.len()], 0u64);
-        self.each_selected("", |life, _| {
-            sums[life.site as usize - 1].add(Totals::of(life));
+        let mut sums = vec![Totals::default(); self.sites.len()];
+        self.for_each_selected(Scope::default(), |allocation, _| {
+            sums[allocation.site as usize - 1].add(Totals::of(allocation));
             Ok(())
         })?;
-        for (site, short) in self.shorts()? {
-            let mut totals = short.totals;
-            if self.filter.align.is_some() {
-                let bytes = self.filter.aligned(short.largest).saturating_mul(totals.allocations);
-                (totals.weight, totals.bytes) =
-                    (totals.weight * bytes as f64 / totals.bytes.max(1) as f64, bytes);
-            }
-            match self.filter.admits_short(&short) {
-                Some(true) => sums[site as usize - 1].add(totals),
-                Some(false) => {}
-                None => doubtful = doubtful.saturating_add(totals.allocations),
+        let mut left_out = 0u64;
+        for (site, short) in self.short_allocations()? {
+            match self.filter.coverage(&short) {
+                Coverage::All => sums[site as usize - 1].add(self.aligned_totals(&short)),
+                Coverage::Nothing => {}
+                Coverage::Unknown => left_out = left_out.saturating_add(short.totals.allocations),
             }
         }
-        self.note_left_out(doubtful);
+        self.note_left_out(left_out);
         Ok(self.with_sites(sums))
     }
 
-    fn shorts(&self) -> Result<Vec<(SiteRow, Short)>> {
-        let mut shorts = Vec::new();
-        self.recording.each("SELECT * FROM short_allocations", [], |row| {
-            let (
-                site,
-                allocations,
-                bytes,
-                weight,
-                longest,
-                heaviest,
-                smallest,
-                largest,
-                first_allocated,
-                last_freed,
-            ) = row.try_into()?;
-            let totals = Totals { allocations, bytes, weight, longest };
-            let short = Short { totals, heaviest, smallest, largest, first_allocated, last_freed };
-            shorts.extend(self.site(site)?.is_selected.then_some((site, short)));
-            Ok(())
-        })?;
-        Ok(shorts)
+    /// Applies `--align` to short allocations that all have the same aligned size.
+    fn aligned_totals(&self, short: &ShortAllocations) -> Totals {
+        let totals = short.totals;
+        if self.filter.align.is_none() {
+            return totals;
+        }
+        let bytes = self.filter.aligned(short.largest).saturating_mul(totals.allocations);
+        let weight = totals.weight * bytes as f64 / totals.bytes.max(1) as f64;
+        Totals { bytes, weight, ..totals }
     }
 
-    /// For a view that has only the allocations which are recorded singly.
+    fn short_allocations(&self) -> Result<Vec<(SiteRowId, ShortAllocations)>> {
+        let mut selected = Vec::new();
+        self.recording.for_each_row("SELECT * FROM short_allocations", [], |row| {
+            let site = row.get(0)?;
+            let short = ShortAllocations {
+                totals: Totals {
+                    allocations: row.get(1)?,
+                    bytes: row.get(2)?,
+                    weight: row.get(3)?,
+                    longest: row.get(4)?,
+                },
+                heaviest: row.get(5)?,
+                smallest: row.get(6)?,
+                largest: row.get(7)?,
+                first_allocated: row.get(8)?,
+                last_freed: row.get(9)?,
+            };
+            if self.site(site)?.is_selected {
+                selected.push((site, short));
+            }
+            Ok(())
+        })?;
+        Ok(selected)
+    }
+
+    /// Notes how many short allocations may be missing from a view that reads only single rows.
     pub fn note_short_left_out(&self) -> Result<()> {
-        let possible = self
-            .shorts()?
-            .into_iter()
-            .filter(|(_, short)| self.filter.admits_short(short) != Some(false));
-        self.note_left_out(
-            possible.fold(0, |sum, (_, short)| sum.saturating_add(short.totals.allocations)),
-        );
+        let mut left_out = 0u64;
+        for (_, short) in self.short_allocations()? {
+            if self.filter.coverage(&short) != Coverage::Nothing {
+                left_out = left_out.saturating_add(short.totals.allocations);
+            }
+        }
+        self.note_left_out(left_out);
         Ok(())
     }
 
     fn note_left_out(&self, allocations: u64) {
         if allocations > 0 {
-            let (allocations, threshold) =
-                (count(allocations as usize, "allocation"), duration(self.recording.threshold));
+            let allocations = count(allocations as usize, "allocation");
+            let threshold = duration(self.recording.threshold);
             self.note(&format!("this leaves out up to {allocations} shorter than {threshold}, which are recorded only as sums; --record-threshold sets that"));
         }
     }

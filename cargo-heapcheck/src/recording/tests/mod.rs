@@ -4,19 +4,20 @@ use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use tempfile::TempDir;
 
-use super::export::{Export, Format};
-use super::file::{self, Recording};
+use super::export::{Export, ExportFormat};
+use super::file::{self, RecordingReader};
 use super::filter::Filter;
-use super::table::Table;
-use super::text::{self, Extras};
-use super::views::{self, View, diff};
+use super::views::diff::{self, Side};
+use super::views::{self, View};
+use crate::model::table::Table;
+use crate::report::table::text::{self, TextOptions};
 
-/// Turns the recording into one that a probe has made.
+/// These statements turn the recording into one that a probe has made.
 const AS_PROBED: &str = "
     DELETE FROM sites; DELETE FROM snapshots; DELETE FROM processes;
     INSERT INTO samples VALUES (4, 'samples', 30), (5, 'samples', 10), (7, 'samples', 60)";
 
-/// The arguments of one case: a view, a format or two snapshots, and then filters.
+/// The arguments of one case are a view, a format or two snapshots, and then filters.
 #[derive(Parser)]
 #[command(no_binary_name = true)]
 struct Case {
@@ -31,15 +32,15 @@ struct Case {
 fn transcript(
     changes: &str,
     cases: &[&str],
-    run: fn(&Recording, &Case) -> Result<String>,
+    run: fn(&RecordingReader, &Case) -> Result<String>,
 ) -> String {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("heap.db");
     let connection = file::create(&path, false).unwrap();
     let rows = include_str!("heap.sql");
     connection.execute_batch(&format!("BEGIN; {rows} {changes}; COMMIT")).unwrap();
-    file::seal(connection).unwrap();
-    let recording = Recording::open(&path, None).unwrap();
+    file::close(connection).unwrap();
+    let recording = RecordingReader::open(&path, None).unwrap();
 
     let mut transcript = String::new();
     for case in cases {
@@ -58,31 +59,37 @@ fn with_notes(output: &[u8], notes: &[String]) -> String {
     text
 }
 
-fn render(table: &Table, has_stacks: bool) -> Result<String> {
+fn render(table: &Table, all_details: bool) -> Result<String> {
     let mut output = Vec::new();
-    text::write(&mut output, table, text::Format::Text, Extras { has_stacks, bars: None })?;
+    text::write(&mut output, table, TextOptions { all_details, bar_column: None })?;
     Ok(with_notes(&output, &table.notes))
 }
 
-fn show(recording: &Recording, case: &Case) -> Result<String> {
+fn show(recording: &RecordingReader, case: &Case) -> Result<String> {
     let view = View::from_str(&case.words[0], false).unwrap();
     let argument = case.words.get(1).map(String::as_str);
     let mut table = views::table(recording, view, argument, &case.filter)?;
     if view == View::Flame {
-        table = views::trees::as_flames(table);
+        table = views::trees::as_flame_graph(table);
     }
     render(&table, view == View::Block)
 }
 
-fn compare(recording: &Recording, case: &Case) -> Result<String> {
-    let side = |index: usize| (recording, case.words.get(index).map(String::as_str));
-    render(&diff::table([side(0), side(1)], &case.filter)?, false)
+fn compare(recording: &RecordingReader, case: &Case) -> Result<String> {
+    let side =
+        |index: usize| Side { recording, snapshot: case.words.get(index).map(String::as_str) };
+    render(&diff::table(side(0), side(1), &case.filter)?, false)
 }
 
-fn export(recording: &Recording, case: &Case) -> Result<String> {
-    let format = Format::from_str(&case.words[0], false).unwrap();
-    let export =
-        Export { recording, format, view: None, has_contents: case.contents, filter: &case.filter };
+fn export(recording: &RecordingReader, case: &Case) -> Result<String> {
+    let format = ExportFormat::from_str(&case.words[0], false).unwrap();
+    let export = Export {
+        recording,
+        format,
+        view: None,
+        with_contents: case.contents,
+        filter: &case.filter,
+    };
     let mut output = Vec::new();
     let notes = export.write(&mut output)?;
     Ok(with_notes(&output, &notes))

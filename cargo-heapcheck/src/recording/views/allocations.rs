@@ -1,224 +1,285 @@
-//! Lists of single allocations.
+//! Makes the views that list single allocations: `allocations`, `leaks`, `blocks` and `block`.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::{LIST_LENGTH, View, moment_words, site_cells};
+use super::cells::{DEFAULT_LIMIT, SiteLabel, when_live};
+use super::view::View;
 use crate::model::error::usage;
-use crate::model::units::{Bytes, count, size};
+use crate::model::table::{BlockEvent, BlockEventKind, Cell, Link, Row, Table};
+use crate::model::units::{Bytes, count, grouped, size};
+use crate::recording::allocation::{Allocation, BlockState, Totals};
 use crate::recording::filter::Order;
-use crate::recording::life::{Life, State, Totals};
-use crate::recording::select::{ONLY_NOTABLE, Scope, Selection};
-use crate::recording::table::{Cell, Event, Row, Table};
-use crate::recording::{END_SNAPSHOT, NOTABLE};
+use crate::recording::schema::{END_SNAPSHOT, NOTABLE_COUNT};
+use crate::recording::select::{RecordedSite, Scope, Selection};
+use crate::report::frames::short_place;
 
 const COLUMNS: [&str; 8] =
     ["address", "size", "allocated", "lifespan", "weight", "type", "function", "place"];
 
-/// The first of what it is given, in an order.
-struct Top {
+/// An allocation's place in a ranking. Of two with the same figure, the earlier ranks higher.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    /// The bits of a float that is not negative, which sort as the float does.
+    figure: u64,
+    id: Reverse<u64>,
+}
+
+/// Keeps the highest of the allocations that it is given.
+struct Ranking {
     order: Order,
-    length: usize,
-    /// The last comes first.
-    lives: BTreeMap<(u64, Reverse<u64>), (Life, Vec<State>)>,
+    limit: usize,
+    highest: BTreeMap<Rank, (Allocation, Vec<BlockState>)>,
+    /// The number of allocations that were given.
     seen: usize,
 }
 
-impl Top {
-    fn new(selection: &Selection, default: Order) -> Self {
-        let (order, length) =
-            (selection.filter.by.unwrap_or(default), selection.filter.length(LIST_LENGTH));
-        Self { order, length, lives: BTreeMap::new(), seen: 0 }
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Events {
+    Shown,
+    Hidden,
+}
+
+impl Ranking {
+    fn new(selection: &Selection, default_order: Order) -> Self {
+        Self {
+            order: selection.filter.by.unwrap_or(default_order),
+            limit: selection.filter.limit_or(DEFAULT_LIMIT),
+            highest: BTreeMap::new(),
+            seen: 0,
+        }
     }
 
-    fn add(&mut self, life: &Life, earlier: &[State]) -> Result<()> {
-        let value = if self.order == Order::Count {
-            life.reallocations.into()
-        } else {
-            self.order.of(&Totals::of(life))
+    fn add(&mut self, allocation: &Allocation, earlier: &[BlockState]) {
+        let figure = match self.order {
+            Order::Count => allocation.reallocations.into(),
+            order => order.key(&Totals::of(allocation)),
         };
-        let key = (value.to_bits(), Reverse(life.id));
+        let rank = Rank { figure: figure.to_bits(), id: Reverse(allocation.id) };
         self.seen += 1;
-        if self.lives.len() < self.length
-            || self.lives.first_key_value().is_some_and(|(last, _)| *last < key)
+        if self.highest.len() < self.limit
+            || self.highest.first_key_value().is_some_and(|(lowest, _)| *lowest < rank)
         {
-            self.lives.insert(key, (*life, earlier.to_vec()));
+            self.highest.insert(rank, (*allocation, earlier.to_vec()));
         }
-        if self.lives.len() > self.length {
-            self.lives.pop_first();
+        if self.highest.len() > self.limit {
+            self.highest.pop_first();
         }
-        Ok(())
     }
 
-    /// Whether the recording has its candidates at hand.
-    fn is_notable(&self, selection: &Selection) -> bool {
-        let filter = selection.filter;
-        let is_usual = filter.is_about_processes_alone()
-            && filter.process.is_none()
-            && self.order != Order::Count;
-        is_usual && self.length <= NOTABLE && selection.recording.is_complete
+    /// Tells whether the table `notable` is sure to hold all allocations that this ranking keeps.
+    fn needs_only_notable(&self, selection: &Selection) -> bool {
+        selection.filter.selects_whole_processes()
+            && selection.filter.process.is_none()
+            && self.order != Order::Count
+            && self.limit <= NOTABLE_COUNT
+            && selection.recording.is_complete
     }
 
-    fn table(self, selection: &Selection, title: String, has_events: bool) -> Result<Table> {
+    fn into_table(self, selection: &Selection, title: String, events: Events) -> Result<Table> {
         let mut rows = Vec::new();
-        for (life, earlier) in self.lives.into_values().rev() {
-            let site = selection.site(life.site)?;
-            let figures = [
-                Cell::Address(life.address),
-                Cell::Bytes(life.size),
-                Cell::Time(life.allocated),
-                Cell::Time(life.lifespan),
-                Cell::Weight(life.weight),
-            ];
-            let pid = selection
-                .processes
-                .get(&site.process)
-                .filter(|_| selection.processes.len() > 1)
-                .map(|it| ("process", it.pid.to_string()));
-            let moment = ["allocated-from", "allocated-to"]
-                .map(|name| (name, format!("{}ns", life.allocated)));
-            let link =
-                [("of", format!("{:#x}", life.address))].into_iter().chain(pid).chain(moment);
-            let row = Row::new(figures.into_iter().chain(site_cells(selection, site)))
-                .to(View::Block, link);
-            let events = if has_events { events(selection, &life, &earlier)? } else { Vec::new() };
-            rows.push(Row { stack: selection.stack(site)?, events, ..row });
+        for (allocation, earlier) in self.highest.into_values().rev() {
+            let site = selection.site(allocation.site)?;
+            let mut row = Row::new([
+                Cell::Address(allocation.address),
+                Cell::Bytes(allocation.size),
+                Cell::Time(allocation.allocated),
+                Cell::Time(allocation.lifespan),
+                Cell::Weight(allocation.weight),
+            ]);
+            row.cells.extend(SiteLabel::of(selection, site).into_cells());
+            row.link = Some(block_link(selection, &allocation, site));
+            if events == Events::Shown {
+                row.events = block_events(selection, &allocation, &earlier)?;
+            }
+            row.stack = selection.stack(site)?;
+            rows.push(row);
         }
         Ok(Table::new(title, &COLUMNS, "address", rows))
     }
 }
 
-/// Its whole life, whatever moment the view is of.
-fn events(selection: &Selection, life: &Life, earlier: &[State]) -> Result<Vec<Event>> {
+/// Returns a link to the view `block` that singles out this allocation.
+fn block_link(selection: &Selection, allocation: &Allocation, site: &RecordedSite) -> Link {
+    let mut parameters = vec![("of", format!("{:#x}", allocation.address))];
+    if selection.processes.len() > 1
+        && let Some(process) = selection.processes.get(&site.process)
+    {
+        parameters.push(("process", process.pid.to_string()));
+    }
+    for name in ["allocated-from", "allocated-to"] {
+        parameters.push((name, format!("{}ns", allocation.allocated)));
+    }
+    View::Block.link(parameters)
+}
+
+/// Returns all events of an allocation, also those after the snapshot that the view shows.
+fn block_events(
+    selection: &Selection,
+    allocation: &Allocation,
+    earlier: &[BlockState],
+) -> Result<Vec<BlockEvent>> {
+    // The filter may have put an earlier state or an aligned size in place of these.
     let query = "SELECT site, address, size FROM allocations WHERE id = ?";
     let (site, address, size) =
-        selection.recording.file.query_row(query, [life.id], |row| row.try_into())?;
-    let last = Life { site, address, size, ..*life }.state(earlier);
+        selection.recording.connection.query_row(query, [allocation.id], |row| row.try_into())?;
+    let last = Allocation { site, address, size, ..*allocation }.last_state(earlier);
+
     let mut events = Vec::new();
     for state in earlier.iter().chain([&last]) {
-        let place = selection.lead(selection.site(state.site)?).map(|lead| {
-            crate::report::frames::short_place(&lead.frame)
-                .unwrap_or_else(|| lead.frame.to_string())
-        });
-        let event = if events.is_empty() { "allocated" } else { "reallocated" };
-        events.push(Event {
-            event,
+        let lead = selection.lead(selection.site(state.site)?);
+        events.push(BlockEvent {
+            kind: if events.is_empty() {
+                BlockEventKind::Allocated
+            } else {
+                BlockEventKind::Reallocated
+            },
             time: state.since,
             size: state.size,
-            address: format!("{:#x}", state.address),
-            place,
+            address: state.address,
+            place: lead
+                .map(|lead| short_place(&lead.frame).unwrap_or_else(|| lead.frame.to_string())),
         });
     }
-    let freed = Event {
-        event: "freed",
-        time: life.end(),
-        size,
-        address: format!("{address:#x}"),
-        place: None,
-    };
-    events.extend(life.is_freed.then_some(freed));
+    if allocation.is_freed {
+        let kind = BlockEventKind::Freed;
+        events.push(BlockEvent { kind, time: allocation.end(), size, address, place: None });
+    }
     Ok(events)
 }
 
+/// Makes the view `allocations`.
 pub fn top(selection: &Selection) -> Result<Table> {
-    let mut top = Top::new(selection, Order::Weight);
-    let condition = if top.is_notable(selection) { ONLY_NOTABLE } else { "" };
-    selection.each_selected(condition, |life, earlier| top.add(life, earlier))?;
+    let mut ranking = Ranking::new(selection, Order::Weight);
+    let scope = Scope { only_notable: ranking.needs_only_notable(selection), ..Scope::default() };
+    selection.for_each_selected(scope, |allocation, earlier| {
+        ranking.add(allocation, earlier);
+        Ok(())
+    })?;
     selection.note_short_left_out()?;
-    let title = format!("Allocations, by {}", top.order.name());
-    top.table(selection, title, true)
+    let title = format!("Allocations, by {}", ranking.order.name());
+    ranking.into_table(selection, title, Events::Shown)
 }
 
-/// Their number, from the sums where only the notable ones were read.
-fn never_freed(selection: &Selection, top: &mut Top) -> Result<Totals> {
-    if top.is_notable(selection) {
-        selection.each_selected(&format!("{ONLY_NOTABLE} AND NOT is_freed"), |life, earlier| {
-            top.add(life, earlier)
-        })?;
-        return Ok(selection
-            .live_by_site(Some(END_SNAPSHOT))?
-            .into_iter()
-            .map(|(_, totals)| totals)
-            .sum());
-    }
-    let mut all = Totals::default();
-    selection.each_selected("NOT is_freed", |life, earlier| {
-        all.add(Totals::of(life));
-        top.add(life, earlier)
+/// Ranks the allocations that were never freed, and returns the totals of them all.
+fn rank_never_freed(selection: &Selection, ranking: &mut Ranking) -> Result<Totals> {
+    let only_notable = ranking.needs_only_notable(selection);
+    let scope = Scope { only_notable, condition: Some("NOT is_freed"), snapshot: None };
+    let mut totals = Totals::default();
+    selection.for_each_selected(scope, |allocation, earlier| {
+        totals.add(Totals::of(allocation));
+        ranking.add(allocation, earlier);
+        Ok(())
     })?;
-    Ok(all)
+    if only_notable { selection.live_total(END_SNAPSHOT) } else { Ok(totals) }
 }
 
+/// Makes the view `leaks`.
 pub fn leaks(selection: &Selection) -> Result<Table> {
-    let mut top = Top::new(selection, Order::Size);
-    let all = never_freed(selection, &mut top)?;
-    let (bytes, blocks) = (size(all.bytes as f64), count(all.allocations as usize, "block"));
-    let title = format!("Never freed: {bytes} in {blocks}, by {}", top.order.name());
-    top.table(selection, title, true)
+    let mut ranking = Ranking::new(selection, Order::Size);
+    let totals = rank_never_freed(selection, &mut ranking)?;
+    let title = format!(
+        "Never freed: {} in {}, by {}",
+        size(totals.bytes as f64),
+        count(totals.allocations as usize, "block"),
+        ranking.order.name()
+    );
+    ranking.into_table(selection, title, Events::Shown)
 }
 
-pub fn blocks(selection: &Selection, of: Option<&str>) -> Result<Table> {
-    let wanted = of
-        .map(|text| text.replace(',', "").parse().map_err(usage))
-        .transpose()?
-        .map(|Bytes(bytes)| bytes);
-    let (name, mut top) = (selection.snapshot_name()?, Top::new(selection, Order::Size));
-    if wanted.is_none() && name == Some(END_SNAPSHOT) && selection.filter.snapshot.is_none() {
-        top.seen = never_freed(selection, &mut top)?.allocations as usize;
+/// Makes the view `blocks`, of one size if the argument gives one.
+pub fn blocks(selection: &Selection, argument: Option<&str>) -> Result<Table> {
+    let wanted_size = argument.map(parse_size).transpose()?;
+    let name = selection.snapshot_name()?;
+    let mut ranking = Ranking::new(selection, Order::Size);
+    let is_default_end = name == Some(END_SNAPSHOT) && selection.filter.snapshot.is_none();
+    let blocks = if wanted_size.is_none() && is_default_end {
+        rank_never_freed(selection, &mut ranking)?.allocations as usize
     } else {
-        let exact = wanted.filter(|_| selection.filter.align.is_none());
-        let condition = exact
-            .map(|size| format!("reallocations OR size = {}", size as i64))
-            .unwrap_or_default();
-        let snapshot = selection.snapshot(name)?;
-        let scope = Scope { condition: &condition, snapshot: snapshot.as_ref() };
-        selection.each_life(scope, |life, earlier| {
-            if wanted.is_none_or(|size| size == life.size) {
-                top.add(life, earlier)
-            } else {
-                Ok(())
-            }
-        })?;
+        rank_live(selection, name, wanted_size, &mut ranking)?;
+        ranking.seen
+    };
+    let mut title = format!("Live {}: {}", when_live(name), count(blocks, "block"));
+    if let Some(size) = wanted_size {
+        title += &format!(" of {} B", grouped(size as i64));
     }
-    let of = wanted
-        .map(|wanted| format!(" of {} B", crate::model::units::grouped(wanted as i64)))
-        .unwrap_or_default();
-    let title = format!("Live {}: {}{of}", moment_words(name), count(top.seen, "block"));
-    top.table(selection, title, false)
+    ranking.into_table(selection, title, Events::Hidden)
 }
 
-/// In the view's moment or, if nothing is there then, at any time.
-pub fn block(selection: &Selection, of: Option<&str>) -> Result<Table> {
-    let text = of.unwrap_or_default().trim();
-    let address = u64::from_str_radix(text.trim_start_matches("0x").trim_start_matches("0X"), 16)
-        .ok()
-        .filter(|&it| it < 1 << 62);
-    let address = address.ok_or_else(|| usage(format!("`block` needs an address, and `{text}` is none\nhelp: write one as `blocks` shows it, such as 0x55d0c0de0000")))?;
+fn parse_size(text: &str) -> Result<u64> {
+    let Bytes(bytes) = text.replace(',', "").parse().map_err(usage)?;
+    Ok(bytes)
+}
+
+fn rank_live(
+    selection: &Selection,
+    snapshot: Option<&str>,
+    wanted_size: Option<u64>,
+    ranking: &mut Ranking,
+) -> Result<()> {
+    let condition = match wanted_size {
+        Some(size) if selection.filter.align.is_none() => {
+            Some(format!("reallocations OR size = {}", size as i64))
+        }
+        _ => None,
+    };
+    let snapshot = selection.find_snapshot(snapshot)?;
+    let scope =
+        Scope { only_notable: false, condition: condition.as_deref(), snapshot: snapshot.as_ref() };
+    selection.for_each_allocation(scope, |allocation, earlier| {
+        if wanted_size.is_none_or(|size| size == allocation.size) {
+            ranking.add(allocation, earlier);
+        }
+        Ok(())
+    })
+}
+
+/// Makes the view `block`. If no live block contains the address, it lists those that ever did.
+pub fn block(selection: &Selection, argument: Option<&str>) -> Result<Table> {
+    let address = parse_address(argument.unwrap_or_default().trim())?;
+    let contains_address = |start: u64, size: u64| address.wrapping_sub(start) < size.max(1);
     let condition = format!("reallocations OR {address} BETWEEN address AND address + size");
-    let is_around = |start: u64, size: u64| address.wrapping_sub(start) < size.max(1);
-    let (name, mut top) = (selection.snapshot_name()?, Top::new(selection, Order::Weight));
-    let snapshot = selection.snapshot(name)?;
-    let scope = Scope { condition: &condition, snapshot: snapshot.as_ref() };
-    selection.each_life(scope, |life, earlier| {
-        if is_around(life.address, life.size) { top.add(life, earlier) } else { Ok(()) }
+    let name = selection.snapshot_name()?;
+    let snapshot = selection.find_snapshot(name)?;
+    let scope =
+        Scope { only_notable: false, condition: Some(&condition), snapshot: snapshot.as_ref() };
+
+    let mut ranking = Ranking::new(selection, Order::Weight);
+    selection.for_each_allocation(scope, |allocation, earlier| {
+        if contains_address(allocation.address, allocation.size) {
+            ranking.add(allocation, earlier);
+        }
+        Ok(())
     })?;
-    let mut title = format!("The block at {address:#x} {}", moment_words(name));
-    if top.seen == 0 {
-        selection.each_life(Scope { snapshot: None, ..scope }, |life, earlier| {
-            let was_there = is_around(life.address, life.size)
-                || earlier.iter().any(|it| is_around(it.address, it.size));
-            if was_there { top.add(life, earlier) } else { Ok(()) }
-        })?;
-        title = format!(
-            "No block is at {address:#x} {}; {} there at other times",
-            moment_words(name),
-            match top.seen {
-                1 => "1 was".to_owned(),
-                seen => format!("{seen} were"),
-            }
-        );
+    if ranking.seen > 0 {
+        let title = format!("The block at {address:#x} {}", when_live(name));
+        return ranking.into_table(selection, title, Events::Shown);
     }
-    top.table(selection, title, true)
+
+    selection.for_each_allocation(Scope { snapshot: None, ..scope }, |allocation, earlier| {
+        if contains_address(allocation.address, allocation.size)
+            || earlier.iter().any(|state| contains_address(state.address, state.size))
+        {
+            ranking.add(allocation, earlier);
+        }
+        Ok(())
+    })?;
+    let verb = if ranking.seen == 1 { "was" } else { "were" };
+    let title = format!(
+        "No block is at {address:#x} {}; {} {verb} there at other times",
+        when_live(name),
+        ranking.seen
+    );
+    ranking.into_table(selection, title, Events::Shown)
+}
+
+fn parse_address(text: &str) -> Result<u64> {
+    match u64::from_str_radix(text.trim_start_matches("0x").trim_start_matches("0X"), 16) {
+        Ok(address) if address < 1 << 62 => Ok(address),
+        _ => Err(usage(format!(
+            "`block` needs an address, and `{text}` is none\nhelp: write one as `blocks` shows it, such as 0x55d0c0de0000"
+        ))),
+    }
 }

@@ -1,99 +1,122 @@
-//! What differs between two snapshots, of one recording or of two.
+//! Compares two snapshots, of one recording or of two.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::{LIST_LENGTH, moment_words, site_cells, with_selection};
-use crate::recording::file::Recording;
+use super::cells::{DEFAULT_LIMIT, SiteLabel, split_at_limit, when_live};
+use crate::model::table::{Cell, Row, Table};
+use crate::recording::allocation::Totals;
+use crate::recording::file::RecordingReader;
 use crate::recording::filter::Filter;
-use crate::recording::life::Totals;
-use crate::recording::table::{Cell, Row, Table};
+use crate::recording::select::with_selection;
 
-/// A recording, and the name of a snapshot unless it is the usual one.
-pub type Side<'a> = (&'a Recording, Option<&'a str>);
+const COLUMNS: [&str; 8] = ["by", "bytes", "count", "before", "after", "type", "function", "place"];
 
-/// A type, and for a site its function. Lines move between builds.
-type Key = (String, Option<String>);
+/// One of the two snapshots that are compared.
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub recording: &'a RecordingReader,
+    /// The name of the snapshot. Without one, it is the snapshot that the views show by default.
+    pub snapshot: Option<&'a str>,
+}
+
+/// The live blocks of one type or one site on both sides.
+#[derive(Default)]
+struct Change {
+    label: SiteLabel,
+    before: Totals,
+    after: Totals,
+}
+
+impl Change {
+    fn sum(name: &str, changes: &[Self]) -> Self {
+        Self {
+            label: SiteLabel::of_sum(name),
+            before: changes.iter().map(|change| change.before).sum(),
+            after: changes.iter().map(|change| change.after).sum(),
+        }
+    }
+
+    fn bytes(&self) -> i64 {
+        (self.after.bytes as i64).wrapping_sub(self.before.bytes as i64)
+    }
+
+    fn blocks(&self) -> i64 {
+        (self.after.allocations as i64).wrapping_sub(self.before.allocations as i64)
+    }
+
+    fn cells(&self, grouping: &str) -> impl Iterator<Item = Cell> {
+        let figures = [
+            Cell::text(grouping),
+            Cell::BytesChange(self.bytes()),
+            Cell::CountChange(self.blocks()),
+            Cell::Bytes(self.before.bytes),
+            Cell::Bytes(self.after.bytes),
+        ];
+        figures.into_iter().chain(self.label.clone().into_cells())
+    }
+}
 
 #[derive(Default)]
-struct Entry {
-    sides: [Totals; 2],
-    place: Option<Cell>,
+struct Comparison {
+    by_type: BTreeMap<String, Change>,
+    /// The key is a type and a function. It has no line, since lines move between builds.
+    by_site: BTreeMap<(String, String), Change>,
+    notes: Vec<String>,
 }
 
-impl Entry {
-    fn change(&self, figure: fn(&Totals) -> u64) -> i64 {
-        (figure(&self.sides[1]) as i64).wrapping_sub(figure(&self.sides[0]) as i64)
-    }
+impl Comparison {
+    /// Adds one side's blocks to the totals that `totals_of` picks, and returns the side's name.
+    fn add_side(
+        &mut self,
+        side: Side,
+        filter: &Filter,
+        totals_of: fn(&mut Change) -> &mut Totals,
+    ) -> Result<String> {
+        let (name, notes) = with_selection(side.recording, filter, |selection| {
+            let snapshot = side.snapshot.or(selection.snapshot_name()?);
+            for (site, totals) in selection.live_by_site(snapshot)? {
+                let mut label = SiteLabel::of(selection, site);
+                let of_type = self.by_type.entry(label.type_name.clone()).or_default();
+                of_type.label.type_name.clone_from(&label.type_name);
+                totals_of(of_type).add(totals);
 
-    fn add(mut self, other: &Self) -> Self {
-        self.sides.iter_mut().zip(other.sides).for_each(|(sum, side)| sum.add(side));
-        self
-    }
-
-    fn row(&self, by: &str, (type_name, function): &Key) -> Row {
-        let changes = [
-            Cell::BytesChange(self.change(|it| it.bytes)),
-            Cell::CountChange(self.change(|it| it.allocations)),
-        ];
-        let names = [
-            Cell::text(type_name),
-            function.clone().into(),
-            self.place.clone().unwrap_or(Cell::Empty),
-        ];
-        Row::new(
-            [Cell::text(by)]
-                .into_iter()
-                .chain(changes)
-                .chain(self.sides.map(|it| Cell::Bytes(it.bytes)))
-                .chain(names),
-        )
-    }
-}
-
-pub fn table(sides: [Side; 2], filter: &Filter) -> Result<Table> {
-    let (mut entries, mut words, mut notes) =
-        (BTreeMap::<Key, Entry>::new(), Vec::new(), Vec::new());
-    for (index, (recording, name)) in sides.into_iter().enumerate() {
-        let ((), own) = with_selection(recording, filter, |selection| {
-            let name = name.or(selection.snapshot_name()?);
-            words.push(format!(
-                "{} {}",
-                recording.path.file_name().unwrap_or_default().display(),
-                moment_words(name)
-            ));
-            for (site, totals) in selection.live_by_site(name)? {
-                let [_, function, place] = site_cells(selection, site);
-                entries.entry((site.type_name.to_string(), None)).or_default().sides[index]
-                    .add(totals);
-                let entry = entries
-                    .entry((site.type_name.to_string(), Some(function.to_string())))
-                    .or_default();
-                entry.sides[index].add(totals);
-                entry.place = Some(place);
+                let function = label.function.get_or_insert_default().clone();
+                let of_site = self.by_site.entry((label.type_name.clone(), function)).or_default();
+                totals_of(of_site).add(totals);
+                of_site.label = label;
             }
-            Ok(())
+            Ok(format!("{} {}", side.recording.file_name(), when_live(snapshot)))
         })?;
-        notes.extend(own.into_iter().filter(|note| !notes.contains(note)).collect::<Vec<_>>());
+        for note in notes {
+            if !self.notes.contains(&note) {
+                self.notes.push(note);
+            }
+        }
+        Ok(name)
     }
-    let (types, sites): (Vec<_>, Vec<_>) = entries.iter().partition(|(key, _)| key.1.is_none());
-    let sum = |by, name: &str, entries: &[(&Key, &Entry)]| {
-        let sum = entries.iter().fold(Entry::default(), |sum, (_, entry)| sum.add(entry));
-        Row { is_sum: true, ..sum.row(by, &(name.to_owned(), None)) }
-    };
-    let mut rows = vec![sum("", "TOTAL", &types)];
-    for (by, mut entries) in [("type", types), ("site", sites)] {
-        entries.retain(|(_, entry)| entry.sides[0] != entry.sides[1]);
-        entries.sort_by_key(|(_, entry)| Reverse(entry.change(|it| it.bytes).unsigned_abs()));
-        let (top, rest) = entries.split_at(entries.len().min(filter.length(LIST_LENGTH)));
-        rows.extend(top.iter().map(|(key, entry)| entry.row(by, key)));
-        rows.extend((!rest.is_empty()).then(|| sum(by, "OTHER", rest)));
+}
+
+/// Makes a table of what has changed, by type and then by site.
+pub fn table(before: Side, after: Side, filter: &Filter) -> Result<Table> {
+    let mut comparison = Comparison::default();
+    let before_name = comparison.add_side(before, filter, |change| &mut change.before)?;
+    let after_name = comparison.add_side(after, filter, |change| &mut change.after)?;
+    let by_type: Vec<Change> = comparison.by_type.into_values().collect();
+    let by_site: Vec<Change> = comparison.by_site.into_values().collect();
+
+    let mut rows = vec![Row::sum(Change::sum("TOTAL", &by_type).cells(""))];
+    for (grouping, mut changes) in [("type", by_type), ("site", by_site)] {
+        changes.retain(|change| change.before != change.after);
+        changes.sort_by_key(|change| Reverse(change.bytes().unsigned_abs()));
+        let (top, rest) = split_at_limit(&changes, filter.limit_or(DEFAULT_LIMIT));
+        rows.extend(top.iter().map(|change| Row::new(change.cells(grouping))));
+        if !rest.is_empty() {
+            rows.push(Row::sum(Change::sum("OTHER", rest).cells(grouping)));
+        }
     }
-    let columns = ["by", "bytes", "count", "before", "after", "type", "function", "place"];
-    Ok(Table {
-        notes,
-        ..Table::new(format!("From {} to {}", words[0], words[1]), &columns, "type", rows)
-    })
+    let table = Table::new(format!("From {before_name} to {after_name}"), &COLUMNS, "type", rows);
+    Ok(Table { notes: comparison.notes, ..table })
 }

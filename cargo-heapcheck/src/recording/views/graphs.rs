@@ -1,224 +1,314 @@
-//! The four graphs, as rows of a span and a value.
+//! Makes the four bar graphs, as tables in which each row has a range of time and a value.
+
+use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
-use super::View;
+use crate::model::table::{Cell, Row, Table};
 use crate::recording::filter::Filter;
-use crate::recording::life::{LIFESPAN_CLASSES, Time, least_of_class, lifespan_class};
-use crate::recording::select::Selection;
-use crate::recording::table::{Cell, Row, Table};
+use crate::recording::schema::{LIFESPAN_CLASSES, Time, class_start, lifespan_class};
+use crate::recording::select::{Scope, Selection};
 
-const STEPS: usize = 40;
-const MOST_STEPS: usize = 10_000;
+const DEFAULT_BINS: usize = 40;
+const MAX_BINS: usize = 10_000;
 
-/// A filtered footprint is looked at this often in each step.
-const LOOKS: usize = 32;
+/// The number of times in each bin at which a filtered footprint is evaluated.
+const POINTS_PER_BIN: usize = 32;
 
-/// A span of time in equal steps.
+/// A graph whose axis is the time of the recording.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum TimeGraph {
+    /// This graph shows the most bytes that were live in each bin.
+    Footprint,
+    /// This graph shows the number of allocations that were made in each bin.
+    Allocations,
+    /// This graph shows the weight of those allocations.
+    Weight,
+}
+
+impl TimeGraph {
+    /// Returns the window of the filter that also bounds this graph.
+    fn window(self, filter: &Filter) -> RangeInclusive<Time> {
+        match self {
+            Self::Footprint => filter.live_window(),
+            Self::Allocations | Self::Weight => filter.allocation_window(),
+        }
+    }
+
+    /// Tells whether the table `timeline` has all that this graph needs.
+    fn can_use_timeline(self, filter: &Filter, axis: Axis) -> bool {
+        let window = self.window(filter);
+        let mut filter = filter.clone();
+        // A window that covers the whole axis leaves out nothing that the graph would show.
+        if window.contains(&axis.from) && window.contains(&(axis.to - 1)) {
+            filter = match self {
+                Self::Footprint => Filter { live_from: None, live_to: None, ..filter },
+                Self::Allocations | Self::Weight => {
+                    Filter { allocated_from: None, allocated_to: None, ..filter }
+                }
+            };
+        }
+        filter.selects_whole_processes()
+    }
+
+    fn cell(self, value: f64) -> Cell {
+        match self {
+            Self::Footprint => Cell::Bytes(value as u64),
+            Self::Allocations => Cell::Count(value as u64),
+            Self::Weight => Cell::Weight(value),
+        }
+    }
+}
+
+/// A range of time that is divided into bins of equal length.
 #[derive(Clone, Copy)]
 struct Axis {
     from: Time,
     to: Time,
-    steps: usize,
+    bins: usize,
 }
 
 impl Axis {
-    /// The first step that ends after the time.
-    fn step(self, time: Time) -> usize {
-        let within = u128::from(time.clamp(self.from, self.to) - self.from);
-        ((within * self.steps as u128 / u128::from(self.to - self.from)) as usize)
-            .min(self.steps - 1)
+    /// Returns the axis that the filter asks for. By default it covers the time within the window
+    /// in which the selected processes ran.
+    fn new(selection: &Selection, window: RangeInclusive<Time>) -> Self {
+        let filter = selection.filter;
+        let processes = || selection.processes.values();
+        let started = processes().map(|process| process.started).min().unwrap_or(0);
+        let ends = processes().map(|process| process.ended.unwrap_or(selection.recording.duration));
+        let ended = ends.max().unwrap_or(0);
+        let from = filter.graph_from.unwrap_or(started.max(*window.start())).min(1 << 62);
+        let to = filter.graph_to.unwrap_or(ended.min(*window.end())).max(from + 1);
+        let bins = filter.limit_or(DEFAULT_BINS).min(MAX_BINS).min((to - from) as usize);
+        Self { from, to, bins }
     }
 
-    fn start(self, step: usize) -> Time {
-        self.from
-            + (u128::from(self.to - self.from) * step as u128).div_ceil(self.steps as u128) as Time
+    /// Returns the bin that contains a time, or else the nearest bin.
+    fn bin_at(self, time: Time) -> usize {
+        let offset = u128::from(time.clamp(self.from, self.to) - self.from);
+        let bin = offset * self.bins as u128 / u128::from(self.to - self.from);
+        (bin as usize).min(self.bins - 1)
+    }
+
+    fn start_of(self, bin: usize) -> Time {
+        let length = u128::from(self.to - self.from);
+        self.from + (length * bin as u128).div_ceil(self.bins as u128) as Time
+    }
+
+    /// Returns the first bin that begins at or after a time, or the number of bins if none does.
+    fn first_bin_from(self, time: Time) -> usize {
+        if time <= self.from {
+            0
+        } else if time > self.to {
+            self.bins
+        } else {
+            self.bin_at(time - 1) + 1
+        }
     }
 }
 
-pub fn table(selection: &Selection, view: View) -> Result<Table> {
-    if view == View::Lifespans {
-        return lifespans(selection);
-    }
-    let filter = selection.filter;
-    let window = if view == View::Footprint { filter.live() } else { filter.allocated() };
-    let started = selection.processes.values().map(|it| it.started).min().unwrap_or(0);
-    let ended = selection
-        .processes
-        .values()
-        .map(|it| it.ended.unwrap_or(selection.recording.duration))
-        .max();
-    let from = filter.graph_from.unwrap_or(started.max(*window.start())).min(1 << 62);
-    let to = filter.graph_to.unwrap_or(ended.unwrap_or(0).min(*window.end())).max(from + 1);
-    let axis =
-        Axis { from, to, steps: filter.length(STEPS).min(MOST_STEPS).min((to - from) as usize) };
-    // Within its own window, that window selects everything.
-    let rest = match view {
-        _ if !window.contains(&from) || !window.contains(&(to - 1)) => filter.clone(),
-        View::Footprint => Filter { live_from: None, live_to: None, ..filter.clone() },
-        _ => Filter { allocated_from: None, allocated_to: None, ..filter.clone() },
+/// Returns the times at which the bars of a graph begin, and the time at which the last one ends.
+pub fn bar_edges(graph: &Table) -> Vec<Time> {
+    let starts = graph.rows.iter().map(|row| &row.cells[0]);
+    let end = graph.rows.last().map(|row| &row.cells[1]);
+    let time = |cell: &Cell| match *cell {
+        Cell::Time(time) => Some(time),
+        _ => None,
     };
-    let is_summed = rest.is_about_processes_alone();
-    if !is_summed {
+    starts.chain(end).filter_map(time).collect()
+}
+
+/// Makes one of the views `footprint`, `times` and `weights`.
+pub(super) fn over_time(selection: &Selection, graph: TimeGraph) -> Result<Table> {
+    let axis = Axis::new(selection, graph.window(selection.filter));
+    let uses_timeline = graph.can_use_timeline(selection.filter, axis);
+    if !uses_timeline {
         selection.note_short_left_out()?;
     }
-    let (title, column, values) = match view {
-        View::Footprint if is_summed => {
-            ("Live bytes over time", "bytes", whole_footprint(selection, axis)?)
-        }
-        View::Footprint => ("Live bytes over time", "bytes", filtered_footprint(selection, axis)?),
-        View::Times => (
-            "Allocations, by when they were made",
-            "allocations",
-            made(selection, axis, view, is_summed)?,
-        ),
-        _ => {
-            ("Weight, by when it was allocated", "weight", made(selection, axis, view, is_summed)?)
+    let values = match graph {
+        TimeGraph::Footprint if uses_timeline => footprint_from_timeline(selection, axis)?,
+        TimeGraph::Footprint => footprint_from_allocations(selection, axis)?,
+        TimeGraph::Allocations | TimeGraph::Weight => {
+            allocated_per_bin(selection, axis, graph, uses_timeline)?
         }
     };
-    let row = |(step, value): (usize, f64)| {
-        let value = match view {
-            View::Footprint => Cell::Bytes(value as u64),
-            View::Times => Cell::Count(value as u64),
-            _ => Cell::Weight(value),
-        };
-        Row::new([Cell::Time(axis.start(step)), Cell::Time(axis.start(step + 1)), value])
+    let (title, column) = match graph {
+        TimeGraph::Footprint => ("Live bytes over time", "bytes"),
+        TimeGraph::Allocations => ("Allocations, by when they were made", "allocations"),
+        TimeGraph::Weight => ("Weight, by when it was allocated", "weight"),
     };
-    Ok(Table::new(
-        title,
-        &["from", "to", column],
-        "from",
-        values.into_iter().enumerate().map(row).collect(),
-    ))
+    let rows = values.into_iter().enumerate().map(|(bin, value)| {
+        Row::new([
+            Cell::Time(axis.start_of(bin)),
+            Cell::Time(axis.start_of(bin + 1)),
+            graph.cell(value),
+        ])
+    });
+    Ok(Table::new(title, &["from", "to", column], "from", rows.collect()))
 }
 
-/// The most that all processes held together in each step.
-fn whole_footprint(selection: &Selection, axis: Axis) -> Result<Vec<f64>> {
+/// Returns for each bin the most bytes that the selected processes held together.
+fn footprint_from_timeline(selection: &Selection, axis: Axis) -> Result<Vec<f64>> {
+    let query = "SELECT since, until, live, peak FROM timeline WHERE process = ? ORDER BY since";
     let mut changes: Vec<(Time, f64)> = Vec::new();
     for (id, process) in &selection.processes {
-        let (mut before, end) = (0.0, process.ended.unwrap_or(Time::MAX));
-        let query =
-            "SELECT since, until, live, peak FROM timeline WHERE process = ? ORDER BY since";
+        let end = process.ended.unwrap_or(Time::MAX);
+        let mut before = 0.0;
         for (since, until, live, peak) in
-            selection.recording.all::<(Time, Time, f64, f64)>(query, [id])?
+            selection.recording.rows::<(Time, Time, f64, f64)>(query, [id])?
         {
-            changes.extend([(since, peak - before), (until.min(end), live - peak)]);
+            changes.push((since, peak - before));
+            changes.push((until.min(end), live - peak));
             before = live;
         }
         changes.push((end, -before));
     }
     changes.sort_by_key(|&(time, _)| time);
-    let (mut values, mut now) = (vec![0.0f64; axis.steps], 0.0);
+
+    let mut peaks = vec![0.0f64; axis.bins];
+    let mut live = 0.0;
     for (index, &(time, change)) in changes.iter().enumerate() {
-        now += change;
-        let until = changes.get(index + 1).map_or(Time::MAX, |next| next.0);
+        live += change;
+        let until = changes.get(index + 1).map_or(Time::MAX, |&(next_time, _)| next_time);
         if time < until && time <= axis.to && until > axis.from {
-            values[axis.step(time)..=axis.step(until - 1)]
-                .iter_mut()
-                .for_each(|value| *value = value.max(now));
+            for peak in &mut peaks[axis.bin_at(time)..=axis.bin_at(until - 1)] {
+                *peak = peak.max(live);
+            }
         }
     }
-    Ok(values)
+    Ok(peaks)
 }
 
-fn filtered_footprint(selection: &Selection, axis: Axis) -> Result<Vec<f64>> {
-    let fine = Axis { steps: axis.steps * LOOKS, ..axis };
-    let first_look = |time: Time| {
-        if time <= fine.from {
-            0
-        } else if time > fine.to {
-            fine.steps
-        } else {
-            fine.step(time - 1) + 1
-        }
-    };
-    let mut changes = vec![0.0; fine.steps + 1];
-    selection.each_selected("", |life, earlier| {
-        for state in earlier.iter().chain([&life.state(earlier)]) {
+/// Returns for each bin the most bytes that the selected allocations held at any of its points.
+fn footprint_from_allocations(selection: &Selection, axis: Axis) -> Result<Vec<f64>> {
+    let points = Axis { bins: axis.bins * POINTS_PER_BIN, ..axis };
+    let mut changes = vec![0.0; points.bins + 1];
+    selection.for_each_selected(Scope::default(), |allocation, earlier| {
+        for state in earlier.iter().chain([&allocation.last_state(earlier)]) {
             let size = selection.filter.aligned(state.size) as f64;
-            changes[first_look(state.since)] += size;
-            changes[first_look(state.until)] -= size;
+            changes[points.first_bin_from(state.since)] += size;
+            changes[points.first_bin_from(state.until)] -= size;
         }
         Ok(())
     })?;
-    let mut now = 0.0;
-    let highest = |looks: &[f64]| {
-        looks.iter().fold(0.0, |most: f64, change| {
-            now += change;
-            most.max(now)
-        })
-    };
-    Ok(changes.chunks_exact(LOOKS).map(highest).collect())
+
+    let mut peaks = vec![0.0f64; axis.bins];
+    let mut live = 0.0;
+    for (peak, changes) in peaks.iter_mut().zip(changes.chunks_exact(POINTS_PER_BIN)) {
+        for change in changes {
+            live += change;
+            *peak = peak.max(live);
+        }
+    }
+    Ok(peaks)
 }
 
-fn made(selection: &Selection, axis: Axis, view: View, is_summed: bool) -> Result<Vec<f64>> {
-    let mut values = vec![0.0; axis.steps];
-    // What was made over a span is spread over the steps that it touches.
-    let mut add = |since: Time, until: Time, allocations: f64, weight: f64| {
-        let value = if view == View::Times { allocations } else { weight };
-        let until = until.max(since + 1);
-        let first = axis.step(since);
-        for (step, sum) in (first..).zip(&mut values[first..=axis.step(until - 1)]) {
-            let shared =
-                until.min(axis.start(step + 1)).saturating_sub(since.max(axis.start(step)));
-            *sum += value * shared as f64 / (until - since) as f64;
-        }
-        Ok(())
-    };
-    if is_summed {
+/// Returns for each bin the number or the weight of the allocations that were made in it.
+fn allocated_per_bin(
+    selection: &Selection,
+    axis: Axis,
+    graph: TimeGraph,
+    uses_timeline: bool,
+) -> Result<Vec<f64>> {
+    let is_count = graph == TimeGraph::Allocations;
+    let mut values = vec![0.0; axis.bins];
+    if uses_timeline {
+        let query =
+            "SELECT since, min(until, ?), allocations, weight FROM timeline WHERE process = ?";
         for (id, process) in &selection.processes {
             let end = process.ended.unwrap_or(selection.recording.duration);
-            let query =
-                "SELECT since, min(until, ?), allocations, weight FROM timeline WHERE process = ?";
-            selection.recording.each(query, (end, id), |row| {
-                add(row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?)
+            selection.recording.for_each_row(query, (end, id), |row| {
+                let (since, until, allocations, weight) = row.try_into()?;
+                spread(
+                    &mut values,
+                    axis,
+                    since,
+                    until,
+                    if is_count { allocations } else { weight },
+                );
+                Ok(())
             })?;
         }
     } else {
-        selection
-            .each_selected("", |life, _| add(life.allocated, life.allocated, 1.0, life.weight))?;
+        selection.for_each_selected(Scope::default(), |allocation, _| {
+            let value = if is_count { 1.0 } else { allocation.weight };
+            spread(&mut values, axis, allocation.allocated, allocation.allocated, value);
+            Ok(())
+        })?;
     }
-    // Counts are rounded so that they still add up.
-    let mut sum = 0.0f64;
-    for value in values.iter_mut().filter(|_| view == View::Times) {
-        (*value, sum) = ((sum + *value).round() - sum.round(), sum + *value);
+    if is_count {
+        round_keeping_sum(&mut values);
     }
     Ok(values)
 }
 
-fn lifespans(selection: &Selection) -> Result<Table> {
-    let (mut classes, wanted) = ([0u64; LIFESPAN_CLASSES], selection.filter.lifespans());
-    let mut add = |lifespan: Time, count: u64| {
-        let class = &mut classes[lifespan_class(lifespan)];
-        *class = class.saturating_add(count);
-        Ok(())
+/// Adds to each bin the part of `value` that matches its overlap with a range of time.
+fn spread(bins: &mut [f64], axis: Axis, since: Time, until: Time, value: f64) {
+    let until = until.max(since + 1);
+    let first = axis.bin_at(since);
+    for (bin, sum) in (first..).zip(&mut bins[first..=axis.bin_at(until - 1)]) {
+        let overlap =
+            until.min(axis.start_of(bin + 1)).saturating_sub(since.max(axis.start_of(bin)));
+        *sum += value * overlap as f64 / (until - since) as f64;
+    }
+}
+
+/// Rounds the values to whole numbers that still add up to the same total.
+fn round_keeping_sum(values: &mut [f64]) {
+    let mut sum = 0.0f64;
+    for value in values {
+        let before = sum;
+        sum += *value;
+        *value = sum.round() - before.round();
+    }
+}
+
+/// Makes the view `lifespans`, with a row for each class from the first that is used to the last.
+pub(super) fn lifespans(selection: &Selection) -> Result<Table> {
+    let counts = count_by_lifespan(selection)?;
+    let mut rows = Vec::new();
+    if let Some(first) = counts.iter().position(|&count| count > 0)
+        && let Some(last) = counts.iter().rposition(|&count| count > 0)
+    {
+        for (class, &count) in (first..).zip(&counts[first..=last]) {
+            rows.push(Row::new([
+                Cell::Time(class_start(class)),
+                Cell::Time(class_start(class + 1)),
+                Cell::Count(count),
+            ]));
+        }
+    }
+    Ok(Table::new("Allocations, by lifespan", &["from", "to", "allocations"], "from", rows))
+}
+
+fn count_by_lifespan(selection: &Selection) -> Result<[u64; LIFESPAN_CLASSES]> {
+    let mut counts = [0u64; LIFESPAN_CLASSES];
+    let mut add = |lifespan: Time, allocations: u64| {
+        let count = &mut counts[lifespan_class(lifespan)];
+        *count = count.saturating_add(allocations);
     };
-    // The sums can answer for bounds that are those of classes, which is what dragging gives.
-    let is_bound = |time: Time| time == 0 || least_of_class(lifespan_class(time)) == time;
-    let is_whole = is_bound(*wanted.start()) && is_bound(wanted.end().wrapping_add(1));
-    let rest = Filter { min_lifespan: None, max_lifespan: None, ..selection.filter.clone() };
-    if is_whole && rest.is_about_processes_alone() {
+    // The stored sums suffice for a range of whole classes, which dragging on the graph selects.
+    let wanted = selection.filter.lifespans();
+    let starts_class = |time: Time| time == 0 || class_start(lifespan_class(time)) == time;
+    let has_whole_classes =
+        starts_class(*wanted.start()) && starts_class(wanted.end().wrapping_add(1));
+    let other_filters =
+        Filter { min_lifespan: None, max_lifespan: None, ..selection.filter.clone() };
+    if has_whole_classes && other_filters.selects_whole_processes() {
+        let query = "SELECT least, allocations FROM lifespans WHERE process = ?";
         for id in selection.processes.keys() {
-            let rows = selection.recording.all::<(Time, u64)>(
-                "SELECT least, allocations FROM lifespans WHERE process = ?",
-                [id],
-            )?;
-            rows.into_iter()
-                .filter(|(least, _)| wanted.contains(least))
-                .try_for_each(|(least, count)| add(least, count))?;
+            for (least, allocations) in selection.recording.rows::<(Time, u64)>(query, [id])? {
+                if wanted.contains(&least) {
+                    add(least, allocations);
+                }
+            }
         }
     } else {
         selection.note_short_left_out()?;
-        selection.each_selected("", |life, _| add(life.lifespan, 1))?;
+        selection.for_each_selected(Scope::default(), |allocation, _| {
+            add(allocation.lifespan, 1);
+            Ok(())
+        })?;
     }
-    let used = classes.iter().position(|&it| it > 0).zip(classes.iter().rposition(|&it| it > 0));
-    let row = |class| {
-        Row::new([
-            Cell::Time(least_of_class(class)),
-            Cell::Time(least_of_class(class + 1)),
-            Cell::Count(classes[class]),
-        ])
-    };
-    let rows = used.into_iter().flat_map(|(first, last)| first..=last).map(row).collect();
-    Ok(Table::new("Allocations, by lifespan", &["from", "to", "allocations"], "from", rows))
+    Ok(counts)
 }

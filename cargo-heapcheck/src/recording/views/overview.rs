@@ -1,51 +1,46 @@
-//! The processes and the snapshots that a recording has.
+//! Makes the views `processes` and `snapshots`, which list what a recording holds.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::{LIST_LENGTH, View};
+use super::cells::DEFAULT_LIMIT;
+use super::view::View;
+use crate::model::table::{Cell, Row, Table};
 use crate::model::units::{count, duration};
-use crate::recording::life::Totals;
+use crate::recording::allocation::Totals;
+use crate::recording::schema::{ProcessRow, Time};
 use crate::recording::select::Selection;
-use crate::recording::table::{Cell, Row, Table};
+
+const PROCESS_COLUMNS: [&str; 9] =
+    ["process", "pid", "exit", "started", "ended", "allocations", "bytes", "peak", "check"];
+const SNAPSHOT_COLUMNS: [&str; 5] = ["snapshot", "time", "processes", "count", "bytes"];
+
+const DEFAULT_SNAPSHOT_LIMIT: usize = 100;
 
 pub fn processes(selection: &Selection) -> Result<Table> {
     let recording = selection.recording;
     let mut totals: BTreeMap<u32, Totals> = BTreeMap::new();
-    selection
-        .totals_by_site()?
-        .into_iter()
-        .for_each(|(site, sum)| totals.entry(site.process).or_default().add(sum));
-    let peaks: BTreeMap<u32, u64> = recording
-        .all("SELECT process, max(max(peak), 0) FROM timeline GROUP BY process", [])?
-        .into_iter()
-        .collect();
-    let mut processes = Vec::from_iter(&selection.processes);
-    let length = selection.filter.length(LIST_LENGTH);
-    if processes.len() > length {
+    for (site, site_totals) in selection.totals_by_site()? {
+        totals.entry(site.process).or_default().add(site_totals);
+    }
+    let query = "SELECT process, max(max(peak), 0) FROM timeline GROUP BY process";
+    let peaks: BTreeMap<u32, u64> = recording.rows(query, [])?.into_iter().collect();
+
+    let mut processes: Vec<&ProcessRow> = selection.processes.values().collect();
+    let limit = selection.filter.limit_or(DEFAULT_LIMIT);
+    if processes.len() > limit {
         selection.note(&format!(
             "these have the highest peaks of {}",
             count(processes.len(), "process")
         ));
-        processes.sort_by_key(|(id, _)| std::cmp::Reverse(peaks.get(id)));
+        processes.sort_by_key(|process| Reverse(peaks.get(&process.id)));
+        processes.truncate(limit);
     }
-    let rows = processes.into_iter().take(length).map(|(id, it)| {
-        let Totals { allocations, bytes, .. } = totals.get(id).copied().unwrap_or_default();
-        let names = [
-            Cell::text(&it.name),
-            Cell::Number(it.pid.into()),
-            it.exit.map(|it| Cell::Number(it.into())).into(),
-        ];
-        let times = [Cell::Time(it.started), it.ended.map(Cell::Time).into()];
-        let figures = [
-            Cell::Count(allocations),
-            Cell::Bytes(bytes),
-            Cell::Bytes(peaks.get(id).copied().unwrap_or(0)),
-            Cell::text(&it.check),
-        ];
-        Row::new(names.into_iter().chain(times).chain(figures))
-            .to(View::Footprint, [("process", it.pid.to_string())])
+    let rows = processes.into_iter().map(|process| {
+        let totals = totals.get(&process.id).copied().unwrap_or_default();
+        process_row(process, totals, peaks.get(&process.id).copied().unwrap_or(0))
     });
     let title = format!(
         "{}, for {} from {}",
@@ -53,37 +48,46 @@ pub fn processes(selection: &Selection) -> Result<Table> {
         duration(recording.duration),
         recording.started
     );
-    let columns =
-        ["process", "pid", "exit", "started", "ended", "allocations", "bytes", "peak", "check"];
-    Ok(Table::new(title, &columns, "process", rows.collect()))
+    Ok(Table::new(title, &PROCESS_COLUMNS, "process", rows.collect()))
+}
+
+fn process_row(process: &ProcessRow, totals: Totals, peak: u64) -> Row {
+    let cells = [
+        Cell::text(&process.name),
+        Cell::Number(process.pid.into()),
+        process.exit.map(|status| Cell::Number(status.into())).into(),
+        Cell::Time(process.started),
+        process.ended.map(Cell::Time).into(),
+        Cell::Count(totals.allocations),
+        Cell::Bytes(totals.bytes),
+        Cell::Bytes(peak),
+        Cell::text(&process.check),
+    ];
+    Row::new(cells).with_link(View::Footprint.link([("process", process.pid.to_string())]))
 }
 
 pub fn snapshots(selection: &Selection) -> Result<Table> {
     let query = "SELECT name, max(time) FROM snapshots GROUP BY name ORDER BY 2";
-    let (mut rows, length) = (Vec::new(), selection.filter.length(5 * LIST_LENGTH));
-    let snapshots: Vec<(String, u64)> = selection.recording.all(query, [])?;
-    if snapshots.len() > length {
+    let snapshots: Vec<(String, Time)> = selection.recording.rows(query, [])?;
+    let limit = selection.filter.limit_or(DEFAULT_SNAPSHOT_LIMIT);
+    if snapshots.len() > limit {
         selection.note(&format!("these are the first of {}", count(snapshots.len(), "snapshot")));
     }
-    for (name, time) in snapshots.into_iter().take(length) {
-        let processes = selection.moments(&name)?.len() as u64;
-        if processes > 0 {
-            let sum: Totals =
-                selection.live_by_site(Some(&name))?.into_iter().map(|(_, it)| it).sum();
-            let cells = [
-                Cell::text(&name),
-                Cell::Time(time),
-                Cell::Count(processes),
-                Cell::Count(sum.allocations),
-                Cell::Bytes(sum.bytes),
-            ];
-            rows.push(Row::new(cells).to(View::Types, [("snapshot", name)]));
+    let mut rows = Vec::new();
+    for (name, time) in snapshots.into_iter().take(limit) {
+        let processes = selection.snapshot_rows(&name)?.len() as u64;
+        if processes == 0 {
+            continue;
         }
+        let live = selection.live_total(&name)?;
+        let cells = [
+            Cell::text(&name),
+            Cell::Time(time),
+            Cell::Count(processes),
+            Cell::Count(live.allocations),
+            Cell::Bytes(live.bytes),
+        ];
+        rows.push(Row::new(cells).with_link(View::Types.link([("snapshot", name)])));
     }
-    Ok(Table::new(
-        "Snapshots",
-        &["snapshot", "time", "processes", "count", "bytes"],
-        "snapshot",
-        rows,
-    ))
+    Ok(Table::new("Snapshots", &SNAPSHOT_COLUMNS, "snapshot", rows))
 }

@@ -1,62 +1,75 @@
-//! The lines that allocate most.
+//! Makes the view `sites`, which lists the lines that allocate most.
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::{LIST_LENGTH, View, site_cells};
-use crate::recording::life::Totals;
-use crate::recording::select::{Selection, Site};
-use crate::recording::table::{Cell, Row, Table};
+use super::cells::{DEFAULT_LIMIT, SiteLabel, TOTALS_COLUMNS, split_at_limit, totals_cells};
+use super::view::View;
+use crate::model::table::{Cell, Link, Row, Table};
+use crate::recording::allocation::Totals;
+use crate::recording::filter::Order;
+use crate::recording::select::{RecordedSite, Selection};
 
-pub const FIGURES: [&str; 5] = ["weight", "allocations", "bytes", "longest", "share"];
-
-pub fn figures(totals: Totals, share: Cell) -> [Cell; 5] {
-    [
-        Cell::Weight(totals.weight),
-        Cell::Count(totals.allocations),
-        Cell::Bytes(totals.bytes),
-        Cell::Time(totals.longest),
-        share,
-    ]
+/// The sites that allocate one type through one line of the user's code.
+struct SiteGroup<'a> {
+    totals: Totals,
+    /// The site that ranks highest. Its stack is shown for the group.
+    top_site: &'a RecordedSite,
+    top_figure: f64,
 }
 
-/// The stacks that make one type through one line are added up, and the heaviest stands for all.
 pub fn top(selection: &Selection) -> Result<Table> {
     let order = selection.filter.by.unwrap_or_default();
-    let mut lines: FxHashMap<_, (Totals, &Site, f64)> = FxHashMap::default();
+    let groups = ranked_groups(selection, order)?;
+    let sum = |groups: &[SiteGroup]| groups.iter().map(|group| group.totals).sum::<Totals>();
+    let all = sum(&groups);
+    let cells = |totals: Totals, label: SiteLabel| {
+        let share = Cell::share(order.key(&totals), order.key(&all));
+        totals_cells(totals, share).into_iter().chain(label.into_cells())
+    };
+
+    let (top, rest) = split_at_limit(&groups, selection.filter.limit_or(DEFAULT_LIMIT));
+    let mut rows = vec![Row::sum(cells(all, SiteLabel::of_sum("TOTAL")))];
+    for group in top {
+        let site = group.top_site;
+        let mut row = Row::new(cells(group.totals, SiteLabel::of(selection, site)));
+        row.link = Some(allocations_link(selection, site));
+        row.stack = selection.stack(site)?;
+        rows.push(row);
+    }
+    if !rest.is_empty() {
+        rows.push(Row::sum(cells(sum(rest), SiteLabel::of_sum("OTHER"))));
+    }
+    let columns = [&TOTALS_COLUMNS[..], &["type", "function", "place"]].concat();
+    Ok(Table::new(format!("Sites, by {}", order.name()), &columns, "function", rows))
+}
+
+fn ranked_groups<'a>(selection: &'a Selection, order: Order) -> Result<Vec<SiteGroup<'a>>> {
+    let mut groups = FxHashMap::default();
     for (site, totals) in selection.totals_by_site()? {
-        let lead = selection
-            .lead(site)
-            .map(|it| (&it.frame.function, &it.frame.file, it.frame.line, it.frame.address));
-        let (sum, heaviest, most) =
-            lines.entry((lead, &site.type_name)).or_insert((Totals::default(), site, 0.0));
-        sum.add(totals);
-        if order.of(&totals) > *most {
-            (*heaviest, *most) = (site, order.of(&totals));
+        let lead = selection.lead(site).map(|location| &location.frame);
+        let line = lead.map(|frame| (&frame.function, &frame.file, frame.line, frame.address));
+        let empty = SiteGroup { totals: Totals::default(), top_site: site, top_figure: 0.0 };
+        let group = groups.entry((line, &site.type_name)).or_insert(empty);
+        group.totals.add(totals);
+        let figure = order.key(&totals);
+        if figure > group.top_figure {
+            group.top_site = site;
+            group.top_figure = figure;
         }
     }
-    let mut lines = Vec::from_iter(lines.into_values());
-    lines.sort_by(|a, b| order.of(&b.0).total_cmp(&order.of(&a.0)).then(a.1.frame.cmp(&b.1.frame)));
-    let all: Totals = lines.iter().map(|line| line.0).sum();
-    let cells = |totals: Totals| {
-        figures(totals, Cell::share(order.of(&totals), order.of(&all))).into_iter()
-    };
-    let sum = |name: &str, totals| {
-        Row::sum(cells(totals).chain([Cell::text(name), Cell::Empty, Cell::Empty]))
-    };
-    let (top, rest) = lines.split_at(lines.len().min(selection.filter.length(LIST_LENGTH)));
-    let mut rows = vec![sum("TOTAL", all)];
-    for &(totals, site, _) in top {
-        let lead = selection
-            .lead(site)
-            .map(|it| it.frame.place().unwrap_or_else(|| it.frame.plain_name()));
-        let settings =
-            [("type", site.type_name.to_string())].into_iter().chain(lead.map(|it| ("stack", it)));
-        let row = Row::new(cells(totals).chain(site_cells(selection, site)))
-            .to(View::Allocations, settings);
-        rows.push(Row { stack: selection.stack(site)?, ..row });
+    let mut groups: Vec<SiteGroup> = groups.into_values().collect();
+    groups.sort_by(|left, right| {
+        let highest_first = order.key(&right.totals).total_cmp(&order.key(&left.totals));
+        highest_first.then(left.top_site.frame.cmp(&right.top_site.frame))
+    });
+    Ok(groups)
+}
+
+fn allocations_link(selection: &Selection, site: &RecordedSite) -> Link {
+    let mut parameters = vec![("type", site.type_name.to_string())];
+    if let Some(lead) = selection.lead(site) {
+        parameters.push(("stack", lead.frame.place().unwrap_or_else(|| lead.frame.plain_name())));
     }
-    rows.extend((!rest.is_empty()).then(|| sum("OTHER", rest.iter().map(|line| line.0).sum())));
-    let columns = [&FIGURES[..], &["type", "function", "place"]].concat();
-    Ok(Table::new(format!("Sites, by {}", order.name()), &columns, "function", rows))
+    View::Allocations.link(parameters)
 }

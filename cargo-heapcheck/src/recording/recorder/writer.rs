@@ -1,0 +1,92 @@
+//! Begins, commits and finishes the file of a recording.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use rusqlite::{Connection, Params};
+
+use super::settings::RecorderSettings;
+use crate::model::error::usage;
+use crate::model::units::size;
+use crate::recording::file;
+use crate::recording::schema::Time;
+
+/// The user's choices for a new recording.
+pub struct WriterOptions<'a> {
+    pub path: &'a Path,
+    /// The lifespan below which allocations are kept only as sums. By default it rises with time.
+    pub threshold: Option<Duration>,
+    /// Whether the contents of the blocks in each snapshot are recorded.
+    pub with_contents: bool,
+}
+
+/// A recording that is open for writing. A transaction is always in progress.
+pub struct RecordingWriter {
+    pub(super) path: PathBuf,
+    pub(super) connection: Connection,
+    pub(super) settings: RecorderSettings,
+}
+
+impl RecordingWriter {
+    /// Creates the file and starts the recording's clock. A failure is a usage error.
+    pub fn create(options: &WriterOptions) -> Result<Self> {
+        let threshold = options.threshold.map(|threshold| threshold.as_nanos() as Time);
+        let settings = RecorderSettings::start(threshold, options.with_contents);
+        let path = options.path;
+        match begin_file(path, settings) {
+            Ok(connection) => Ok(Self { path: path.to_owned(), connection, settings }),
+            Err(error) => {
+                Err(usage(format!("cannot write the recording {}: {error:#}", path.display())))
+            }
+        }
+    }
+
+    pub(super) fn execute(&self, statement: &str, values: impl Params) -> Result<()> {
+        self.connection.prepare_cached(statement)?.execute(values)?;
+        Ok(())
+    }
+
+    /// Makes what has been written so far visible to readers.
+    pub(super) fn commit(&self, threshold: Time) -> Result<()> {
+        let update = "UPDATE recording SET duration = ?, threshold = ?";
+        self.connection.execute(update, [self.settings.now(), threshold])?;
+        Ok(self.connection.execute_batch("COMMIT; BEGIN")?)
+    }
+
+    /// Marks the recording as complete and closes it. Returns `contents` with the file's name and size.
+    pub(super) fn finish(self, contents: &str) -> Result<String> {
+        let update = "UPDATE recording SET is_complete = 1, duration = coalesce((SELECT max(ended) FROM processes), ?)";
+        self.connection.execute(update, [self.settings.now()])?;
+        self.connection.execute_batch("COMMIT")?;
+        file::close(self.connection)?;
+        let file_size = size(self.path.metadata()?.len() as f64);
+        Ok(format!("{contents} in {} ({file_size})", self.path.display()))
+    }
+}
+
+fn begin_file(path: &Path, settings: RecorderSettings) -> Result<Connection> {
+    let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+    // The contents of blocks may be secrets, so such a file is private.
+    let connection = file::create(path, settings.with_contents)?;
+    connection.execute(
+        "INSERT INTO recording VALUES (?, ?, ?, 0, ?, ?, 0)",
+        (
+            env!("CARGO_PKG_VERSION"),
+            command_line(),
+            started,
+            settings.threshold(0),
+            settings.with_contents,
+        ),
+    )?;
+    connection.execute_batch("BEGIN")?;
+    Ok(connection)
+}
+
+/// Returns this command's own command line, as a user would type it.
+fn command_line() -> String {
+    let words: Vec<String> =
+        std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    let words = words.iter().map(String::as_str).skip_while(|&word| word == "heapcheck");
+    format!("cargo heapcheck {}", shlex::try_join(words).unwrap_or_default())
+}
