@@ -6,14 +6,18 @@ mod accept;
 mod checker;
 pub mod cli;
 mod completions;
+mod features;
 mod init;
 mod loops;
 mod merge;
+#[cfg(feature = "probe")]
 mod probe;
 mod record;
+#[cfg(feature = "recording")]
 mod recordings;
 mod run;
 mod schema;
+mod stdout;
 mod suite;
 mod test;
 
@@ -73,13 +77,10 @@ fn perform(subcommand: &Subcommand, terminal: &Terminal) -> Result<Status> {
         Subcommand::Accept(options) => accept::perform(options, terminal),
         Subcommand::Merge(options) => merge::perform(options, terminal),
         Subcommand::Init(options) => init::perform(options, terminal),
-        Subcommand::Probe(probe) => probe::perform(probe, terminal),
-        Subcommand::Show(options) => recordings::show(options, terminal),
-        Subcommand::Diff(options) => recordings::diff(options, terminal),
-        Subcommand::Serve(options) => recordings::serve(options, terminal),
-        Subcommand::Sql(options) => recordings::sql(options, terminal),
-        Subcommand::Export(options) => recordings::export(options, terminal),
-        Subcommand::Snapshot(options) => recordings::snapshot(options, terminal),
+        #[cfg(feature = "probe")]
+        Subcommand::Probe(command) => probe::perform(command, terminal),
+        #[cfg(feature = "recording")]
+        Subcommand::Recording(command) => recordings::perform(command, terminal),
         Subcommand::Schema => schema::perform(),
         Subcommand::Completions { shell } => completions::perform(*shell),
     }

@@ -17,6 +17,7 @@ use crate::judge::{self, Assessment};
 use crate::model::baseline::BaselineMode;
 use crate::model::checks::{LoopCheck, NotRun, TestCheck};
 use crate::model::error::usage;
+use crate::model::idle::IdleProbe;
 use crate::model::outcome::Outcome;
 use crate::model::settings::Settings;
 use crate::model::status::Status;
@@ -28,7 +29,6 @@ use crate::plan::cargo::Cargo;
 use crate::plan::config::{self, Config};
 use crate::plan::selection::Plan;
 use crate::plan::workspace::Workspace;
-use crate::probe::idle::Prober;
 use crate::report;
 use crate::report::json::{Report, ReportPartition};
 use crate::report::outputs::Outputs;
@@ -40,7 +40,7 @@ use crate::report::terminal::Terminal;
 const SLEEPERS: usize = 8;
 
 pub struct Suite<'a> {
-    schedule: &'a ExecutionFlags,
+    execution: &'a ExecutionFlags,
     terminal: &'a Terminal,
     pub workspace: Option<Workspace>,
     pub config: Config,
@@ -52,27 +52,27 @@ impl<'a> Suite<'a> {
     pub fn new(
         workspace: Option<Workspace>,
         limits: &Limits,
-        schedule: &'a ExecutionFlags,
+        execution: &'a ExecutionFlags,
         terminal: &'a Terminal,
     ) -> Result<Self> {
         let folder = workspace
             .as_ref()
             .map_or_else(config::nearest_folder, |workspace| workspace.root.clone());
         let config = Config::find(limits.config_file.as_deref(), &folder)?;
-        let threads = schedule.test_threads.or_else(|| std::thread::available_parallelism().ok());
+        let threads = execution.test_threads.or_else(|| std::thread::available_parallelism().ok());
         let threads = threads.map_or(1, NonZeroUsize::get);
-        Ok(Self { schedule, terminal, workspace, config, threads, start: Instant::now() })
+        Ok(Self { execution, terminal, workspace, config, threads, start: Instant::now() })
     }
 
     /// Loops need no Cargo project.
     pub fn without_tests(
         cargo: &Cargo,
         limits: &Limits,
-        schedule: &'a ExecutionFlags,
+        execution: &'a ExecutionFlags,
         terminal: &'a Terminal,
     ) -> Result<Self> {
         let workspace = Workspace::find_if_any(cargo)?;
-        Self::new(workspace, limits, schedule, terminal)
+        Self::new(workspace, limits, execution, terminal)
     }
 
     /// Where relative source paths start.
@@ -87,7 +87,7 @@ impl<'a> Suite<'a> {
         mut outputs: Outputs,
         otherwise: &str,
     ) -> Result<Status> {
-        let has_other_shares = self.schedule.partition.is_some() && plan.selected > 0;
+        let has_other_shares = self.execution.partition.is_some() && plan.selected > 0;
         if plan.is_empty() && !plan.not_run.iter().any(NotRun::is_error) && !has_other_shares {
             let message = match plan.not_run.first() {
                 Some(NotRun { name, why: Ok(skip), .. }) => warnings::only_skipped(name, skip),
@@ -107,8 +107,8 @@ impl<'a> Suite<'a> {
         baselines: BaselineMode,
         outputs: &mut Outputs,
     ) -> Result<Report> {
-        let recording = Recording::create(&self.schedule.record)?;
-        let share = self.schedule.partition.map(|share| format!(" ({share})")).unwrap_or_default();
+        let recording = Recording::create(&self.execution.record)?;
+        let share = self.execution.partition.map(|share| format!(" ({share})")).unwrap_or_default();
         self.terminal.status("Checking", &format!("{}{share}", extent(&plan)));
         let not_run = not_run(&plan);
         for check in &not_run {
@@ -117,10 +117,10 @@ impl<'a> Suite<'a> {
         let rules = &self.config.rules;
         let (scratch, symbols) =
             (Scratch::new(&rules.resources.functions)?, Symbols::new(self.root()));
-        let prober = Prober { symbols: &symbols };
+        let prober = idle_probe(&symbols);
         let (checked, recorded) = recording.during(scratch.path(), &symbols, rules, |sinks| {
             let checker = Checker {
-                session: Session::new(&scratch, &symbols, self.threads, Some(&prober)),
+                session: Session::new(&scratch, &symbols, self.threads, prober.as_deref()),
                 rules,
                 sinks,
                 baselines,
@@ -144,7 +144,7 @@ impl<'a> Suite<'a> {
             }
         }
         let partition = self
-            .schedule
+            .execution
             .partition
             .map(|partition| ReportPartition { partition, selection: plan.fingerprint });
         Ok(Report { partition, ..Report::new(checks, self.start.elapsed()) })
@@ -190,7 +190,7 @@ impl<'a> Suite<'a> {
             })
         };
         let threads =
-            self.threads * if self.schedule.test_threads.is_some() { 1 } else { SLEEPERS };
+            self.threads * if self.execution.test_threads.is_some() { 1 } else { SLEEPERS };
         let checked = self.each(tests, threads, |test| test.settings.serial, check)?;
         let outcomes = checked.into_iter().map(|(checked, test)| match checked {
             Checked::Concluded(outcome) => *outcome,
@@ -224,6 +224,16 @@ pub fn status(checks: &[Check]) -> Status {
 
 fn not_run(plan: &Plan) -> Vec<Check> {
     plan.not_run.iter().map(|check| report::check(judge::suite::not_run(check))).collect()
+}
+
+#[cfg(feature = "probe")]
+fn idle_probe(symbols: &Symbols) -> Option<Box<dyn IdleProbe + '_>> {
+    Some(Box::new(crate::probe::idle::Prober { symbols }))
+}
+
+#[cfg(not(feature = "probe"))]
+fn idle_probe(_: &Symbols) -> Option<Box<dyn IdleProbe + '_>> {
+    None
 }
 
 fn is_ci() -> bool {

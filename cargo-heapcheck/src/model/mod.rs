@@ -38,5 +38,6 @@ pub mod stack;
 pub mod stacks;
 pub mod status;
 pub mod std_internals;
+pub mod table;
 pub mod units;
 pub mod verdict;

@@ -73,8 +73,7 @@ impl Terminal {
         if self.quiet || length == 0 {
             return;
         }
-        let has_colour =
-            anstream::AutoStream::choice(&std::io::stderr()) != ColorChoice::Never;
+        let has_colour = anstream::AutoStream::choice(&std::io::stderr()) != ColorChoice::Never;
         let verb = if has_colour { "{prefix:>12.cyan.bold}" } else { "{prefix:>12}" };
         let template = format!("{verb} [{{bar:25}}] {{pos}}/{{len}}: {{wide_msg}}");
         if let Ok(style) = ProgressStyle::with_template(&template) {

@@ -5,9 +5,11 @@
 mod cargo;
 mod flag_list;
 mod groups;
+#[cfg(feature = "probe")]
 pub mod probes;
+#[cfg(feature = "recording")]
 pub mod recordings;
-#[cfg(test)]
+#[cfg(all(test, feature = "recording", feature = "probe"))]
 mod reference;
 
 use std::ffi::OsString;
@@ -22,10 +24,7 @@ pub use self::groups::{
     Appearance, BudgetFlags, ExecutionFlags, FilterFlags, Limits, LoopFlags, OutputOptions,
     RecordOptions,
 };
-use self::probes::Probe;
-use self::recordings::{
-    DiffOptions, ExportOptions, ServeOptions, ShowOptions, SnapshotOptions, SqlOptions,
-};
+use super::features::Feature;
 use crate::model::settings::Denial;
 use crate::model::units::parse_duration;
 use crate::plan::selection::Selection;
@@ -72,20 +71,12 @@ pub enum Subcommand {
     /// Write a heapcheck.toml to start from
     Init(InitOptions),
     /// Find out what a process is busy with
+    #[cfg(feature = "probe")]
     #[command(subcommand)]
-    Probe(Probe),
-    /// Show a view of a recording
-    Show(ShowOptions),
-    /// Compare two snapshots or two recordings, by type and by site
-    Diff(DiffOptions),
-    /// Serve a recording's views to a browser
-    Serve(ServeOptions),
-    /// Run a read-only query on a recording
-    Sql(SqlOptions),
-    /// Write a recording as HTML, SVG, pprof, folded stacks or a trace-malloc dump
-    Export(ExportOptions),
-    /// Add a snapshot of the live heap to a recording that is being made
-    Snapshot(SnapshotOptions),
+    Probe(probes::ProbeCommand),
+    #[cfg(feature = "recording")]
+    #[command(flatten)]
+    Recording(recordings::RecordingCommand),
     /// Print the JSON schema of heapcheck.toml, for editors
     Schema,
     /// Print a script that completes this command in a shell
@@ -112,13 +103,10 @@ impl Subcommand {
             Self::Accept(options) => &options.checks.output.appearance,
             Self::Merge(options) => &options.output.appearance,
             Self::Init(options) => &options.appearance,
-            Self::Probe(probe) => &probe.options().appearance,
-            Self::Show(options) => &options.output.appearance,
-            Self::Diff(options) => &options.output.appearance,
-            Self::Serve(options) => &options.appearance,
-            Self::Sql(options) => &options.output.appearance,
-            Self::Export(options) => &options.appearance,
-            Self::Snapshot(options) => &options.appearance,
+            #[cfg(feature = "probe")]
+            Self::Probe(command) => &command.options().appearance,
+            #[cfg(feature = "recording")]
+            Self::Recording(command) => command.appearance(),
             Self::Schema | Self::Completions { .. } => {
                 &Appearance { color: ColorChoice::Auto, quiet: false, verbose: 0 }
             }
@@ -259,6 +247,7 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Subcommand, clap::Error> {
     {
         words.remove(dashes);
     }
+    require_feature(&words)?;
     let cli = Cli::try_parse_from(words)?;
     refuse_misplaced_subcommand(&cli.checks.filter.patterns, &before_dashes)?;
     Ok(cli.subcommand.unwrap_or(Subcommand::All(cli.checks)))
@@ -270,7 +259,7 @@ fn refuse_misplaced_subcommand(
     before_dashes: &[OsString],
 ) -> Result<(), clap::Error> {
     for name in filters {
-        if Cli::command().find_subcommand(name).is_some()
+        if (Cli::command().find_subcommand(name).is_some() || Feature::missing_for(name).is_some())
             && before_dashes.iter().any(|word| word == name.as_str())
         {
             let message = format!(
@@ -280,6 +269,16 @@ fn refuse_misplaced_subcommand(
         }
     }
     Ok(())
+}
+
+/// Fails if the subcommand belongs to a feature that this build lacks. clap does not know such a
+/// subcommand, and would take it for a filter.
+fn require_feature(words: &[OsString]) -> Result<(), clap::Error> {
+    let subcommand = words.iter().skip(1).find(|word| *word != "help");
+    let name = subcommand.and_then(|word| word.to_str()).unwrap_or_default();
+    let Some(feature) = Feature::missing_for(name) else { return Ok(()) };
+    let message = feature.needed_by(&format!("`cargo heapcheck {name}`"));
+    Err(clap::Error::raw(ErrorKind::InvalidSubcommand, message + "\n"))
 }
 
 #[cfg(test)]
@@ -307,6 +306,24 @@ mod tests {
             panic!()
         };
         assert_eq!(options.command, ["ls", "-v", "--", "x"]);
+    }
+
+    #[test]
+    fn the_subcommand_of_a_feature_is_never_taken_for_a_filter() {
+        let cases = [
+            ("show heap.db --json", "recording", cfg!(feature = "recording")),
+            ("probe cpu -- ls", "probe", cfg!(feature = "probe")),
+        ];
+        for (line, feature, is_enabled) in cases {
+            match parsed(&format!("cargo-heapcheck heapcheck {line}")) {
+                Ok(job) => assert!(is_enabled && !matches!(job, Subcommand::All(_))),
+                Err(error) => {
+                    assert!(!is_enabled && error.exit_code() == 2, "{error}");
+                    assert!(error.to_string().contains(&format!("--features {feature}")));
+                }
+            }
+        }
+        assert!(parsed("cargo-heapcheck -q show heap.db").is_err());
     }
 
     #[test]

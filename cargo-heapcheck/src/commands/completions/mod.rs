@@ -10,7 +10,7 @@ use clap::Command;
 use clap_complete::aot;
 
 use super::cli::{self, Shell};
-use super::recordings::to_standard_output;
+use super::stdout::to_standard_output;
 use crate::model::status::Status;
 
 const PROGRAM: &str = "cargo-heapcheck";

@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "probe")]
+pub mod calls;
 mod x86_64;
 
 pub use self::x86_64::*;

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Config, FILE_NAME};
 use crate::fuzz::mutants;
-use crate::judge::rules::{Matcher, BlockFacts};
+use crate::judge::rules::{BlockFacts, Matcher};
 use crate::model::error::UsageError;
 use crate::model::stack::tests::stack;
 use crate::plan::source::Source;

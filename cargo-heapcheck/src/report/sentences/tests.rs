@@ -70,7 +70,7 @@ fn an_error_says_what_happened_and_the_way_out() {
         .iter()
         .map(errors::explain)
         .map(|said| format!("{}\nhelp: {}\n", said.reason, said.help));
-    insta::assert_snapshot!(Vec::from_iter(words).join("\n"));
+    insta::assert_snapshot!("errors", Vec::from_iter(words).join("\n"));
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn a_note_says_what_the_verdict_does_not_cover() {
         Unsettled { samples: 150, steps: 210 },
         StragglersStopped(vec![ProcessName { program: app(), pid: 7 }]),
     ];
-    insta::assert_snapshot!(Vec::from_iter(all.iter().map(notes::note)).join("\n"));
+    insta::assert_snapshot!("notes", Vec::from_iter(all.iter().map(notes::note)).join("\n"));
 }
 
 #[test]
