@@ -14,11 +14,13 @@ use super::listener::LedgerListener;
 use super::process_tree::{Containment, ProcessTree, TracedProcess};
 use super::session::{Context, Event};
 use super::tracker::{Subject, Tracker};
+use crate::judge::progress;
 use crate::model::checks::RunCheck;
 use crate::model::error::{AccessFailure, MeasureError};
 use crate::model::exit::exit_code;
 use crate::model::measurement::{Body, EndedProcess, Measurement, RunMeasurement};
 use crate::model::note::{Note, ProcessName};
+use crate::model::stacks::Stacks;
 use crate::model::verdict::Kind;
 use crate::observe::symbols::module_name;
 use crate::observe::{allocator, executable};
@@ -229,6 +231,10 @@ impl Runner<'_> {
             tracker.measurement.exit = process.heap.ledger.exit();
             let ended =
                 EndedProcess { process: tracker.finish(), was_replaced: process.was_replaced };
+            // The rest of the run may overwrite the program, or delete its split debug info.
+            for site in progress::sites_to_name(&ended.process) {
+                self.context.stack(site);
+            }
             self.ended.push((process.order, ended));
         }
     }

@@ -1,7 +1,7 @@
 //! The precedence of verdicts: how findings, doubts and errors add up to one verdict for a check.
 //!
 //! A failure outranks an error, an error outranks a doubt, and a doubt outranks a pass. The first
-//! finding that fails a check gives its reason. What is outranked becomes a note.
+//! finding that fails a check gives its reason. An error that is outranked becomes a note.
 
 use std::time::Duration;
 

@@ -15,7 +15,7 @@ use crate::model::budget::Budgets;
 use crate::model::history::History;
 use crate::model::idle::Idle;
 use crate::model::loop_spec::IdleBudgets;
-use crate::model::measurement::{Deadline, IterationCost, Observations};
+use crate::model::measurement::{Deadline, IterationCost, Observations, ProcessMeasurement};
 use crate::model::sample::{Group, Sample};
 use crate::model::stacks::Stacks;
 use crate::model::units::{Iteration, SiteId};
@@ -88,6 +88,17 @@ pub fn has_enough_samples(
         } else {
             spent >= policy.settings.time
         }
+}
+
+/// Returns the sites whose stacks the judge needs for a process of a run, some of them several times.
+pub fn sites_to_name(process: &ProcessMeasurement) -> impl Iterator<Item = SiteId> {
+    let over_budget = process.samples.iter().flat_map(|sample| {
+        process.budgets.iter().filter_map(|(&figure, budget)| {
+            sample.weight(&Group::Whole, figure).filter(|weight| weight.total > budget.limit as f64)
+        })
+    });
+    let shares = over_budget.flat_map(|weight| &weight.shares).map(|(site, _)| site);
+    process.observed.history.sites.keys().chain(&process.allocating_sites).chain(shares).copied()
 }
 
 /// Whether a process breaks an idle budget, so that it is worth finding out why.

@@ -77,11 +77,19 @@ impl Sample {
 
     /// Whether both samples have the same figures, apart from what is live at the `growing` sites.
     pub fn agrees_with(&self, other: &Self, growing: &BTreeSet<SiteId>) -> bool {
-        let totals = |sample: &Self| {
-            let mut sample = sample.clone();
-            sample.leave_out_of_live(&Vec::from_iter(growing.iter().copied()));
-            Vec::from_iter(sample.0.into_iter().map(|(key, weight)| (key, weight.total)))
-        };
-        totals(self) == totals(other)
+        self.totals_without(growing).eq(other.totals_without(growing))
+    }
+
+    fn totals_without(
+        &self,
+        growing: &BTreeSet<SiteId>,
+    ) -> impl Iterator<Item = (&(Group, Figure), f64)> {
+        self.0.iter().map(|(key, weight)| match key {
+            (_, Figure::Live) => {
+                let steady = weight.shares.iter().filter(|(site, _)| !growing.contains(site));
+                (key, steady.map(|(_, bytes)| bytes).sum())
+            }
+            _ => (key, weight.total),
+        })
     }
 }

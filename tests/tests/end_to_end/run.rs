@@ -33,6 +33,13 @@ fn each_process_has_its_own_blocks_and_the_first_comes_first() {
 }
 
 #[test]
+fn a_program_that_is_overwritten_later_in_the_run_keeps_its_lines() {
+    let project = Project::empty().with_program("leaks", LEAKS, "");
+    let outcome = project.heapcheck("run -- sh -c").arg("./leaks; sleep 1; : > leaks").exits(0);
+    outcome.says("keep at leaks.c:2");
+}
+
+#[test]
 fn a_binary_is_built_and_run_as_cargo_would() {
     let outcome = in_crates("run -p libtest --bin greeter -- world").exits(0);
     assert_eq!(outcome.stdout, "hello world from libtest\n");

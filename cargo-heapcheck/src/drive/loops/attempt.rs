@@ -34,6 +34,8 @@ fn run(check: &LoopCheck, context: &Context) -> Result<(LoopMeasurement, Vec<Not
         }
         None => None,
     };
+    // A server may delete a library that it has loaded when it stops.
+    context.session.symbols.open(&context.calls);
     environment.stop();
     let roles = environment.servers.iter_mut().flat_map(|server| server.finish()).collect();
     Ok((LoopMeasurement { roles, iterations, judged, idle }, notes))

@@ -38,6 +38,8 @@ pub fn measure(
     interrupt::check()?;
     // What a process has printed explains an error only if it never came to be traced.
     let output = if process.traced.is_none() { process.output.tail().ok() } else { None };
+    // Stacks are named later, when a library that the test has loaded may be gone.
+    context.session.symbols.open(&context.calls);
     let ended = process.stop()?;
     let body = match repeated {
         Ok(mut repeated) => {

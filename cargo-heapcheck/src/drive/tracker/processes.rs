@@ -356,8 +356,6 @@ impl<'a> Tracker<'a> {
     }
 
     pub fn finish(mut self) -> ProcessMeasurement {
-        // Stacks are named later, when the files of their code may be gone.
-        self.context.session.symbols.open(&self.context.calls);
         self.measurement.has_threads = self.filter.has_threads();
         self.measurement.resources = self.resources.finish(|site| self.filter.is_counted(site));
         self.measurement

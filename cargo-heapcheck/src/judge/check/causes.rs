@@ -39,7 +39,11 @@ fn effect_of(
     cause: &Finding,
     growth: &Finding,
 ) -> Option<(ResourceRef, Effect)> {
-    let Problem::ResourceLeak { resource, .. } = &cause.problem else { return None };
+    let (Problem::ResourceLeak { resource, .. } | Problem::ResourceOverBudget { resource, .. }) =
+        &cause.problem
+    else {
+        return None;
+    };
     // Of the kinds that are built in, only a descriptor can stand for something in another process.
     if BUILT_IN[1..].contains(&&*resource.name) || growth.kind() != FindingKind::Growth {
         return None;

@@ -30,7 +30,8 @@ pub fn assess(
 ) -> Assessment {
     let (mut processes, mut used) = (Vec::new(), RuleUsage::default());
     for ended in &run.processes {
-        let mut listing = Listing::new(&ended.process, 0, policy, stacks);
+        let policy = Policy { used_before: used.clone(), ..*policy };
+        let mut listing = Listing::new(&ended.process, 0, &policy, stacks);
         let findings = judge_process(&mut listing);
         let (report, own) = listing.finish();
         used.add(&own);
