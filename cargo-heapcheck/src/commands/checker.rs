@@ -14,6 +14,7 @@ use crate::model::baseline::{BaselineFile, BaselineMode};
 use crate::model::checks::{LoopCheck, RunCheck, TestCheck};
 use crate::model::error::MeasureError;
 use crate::model::failure::TestFailure;
+use crate::model::launch::Launch;
 use crate::model::measurement::Body;
 use crate::model::note::Note;
 use crate::model::rules::RuleUsage;
@@ -51,10 +52,10 @@ impl Checker<'_> {
             let has_time = || test.settings.repeat && start.elapsed() < test.settings.time;
             self.review(&mut assessment, file, &test.settings, has_time, || attempt(&strategy))?;
         }
-        if let Some(error) = self.missing_types(test) {
+        if let Some(error) = self.missing_types(&test.binary.launch) {
             assessment.invalidate(error);
         }
-        if assessment.has_baseline() && !test.binary.has_debug_info {
+        if assessment.has_baseline() && test.binary.baselines_lack_debug_info {
             assessment.note(Note::BaselineWithoutDebugInfo);
         }
         assessment.record_run(Some(test.rerun.clone()), start.elapsed());
@@ -69,6 +70,9 @@ impl Checker<'_> {
             let has_time = || start.elapsed() < check.settings.time;
             self.review(&mut assessment, file, &check.settings, has_time, attempt)?;
         }
+        if let Some(error) = check.launches.iter().find_map(|launch| self.missing_types(launch)) {
+            assessment.invalidate(error);
+        }
         assessment.record_run(check.rerun.clone(), start.elapsed());
         Ok(assessment)
     }
@@ -76,6 +80,9 @@ impl Checker<'_> {
     pub fn run(&self, check: &RunCheck, notify: &dyn Fn(Event)) -> Result<Assessment> {
         let start = Instant::now();
         let mut assessment = self.attempt(CheckSpec::Run(check), notify)?.assessment;
+        if let Some(error) = self.missing_types(&check.launch) {
+            assessment.invalidate(error);
+        }
         assessment.record_run(None, start.elapsed());
         Ok(assessment)
     }
@@ -170,10 +177,10 @@ impl Checker<'_> {
     }
 
     /// Finds debug info that was looked for in vain. The sites that it describes have no type, so a
-    /// budget for a type would hold whatever the test does.
-    fn missing_types(&self, test: &TestCheck) -> Option<MeasureError> {
+    /// budget for a type would hold whatever the program does.
+    fn missing_types(&self, launch: &Launch) -> Option<MeasureError> {
         let (budget, symbols) = (self.rules.budget_for_inferred_type()?, self.session.symbols);
-        let binary = symbols.binary(&test.binary.launch.path().canonicalize().ok()?)?;
+        let binary = symbols.binary(&launch.path().canonicalize().ok()?)?;
         Some(MeasureError::SplitDebugInfoMissing {
             file: symbols.missing_unit(&binary.module)?,
             budget,

@@ -49,7 +49,7 @@ pub fn perform(options: &RunOptions, terminal: &Terminal) -> Result<Status> {
     let config = Config::find(options.config_file.as_deref(), &folder)?;
     let (name, launch, arguments) = match (&target, options.command.as_slice()) {
         (Some(target), arguments) => {
-            (target.name.clone(), program::build(cargo, target)?, arguments)
+            (target.name.clone(), program::build(cargo, &config, target)?, arguments)
         }
         (None, []) => return Err(usage("name a program after `--`, or use --bin or --example")),
         (None, _) if options.package.is_some() || !cargo.compilation_flags.is_empty() => {

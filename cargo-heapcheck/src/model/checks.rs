@@ -20,7 +20,8 @@ pub struct TestBinary {
     pub name: String,
     pub launch: Launch,
     pub harness: Harness,
-    pub has_debug_info: bool,
+    /// Whether its tests may have baselines, and it has no debug info for them.
+    pub baselines_lack_debug_info: bool,
 }
 
 pub struct TestCheck {

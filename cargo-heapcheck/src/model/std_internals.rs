@@ -108,6 +108,17 @@ pub fn is_custom_test_boundary(symbol: &str, demangle: impl Fn(&str) -> String) 
         && custom.contains(&&*demangle(symbol))
 }
 
+/// Whether a symbol is a crate's `main`, or the closure through which std calls it. Both are
+/// compiled with the crate that a program is linked from. Few symbols are demangled.
+pub fn is_program_entry(symbol: &str, demangle: impl Fn(&str) -> String) -> bool {
+    if !symbol.contains("4main") && !symbol.contains("10lang_start") {
+        return false;
+    }
+    let function = demangle(symbol);
+    function.starts_with("std::rt::lang_start::")
+        || function.split_once("::").is_some_and(|(_, rest)| rest == "main")
+}
+
 /// Whether a function is the closure that libtest wraps around a test, given the function that it
 /// calls and the one that calls it. That closure has the place of the `#[test]` function.
 pub fn is_test_wrapper(function: &str, callee: &str, caller: &str) -> bool {

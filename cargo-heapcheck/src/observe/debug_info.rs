@@ -13,7 +13,8 @@ use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
 use gimli::{AttributeValue, DwarfFileType, EndianSlice, NativeEndian, UnitOffset, UnitRef};
 use object::{Object, ObjectSection};
 
-use super::elf::{self, Elf};
+use super::elf::{self, Elf, SymbolTable};
+use crate::model::std_internals::{self, RUNTIME_FOLDERS};
 
 type Reader = EndianSlice<'static, NativeEndian>;
 type LazyUnit = (gimli::UnitHeader<Reader>, OnceCell<Option<gimli::Unit<Reader>>>);
@@ -24,6 +25,7 @@ const MOST_REFERENCES: usize = 4;
 
 /// The DWARF of one binary.
 pub struct DebugInfo {
+    dwarf: Arc<gimli::Dwarf<Reader>>,
     context: Context<Reader>,
     /// All units, in the order of their offsets. Link-time optimisation leaves references from one
     /// to another.
@@ -65,20 +67,52 @@ fn section(elf: &Elf, name: Option<&str>) -> Result<Reader, gimli::Error> {
 impl DebugInfo {
     /// Loads the debug info in `elf`, which belongs to the binary at `path`.
     pub fn of(elf: &Elf, path: &Path) -> Option<Self> {
-        let dwarf = gimli::Dwarf::load(|id| section(elf, Some(id.name()))).ok()?;
+        let dwarf = Arc::new(gimli::Dwarf::load(|id| section(elf, Some(id.name()))).ok()?);
         let package = elf::open(&path.with_added_extension("dwp")).and_then(|file| {
             let empty = Reader::new(&[], NativeEndian);
             gimli::DwarfPackage::load(|id| section(&file, id.dwo_name()), empty).ok()
         });
-        let context = Context::from_dwarf(dwarf).ok()?;
+        let context = Context::from_arc_dwarf(Arc::clone(&dwarf)).ok()?;
         let binary = path.to_owned();
         Some(Self {
+            dwarf,
             context,
             units: OnceCell::new(),
             package,
             binary,
             missing_unit: OnceCell::new(),
         })
+    }
+
+    /// Whether it describes the crate that the binary was linked from. The debug info of std is in
+    /// every binary that is not stripped, and says nothing about the rest.
+    pub fn describes_root_crate(&self, functions: &SymbolTable) -> bool {
+        self.unit_of_root_crate(functions).is_some()
+    }
+
+    /// Finds a unit of the crate that the binary was linked from: the one with the program's entry
+    /// or, where no symbol shows an entry, the first one of Rust code that is not std's.
+    fn unit_of_root_crate(&self, functions: &SymbolTable) -> Option<gimli::Unit<Reader>> {
+        let entries = functions
+            .iter()
+            .filter(|(_, symbol)| std_internals::is_program_entry(symbol, elf::demangle));
+        let entries: Vec<u64> = entries.map(|(range, _)| range.start).collect();
+        let mut headers = self.dwarf.units();
+        let mut units = std::iter::from_fn(|| headers.next().ok()?)
+            .filter_map(|header| self.dwarf.unit(header).ok());
+        if entries.is_empty() {
+            units.find(|unit| is_rust(unit) && !is_of_std(unit))
+        } else {
+            units.find(|unit| self.covers_any(unit, &entries))
+        }
+    }
+
+    fn covers_any(&self, unit: &gimli::Unit<Reader>, addresses: &[u64]) -> bool {
+        let Ok(mut ranges) = self.dwarf.unit_ranges(unit) else { return false };
+        // The linker moves the ranges of the functions that it has dropped to address 0.
+        std::iter::from_fn(|| ranges.next().ok()?)
+            .filter(|range| range.begin != 0)
+            .any(|range| addresses.iter().any(|address| (range.begin..range.end).contains(address)))
     }
 
     /// Runs a look-up to its end, and loads the split units that it asks for.
@@ -180,4 +214,18 @@ impl DebugInfo {
         let unit = unit.get_or_init(|| dwarf.unit(*header).ok()).as_ref()?;
         Some((UnitRef::new(dwarf, unit), offset.to_unit_offset(header)?))
     }
+}
+
+/// Whether a unit may be of Rust code. The skeleton of a split unit names no language.
+fn is_rust(unit: &gimli::Unit<Reader>) -> bool {
+    let root = unit.entry(unit.header.root_offset());
+    match root.ok().and_then(|root| root.attr_value(gimli::DW_AT_language)) {
+        Some(language) => language == AttributeValue::Language(gimli::DW_LANG_Rust),
+        None => unit.dwo_id.is_some(),
+    }
+}
+
+fn is_of_std(unit: &gimli::Unit<Reader>) -> bool {
+    let folder = unit.comp_dir.map(|folder| folder.to_string_lossy()).unwrap_or_default();
+    RUNTIME_FOLDERS.iter().any(|runtime| folder.contains(runtime))
 }

@@ -1,4 +1,4 @@
-//! Tells from a program's file whether it can be traced.
+//! Tells from a program's file whether it can be traced, and whether it has debug info.
 
 #![forbid(unsafe_code)]
 
@@ -8,9 +8,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use object::read::elf::ProgramHeader;
-use object::{NativeEndian, Object, ObjectSymbol};
+use object::{NativeEndian, Object, ObjectSymbol, SymbolKind};
 
-use super::elf::{self, Elf};
+use super::debug_info::{DebugInfo, has_debug_info};
+use super::elf::{self, Elf, SymbolTable};
 use super::origin::{LOADER_PREFIX, module_name};
 use crate::model::error::MeasureError;
 use crate::model::harness::Harness;
@@ -110,6 +111,21 @@ fn interpreter(elf: &Elf) -> Option<String> {
     let mut headers = elf.elf_program_headers().iter();
     let path = headers.find_map(|header| header.interpreter(NativeEndian, elf.data()).ok()?)?;
     Some(String::from_utf8_lossy(path).into_owned())
+}
+
+/// Whether a Rust program has debug info for its own crate, in its file or beside it.
+pub fn has_own_debug_info(path: &Path) -> bool {
+    let read = || {
+        let program = elf::open(path)?;
+        let separate =
+            if has_debug_info(&program) { None } else { elf::debug_file(&program, path) };
+        let functions = SymbolTable::of([&program].into_iter().chain(&separate), SymbolKind::Text);
+        Some(
+            DebugInfo::of(separate.as_ref().unwrap_or(&program), path)?
+                .describes_root_crate(&functions),
+        )
+    };
+    read().unwrap_or(false)
 }
 
 /// Tells what runs the tests of a target that has `harness = false`.

@@ -57,7 +57,7 @@ impl LoopPlanner<'_> {
         for process in &spec.processes {
             launches.push(match &process.start {
                 Start::Shell(_) => Ok(launch::here("sh".into())),
-                Start::Target(target, _) => program::build(self.cargo, target)?,
+                Start::Target(target, _) => program::build(self.cargo, self.config, target)?,
             });
         }
         Ok(launches.into_iter().collect())

@@ -6,6 +6,7 @@ pub mod baselines;
 pub mod binaries;
 pub mod cargo;
 pub mod config;
+mod debug_info;
 pub mod filter;
 pub mod launch;
 mod listing;

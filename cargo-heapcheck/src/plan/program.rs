@@ -4,6 +4,8 @@ use anyhow::Result;
 
 use super::binaries;
 use super::cargo::{self, Cargo};
+use super::config::Config;
+use super::debug_info::MissingDebugInfo;
 use super::launch;
 use crate::model::error::MeasureError;
 use crate::model::launch::Launch;
@@ -13,7 +15,11 @@ use crate::os::child::Errors;
 
 /// Builds the target, and returns how `cargo run` would start it. The inner error says why the
 /// program cannot be measured; the outer one ends the command.
-pub fn build(cargo: &Cargo, target: &CargoTarget) -> Result<Result<Launch, MeasureError>> {
+pub fn build(
+    cargo: &Cargo,
+    config: &Config,
+    target: &CargoTarget,
+) -> Result<Result<Launch, MeasureError>> {
     let mut selection = Vec::new();
     if let Some(package) = &target.package {
         selection.extend(["--package", package]);
@@ -32,5 +38,6 @@ pub fn build(cargo: &Cargo, target: &CargoTarget) -> Result<Result<Launch, Measu
     run.args(&selection).arg("--color=never");
     let (launches, output) = launch::query(&mut run, Errors::Captured)?;
     let failure = binaries::build_failure(&output.stderr)?;
-    Ok(launches.into_iter().next().ok_or(failure))
+    let Some(launch) = launches.into_iter().next() else { return Ok(Err(failure)) };
+    Ok(MissingDebugInfo::of(&launch, config).for_budget.map_or(Ok(launch), Err))
 }

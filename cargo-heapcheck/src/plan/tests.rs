@@ -5,9 +5,10 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::baselines;
-use super::binaries::{Binary, Built};
+use super::binaries::Built;
 use super::cargo::Cargo;
 use super::config::{Config, TestEntry};
+use super::debug_info::MissingDebugInfo;
 use super::filter::{IgnoredTests, TestFilter};
 use super::listing::{self, ListedTest, Listing};
 use super::selection::{Plan, Selection};
@@ -71,13 +72,14 @@ impl<'a> TestPlanner<'a> {
                     }
                 }
                 Listing::Tests { tests, harness, untraceable } => {
-                    let error = untraceable.or_else(|| self.missing_debug_info(binary));
+                    let missing = MissingDebugInfo::of(&binary.launch, self.config);
+                    let error = untraceable.or(missing.for_budget);
                     let test_binary = Arc::new(TestBinary {
                         id,
                         name: target.name.clone(),
                         launch: binary.launch.clone(),
                         harness,
-                        has_debug_info: target.has_debug_info,
+                        baselines_lack_debug_info: missing.for_baselines,
                     });
                     for test in tests {
                         candidates.push(Candidate {
@@ -90,15 +92,6 @@ impl<'a> TestPlanner<'a> {
             }
         }
         Ok(candidates)
-    }
-
-    /// Returns the error for a binary without debug info, if an inferred type has a budget. Every
-    /// site would be a `void*`, and the budget would hold whatever the test does.
-    fn missing_debug_info(&self, binary: &Binary) -> Option<MeasureError> {
-        if binary.target.has_debug_info {
-            return None;
-        }
-        self.config.rules.budget_for_inferred_type().map(MeasureError::NoDebugInfo)
     }
 
     fn check(&self, test: ListedTest, target: &Target, binary: Arc<TestBinary>) -> TestCheck {

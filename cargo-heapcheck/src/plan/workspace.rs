@@ -27,7 +27,6 @@ pub struct Target {
     pub manifest: PathBuf,
     /// How its package's features differ from the default: `+name` and `-name`, sorted.
     pub features: Vec<String>,
-    pub has_debug_info: bool,
 }
 
 impl Workspace {
@@ -95,7 +94,6 @@ impl Workspace {
         let differing = active.symmetric_difference(&default).filter(|&&name| name != "default");
         Target {
             features: differing.map(sign).collect(),
-            has_debug_info: artifact.profile.debuginfo != cargo_metadata::ArtifactDebuginfo::None,
             ..self.target(&artifact.package_id, &artifact.target)
         }
     }
@@ -118,7 +116,6 @@ impl Workspace {
             name: target.name.clone(),
             manifest: member.map(|member| member.manifest_path.clone().into()).unwrap_or_default(),
             features: Vec::new(),
-            has_debug_info: false,
         }
     }
 }

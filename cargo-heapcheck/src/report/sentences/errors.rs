@@ -109,7 +109,7 @@ pub fn explain(error: &MeasureError) -> Explanation {
             format!(
                 "it has no debug info to tell types by, which the budget for `{name}` ({place}) needs"
             ),
-            "set `debug = \"limited\"` or more in the Cargo profile",
+            "set `debug = \"limited\"` or more in the Cargo profile, and let neither `strip` nor RUSTFLAGS take it away",
         ),
         Error::SplitDebugInfoMissing { file, budget: RuleEntry { name, place } } => say(
             format!(

@@ -1,0 +1,49 @@
+//! The command among cargo's settings and flags, and the user's files.
+
+use crate::builds::{LINE, with_profile};
+use crate::project::{CLEAN_TEST, LEAKING_TEST, Project};
+
+const NO_TYPES: &str = "no debug info to tell types by";
+
+/// A program and its test, which both break the budget of an inferred type.
+fn over_a_types_budget(profile: &str) -> Project {
+    let source = "struct Token(#[allow(dead_code)] u64);
+        fn main() { std::hint::black_box(Vec::from_iter((0..200).map(Token))); }
+        #[test] fn over() { main() }";
+    let config = "[[type]]\nname = 'Vec<Token>'\npeak = 100
+        [loop.serve]\nstep = 'true'\n[[loop.serve.process]]\nbin = 'app'";
+    let project = with_profile(profile).with("src/main.rs", source).with("heapcheck.toml", config);
+    project.run("rm src/lib.rs");
+    project
+}
+
+#[test]
+fn a_types_budget_is_an_error_in_every_kind_of_check_of_a_stripped_binary() {
+    let project = over_a_types_budget("strip = 'debuginfo'");
+    for words in ["test", "run --bin app", "loop"] {
+        project.heapcheck(words).exits(3).says(NO_TYPES);
+    }
+}
+
+#[test]
+fn stds_debug_info_is_not_enough_for_a_types_budget() {
+    let project = over_a_types_budget("");
+    project.heapcheck("test").env("RUSTFLAGS", "-Cdebuginfo=0").exits(3).says(NO_TYPES);
+}
+
+#[test]
+fn debug_info_that_rustflags_add_is_enough_for_a_types_budget() {
+    let project = over_a_types_budget("");
+    // Cargo strips the binary if its profile has no `debug`.
+    let flags = "-Cdebuginfo=line-tables-only -Cstrip=none";
+    let outcome = project.heapcheck("test --release").env("RUSTFLAGS", flags).exits(1);
+    outcome.says("`peak` for `Vec<Token>`");
+}
+
+#[test]
+fn a_types_budget_in_a_run_needs_its_split_debug_info() {
+    let project = over_a_types_budget("split-debuginfo = 'unpacked'");
+    project.heapcheck("run --bin app").exits(1).says("`peak` for `Vec<Token>`");
+    project.run("rm target/debug/deps/*.dwo");
+    project.heapcheck("run --bin app").exits(3).says("its split debug info lacks");
+}
