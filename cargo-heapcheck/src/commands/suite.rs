@@ -25,9 +25,11 @@ use crate::model::units::count;
 use crate::model::verdict::Verdict;
 use crate::observe::symbols::Symbols;
 use crate::os::parallel;
+use crate::plan::binaries::Built;
 use crate::plan::cargo::Cargo;
 use crate::plan::config::{self, Config};
 use crate::plan::selection::Plan;
+use crate::plan::threads;
 use crate::plan::workspace::Workspace;
 use crate::report;
 use crate::report::json::{Report, ReportPartition};
@@ -36,7 +38,7 @@ use crate::report::schema::Check;
 use crate::report::sentences::{errors, warnings};
 use crate::report::terminal::Terminal;
 
-/// Without `--test-threads`, so many tests per processor may run while most of them sleep.
+/// Without a limit on threads, so many tests per processor may run while most of them sleep.
 const SLEEPERS: usize = 8;
 
 pub struct Suite<'a> {
@@ -44,7 +46,8 @@ pub struct Suite<'a> {
     terminal: &'a Terminal,
     pub workspace: Option<Workspace>,
     pub config: Config,
-    pub threads: usize,
+    /// The most checks at once, if the user has set that.
+    pub thread_limit: Option<NonZeroUsize>,
     pub start: Instant,
 }
 
@@ -59,9 +62,14 @@ impl<'a> Suite<'a> {
             .as_ref()
             .map_or_else(config::nearest_folder, |workspace| workspace.root.clone());
         let config = Config::find(limits.config_file.as_deref(), &folder)?;
-        let threads = execution.test_threads.or_else(|| std::thread::available_parallelism().ok());
-        let threads = threads.map_or(1, NonZeroUsize::get);
-        Ok(Self { execution, terminal, workspace, config, threads, start: Instant::now() })
+        let thread_limit = threads::limit(execution.test_threads, &Built::default())?;
+        Ok(Self { execution, terminal, workspace, config, thread_limit, start: Instant::now() })
+    }
+
+    /// Returns how many checks may work at once.
+    pub fn threads(&self) -> usize {
+        let threads = self.thread_limit.or_else(|| std::thread::available_parallelism().ok());
+        threads.map_or(1, NonZeroUsize::get)
     }
 
     /// Loops need no Cargo project.
@@ -120,7 +128,7 @@ impl<'a> Suite<'a> {
         let prober = idle_probe(&symbols);
         let (checked, recorded) = recording.during(scratch.path(), &symbols, rules, |sinks| {
             let checker = Checker {
-                session: Session::new(&scratch, &symbols, self.threads, prober.as_deref()),
+                session: Session::new(&scratch, &symbols, self.threads(), prober.as_deref()),
                 rules,
                 sinks,
                 baselines,
@@ -189,8 +197,7 @@ impl<'a> Suite<'a> {
                 Checked::Concluded(Box::new(self.conclude(assessment, &test.settings, checker)))
             })
         };
-        let threads =
-            self.threads * if self.execution.test_threads.is_some() { 1 } else { SLEEPERS };
+        let threads = self.threads() * if self.thread_limit.is_some() { 1 } else { SLEEPERS };
         let checked = self.each(tests, threads, |test| test.settings.serial, check)?;
         let outcomes = checked.into_iter().map(|(checked, test)| match checked {
             Checked::Concluded(outcome) => *outcome,
@@ -213,7 +220,7 @@ impl<'a> Suite<'a> {
                 self.terminal.during(&check.name, || checker.repro_loop(check, &on_step))?;
             Ok(self.conclude(assessment, &check.settings, checker))
         };
-        let checked = self.each(loops, self.threads, |check| check.settings.serial, check)?;
+        let checked = self.each(loops, self.threads(), |check| check.settings.serial, check)?;
         Ok(checked.into_iter().map(|(outcome, _)| outcome).collect())
     }
 }

@@ -15,6 +15,7 @@ use crate::plan::loops::LoopPlanner;
 use crate::plan::selection::{Plan, Selection};
 use crate::plan::settings::Overrides;
 use crate::plan::tests::TestPlanner;
+use crate::plan::threads;
 use crate::plan::workspace::Workspace;
 use crate::report::outputs::Outputs;
 use crate::report::sentences::warnings;
@@ -67,6 +68,7 @@ impl<'a> Project<'a> {
             Some(workspace) => binaries::build(&cargo, workspace, &selection)?,
             None => Built::default(),
         };
+        suite.thread_limit = threads::limit(execution.test_threads, &built)?;
         // The reported time leaves out the build.
         suite.start = Instant::now();
         Ok(Self { scope, selection, overrides: limits.overrides(), cargo, suite, built })
@@ -79,7 +81,7 @@ impl<'a> Project<'a> {
         let mut plan = match &self.suite.workspace {
             Some(workspace) => {
                 let planner = TestPlanner { cargo, config, overrides, selection, workspace, built };
-                planner.plan(self.suite.threads)?
+                planner.plan(self.suite.threads())?
             }
             None => Plan { is_whole: selection.is_unfiltered(), ..Plan::default() },
         };

@@ -16,5 +16,6 @@ pub mod selection;
 pub mod settings;
 pub mod source;
 pub mod tests;
+pub mod threads;
 pub mod variables;
 pub mod workspace;

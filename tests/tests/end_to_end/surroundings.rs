@@ -47,3 +47,25 @@ fn a_types_budget_in_a_run_needs_its_split_debug_info() {
     project.run("rm target/debug/deps/*.dwo");
     project.heapcheck("run --bin app").exits(3).says("its split debug info lacks");
 }
+
+#[test]
+fn rust_test_threads_counts_in_cargos_environment_too() {
+    let source = r#"fn note(name: &str) {
+            use std::io::Write;
+            std::fs::File::options().create(true).append(true).open("order").unwrap().write_all(name.as_bytes()).unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        #[test] fn a() { note("a") }
+        #[test] fn b() { note("b") }
+        #[test] fn c() { note("c") }"#;
+    let config = "[env]\nRUST_TEST_THREADS = { value = '1', force = true }";
+    let project = Project::library(source).with(".cargo/config.toml", config);
+    project.heapcheck("test").env("RUST_TEST_THREADS", "3").exits(0);
+    let mut order = project.read("order").into_bytes();
+    order.dedup();
+    assert_eq!(order, b"abc");
+
+    project.edit(".cargo/config.toml", "'1'", "'many'");
+    project.heapcheck("test").exits(2).says("RUST_TEST_THREADS is `many`");
+    project.heapcheck("test --list --test-threads 2").exits(0);
+}

@@ -26,8 +26,8 @@ pub struct ExecutionFlags {
     /// Check one of N shares of the selection: hash:M/N or slice:M/N, as in nextest
     #[arg(long, value_name = "SHARE")]
     pub partition: Option<Partition>,
-    /// How many checks to run at once [default: the number of processors]
-    #[arg(long, value_name = "N", env = "RUST_TEST_THREADS", hide_env_values = true)]
+    /// How many checks to run at once [default: RUST_TEST_THREADS, also from cargo's `[env]`, or else the number of processors]
+    #[arg(long, value_name = "N")]
     pub test_threads: Option<NonZeroUsize>,
     #[command(flatten)]
     pub record: RecordOptions,
