@@ -22,9 +22,9 @@ use crate::model::status::Status;
 use crate::model::verdict::{Kind, Verdict};
 use crate::observe::symbols::Symbols;
 use crate::os::launch;
-use crate::plan::config::{self, Config};
-use crate::plan::program;
+use crate::plan::config::Config;
 use crate::plan::workspace::Workspace;
+use crate::plan::{program, project_config};
 use crate::report;
 use crate::report::json::Report;
 use crate::report::outputs::Outputs;
@@ -40,13 +40,12 @@ pub fn perform(options: &RunOptions, terminal: &Terminal) -> Result<Status> {
     let mut outputs = Outputs::create(options.output.paths())?;
     let cargo = &options.build.cargo(&options.output.appearance);
     let target = target(options);
-    let root = if target.is_some() {
-        Workspace::find(cargo)?.root
-    } else {
-        std::env::current_dir().unwrap_or_default()
+    let workspace = if target.is_some() { Some(Workspace::find(cargo)?) } else { None };
+    let config = project_config::read(options.config_file.as_deref(), workspace.as_ref())?;
+    let root = match workspace {
+        Some(workspace) => workspace.root,
+        None => std::env::current_dir().unwrap_or_default(),
     };
-    let folder = if target.is_some() { root.clone() } else { config::nearest_folder() };
-    let config = Config::find(options.config_file.as_deref(), &folder)?;
     let (name, launch, arguments) = match (&target, options.command.as_slice()) {
         (Some(target), arguments) => {
             (target.name.clone(), program::build(cargo, &config, target)?, arguments)
@@ -61,7 +60,7 @@ pub fn perform(options: &RunOptions, terminal: &Terminal) -> Result<Status> {
     };
     // The entries of a workspace's file may well be for its tests or loops.
     let tries_every_rule = config.loops.is_empty()
-        && (options.config_file.is_some() || !folder.join("Cargo.toml").exists());
+        && (options.config_file.is_some() || !config.folder.join("Cargo.toml").exists());
     let start = Instant::now();
     let outcome = match launch {
         Ok(launch) => {

@@ -27,7 +27,8 @@ use crate::observe::symbols::Symbols;
 use crate::os::parallel;
 use crate::plan::binaries::Built;
 use crate::plan::cargo::Cargo;
-use crate::plan::config::{self, Config};
+use crate::plan::config::Config;
+use crate::plan::project_config;
 use crate::plan::selection::Plan;
 use crate::plan::threads;
 use crate::plan::workspace::Workspace;
@@ -58,10 +59,7 @@ impl<'a> Suite<'a> {
         execution: &'a ExecutionFlags,
         terminal: &'a Terminal,
     ) -> Result<Self> {
-        let folder = workspace
-            .as_ref()
-            .map_or_else(config::nearest_folder, |workspace| workspace.root.clone());
-        let config = Config::find(limits.config_file.as_deref(), &folder)?;
+        let config = project_config::read(limits.config_file.as_deref(), workspace.as_ref())?;
         let thread_limit = threads::limit(execution.test_threads, &Built::default())?;
         Ok(Self { execution, terminal, workspace, config, thread_limit, start: Instant::now() })
     }

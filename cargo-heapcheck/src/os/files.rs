@@ -4,8 +4,8 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Component, Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
@@ -71,4 +71,76 @@ pub fn remove(path: &Path) -> io::Result<()> {
 /// Returns the root of the Git repository that `folder` is in.
 pub fn repository(folder: &Path) -> Option<PathBuf> {
     folder.ancestors().find(|folder| folder.join(".git").exists()).map(Path::to_owned)
+}
+
+/// What two paths have in common if writing to one changes the file of the other.
+#[derive(Debug, PartialEq, Eq)]
+pub enum FileIdentity {
+    Existing {
+        device: u64,
+        inode: u64,
+    },
+    /// The path at which the file would be created, without links.
+    Absent(PathBuf),
+}
+
+impl FileIdentity {
+    pub fn of(path: &Path) -> Self {
+        let existing = |path: &Path| {
+            path.metadata().map(|file| Self::Existing { device: file.dev(), inode: file.ino() })
+        };
+        existing(path).unwrap_or_else(|_| {
+            let resolved = resolve(&std::env::current_dir().unwrap_or_default(), path, &mut 0);
+            existing(&resolved).unwrap_or(Self::Absent(resolved))
+        })
+    }
+}
+
+/// Follows `path` from `folder` as the kernel would, if the folders that are missing were created.
+fn resolve(folder: &Path, path: &Path, links: &mut u32) -> PathBuf {
+    /// The kernel follows no more links in one path.
+    const MOST_LINKS: u32 = 40;
+
+    let mut resolved = folder.to_owned();
+    for component in path.components() {
+        if component == Component::ParentDir {
+            resolved.pop();
+        } else if *links < MOST_LINKS
+            && let Ok(target) = resolved.join(component).read_link()
+        {
+            *links += 1;
+            resolved = resolve(&resolved, &target, links);
+        } else {
+            resolved.push(component);
+        }
+    }
+    resolved
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_file_has_one_identity_by_any_path_whether_it_exists_or_not() {
+        let folder = tempfile::TempDir::new().unwrap();
+        let path = |name| folder.path().join(name);
+        let identity = |name| FileIdentity::of(&path(name));
+        for (target, link) in [(".", "here"), ("out", "link"), ("circle", "circle")] {
+            symlink(target, path(link)).unwrap();
+        }
+        for exists in [false, true] {
+            if exists {
+                create(&path("out"), "").unwrap();
+            }
+            for name in ["./out", "here/out", "link", "new/../out"] {
+                assert_eq!(identity(name), identity("out"), "{name}");
+            }
+            for name in ["other", "new/out", "circle"] {
+                assert_ne!(identity(name), identity("out"), "{name}");
+            }
+        }
+    }
 }

@@ -12,6 +12,7 @@ pub mod launch;
 mod listing;
 pub mod loops;
 pub mod program;
+pub mod project_config;
 pub mod selection;
 pub mod settings;
 pub mod source;

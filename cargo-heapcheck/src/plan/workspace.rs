@@ -77,6 +77,17 @@ impl Workspace {
         })
     }
 
+    /// Returns a manifest that has a table for heapcheck under `package.metadata` or
+    /// `workspace.metadata`.
+    pub fn manifest_with_settings(&self) -> Option<PathBuf> {
+        let has_settings = |metadata: &serde_json::Value| metadata.get("heapcheck").is_some();
+        if has_settings(&self.metadata.workspace_metadata) {
+            return Some(self.root.join("Cargo.toml"));
+        }
+        let package = self.metadata.packages.iter().find(|package| has_settings(&package.metadata));
+        Some(package?.manifest_path.clone().into())
+    }
+
     /// Returns the binary id of every target, built or not.
     pub fn target_ids(&self) -> impl Iterator<Item = String> {
         let packages = self.metadata.packages.iter();

@@ -69,3 +69,27 @@ fn rust_test_threads_counts_in_cargos_environment_too() {
     project.heapcheck("test").exits(2).says("RUST_TEST_THREADS is `many`");
     project.heapcheck("test --list --test-threads 2").exits(0);
 }
+
+#[test]
+fn settings_that_would_be_ignored_are_refused_before_the_build() {
+    let project = Project::empty()
+        .with("Cargo.toml", "[workspace]\nmembers = ['app']\nresolver = '3'\n")
+        .with("app/Cargo.toml", "[package]\nname = 'app'\nedition = '2024'\n")
+        .with("app/src/lib.rs", CLEAN_TEST);
+    for file in ["app/heapcheck.toml", ".heapcheck.toml", ".config/heapcheck.toml"] {
+        project.write(file, "");
+        for words in ["test", "loop", "run --bin app"] {
+            project.heapcheck(words).exits(2).says(&format!("{file} would be ignored"));
+        }
+        project.heapcheck("loop").config("").exits(2).says("no loop is declared");
+        project.run(&format!("rm {file}"));
+    }
+    project.run("touch heapcheck.toml && ln -s ../heapcheck.toml app/heapcheck.toml");
+    project.heapcheck("loop").exits(2).says("no loop is declared");
+    project.run("echo 'metadata.heapcheck.peak = 1' >> app/Cargo.toml");
+    project.heapcheck("test").exits(2).says("`metadata.heapcheck` in app/Cargo.toml");
+    assert!(!project.path().join("target").exists());
+
+    let outside = Project::empty().with("Heapcheck.toml", "");
+    outside.heapcheck("run -- true").exits(2).says("rename it to heapcheck.toml");
+}

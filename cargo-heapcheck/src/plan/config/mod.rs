@@ -8,6 +8,7 @@ mod file;
 mod layer;
 mod located;
 mod loops;
+pub mod misplaced;
 mod resources;
 mod rules;
 #[cfg(test)]
