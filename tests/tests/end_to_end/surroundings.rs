@@ -93,3 +93,17 @@ fn settings_that_would_be_ignored_are_refused_before_the_build() {
     let outside = Project::empty().with("Heapcheck.toml", "");
     outside.heapcheck("run -- true").exits(2).says("rename it to heapcheck.toml");
 }
+
+#[test]
+fn partitions_that_together_check_nothing_do_not_merge_into_a_success() {
+    let project = Project::library("#[test]\n#[ignore]\nfn later() {}");
+    for (filter, status) in [("absent", 2), ("later", 0)] {
+        for index in 1..=2 {
+            let outcome = project
+                .heapcheck(&format!("test {filter} --partition slice:{index}/2"))
+                .exits(status);
+            project.write(&format!("{index}.json"), outcome.report.to_string());
+        }
+        project.heapcheck("merge 1.json 2.json").exits(2).says("no check was selected");
+    }
+}

@@ -34,6 +34,13 @@ pub fn perform(options: &MergeOptions, terminal: &Terminal) -> Result<Status> {
     }
     let report = merged(reports)?;
     let outputs = Outputs::create(options.output.paths())?;
+    // One share may be empty. All of them together are held to what a whole run is.
+    if report.checks.iter().all(|check| check.verdict == Verdict::Skipped) {
+        outputs.write(&report, &config::nearest_folder())?;
+        return Err(usage(
+            "no check was selected in any of these reports\nhelp: `cargo heapcheck --list` with the partitions' filters shows what they select",
+        ));
+    }
     for check in &report.checks {
         terminal.verdict(check);
     }
