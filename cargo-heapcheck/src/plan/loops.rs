@@ -70,7 +70,10 @@ impl LoopPlanner<'_> {
             process.budgets.extend(own_budgets);
         }
         // The default limit gives way to the iterations that the loop asks for.
-        if settings.max_iterations == Settings::default().max_iterations {
+        let layers = [&self.config.defaults, &entry.layer];
+        if self.overrides.max_iterations.is_none()
+            && layers.iter().all(|layer| layer.max_iterations.is_none())
+        {
             settings.max_iterations =
                 spec.iterations.clamp(settings.max_iterations, MOST_ITERATIONS);
         }
@@ -104,5 +107,36 @@ impl LoopPlanner<'_> {
             let cargo = check.spec.has_cargo_target().then_some(self.cargo);
             check.baseline = Some(baselines::of_loop(&check.folder, &check.name, cargo, accept));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::units::Iteration;
+    use crate::plan::config::tests::parse;
+
+    /// Returns the limit of a loop that asks for 100,000 iterations.
+    fn limit(defaults: &str, own: &str, flag: Option<Iteration>) -> Iteration {
+        let text = format!(
+            "[defaults]\n{defaults}\n[loop.a]\nstep = 'true'\niterations = 100000\n{own}
+             [[loop.a.process]]\nrun = 'server'"
+        );
+        let config = &parse(&text).unwrap();
+        let overrides = &Overrides { max_iterations: flag, ..Overrides::default() };
+        let planner = LoopPlanner { cargo: &Cargo::default(), config, overrides, partition: None };
+        let mut plan = Plan::default();
+        planner.add(&mut plan, &[&config.loops[0]]).unwrap();
+        plan.loops[0].settings.max_iterations
+    }
+
+    #[test]
+    fn a_limit_that_is_given_holds_even_if_it_equals_the_default() {
+        let default = Settings::default().max_iterations;
+        let key = &format!("max-iterations = {default}");
+        assert_eq!(limit("", "", None), 100_000);
+        assert_eq!(limit("", "", Some(default)), default);
+        assert_eq!(limit(key, "", None), default);
+        assert_eq!(limit("", key, None), default);
     }
 }
