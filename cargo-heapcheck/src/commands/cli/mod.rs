@@ -53,6 +53,20 @@ struct Cli {
     checks: TestOptions,
 }
 
+impl Cli {
+    fn into_subcommand(self) -> Subcommand {
+        self.subcommand.unwrap_or(Subcommand::All(self.checks))
+    }
+}
+
+// A command line that begins with `--` has no subcommand, whatever its first filter is called.
+#[derive(Parser)]
+#[command(name = "cargo-heapcheck", bin_name = "cargo heapcheck", version, after_help = AFTER_HELP)]
+struct BareCli {
+    #[command(flatten)]
+    checks: TestOptions,
+}
+
 #[derive(clap::Subcommand)]
 pub enum Subcommand {
     /// Repeat each test, and judge whether its memory grows
@@ -240,28 +254,29 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Subcommand, clap::Error> {
     }
     let dashes = words.iter().position(|word| word == "--");
     let before_dashes = words[..dashes.unwrap_or(words.len())].to_vec();
-    let keeps_dashes = words.get(1).is_some_and(|word| KEEP_DASHES.iter().any(|name| word == name));
+    require_feature(&before_dashes)?;
+    if words.get(1).is_some_and(|word| KEEP_DASHES.iter().any(|name| word == name)) {
+        return Ok(Cli::try_parse_from(words)?.into_subcommand());
+    }
     // In `cargo test -- --ignored` the dashes divide cargo's flags from libtest's. Here both are ours.
-    if let Some(dashes) = dashes
-        && !keeps_dashes
-    {
+    if let Some(dashes) = dashes {
         words.remove(dashes);
     }
-    require_feature(&words)?;
-    let cli = Cli::try_parse_from(words)?;
-    refuse_misplaced_subcommand(&cli.checks.filter.patterns, &before_dashes)?;
-    Ok(cli.subcommand.unwrap_or(Subcommand::All(cli.checks)))
+    let cli = if dashes == Some(1) {
+        Cli { subcommand: None, checks: BareCli::try_parse_from(words)?.checks }
+    } else {
+        Cli::try_parse_from(words)?
+    };
+    if let Ok(start) = Cli::try_parse_from(before_dashes) {
+        refuse_misplaced_subcommand(&start.checks.filter.patterns)?;
+    }
+    Ok(cli.into_subcommand())
 }
 
 /// Refuses a subcommand that comes after a flag, where clap has taken it for a filter.
-fn refuse_misplaced_subcommand(
-    filters: &[String],
-    before_dashes: &[OsString],
-) -> Result<(), clap::Error> {
+fn refuse_misplaced_subcommand(filters: &[String]) -> Result<(), clap::Error> {
     for name in filters {
-        if (Cli::command().find_subcommand(name).is_some() || Feature::missing_for(name).is_some())
-            && before_dashes.iter().any(|word| word == name.as_str())
-        {
+        if Cli::command().find_subcommand(name).is_some() || Feature::missing_for(name).is_some() {
             let message = format!(
                 "`{name}` must come first, as in `cargo heapcheck {name} [OPTIONS]`; to use it as a filter, put `--` before it"
             );
@@ -298,6 +313,18 @@ mod tests {
         };
         assert!(options.targets.lib && options.filter.ignored);
         assert_eq!(options.filter.patterns, ["run"]);
+    }
+
+    #[test]
+    fn after_two_dashes_a_subcommands_name_is_a_filter() {
+        for name in ["show", "run", "test", "probe", "help"] {
+            for before in ["", "-q ", &format!("--test {name} ")] {
+                let line = format!("cargo-heapcheck heapcheck {before}-- {name} --exact");
+                let Ok(Subcommand::All(options)) = parsed(&line) else { panic!("{line}") };
+                assert_eq!(options.filter.patterns, [name]);
+                assert!(options.filter.exact);
+            }
+        }
     }
 
     #[test]
