@@ -27,9 +27,11 @@ pub fn perform(options: &AcceptOptions, terminal: &Terminal) -> Result<Status> {
             "--prune needs to see every check, and this run is filtered or partitioned\nhelp: run `cargo heapcheck accept --prune` without filters, or with --workspace",
         ));
     }
-    let mut outputs =
-        Outputs::create_unless_listing(options.output.paths(), options.execution.list)?;
+    let mut outputs = Outputs::create_if(options.execution.runs_checks(), options.output.paths())?;
     let project = Project::build(options, Scope::TestsAndLoops, terminal)?;
+    if options.execution.no_run {
+        return project.finish_building(terminal);
+    }
     let suite = &project.suite;
     let mut plan = project.plan(terminal)?;
     plan.loops.retain(|check| check.baseline.is_some());

@@ -1,6 +1,7 @@
 //! Takes one check from its plan to its assessment: measures it, judges it, tries it again in
 //! another way where that may help, and holds it to its baseline.
 
+use std::cell::Cell;
 use std::sync::Mutex;
 use std::time::Instant;
 
@@ -42,11 +43,14 @@ struct Attempt {
 }
 
 impl Checker<'_> {
-    pub fn test(&self, test: &TestCheck) -> Result<Assessment> {
+    /// Only the first attempt at the test tells `notify` of its events.
+    pub fn test(&self, test: &TestCheck, notify: &dyn Fn(Event)) -> Result<Assessment> {
         interrupt::check()?;
         let start = Instant::now();
-        let attempt =
-            |strategy: &RepeatStrategy| self.attempt(CheckSpec::Test(test, strategy), &|_| {});
+        let notify = Cell::new(notify);
+        let attempt = |strategy: &RepeatStrategy| {
+            self.attempt(CheckSpec::Test(test, strategy), notify.replace(&|_| {}))
+        };
         let (mut assessment, strategy) = self.find_strategy(test, attempt)?;
         if let Some(file) = &test.baseline {
             let has_time = || test.settings.repeat && start.elapsed() < test.settings.time;

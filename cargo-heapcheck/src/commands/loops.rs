@@ -23,7 +23,7 @@ const UNNAMED: &str = "loop";
 
 pub fn perform(options: &LoopOptions, terminal: &Terminal) -> Result<Status> {
     let LoopOptions { names, execution, limits, .. } = options;
-    let outputs = Outputs::create_unless_listing(options.output.paths(), execution.list)?;
+    let outputs = Outputs::create_if(execution.runs_checks(), options.output.paths())?;
     let cargo = options.build.cargo(&options.output.appearance);
     let suite = Suite::without_tests(&cargo, limits, execution, terminal)?;
     let unnamed = loop_from_flags(&options.flags);
@@ -41,6 +41,9 @@ pub fn perform(options: &LoopOptions, terminal: &Terminal) -> Result<Status> {
         partition: execution.partition,
     };
     planner.add(&mut plan, &entries)?;
+    if execution.no_run {
+        return Ok(suite::show_not_run(&plan, terminal));
+    }
     if execution.list {
         return Ok(suite::list(&plan, terminal));
     }

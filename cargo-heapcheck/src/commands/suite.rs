@@ -21,6 +21,7 @@ use crate::model::idle::IdleProbe;
 use crate::model::outcome::Outcome;
 use crate::model::settings::Settings;
 use crate::model::status::Status;
+use crate::model::std_internals;
 use crate::model::units::count;
 use crate::model::verdict::Verdict;
 use crate::observe::symbols::Symbols;
@@ -49,6 +50,8 @@ pub struct Suite<'a> {
     pub config: Config,
     /// The most checks at once, if the user has set that.
     pub thread_limit: Option<NonZeroUsize>,
+    /// Whether a flag asks for what the tests print.
+    pub shows_output: bool,
     pub start: Instant,
 }
 
@@ -61,7 +64,15 @@ impl<'a> Suite<'a> {
     ) -> Result<Self> {
         let config = project_config::read(limits.config_file.as_deref(), workspace.as_ref())?;
         let thread_limit = threads::limit(execution.test_threads, &Built::default())?;
-        Ok(Self { execution, terminal, workspace, config, thread_limit, start: Instant::now() })
+        Ok(Self {
+            execution,
+            terminal,
+            workspace,
+            config,
+            thread_limit,
+            shows_output: false,
+            start: Instant::now(),
+        })
     }
 
     /// Returns how many checks may work at once.
@@ -186,7 +197,8 @@ impl<'a> Suite<'a> {
 
         self.terminal.begin(tests.len() as u64);
         let check = |test: &&TestCheck| {
-            let assess = || self.terminal.during(&test.name, || checker.test(test));
+            let notify = |event| self.show_output(test, event);
+            let assess = || self.terminal.during(&test.name, || checker.test(test, &notify));
             let assessment = checker.session.slots.with_slot(assess)?;
             self.terminal.advance();
             Ok(if assessment.awaits_other_checks() {
@@ -202,6 +214,16 @@ impl<'a> Suite<'a> {
             Checked::Waiting(assessment) => self.conclude(*assessment, &test.settings, checker),
         });
         Ok(outcomes.collect())
+    }
+
+    /// Shows what a test has printed, if a flag or libtest's variable asks for that.
+    fn show_output(&self, test: &TestCheck, event: Event) {
+        let variable = test.binary.launch.variable("RUST_TEST_NOCAPTURE");
+        if let Event::Output(output) = event
+            && (self.shows_output || variable.is_some_and(|value| value != "0"))
+        {
+            self.terminal.test_output(&test.name, std_internals::printed_by_test(&output));
+        }
     }
 
     fn check_loops(&self, loops: &[LoopCheck], checker: &Checker) -> Result<Vec<Outcome>> {
@@ -262,6 +284,11 @@ pub fn list(plan: &Plan, terminal: &Terminal) -> Status {
     // A reader such as `head` may stop early.
     let _ = std::io::stdout()
         .write_all(String::from_iter(names.map(|name| format!("{name}\n"))).as_bytes());
+    show_not_run(plan, terminal)
+}
+
+/// Shows the checks that would not be run, and returns the status that they amount to.
+pub fn show_not_run(plan: &Plan, terminal: &Terminal) -> Status {
     let not_run = not_run(plan);
     for check in &not_run {
         terminal.verdict(check);

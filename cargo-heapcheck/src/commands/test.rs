@@ -14,6 +14,7 @@ use crate::plan::filter::IgnoredTests;
 use crate::plan::loops::LoopPlanner;
 use crate::plan::selection::{Plan, Selection};
 use crate::plan::settings::Overrides;
+use crate::plan::source;
 use crate::plan::tests::TestPlanner;
 use crate::plan::threads;
 use crate::plan::workspace::Workspace;
@@ -29,8 +30,11 @@ pub enum Scope {
 }
 
 pub fn perform(options: &TestOptions, scope: Scope, terminal: &Terminal) -> Result<Status> {
-    let outputs = Outputs::create_unless_listing(options.output.paths(), options.execution.list)?;
+    let outputs = Outputs::create_if(options.execution.runs_checks(), options.output.paths())?;
     let project = Project::build(options, scope, terminal)?;
+    if options.execution.no_run {
+        return project.finish_building(terminal);
+    }
     let plan = project.plan(terminal)?;
     if options.execution.list {
         return Ok(suite::list(&plan, terminal));
@@ -69,6 +73,7 @@ impl<'a> Project<'a> {
             None => Built::default(),
         };
         suite.thread_limit = threads::limit(execution.test_threads, &built)?;
+        suite.shows_output = options.harness.no_capture || options.harness.show_output;
         // The reported time leaves out the build.
         suite.start = Instant::now();
         Ok(Self { scope, selection, overrides: limits.overrides(), cargo, suite, built })
@@ -88,6 +93,25 @@ impl<'a> Project<'a> {
         for rule in &plan.unused {
             terminal.warning(&warnings::unused_rule(rule));
         }
+        self.add_loops(&mut plan)?;
+        Ok(plan)
+    }
+
+    /// Builds the programs of the selected loops too, and starts no binary. Returns whether all
+    /// was built, as an exit status.
+    pub fn finish_building(&self, terminal: &Terminal) -> Result<Status> {
+        for binary in &self.built.binaries {
+            let path = source::shown(&binary.launch.path());
+            terminal.status("Executable", &format!("{} ({})", binary.target.id(), path.display()));
+        }
+        let mut plan = Plan { not_run: self.built.errors(), ..Plan::default() };
+        self.add_loops(&mut plan)?;
+        Ok(suite::show_not_run(&plan, terminal))
+    }
+
+    fn add_loops(&self, plan: &mut Plan) -> Result<()> {
+        let Self { cargo, selection, overrides, .. } = self;
+        let config = &self.suite.config;
         let loops: Vec<&LoopEntry> = match self.scope {
             Scope::Tests => Vec::new(),
             Scope::TestsAndLoops => {
@@ -96,7 +120,6 @@ impl<'a> Project<'a> {
         };
         plan.is_whole &= loops.len() == config.loops.len();
         let planner = LoopPlanner { cargo, config, overrides, partition: selection.partition };
-        planner.add(&mut plan, &loops)?;
-        Ok(plan)
+        planner.add(plan, &loops)
     }
 }

@@ -51,6 +51,8 @@ impl<'a> Session<'a> {
 
 /// Something that happens during a measurement, and that a user may like to see.
 pub enum Event {
+    /// A test, or a section of it, has printed this in its first iteration.
+    Output(String),
     /// A loop has finished a step.
     Step,
     /// A run waits, up to `limit`, for processes that outlive its first.

@@ -158,6 +158,14 @@ pub fn says_test_failed(output: &str) -> bool {
     output.contains("test result: FAILED")
 }
 
+/// Returns the output of one test without the lines that libtest puts around a test that passes.
+pub fn printed_by_test(output: &str) -> &str {
+    let start =
+        output.strip_prefix("\nrunning 1 test\ntest ").and_then(|rest| rest.split_once(" ... "));
+    let output = start.map_or(output, |(_, rest)| rest);
+    output.rsplit_once("ok\n\ntest result: ok.").map_or(output, |(printed, _)| printed)
+}
+
 /// Whether the output says that std itself refused to run `main` again.
 pub fn says_main_was_refused(output: &str) -> bool {
     let has_started = output.contains("running 1 test");

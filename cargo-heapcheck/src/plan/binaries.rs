@@ -10,9 +10,11 @@ use super::cargo::{self, Cargo};
 use super::launch;
 use super::selection::Selection;
 use super::workspace::{Target, Workspace};
+use crate::model::checks::NotRun;
 use crate::model::error::{MeasureError, usage};
 use crate::model::launch::Launch;
 use crate::model::platform::TARGET;
+use crate::model::verdict::Kind;
 use crate::observe::executable;
 use crate::os::child::Errors;
 
@@ -49,9 +51,8 @@ pub fn build(cargo: &Cargo, workspace: &Workspace, selection: &Selection) -> Res
         return Ok(Built { binaries: Vec::new(), failures: vec![(BUILD.to_owned(), error)] });
     }
     let mut flags = [selection.package_flags.as_slice(), &selection.target_flags].concat();
-    let mut command = cargo.visible_build("test");
-    command.args(&flags).args(["--no-run", "--message-format=json-render-diagnostics"]);
-    let output = cargo::run(&mut command, Errors::Shown)?;
+    let output =
+        cargo.visible_build("test", &[flags.as_slice(), &["--no-run".to_owned()]].concat())?;
     // Without a target flag, `cargo test` would go on to the doctests.
     if selection.target_flags.is_empty() {
         flags.push("--tests".to_owned());
@@ -95,6 +96,12 @@ impl Built {
     /// Returns whether the package has a binary that can be run.
     pub fn has(&self, package: &str) -> bool {
         self.binaries.iter().any(|binary| binary.target.package == package)
+    }
+
+    /// Returns an error for each target that cannot be run.
+    pub fn errors(&self) -> Vec<NotRun> {
+        let failures = self.failures.iter();
+        failures.map(|(id, error)| NotRun::error(id, Kind::Test, error.clone())).collect()
     }
 
     /// Asks cargo how it would start each of `executables`, which it has built with `flags`.

@@ -1,5 +1,7 @@
 //! Starts cargo, with the user's flags passed on.
 
+use std::ffi::OsStr;
+use std::io::Write;
 use std::process::Command;
 use std::time::Duration;
 
@@ -14,8 +16,9 @@ pub struct Cargo {
     pub manifest_flags: Vec<String>,
     /// The flags that say what to compile and how, such as `--release`.
     pub compilation_flags: Vec<String>,
-    /// The flags for colour and verbosity.
+    /// The flags for colour, verbosity and cargo's own reports.
     pub output_flags: Vec<String>,
+    pub messages: Messages,
     pub has_manifest_path: bool,
     /// The profile, if a flag chooses one.
     pub profile: Option<String>,
@@ -23,6 +26,29 @@ pub struct Cargo {
     pub target: Option<String>,
     /// The features that flags add and remove, as `+name` and `-name`, sorted.
     pub feature_changes: Vec<String>,
+}
+
+/// How the user wants to see the messages of a build. heapcheck itself always needs them as JSON.
+#[derive(Default)]
+pub struct Messages {
+    /// Whether cargo's JSON is passed on to standard output.
+    pub shows_json: bool,
+    /// Whether the compiler's diagnostics are in that JSON, and not on standard error.
+    pub keeps_diagnostics_in_json: bool,
+    pub is_short: bool,
+    pub has_colours_in_json: bool,
+}
+
+impl Messages {
+    fn flag(&self) -> String {
+        let modifiers = [
+            (",json-render-diagnostics", !self.keeps_diagnostics_in_json),
+            (",json-diagnostic-short", self.is_short),
+            (",json-diagnostic-rendered-ansi", self.has_colours_in_json),
+        ];
+        let modifiers = modifiers.into_iter().filter(|&(_, is_on)| is_on).map(|(text, _)| text);
+        format!("--message-format=json{}", String::from_iter(modifiers))
+    }
 }
 
 impl Cargo {
@@ -40,11 +66,16 @@ impl Cargo {
         command
     }
 
-    /// Returns the command for a build whose messages the user sees.
-    pub fn visible_build(&self, subcommand: &str) -> Command {
+    /// Runs a build whose messages the user sees, and returns cargo's JSON as its output.
+    pub fn visible_build(&self, subcommand: &str, flags: &[impl AsRef<OsStr>]) -> Result<Output> {
         let mut command = self.captured_build(subcommand);
-        command.args(&self.output_flags);
-        command
+        command.args(&self.output_flags).args(flags).arg(self.messages.flag());
+        let output = run(&mut command, Errors::Shown)?;
+        if self.messages.shows_json {
+            // A reader such as `head` may stop early.
+            let _ = std::io::stdout().write_all(output.stdout.as_bytes());
+        }
+        Ok(output)
     }
 
     /// Returns the flags that another invocation needs to get the same build.

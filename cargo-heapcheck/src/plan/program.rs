@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::binaries;
-use super::cargo::{self, Cargo};
+use super::cargo::Cargo;
 use super::config::Config;
 use super::debug_info::MissingDebugInfo;
 use super::launch;
@@ -25,9 +25,7 @@ pub fn build(
         selection.extend(["--package", package]);
     }
     selection.extend([target.flag, &target.name]);
-    let mut build = cargo.visible_build("build");
-    build.args(&selection).arg("--message-format=json-render-diagnostics");
-    let built = cargo::run(&mut build, Errors::Shown)?;
+    let built = cargo.visible_build("build", &selection)?;
     // For another platform the runner would be the user's, and really run the program.
     if let Some(path) = binaries::executable_named(&built.stdout, &target.name)
         && let Err(error) = executable::inspect(&path)

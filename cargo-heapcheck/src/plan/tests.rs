@@ -42,10 +42,7 @@ struct Candidate<'a> {
 impl<'a> TestPlanner<'a> {
     /// Lists the tests, of `threads` binaries at a time, and returns the plan of the selected ones.
     pub fn plan(&self, threads: usize) -> Result<Plan> {
-        let mut plan = Plan::default();
-        for (id, error) in &self.built.failures {
-            plan.not_run.push(NotRun::error(id, Kind::Test, error.clone()));
-        }
+        let mut plan = Plan { not_run: self.built.errors(), ..Plan::default() };
         let candidates = self.list(&mut plan, threads)?;
         if self.selection.is_unfiltered() && !plan.not_run.iter().any(NotRun::is_error) {
             plan.unused = self.unused_entries(&candidates);

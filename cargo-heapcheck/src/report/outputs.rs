@@ -44,10 +44,10 @@ impl Outputs {
         })
     }
 
-    /// Opens the files unless the command is a `--list`, which has no results and leaves the files
-    /// of an earlier run alone.
-    pub fn create_unless_listing(paths: OutputPaths, is_listing: bool) -> Result<Self> {
-        if is_listing { Ok(Self::default()) } else { Self::create(paths) }
+    /// Opens the files if the command runs checks. A `--list` or a `--no-run` has no results, and
+    /// leaves the files of an earlier run alone.
+    pub fn create_if(runs_checks: bool, paths: OutputPaths) -> Result<Self> {
+        if runs_checks { Self::create(paths) } else { Ok(Self::default()) }
     }
 
     /// Keeps the outcome of the recording, to be shown after the results.

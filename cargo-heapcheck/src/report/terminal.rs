@@ -68,6 +68,17 @@ impl Terminal {
         self.line(&format!("{}: {}", paint(BAD, "error"), lines.join("\n")));
     }
 
+    /// Writes what a test has printed, if anything, to standard output as libtest would.
+    pub fn test_output(&self, check: &str, output: &str) {
+        if output.is_empty() {
+            return;
+        }
+        let lines = output.lines().map(|line| without_workflow_command(&inert(line)) + "\n");
+        let text = format!("---- {} ----\n{}", inert(check), String::from_iter(lines));
+        // A reader such as `head` may stop early.
+        self.progress.suspend(|| drop(std::io::stdout().write_all(text.as_bytes())));
+    }
+
     /// Shows a progress bar, if standard error is a terminal.
     pub fn begin(&self, length: u64) {
         if self.quiet || length == 0 {

@@ -107,3 +107,32 @@ fn partitions_that_together_check_nothing_do_not_merge_into_a_success() {
         project.heapcheck("merge 1.json 2.json").exits(2).says("no check was selected");
     }
 }
+
+#[test]
+fn cargos_flags_for_the_build_take_effect_and_no_run_starts_nothing() {
+    let manifest = "[package]\nname = 'app'\nedition = '2024'\nrust-version = '1.999'";
+    let project =
+        Project::library(&format!("fn unused() {{}}\n{LEAKING_TEST}")).with("Cargo.toml", manifest);
+    let build = |flags| project.heapcheck(&format!("test --no-run --ignore-rust-version {flags}"));
+
+    let outcome = build("--timings --future-incompat-report --message-format short").exits(0);
+    outcome.says("src/lib.rs:1:4: warning").says("Executable app (target/debug/deps/app-");
+    assert!(outcome.stdout.is_empty() && outcome.report.is_null());
+    assert!(project.path().join("target/cargo-timings/cargo-timing.html").exists());
+
+    let outcome = build("--message-format json --no-fail-fast").exits(0);
+    assert!(outcome.stdout.contains(r#""reason":"compiler-message""#), "{}", outcome.stdout);
+    assert!(!outcome.stderr.contains("warning"), "{}", outcome.stderr);
+
+    project.heapcheck("test --no-run").exits(3).says("the build failed");
+}
+
+#[test]
+fn what_a_test_prints_is_shown_once_on_request() {
+    let source = r#"#[test] fn talks() { println!("out"); eprintln!("::error::err") }"#;
+    let project = Project::library(&format!("{source}\n{CLEAN_TEST}"));
+    let shown = "---- app talks ----\nout\n> ::error::err\n";
+    for (flag, stdout) in [("", ""), ("--nocapture", shown), ("--show-output", shown)] {
+        assert_eq!(project.heapcheck(&format!("test -- {flag}")).exits(0).stdout, stdout);
+    }
+}

@@ -1,10 +1,10 @@
 //! Declares the flags that are cargo's, and prepares them to be passed on.
 
-use clap::{Args, ColorChoice};
+use clap::{Args, ColorChoice, ValueEnum};
 
 use super::flag_list::FlagList;
 use super::groups::Appearance;
-use crate::plan::cargo::Cargo;
+use crate::plan::cargo::{Cargo, Messages};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Package selection")]
@@ -94,12 +94,34 @@ pub struct Build {
     /// How many build jobs to run at once
     #[arg(short, long, value_name = "N", allow_negative_numbers = true)]
     pub jobs: Option<String>,
+    /// Build even if a package asks for a newer Rust
+    #[arg(long)]
+    pub ignore_rust_version: bool,
+    /// Have cargo write a report of the build's timings
+    #[arg(long)]
+    pub timings: bool,
+    /// Have cargo report what a later Rust will refuse
+    #[arg(long)]
+    pub future_incompat_report: bool,
+    /// The format of the compiler's messages; JSON goes to standard output
+    #[arg(long, value_name = "FMT", value_delimiter = ',', ignore_case = true)]
+    pub message_format: Vec<MessageFormat>,
     /// Override one of cargo's configuration values
     #[arg(long, value_name = "KEY=VALUE|PATH")]
     pub config: Vec<String>,
     /// One of nightly cargo's unstable flags
     #[arg(short = 'Z', value_name = "FLAG")]
     pub unstable: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum MessageFormat {
+    Human,
+    Short,
+    Json,
+    JsonDiagnosticShort,
+    JsonDiagnosticRenderedAnsi,
+    JsonRenderDiagnostics,
 }
 
 impl Packages {
@@ -135,7 +157,8 @@ impl Build {
         Cargo {
             manifest_flags: self.manifest_flags(),
             compilation_flags: self.compilation_flags(),
-            output_flags: output_flags(appearance),
+            output_flags: self.output_flags(appearance),
+            messages: self.messages(),
             has_manifest_path: self.manifest_path.is_some(),
             profile: if self.release { Some("release".to_owned()) } else { self.profile.clone() },
             target: self.target.clone(),
@@ -164,6 +187,7 @@ impl Build {
             .values("--target", &self.target)
             .values("--target-dir", &self.target_dir)
             .values("--jobs", &self.jobs)
+            .switch("--ignore-rust-version", self.ignore_rust_version)
             .into_words()
     }
 
@@ -182,13 +206,27 @@ impl Build {
         changes.dedup();
         changes
     }
-}
 
-/// Returns the flags that make cargo's output match heapcheck's.
-fn output_flags(appearance: &Appearance) -> Vec<String> {
-    FlagList::default()
-        .switch(&format!("--color={}", appearance.color), appearance.color != ColorChoice::Auto)
-        .switch("--quiet", appearance.quiet)
-        .switch("--verbose", appearance.verbose > 1)
-        .into_words()
+    /// Returns the flags for cargo's reports, and those that make its output match heapcheck's.
+    fn output_flags(&self, appearance: &Appearance) -> Vec<String> {
+        FlagList::default()
+            .switch(&format!("--color={}", appearance.color), appearance.color != ColorChoice::Auto)
+            .switch("--quiet", appearance.quiet)
+            .switch("--verbose", appearance.verbose > 1)
+            .switch("--timings", self.timings)
+            .switch("--future-incompat-report", self.future_incompat_report)
+            .into_words()
+    }
+
+    fn messages(&self) -> Messages {
+        use MessageFormat::*;
+        let has = |format| self.message_format.contains(&format);
+        let shows_json = self.message_format.iter().any(|format| !matches!(format, Human | Short));
+        Messages {
+            shows_json,
+            keeps_diagnostics_in_json: shows_json && !has(JsonRenderDiagnostics),
+            is_short: has(Short) || has(JsonDiagnosticShort),
+            has_colours_in_json: has(JsonDiagnosticRenderedAnsi),
+        }
+    }
 }

@@ -23,6 +23,12 @@ pub struct ExecutionFlags {
     /// Print the names of the selected checks, and run none
     #[arg(long)]
     pub list: bool,
+    /// Build what the selected checks need, and run none
+    #[arg(long, conflicts_with = "list")]
+    pub no_run: bool,
+    /// Go on after a check has failed, as heapcheck always does
+    #[arg(long)]
+    pub no_fail_fast: bool,
     /// Check one of N shares of the selection: hash:M/N or slice:M/N, as in nextest
     #[arg(long, value_name = "SHARE")]
     pub partition: Option<Partition>,
@@ -63,6 +69,26 @@ pub struct FilterFlags {
     /// Check ignored tests as well
     #[arg(long)]
     pub include_ignored: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct HarnessFlags {
+    /// Show what each test prints in its first iteration
+    #[arg(long, visible_alias = "nocapture")]
+    pub no_capture: bool,
+    /// The same as --no-capture
+    #[arg(long)]
+    pub show_output: bool,
+    /// As in libtest; `terse` is the same as --quiet
+    #[arg(long, value_name = "FORMAT")]
+    pub format: Option<HarnessFormat>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum HarnessFormat {
+    Pretty,
+    Terse,
 }
 
 #[derive(Args)]
@@ -107,11 +133,12 @@ pub struct Appearance {
         value_name = "WHEN",
         env = "CARGO_TERM_COLOR",
         hide_env_values = true,
-        default_value = "auto"
+        default_value = "auto",
+        overrides_with = "color"
     )]
     pub color: ColorChoice,
     /// Show only failures, errors and the summary
-    #[arg(short, long, conflicts_with = "verbose")]
+    #[arg(short, long, conflicts_with = "verbose", overrides_with = "quiet")]
     pub quiet: bool,
     /// Show every check, whole stacks, and why tests cannot repeat; twice, cargo's commands too
     #[arg(short, long, action = clap::ArgAction::Count)]
@@ -171,6 +198,13 @@ pub struct BudgetFlags {
     /// The most live bytes that it may gain per iteration of a loop
     #[arg(long, value_name = "SIZE")]
     pub growth: Option<Bytes>,
+}
+
+impl ExecutionFlags {
+    /// Returns whether the command is going to have results.
+    pub fn runs_checks(&self) -> bool {
+        !self.list && !self.no_run
+    }
 }
 
 impl FilterFlags {

@@ -11,6 +11,7 @@ pub mod probes;
 pub mod recordings;
 #[cfg(all(test, feature = "recording", feature = "probe"))]
 mod reference;
+mod unsupported;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -21,8 +22,8 @@ use clap::{Args, ColorChoice, Command, CommandFactory, Parser, ValueEnum};
 
 pub use self::cargo::{Build, Packages, Targets};
 pub use self::groups::{
-    Appearance, BudgetFlags, ExecutionFlags, FilterFlags, Limits, LoopFlags, OutputOptions,
-    RecordOptions,
+    Appearance, BudgetFlags, ExecutionFlags, FilterFlags, HarnessFlags, HarnessFormat, Limits,
+    LoopFlags, OutputOptions, RecordOptions,
 };
 use super::features::Feature;
 use crate::model::settings::Denial;
@@ -55,7 +56,14 @@ struct Cli {
 
 impl Cli {
     fn into_subcommand(self) -> Subcommand {
-        self.subcommand.unwrap_or(Subcommand::All(self.checks))
+        let mut subcommand = self.subcommand.unwrap_or(Subcommand::All(self.checks));
+        if let Subcommand::All(checks)
+        | Subcommand::Test(checks)
+        | Subcommand::Accept(AcceptOptions { checks, .. }) = &mut subcommand
+        {
+            checks.output.appearance.quiet |= checks.harness.format == Some(HarnessFormat::Terse);
+        }
+        subcommand
     }
 }
 
@@ -169,6 +177,8 @@ pub struct TestOptions {
     #[command(flatten)]
     pub output: OutputOptions,
     #[command(flatten)]
+    pub harness: HarnessFlags,
+    #[command(flatten)]
     pub packages: Packages,
     #[command(flatten)]
     pub targets: Targets,
@@ -263,9 +273,12 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Subcommand, clap::Error> {
         words.remove(dashes);
     }
     let cli = if dashes == Some(1) {
-        Cli { subcommand: None, checks: BareCli::try_parse_from(words)?.checks }
+        Cli {
+            subcommand: None,
+            checks: BareCli::try_parse_from(words).map_err(unsupported::explain)?.checks,
+        }
     } else {
-        Cli::try_parse_from(words)?
+        Cli::try_parse_from(words).map_err(unsupported::explain)?
     };
     if let Ok(start) = Cli::try_parse_from(before_dashes) {
         refuse_misplaced_subcommand(&start.checks.filter.patterns)?;
@@ -324,6 +337,28 @@ mod tests {
                 assert_eq!(options.filter.patterns, [name]);
                 assert!(options.filter.exact);
             }
+        }
+    }
+
+    #[test]
+    fn the_flags_that_cargo_and_libtest_share_may_be_given_to_both() {
+        let line = "cargo-heapcheck test -q --color always -- -q --color never";
+        assert_eq!(parsed(line).unwrap().appearance().color, ColorChoice::Never);
+        assert!(parsed("cargo-heapcheck -- --format terse").unwrap().appearance().quiet);
+    }
+
+    #[test]
+    fn a_flag_of_cargo_test_without_a_meaning_here_is_explained() {
+        let cases = [
+            ("--doc", "doctests are not checked"),
+            ("test -- --logfile=log", "--report"),
+            ("-- --format json", "--report"),
+            ("-- -Zunstable-options --shuffle", "order"),
+            ("--docs", "unexpected argument"),
+        ];
+        for (words, explanation) in cases {
+            let error = parsed(&format!("cargo-heapcheck {words}")).err().unwrap();
+            assert!(error.exit_code() == 2 && error.to_string().contains(explanation), "{error}");
         }
     }
 

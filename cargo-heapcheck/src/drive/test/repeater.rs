@@ -8,7 +8,7 @@ use super::process::TestProcess;
 use super::settle::Settler;
 use super::statics::Resets;
 use crate::drive::exit;
-use crate::drive::session::Context;
+use crate::drive::session::{Context, Event};
 use crate::drive::tracker::{Tracker, Watch};
 use crate::judge::progress::{self, Outlook};
 use crate::model::checks::TestCheck;
@@ -110,6 +110,7 @@ impl<'r, 'a> Repeater<'r, 'a> {
     /// Runs the first iteration, and measures it as if it were to be the only one.
     fn first_iteration(&mut self) -> Result<Option<StopReason>, MeasureError> {
         let failure = self.iterate(self.test.settings.timeout, true)?;
+        (self.context.notify)(Event::Output(self.process.output.tail()?));
         if self.process.last_ending == Ending::SectionBegins {
             return Ok(Some(StopReason::RanOnce));
         }
