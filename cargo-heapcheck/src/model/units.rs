@@ -79,11 +79,12 @@ impl fmt::Display for Figure {
     }
 }
 
-/// Reads a duration with its unit, such as "30ms".
+/// Reads a duration with its unit, such as "30ms", in any letter case. An "M" is a minute.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
     // The cap keeps a deadline within what the clock can hold.
-    humantime::parse_duration(text.trim()).map(|duration| duration.min(CENTURY)).map_err(|_| {
+    let duration = humantime::parse_duration(&text.trim().to_ascii_lowercase());
+    duration.map(|duration| duration.min(CENTURY)).map_err(|_| {
         format!("`{text}` is not a duration; write a number and a unit, such as \"30ms\", \"2 s\" or \"10min\"")
     })
 }
@@ -267,6 +268,13 @@ mod tests {
         assert_eq!(parse_duration("1.5s"), Ok(Duration::from_millis(1500)));
         assert_eq!(parse_duration("10min"), Ok(Duration::from_secs(600)));
         assert!(parse_duration("30").is_err());
+    }
+
+    #[test]
+    fn durations_are_read_in_any_letter_case() {
+        for (text, millis) in [("1M", 60_000), ("2S", 2000), ("30MS", 30), ("1H 1Min", 3_660_000)] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
     }
 
     #[test]
