@@ -18,16 +18,16 @@ mod enabled {
     use crate::observe::ledger::LedgerSink;
     use crate::observe::sites::Call;
     use crate::observe::symbols::Symbols;
-    use crate::recording::recorder::{self, RecorderHandle, RecordingWriter, WriterOptions};
+    use crate::recording::recorder::{self, PendingRecording, RecorderHandle, WriterOptions};
 
     /// The recording that `--record` asks for. Without that flag it does nothing.
-    pub struct Recording(Option<RecordingWriter>);
+    pub struct Recording(Option<PendingRecording>);
 
     /// Gives each check the sink for its ledgers.
     pub struct Sinks(Option<RecorderHandle>);
 
     impl Recording {
-        /// Creates the file, if `--record` is given.
+        /// Checks that the file can be written, if `--record` is given.
         pub fn create(options: &RecordOptions) -> Result<Self> {
             let Some(path) = &options.record else { return Ok(Self(None)) };
             let options = WriterOptions {
@@ -35,7 +35,7 @@ mod enabled {
                 threshold: options.record_threshold,
                 with_contents: options.record_contents,
             };
-            Ok(Self(Some(RecordingWriter::create(&options)?)))
+            Ok(Self(Some(PendingRecording::new(&options)?)))
         }
 
         /// Runs `work` and records its checks. Returns its result and, with `--record`, a summary of
@@ -47,9 +47,9 @@ mod enabled {
             rules: &Rules,
             work: impl FnOnce(&Sinks) -> T,
         ) -> (T, Option<Result<String>>) {
-            let Some(writer) = self.0 else { return (work(&Sinks(None)), None) };
+            let Some(pending) = self.0 else { return (work(&Sinks(None)), None) };
             let (result, summary) =
-                recorder::record(writer, scratch, symbols, rules, |handle| work(&Sinks(handle)));
+                recorder::record(pending, scratch, symbols, rules, |handle| work(&Sinks(handle)));
             (result, Some(summary))
         }
 
@@ -60,7 +60,7 @@ mod enabled {
             unit: &str,
             stacks: impl Iterator<Item = (&'a [Call], u64)>,
         ) -> Option<Result<String>> {
-            self.0.map(|writer| writer.write_samples(symbols, unit, stacks))
+            self.0.map(|pending| pending.write_samples(symbols, unit, stacks))
         }
     }
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row};
 
@@ -73,10 +73,13 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {
     Ok(Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?)
 }
 
-/// Creates an empty recording. It replaces an earlier recording, but no other file.
-///
-/// Until [`close`], a write-ahead log lies beside the file, so it can be read while it is written.
-pub fn create(path: &Path, is_private: bool) -> Result<Connection> {
+/// Tells whether there is a recording at this path.
+pub fn is_recording(path: &Path) -> bool {
+    path.is_file() && Header::read(path).is_ok_and(|header| header.is_recording())
+}
+
+/// Makes the folder for a recording, and fails where [`create`] would. It changes no file.
+pub fn prepare(path: &Path) -> Result<()> {
     if let Ok(old) = path.metadata() {
         let is_replaceable =
             old.is_file() && (old.len() == 0 || Header::read(path)?.is_recording());
@@ -85,11 +88,21 @@ pub fn create(path: &Path, is_private: bool) -> Result<Connection> {
             "something that is not a recording has that name\nhelp: choose another, or remove it"
         );
     }
+    let path = std::path::absolute(path)?;
+    let names_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+    let folder = path.parent().filter(|_| !names_folder).context("that is the name of a folder")?;
+    std::fs::create_dir_all(folder)?;
+    tempfile::tempfile_in(folder)?;
+    Ok(())
+}
+
+/// Creates an empty recording. It replaces an earlier recording, but no other file.
+///
+/// Until [`close`], a write-ahead log lies beside the file, so it can be read while it is written.
+pub fn create(path: &Path, is_private: bool) -> Result<Connection> {
+    prepare(path)?;
     for suffix in ["", "-wal", "-shm"] {
         files::remove(&with_suffix(path, suffix))?;
-    }
-    if let Some(folder) = path.parent() {
-        std::fs::create_dir_all(folder)?;
     }
     let mode = if is_private { 0o600 } else { 0o666 };
     File::options().write(true).create_new(true).mode(mode).open(path)?;

@@ -136,3 +136,17 @@ fn what_a_test_prints_is_shown_once_on_request() {
         assert_eq!(project.heapcheck(&format!("test -- {flag}")).exits(0).stdout, stdout);
     }
 }
+
+#[test]
+fn a_program_that_cannot_start_leaves_the_earlier_recording() {
+    let project = Project::empty();
+    project.heapcheck("run --record heap.db -- true").exits(0);
+    let recording = || std::fs::read(project.path().join("heap.db")).unwrap();
+    let earlier = recording();
+    project.heapcheck("run --record heap.db -- ./absent").exits(3).says("heap.db was not written");
+    let (status, _) = project.heapcheck("probe syscalls --record heap.db -- ./absent").ends();
+    assert_ne!(status, Some(0));
+    assert!(recording() == earlier && project.files(".") == ["heap.db"]);
+    project.heapcheck("run --record heap.db -- sh -c :").exits(0);
+    assert!(recording() != earlier);
+}

@@ -10,7 +10,7 @@ use super::live_blocks::SizeCount;
 use super::notable::NotableAllocations;
 use super::stack_writer::StackWriter;
 use super::sums::{SiteSums, TimelineInterval};
-use super::writer::RecordingWriter;
+use super::writer::{PendingRecording, RecordingWriter};
 use crate::judge::rules::{BlockFacts, Matcher, Rules};
 use crate::model::units::{SiteId, count};
 use crate::observe::symbols::Symbols;
@@ -24,19 +24,25 @@ const ROWS_PER_STATEMENT: usize = 64;
 const ALLOCATION_COLUMNS: usize = 9;
 
 /// Writes the batches until their sender is dropped, finishes the file, and returns its summary.
+/// Without a batch, no file is written.
 pub fn run(
-    writer: RecordingWriter,
+    recording: PendingRecording,
     symbols: &Symbols,
     rules: &Rules,
     batches: Receiver<Batch>,
 ) -> Result<String> {
+    let Ok(first) = batches.recv() else {
+        let path = recording.path.display();
+        return Ok(format!("nothing, since no process was traced; {path} was not written"));
+    };
+    let writer = recording.begin()?;
     let mut batch_writer = BatchWriter {
         writer: &writer,
         stacks: StackWriter::new(symbols),
         matcher: Matcher::new(rules),
         notable: NotableAllocations::default(),
     };
-    for batch in batches {
+    for batch in [first].into_iter().chain(batches) {
         batch_writer.write_batch(batch)?;
     }
     for id in batch_writer.notable.ids() {

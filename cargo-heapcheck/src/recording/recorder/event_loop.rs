@@ -31,9 +31,16 @@ struct EventLoop<'a> {
     sink: RowSink<'a>,
 }
 
-/// Records processes until every sender of requests has been dropped.
+/// Records processes until every sender of requests has been dropped. If no process comes, it
+/// sends no batch.
 pub fn run(sink: RowSink, requests: &Receiver<Request>, listener: &SnapshotListener) {
     let mut event_loop = EventLoop { processes: Vec::new(), sink };
+    while event_loop.processes.is_empty() {
+        let Ok(request) = requests.recv() else { return };
+        event_loop.handle(request);
+    }
+    // This has the file created at once, so that no reader takes an earlier recording for this one.
+    event_loop.sink.commit(None);
     let mut pause = Duration::ZERO;
     let mut last_poll = Instant::now();
     let mut next_commit = last_poll + MIN_COMMIT_INTERVAL;

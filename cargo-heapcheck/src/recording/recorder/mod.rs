@@ -25,7 +25,7 @@ use anyhow::{Context, Result, anyhow};
 
 pub use self::handle::RecorderHandle;
 use self::row_sink::RowSink;
-pub use self::writer::{RecordingWriter, WriterOptions};
+pub use self::writer::{PendingRecording, WriterOptions};
 use super::control::SnapshotListener;
 use crate::judge::rules::Rules;
 use crate::observe::symbols::Symbols;
@@ -39,7 +39,7 @@ const MAX_QUEUED_BATCHES: usize = 256;
 /// The socket for `cargo heapcheck snapshot` is put in `scratch`. Returns the result of `work`, and
 /// a summary of what was recorded.
 pub fn record<T>(
-    writer: RecordingWriter,
+    recording: PendingRecording,
     scratch: &Path,
     symbols: &Symbols,
     rules: &Rules,
@@ -49,15 +49,15 @@ pub fn record<T>(
         Ok(listener) => listener,
         Err(error) => return (work(None), Err(error)),
     };
-    let path = writer.path.display().to_string();
-    let settings = writer.settings;
+    let path = recording.path.display().to_string();
+    let settings = recording.settings;
     let (handle, requests) = RecorderHandle::new();
     let (batch_sender, batches) = mpsc::sync_channel(MAX_QUEUED_BATCHES);
     std::thread::scope(|scope| {
         scope.spawn(move || {
             event_loop::run(RowSink::new(settings, symbols, batch_sender), &requests, &listener)
         });
-        let writing = scope.spawn(move || batch_writer::run(writer, symbols, rules, batches));
+        let writing = scope.spawn(move || batch_writer::run(recording, symbols, rules, batches));
         let result = work(Some(handle));
         let help =
             "check the room on that disk; a higher --record-threshold makes the file smaller";

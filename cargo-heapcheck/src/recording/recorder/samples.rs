@@ -2,16 +2,16 @@
 
 use std::collections::hash_map::Entry;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
 use super::stack_writer::StackWriter;
-use super::writer::RecordingWriter;
+use super::writer::PendingRecording;
 use crate::model::units::count;
 use crate::observe::sites::Call;
 use crate::observe::symbols::Symbols;
 
-impl RecordingWriter {
+impl PendingRecording {
     /// Writes stacks with their counts, finishes the file, and returns its summary. The calls of a
     /// stack are innermost first, and `unit` names what was counted, in the singular.
     pub fn write_samples<'a>(
@@ -20,6 +20,8 @@ impl RecordingWriter {
         unit: &str,
         stacks: impl Iterator<Item = (&'a [Call], u64)>,
     ) -> Result<String> {
+        let failure = format!("cannot write the recording {}", self.path.display());
+        let writer = self.begin().context(failure)?;
         let mut stack_writer = StackWriter::new(symbols);
         let mut call_indices = FxHashMap::default();
         let mut total = 0;
@@ -29,18 +31,18 @@ impl RecordingWriter {
                 let index = match call_indices.entry((caller, call)) {
                     Entry::Occupied(known) => *known.get(),
                     Entry::Vacant(new) => {
-                        *new.insert(stack_writer.add_call(&self.connection, caller, call)?)
+                        *new.insert(stack_writer.add_call(&writer.connection, caller, call)?)
                     }
                 };
                 caller = Some(index);
             }
             let frame = caller.and_then(|innermost| stack_writer.frame_id(innermost));
-            self.execute(
+            writer.execute(
                 "INSERT INTO samples VALUES (?, ?, ?)",
                 (frame, format!("{unit}s"), samples),
             )?;
             total += samples;
         }
-        self.finish(&count(total as usize, unit))
+        writer.finish(&count(total as usize, unit))
     }
 }

@@ -21,27 +21,54 @@ pub struct WriterOptions<'a> {
     pub with_contents: bool,
 }
 
-/// A recording that is open for writing. A transaction is always in progress.
-pub struct RecordingWriter {
+/// A recording whose clock runs, and whose file is not yet created. An earlier recording at its
+/// path stays until there is something to put in its place.
+pub struct PendingRecording {
     pub(super) path: PathBuf,
-    pub(super) connection: Connection,
     pub(super) settings: RecorderSettings,
+    started: SystemTime,
+}
+
+impl PendingRecording {
+    /// Checks that the file can be created, and starts the clock. A failure is a usage error.
+    pub fn new(options: &WriterOptions) -> Result<Self> {
+        let path = options.path;
+        file::prepare(path).map_err(|error| {
+            usage(format!("cannot write the recording {}: {error:#}", path.display()))
+        })?;
+        let threshold = options.threshold.map(|threshold| threshold.as_nanos() as Time);
+        let settings = RecorderSettings::start(threshold, options.with_contents);
+        Ok(Self { path: path.to_owned(), settings, started: SystemTime::now() })
+    }
+
+    /// Creates the file, in place of any earlier recording.
+    pub(super) fn begin(self) -> Result<RecordingWriter> {
+        let Self { path, settings, started } = self;
+        // The contents of blocks may be secrets, so such a file is private.
+        let connection = file::create(&path, settings.with_contents)?;
+        connection.execute(
+            "INSERT INTO recording VALUES (?, ?, ?, 0, ?, ?, 0)",
+            (
+                env!("CARGO_PKG_VERSION"),
+                command_line(),
+                humantime::format_rfc3339_seconds(started).to_string(),
+                settings.threshold(0),
+                settings.with_contents,
+            ),
+        )?;
+        connection.execute_batch("BEGIN")?;
+        Ok(RecordingWriter { path, connection, settings })
+    }
+}
+
+/// A recording that is open for writing. A transaction is always in progress.
+pub(super) struct RecordingWriter {
+    path: PathBuf,
+    pub connection: Connection,
+    settings: RecorderSettings,
 }
 
 impl RecordingWriter {
-    /// Creates the file and starts the recording's clock. A failure is a usage error.
-    pub fn create(options: &WriterOptions) -> Result<Self> {
-        let threshold = options.threshold.map(|threshold| threshold.as_nanos() as Time);
-        let settings = RecorderSettings::start(threshold, options.with_contents);
-        let path = options.path;
-        match begin_file(path, settings) {
-            Ok(connection) => Ok(Self { path: path.to_owned(), connection, settings }),
-            Err(error) => {
-                Err(usage(format!("cannot write the recording {}: {error:#}", path.display())))
-            }
-        }
-    }
-
     pub(super) fn execute(&self, statement: &str, values: impl Params) -> Result<()> {
         self.connection.prepare_cached(statement)?.execute(values)?;
         Ok(())
@@ -63,24 +90,6 @@ impl RecordingWriter {
         let file_size = size(self.path.metadata()?.len() as f64);
         Ok(format!("{contents} in {} ({file_size})", self.path.display()))
     }
-}
-
-fn begin_file(path: &Path, settings: RecorderSettings) -> Result<Connection> {
-    let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    // The contents of blocks may be secrets, so such a file is private.
-    let connection = file::create(path, settings.with_contents)?;
-    connection.execute(
-        "INSERT INTO recording VALUES (?, ?, ?, 0, ?, ?, 0)",
-        (
-            env!("CARGO_PKG_VERSION"),
-            command_line(),
-            started,
-            settings.threshold(0),
-            settings.with_contents,
-        ),
-    )?;
-    connection.execute_batch("BEGIN")?;
-    Ok(connection)
 }
 
 /// Returns this command's own command line, as a user would type it.
