@@ -6,6 +6,7 @@ mod accept;
 mod checker;
 pub mod cli;
 mod completions;
+mod destinations;
 mod features;
 mod init;
 mod loops;
@@ -69,6 +70,7 @@ fn serve_command(words: &[OsString]) -> Option<Result<()>> {
 
 fn perform(subcommand: &Subcommand, terminal: &Terminal) -> Result<Status> {
     interrupt::install()?;
+    destinations::validate(subcommand)?;
     match subcommand {
         Subcommand::All(options) => test::perform(options, test::Scope::TestsAndLoops, terminal),
         Subcommand::Test(options) => test::perform(options, test::Scope::Tests, terminal),

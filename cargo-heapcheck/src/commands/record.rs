@@ -18,6 +18,7 @@ mod enabled {
     use crate::observe::ledger::LedgerSink;
     use crate::observe::sites::Call;
     use crate::observe::symbols::Symbols;
+    pub use crate::recording::file::is_recording;
     use crate::recording::recorder::{self, PendingRecording, RecorderHandle, WriterOptions};
 
     /// The recording that `--record` asks for. Without that flag it does nothing.
@@ -93,6 +94,11 @@ mod disabled {
     use crate::observe::ledger::LedgerSink;
     use crate::observe::sites::Call;
     use crate::observe::symbols::Symbols;
+
+    /// This build knows no file for a recording.
+    pub fn is_recording(_path: &Path) -> bool {
+        false
+    }
 
     pub struct Recording;
 

@@ -174,9 +174,6 @@ fn export_format(options: &ExportOptions) -> ExportFormat {
 }
 
 fn export_to_file(export: &Export, path: &Path) -> Result<Vec<String>> {
-    if path.canonicalize().ok() == export.recording.path.canonicalize().ok() {
-        return Err(usage("the output would replace the recording\nhelp: choose another name"));
-    }
     files::replace_with(path, |out| export.write(out)).map_err(|error| {
         match error.downcast_ref::<io::Error>() {
             Some(cause) => usage(format!("cannot write {}: {cause}", path.display())),

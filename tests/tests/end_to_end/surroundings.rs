@@ -150,3 +150,25 @@ fn a_program_that_cannot_start_leaves_the_earlier_recording() {
     project.heapcheck("run --record heap.db -- sh -c :").exits(0);
     assert!(recording() != earlier);
 }
+
+#[test]
+fn no_output_replaces_another_an_input_or_a_recording() {
+    let project = Project::empty().with("old", "kept");
+    for words in [
+        "run --junit new --summary ./new -- true",
+        "test --junit old --summary folder/../old",
+        "loop --summary new --record new",
+        "run --junit old --config-file old -- true",
+        "merge old --junit old",
+    ] {
+        project.heapcheck(words).exits(2).says("are the same file");
+    }
+    assert!(project.read("old") == "kept" && project.files(".") == ["old"]);
+    project.heapcheck("run --junit /dev/null --summary /dev/null --record a.db -- true").exits(0);
+
+    project.run("cp a.db b.db");
+    for words in ["export a.db -o a.db", "export a.db -o b.db", "run --junit b.db -- true"] {
+        project.heapcheck(words).exits(2).says("would replace the recording");
+    }
+    project.run("cmp a.db b.db");
+}
