@@ -12,7 +12,7 @@ use rustix::fs::StatVfsMountFlags;
 use tempfile::TempDir;
 
 use crate::model::resource_kinds::DeclaredFunction;
-use crate::os::watchdog::Watchdog;
+use crate::os::watchdog::{Message, Watchdog};
 
 const TRACER: &[u8] = include_bytes!(env!("HEAPCHECK_TRACER"));
 
@@ -33,8 +33,8 @@ impl Scratch {
         for parent in [std::env::temp_dir(), "/tmp".into(), "/dev/shm".into(), "/var/tmp".into()] {
             match Self::within(&parent, &tracer) {
                 Ok(folder) => {
-                    let watchdog =
-                        Watchdog::start(folder.path()).context("cannot start a helper process")?;
+                    let watchdog = Watchdog::start().context("cannot start a helper process")?;
+                    watchdog.tell(&Message::Scratch(folder.path().to_owned()));
                     return Ok(Self {
                         folder,
                         checks: AtomicUsize::new(1),

@@ -5,14 +5,12 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags, Signal};
 
-use super::capture::Capture;
 use super::interrupt::{self, TICK};
 use super::process::Identity;
 use crate::model::error::Interrupted;
@@ -80,34 +78,4 @@ impl Drop for Child {
     fn drop(&mut self) {
         self.kill();
     }
-}
-
-/// How a command ended, and what it printed.
-pub struct Output {
-    pub status: ExitStatus,
-    pub stdout: String,
-    /// The end of its standard error, which is empty if that was shown to the user.
-    pub stderr: String,
-}
-
-/// Where a command's standard error goes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Errors {
-    Shown,
-    Captured,
-}
-
-/// Runs an untraced command to its end.
-pub fn output(command: &mut Command, errors: Errors, limit: Duration) -> Result<Output> {
-    let program = command.get_program().to_string_lossy().into_owned();
-    let (stdout, stderr) = (Capture::new()?, Capture::new()?);
-    command.stdin(Stdio::null()).stdout(stdout.stdio()?);
-    if errors == Errors::Captured {
-        command.stderr(stderr.stdio()?);
-    }
-    let mut child = Child::spawn(command).with_context(|| format!("cannot start `{program}`"))?;
-    let Some(status) = child.wait(limit)? else {
-        bail!("`{program}` did not end within {}", humantime::format_duration(limit));
-    };
-    Ok(Output { status, stdout: stdout.all()?, stderr: stderr.tail()? })
 }

@@ -26,6 +26,7 @@ pub mod process;
 pub mod ptrace;
 pub mod sockets;
 pub mod supervisor;
+pub mod untraced;
 pub mod usage;
 pub mod waiting;
 pub mod watchdog;

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::io::{self, BufRead, PipeWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal};
@@ -46,14 +46,12 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
-    pub fn start(scratch: &Path) -> io::Result<Self> {
+    pub fn start() -> io::Result<Self> {
         let (reader, pipe) = io::pipe()?;
         let mut command = Command::new("/proc/self/exe");
         command.arg0("cargo-heapcheck").arg(ARGUMENT).process_group(0);
         command.stdin(reader).stdout(Stdio::null()).stderr(Stdio::null());
-        let watchdog = Self { _process: Child::spawn(&mut command)?, pipe };
-        watchdog.tell(&Message::Scratch(scratch.to_owned()));
-        Ok(watchdog)
+        Ok(Self { _process: Child::spawn(&mut command)?, pipe })
     }
 
     /// Returns the pipe to the watchdog, which waits as long as any process holds a copy open.
@@ -133,7 +131,7 @@ impl Cleanup {
 }
 
 /// Stops processes and their descendants, and returns them all.
-fn stop_with_descendants(mut newest: Vec<Identity>) -> BTreeSet<Identity> {
+pub(super) fn stop_with_descendants(mut newest: Vec<Identity>) -> BTreeSet<Identity> {
     let mut stopped = BTreeSet::new();
     // A process that is stopped starts no other, so this comes to an end.
     while !newest.is_empty() {

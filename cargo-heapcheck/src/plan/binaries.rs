@@ -16,7 +16,7 @@ use crate::model::launch::Launch;
 use crate::model::platform::TARGET;
 use crate::model::verdict::Kind;
 use crate::observe::executable;
-use crate::os::child::Errors;
+use crate::os::untraced::Errors;
 
 /// The name of the check that stands for a build that failed before any target.
 const BUILD: &str = "build";

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::os::child::{self, Errors, Output};
+use crate::os::untraced::{self, Errors, Output};
 
 /// How the user wants cargo to be run: the flags to pass on, and what they mean for a plan.
 #[derive(Default)]
@@ -90,5 +90,5 @@ impl Cargo {
 
 /// Runs cargo to its end, without a time limit.
 pub fn run(command: &mut Command, errors: Errors) -> Result<Output> {
-    child::output(command, errors, Duration::MAX)
+    untraced::output(command, errors, Duration::MAX)
 }

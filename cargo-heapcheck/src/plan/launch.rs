@@ -12,8 +12,8 @@ use anyhow::Result;
 
 use super::cargo;
 use crate::model::launch::Launch;
-use crate::os::child::{Errors, Output};
 use crate::os::launch;
+use crate::os::untraced::{Errors, Output};
 
 /// The runner's first argument, and the start of the line that it prints.
 pub const DESCRIBE: &str = "--describe-launch";

@@ -11,8 +11,8 @@ use crate::model::error::MeasureError;
 use crate::model::exit::describe_end;
 use crate::model::harness::Harness;
 use crate::observe::executable;
-use crate::os::child::{self, Errors};
 use crate::os::interrupt;
+use crate::os::untraced::{self, Errors};
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
@@ -77,7 +77,7 @@ fn names(binary: &Binary, harness: Harness, flags: &[&str]) -> Result<Vec<String
     let limit = if harness == Harness::Other { TIME_LIMIT_FOR_UNKNOWN } else { TIME_LIMIT };
     let mut command = binary.launch.command();
     command.args(["--list", "--format", "terse"]).args(flags);
-    let output = child::output(&mut command, Errors::Captured, limit)?;
+    let output = untraced::output(&mut command, Errors::Captured, limit)?;
     ensure!(
         output.status.success(),
         "it {}: {}",

@@ -11,7 +11,7 @@ use crate::model::error::MeasureError;
 use crate::model::launch::Launch;
 use crate::model::loop_spec::CargoTarget;
 use crate::observe::executable;
-use crate::os::child::Errors;
+use crate::os::untraced::Errors;
 
 /// Builds the target, and returns how `cargo run` would start it. The inner error says why the
 /// program cannot be measured; the outer one ends the command.

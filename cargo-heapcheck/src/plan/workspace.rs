@@ -9,7 +9,7 @@ use cargo_metadata::{Metadata, PackageId, TargetKind};
 use super::cargo::{self, Cargo};
 use super::config;
 use crate::model::error::usage;
-use crate::os::child::Errors;
+use crate::os::untraced::Errors;
 
 /// A Cargo workspace, without its dependencies.
 pub struct Workspace {

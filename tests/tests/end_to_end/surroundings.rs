@@ -1,6 +1,11 @@
 //! The command among cargo's settings and flags, and the user's files.
 
+use std::process::Stdio;
+use std::time::Duration;
+
 use crate::builds::{LINE, with_profile};
+use crate::command::isolated;
+use crate::interruption::is_running;
 use crate::project::{CLEAN_TEST, LEAKING_TEST, Project};
 
 const NO_TYPES: &str = "no debug info to tell types by";
@@ -171,4 +176,35 @@ fn no_output_replaces_another_an_input_or_a_recording() {
         project.heapcheck(words).exits(2).says("would replace the recording");
     }
     project.run("cmp a.db b.db");
+}
+
+/// Waits for a condition, for up to a minute.
+#[track_caller]
+fn eventually(mut condition: impl FnMut() -> bool) {
+    for _ in 0..6000 {
+        if condition() {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    panic!("it did not happen within a minute");
+}
+
+#[test]
+fn killing_the_command_during_the_build_ends_cargo_and_the_compiler() {
+    let wrapper = "#!/bin/sh
+        case \"$*\" in *src/lib.rs*) echo $PPID $$ > pids.new; mv pids.new pids; exec sleep 120;; esac
+        exec \"$@\"";
+    let project = Project::library(CLEAN_TEST).with("wrapper", wrapper);
+    for signal in ["TERM", "KILL"] {
+        project.run("chmod +x wrapper && rm -f pids");
+        let mut heapcheck =
+            project.heapcheck("test").env("RUSTC_WRAPPER", project.path().join("wrapper"));
+        let mut command = heapcheck.command.stderr(Stdio::null()).spawn().unwrap();
+        eventually(|| project.path().join("pids").exists());
+        let kill = format!("kill -{signal} {}", command.id());
+        isolated("sh").args(["-c", &kill]).status().unwrap();
+        command.wait().unwrap();
+        eventually(|| !project.read("pids").split_whitespace().any(is_running));
+    }
 }
