@@ -51,7 +51,10 @@ pub const DEFAULT_TYPE_ARGUMENTS: [&str; 3] = ["::Global", "::RandomState", "::D
 
 /// The folders that hold the source of std, and of C++'s library, according to debug info.
 pub const RUNTIME_FOLDERS: [&str; 4] =
-    [STD_SOURCE_FOLDER, "/rust/deps/", "/rustlib/src/rust/", "/include/c++/"];
+    [STD_SOURCE_FOLDER, "/rust/deps/", INSTALLED_RUNTIME_FOLDERS[0], INSTALLED_RUNTIME_FOLDERS[1]];
+
+/// Those of the [`RUNTIME_FOLDERS`] that are on the disk, wherever a toolchain is installed.
+pub const INSTALLED_RUNTIME_FOLDERS: [&str; 2] = ["/rustlib/src/rust/", "/include/c++/"];
 
 /// How the names of the runtime's functions begin, for code without debug info.
 pub const RUNTIME_PREFIXES: [&str; 8] =

@@ -8,8 +8,8 @@ use heapcheck_tracer::protocol::TRACER_SUFFIX;
 
 use crate::model::stack::Origin;
 use crate::model::std_internals::{
-    LIBTEST_LIBRARY_PREFIX, RUNTIME_FOLDERS, RUNTIME_PREFIXES, STD_LIBRARY_PREFIX,
-    STD_RELATIVE_FOLDER,
+    INSTALLED_RUNTIME_FOLDERS, LIBTEST_LIBRARY_PREFIX, RUNTIME_FOLDERS, RUNTIME_PREFIXES,
+    STD_LIBRARY_PREFIX, STD_RELATIVE_FOLDER,
 };
 
 /// How the file name of glibc's dynamic loader begins.
@@ -28,6 +28,8 @@ const RUNTIME_MODULES: [&str; 7] = [
     "libc++.so",
     "libgcc_s.so",
 ];
+/// The files that cargo leaves in the folder of a package that it has downloaded or vendored.
+const DEPENDENCY_MARKERS: [&str; 2] = [".cargo-ok", ".cargo-checksum.json"];
 const DEPENDENCY_FOLDERS: [&str; 3] = ["/registry/src/", "/git/checkouts/", "/vendor/"];
 const SYSTEM_FOLDERS: [&str; 2] = ["/usr/include", "/usr/lib"];
 
@@ -64,17 +66,32 @@ fn origin_of_function(function: &str) -> Origin {
 fn origin_of_file(file: &str, root: &Path) -> Origin {
     let with_slash = format!("/{file}");
     let is_within = |folders: &[&str]| folders.iter().any(|folder| with_slash.contains(folder));
-    let exists = || root.join(file).exists();
-    if is_within(&RUNTIME_FOLDERS) || (file.starts_with(STD_RELATIVE_FOLDER) && !exists()) {
+    let exists = root.join(file).exists();
+    // Below the root, a folder's name proves nothing: a package may well be called `registry`.
+    if exists && Path::new(file).is_relative() && !is_within(&INSTALLED_RUNTIME_FOLDERS) {
+        let mut folders =
+            Path::new(file).ancestors().skip(1).filter(|folder| *folder != Path::new(""));
+        let is_foreign = folders.any(|folder| holds_dependency(&root.join(folder), root));
+        if is_foreign { Origin::Library } else { Origin::User }
+    } else if is_within(&RUNTIME_FOLDERS) || (file.starts_with(STD_RELATIVE_FOLDER) && !exists) {
         Origin::Runtime
     } else if is_within(&DEPENDENCY_FOLDERS)
         || SYSTEM_FOLDERS.iter().any(|folder| Path::new(file).starts_with(folder))
-        || !exists()
+        || !exists
     {
         Origin::Library
     } else {
         Origin::User
     }
+}
+
+/// Whether a folder below `root` has other people's code: a package that cargo has put there, or a
+/// `vendor` folder at the top of the project or of a package, unless that is a package itself.
+fn holds_dependency(folder: &Path, root: &Path) -> bool {
+    let is_package = |folder: &Path| folder.join("Cargo.toml").exists();
+    let is_at_top = || folder.parent().is_some_and(|parent| parent == root || is_package(parent));
+    DEPENDENCY_MARKERS.iter().any(|marker| folder.join(marker).exists())
+        || (folder.ends_with("vendor") && is_at_top() && !is_package(folder))
 }
 
 /// Removes `.` and `..` from a path, and makes it relative to `root` if it lies below that.
@@ -134,6 +151,36 @@ mod tests {
             Origin::Runtime
         );
         assert_eq!(of("app::open", None), Origin::Library);
+    }
+
+    #[test]
+    fn below_the_root_a_folders_name_does_not_make_code_foreign() {
+        let root = tempfile::TempDir::new().unwrap();
+        let create = |file| crate::os::files::create(&root.path().join(file), "").unwrap();
+        let markers = [
+            ".cargo-ok",
+            "app/Cargo.toml",
+            "crates/Cargo.toml",
+            "crates/vendor/Cargo.toml",
+            "third-party/lru/.cargo-checksum.json",
+            ".cargo/registry/src/index/lru-1.0.0/.cargo-ok",
+        ];
+        markers.into_iter().for_each(create);
+        let cases = [
+            ("src/vendor/mod.rs", Origin::User),
+            ("src/rustc/mod.rs", Origin::User),
+            ("crates/vendor/src/lib.rs", Origin::User),
+            ("crates/registry/src/lib.rs", Origin::User),
+            ("vendor/zlib/inflate.c", Origin::Library),
+            ("app/vendor/zlib/inflate.c", Origin::Library),
+            ("third-party/lru/src/lib.rs", Origin::Library),
+            (".cargo/registry/src/index/lru-1.0.0/src/lib.rs", Origin::Library),
+            (".rustup/lib/rustlib/src/rust/library/alloc/src/boxed.rs", Origin::Runtime),
+        ];
+        for (file, expected) in cases {
+            create(file);
+            assert_eq!(origin_of_file(file, root.path()), expected, "{file}");
+        }
     }
 
     #[test]
