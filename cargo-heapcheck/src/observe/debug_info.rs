@@ -90,6 +90,13 @@ impl DebugInfo {
         self.unit_of_root_crate(functions).is_some()
     }
 
+    /// Returns the folder in which the compiler ran for the crate that the binary was linked from.
+    /// For a member of a workspace that is the root, as `--remap-path-prefix` has left it.
+    pub fn build_folder(&self, functions: &SymbolTable) -> Option<PathBuf> {
+        let folder = self.unit_of_root_crate(functions)?.comp_dir?;
+        Some(OsStr::from_bytes(folder.slice()).into())
+    }
+
     /// Finds a unit of the crate that the binary was linked from: the one with the program's entry
     /// or, where no symbol shows an entry, the first one of Rust code that is not std's.
     fn unit_of_root_crate(&self, functions: &SymbolTable) -> Option<gimli::Unit<Reader>> {

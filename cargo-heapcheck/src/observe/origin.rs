@@ -94,6 +94,21 @@ fn holds_dependency(folder: &Path, root: &Path) -> bool {
         || (folder.ends_with("vendor") && is_at_top() && !is_package(folder))
 }
 
+/// Returns the path below `root` of a file whose path `--remap-path-prefix` has changed, if it is
+/// one. `alias` is what the debug info calls the folder in which cargo ran the compiler.
+pub fn undo_remapping(file: &str, alias: &Path, root: &Path) -> Option<String> {
+    let relative = Path::new(file).strip_prefix(alias).ok()?;
+    let is_remapped = !root.join(file).exists() && root.join(relative).is_file();
+    is_remapped.then(|| shorten(&relative.to_string_lossy(), root))
+}
+
+/// Whether a module may have been built from the sources in `root`: it lies below that, or in a
+/// target folder of cargo's. An installed program can have a `src/main.rs` of its own.
+pub fn may_be_built_from(module: &Path, root: &Path) -> bool {
+    (root.parent().is_some() && module.starts_with(root))
+        || module.ancestors().skip(1).any(|folder| folder.join(".cargo-lock").exists())
+}
+
 /// Removes `.` and `..` from a path, and makes it relative to `root` if it lies below that.
 pub fn shorten(file: &str, root: &Path) -> String {
     let mut plain = PathBuf::new();
@@ -181,6 +196,17 @@ mod tests {
             create(file);
             assert_eq!(origin_of_file(file, root.path()), expected, "{file}");
         }
+    }
+
+    #[test]
+    fn only_a_path_below_the_roots_alias_is_mapped_back() {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let undo = |file, alias| undo_remapping(file, Path::new(alias), root);
+        assert_eq!(undo("/alias/src/lib.rs", "/alias").as_deref(), Some("src/lib.rs"));
+        assert_eq!(undo("alias/src/lib.rs", "alias").as_deref(), Some("src/lib.rs"));
+        assert_eq!(undo("/alias/src/absent.rs", "/alias"), None);
+        assert_eq!(undo("/deps/lru-1.0.0/src/lib.rs", "/alias"), None);
+        assert!(!may_be_built_from(Path::new("/usr/bin/rg"), root));
     }
 
     #[test]

@@ -35,6 +35,8 @@ struct ModuleSymbols {
     /// The file that has the module's debug info, which is parsed only when a frame needs it.
     with_debug_info: Option<Elf>,
     debug_info: OnceLock<Option<Mutex<DebugInfo>>>,
+    /// What the debug info calls the root, if the module may have been built there.
+    alias_of_root: OnceLock<Option<PathBuf>>,
     names: Mutex<FxHashMap<u64, Option<Arc<str>>>>,
     frames: Mutex<FxHashMap<u64, Vec<Frame>>>,
 }
@@ -143,6 +145,7 @@ impl ModuleSymbols {
             functions,
             with_debug_info,
             debug_info: OnceLock::new(),
+            alias_of_root: OnceLock::new(),
             names: Mutex::default(),
             frames: Mutex::default(),
         }
@@ -182,9 +185,21 @@ impl ModuleSymbols {
         frames
     }
 
+    /// Returns the path to show for a file that the debug info names.
+    fn source_path(&self, file: &str, root: &Path) -> String {
+        let alias = self.alias_of_root.get_or_init(|| {
+            if !origin::may_be_built_from(Path::new(&self.path), root) {
+                return None;
+            }
+            lock(self.debug_info()?).build_folder(&self.functions)
+        });
+        let restored = alias.as_deref().and_then(|alias| origin::undo_remapping(file, alias, root));
+        restored.unwrap_or_else(|| origin::shorten(file, root))
+    }
+
     fn frame(&self, source: SourceFrame, is_inlined: bool, address: u64, root: &Path) -> Frame {
         let function = source.function.as_deref().map(elf::demangle);
-        let file = source.file.map(|file| origin::shorten(&file, root));
+        let file = source.file.map(|file| self.source_path(&file, root));
         let name = function.as_deref().unwrap_or_default();
         let detail = Detail {
             symbol: source.function.unwrap_or_default(),

@@ -208,3 +208,17 @@ fn killing_the_command_during_the_build_ends_cargo_and_the_compiler() {
         eventually(|| !project.read("pids").split_whitespace().any(is_running));
     }
 }
+
+#[test]
+fn an_annotation_has_its_file_although_the_paths_are_remapped() {
+    let project = Project::library(LEAKING_TEST);
+    let flags = format!("--remap-path-prefix\x1f{}=/elsewhere", project.path().display());
+    let outcome = project
+        .heapcheck("test")
+        .env("CARGO_ENCODED_RUSTFLAGS", flags)
+        .env("GITHUB_ACTIONS", "true")
+        .env("GITHUB_WORKSPACE", project.path())
+        .exits(1);
+    assert!(outcome.stdout.starts_with("::error file=src/lib.rs,line=3,"), "{}", outcome.stdout);
+    outcome.says(&format!("error: {LINE}"));
+}
