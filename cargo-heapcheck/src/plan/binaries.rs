@@ -110,9 +110,7 @@ impl Built {
         let mut complaint = String::new();
         // For another platform the runner would be the user's, and really run the tests.
         if executables.iter().any(|built| executable::is_native(&built.path)) {
-            let mut command = cargo.captured_build("test");
-            command.args(flags).args(["--color=never", "--", "--list"]);
-            let (found, output) = launch::query(&mut command, Errors::Captured)?;
+            let (found, output) = launch::query(cargo, "test", flags, &["--list"])?;
             launches = found;
             complaint = first_error(&output.stderr);
         }

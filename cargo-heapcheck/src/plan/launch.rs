@@ -4,21 +4,19 @@
 //! and whatever comes next. So cargo is told to use this command as the target's runner, and the
 //! runner prints what it was given.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
-use std::process::Command;
 
 use anyhow::Result;
 
-use super::cargo;
+use super::cargo::{self, Cargo};
 use crate::model::launch::Launch;
+use crate::model::platform::TARGET;
 use crate::os::launch;
 use crate::os::untraced::{Errors, Output};
 
 /// The runner's first argument, and the start of the line that it prints.
 pub const DESCRIBE: &str = "--describe-launch";
-
-const RUNNER: &str = "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER";
 
 /// Acts as cargo's runner: prints how `program` would have been started, and does not start it.
 pub fn describe(program: OsString) -> Result<()> {
@@ -27,18 +25,28 @@ pub fn describe(program: OsString) -> Result<()> {
 }
 
 /// Runs `cargo test` or `cargo run`, and returns what it would have started, with cargo's output.
-pub fn query(cargo: &mut Command, errors: Errors) -> Result<(Vec<Launch>, Output)> {
-    // Cargo splits the runner at spaces, and this path has none.
-    cargo.env(RUNNER, format!("{} {DESCRIBE}", launch::own_executable()));
-    let output = cargo::run(cargo, errors)?;
-    let mut launches = Vec::new();
-    for line in output.stdout.lines().filter_map(|line| line.strip_prefix(DESCRIBE)) {
-        let mut launch: Launch = serde_json::from_str(line)?;
-        launch.environment.retain(|(name, _)| name != RUNNER);
-        if let Some(users_runner) = std::env::var_os(RUNNER) {
-            launch.environment.push((RUNNER.into(), users_runner));
-        }
-        launches.push(launch);
+/// `arguments` are for the program, in case a runner is not used after all.
+pub fn query(
+    cargo: &Cargo,
+    subcommand: &str,
+    flags: &[impl AsRef<OsStr>],
+    arguments: &[&str],
+) -> Result<(Vec<Launch>, Output)> {
+    // The last `--config` outranks every other way to set a runner.
+    let run_with = |runner: String| {
+        let mut command = cargo.captured_build(subcommand);
+        command.args(flags).arg("--color=never");
+        command.arg("--config").arg(format!("target.{TARGET}.runner={runner}"));
+        cargo::run(command.arg("--").args(arguments), Errors::Captured)
+    };
+    // Cargo splits a string at spaces, and this path has none.
+    let program = launch::own_executable();
+    let mut output = run_with(format!("'{program} {DESCRIBE}'"))?;
+    // If the user's runner is a list, cargo lets only a list replace it.
+    if !output.status.success() && output.stderr.contains("failed to merge") {
+        output = run_with(format!("['{program}', '{DESCRIBE}']"))?;
     }
+    let descriptions = output.stdout.lines().filter_map(|line| line.strip_prefix(DESCRIBE));
+    let launches = descriptions.map(serde_json::from_str).collect::<Result<_, _>>()?;
     Ok((launches, output))
 }

@@ -11,7 +11,6 @@ use crate::model::error::MeasureError;
 use crate::model::launch::Launch;
 use crate::model::loop_spec::CargoTarget;
 use crate::observe::executable;
-use crate::os::untraced::Errors;
 
 /// Builds the target, and returns how `cargo run` would start it. The inner error says why the
 /// program cannot be measured; the outer one ends the command.
@@ -32,9 +31,7 @@ pub fn build(
     {
         return Ok(Err(error));
     }
-    let mut run = cargo.captured_build("run");
-    run.args(&selection).arg("--color=never");
-    let (launches, output) = launch::query(&mut run, Errors::Captured)?;
+    let (launches, output) = launch::query(cargo, "run", &selection, &[])?;
     let failure = binaries::build_failure(&output.stderr)?;
     let Some(launch) = launches.into_iter().next() else { return Ok(Err(failure)) };
     Ok(MissingDebugInfo::of(&launch, config).for_budget.map_or(Ok(launch), Err))

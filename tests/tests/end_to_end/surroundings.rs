@@ -222,3 +222,18 @@ fn an_annotation_has_its_file_although_the_paths_are_remapped() {
     assert!(outcome.stdout.starts_with("::error file=src/lib.rs,line=3,"), "{}", outcome.stdout);
     outcome.says(&format!("error: {LINE}"));
 }
+
+#[test]
+fn a_runner_that_a_flag_configures_does_not_start_the_program() {
+    let source = r#"fn main() { println!("{:?}", std::env::args().nth(1)) } #[test] fn clean() {}"#;
+    let project = Project::library("").with("src/main.rs", source);
+    for runner in ["'./absent'", "['./absent']"] {
+        let config = format!("--config target.x86_64-unknown-linux-gnu.runner={runner}");
+        let outcome = project.heapcheck(&format!("run --bin app {config} -- word")).exits(0);
+        assert_eq!(outcome.stdout, "Some(\"word\")\n");
+        assert_eq!(
+            project.heapcheck(&format!("test {config}")).exits(0).verdicts(),
+            ["clean pass"]
+        );
+    }
+}
