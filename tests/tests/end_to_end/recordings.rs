@@ -249,8 +249,9 @@ fn a_running_program_takes_a_snapshot_and_a_killed_one_leaves_a_usable_file() {
         assert_eq!(column(&project, "show heap.db blocks --snapshot early", "size"), [111]);
         if is_command_killed {
             running.child.kill().unwrap();
+        } else {
+            running.child.stdin.take().unwrap().write_all(b"x").unwrap();
         }
-        running.child.stdin.take().unwrap().write_all(b"x").unwrap();
         running.child.wait().unwrap();
         let size = if is_command_killed { 111 } else { 222 };
         assert_eq!(column(&project, "show heap.db types", "bytes"), [size; 2]);
