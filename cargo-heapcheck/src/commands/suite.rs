@@ -21,13 +21,17 @@ use crate::model::idle::IdleProbe;
 use crate::model::outcome::Outcome;
 use crate::model::settings::Settings;
 use crate::model::status::Status;
+use crate::model::std_internals;
 use crate::model::units::count;
 use crate::model::verdict::Verdict;
 use crate::observe::symbols::Symbols;
 use crate::os::parallel;
+use crate::plan::binaries::Built;
 use crate::plan::cargo::Cargo;
-use crate::plan::config::{self, Config};
+use crate::plan::config::Config;
+use crate::plan::project_config;
 use crate::plan::selection::Plan;
+use crate::plan::threads;
 use crate::plan::workspace::Workspace;
 use crate::report;
 use crate::report::json::{Report, ReportPartition};
@@ -36,7 +40,7 @@ use crate::report::schema::Check;
 use crate::report::sentences::{errors, warnings};
 use crate::report::terminal::Terminal;
 
-/// Without `--test-threads`, so many tests per processor may run while most of them sleep.
+/// Without a limit on threads, so many tests per processor may run while most of them sleep.
 const SLEEPERS: usize = 8;
 
 pub struct Suite<'a> {
@@ -44,7 +48,10 @@ pub struct Suite<'a> {
     terminal: &'a Terminal,
     pub workspace: Option<Workspace>,
     pub config: Config,
-    pub threads: usize,
+    /// The most checks at once, if the user has set that.
+    pub thread_limit: Option<NonZeroUsize>,
+    /// Whether a flag asks for what the tests print.
+    pub shows_output: bool,
     pub start: Instant,
 }
 
@@ -55,13 +62,23 @@ impl<'a> Suite<'a> {
         execution: &'a ExecutionFlags,
         terminal: &'a Terminal,
     ) -> Result<Self> {
-        let folder = workspace
-            .as_ref()
-            .map_or_else(config::nearest_folder, |workspace| workspace.root.clone());
-        let config = Config::find(limits.config_file.as_deref(), &folder)?;
-        let threads = execution.test_threads.or_else(|| std::thread::available_parallelism().ok());
-        let threads = threads.map_or(1, NonZeroUsize::get);
-        Ok(Self { execution, terminal, workspace, config, threads, start: Instant::now() })
+        let config = project_config::read(limits.config_file.as_deref(), workspace.as_ref())?;
+        let thread_limit = threads::limit(execution.test_threads, &Built::default())?;
+        Ok(Self {
+            execution,
+            terminal,
+            workspace,
+            config,
+            thread_limit,
+            shows_output: false,
+            start: Instant::now(),
+        })
+    }
+
+    /// Returns how many checks may work at once.
+    pub fn threads(&self) -> usize {
+        let threads = self.thread_limit.or_else(|| std::thread::available_parallelism().ok());
+        threads.map_or(1, NonZeroUsize::get)
     }
 
     /// Loops need no Cargo project.
@@ -120,7 +137,7 @@ impl<'a> Suite<'a> {
         let prober = idle_probe(&symbols);
         let (checked, recorded) = recording.during(scratch.path(), &symbols, rules, |sinks| {
             let checker = Checker {
-                session: Session::new(&scratch, &symbols, self.threads, prober.as_deref()),
+                session: Session::new(&scratch, &symbols, self.threads(), prober.as_deref()),
                 rules,
                 sinks,
                 baselines,
@@ -180,7 +197,8 @@ impl<'a> Suite<'a> {
 
         self.terminal.begin(tests.len() as u64);
         let check = |test: &&TestCheck| {
-            let assess = || self.terminal.during(&test.name, || checker.test(test));
+            let notify = |event| self.show_output(test, event);
+            let assess = || self.terminal.during(&test.name, || checker.test(test, &notify));
             let assessment = checker.session.slots.with_slot(assess)?;
             self.terminal.advance();
             Ok(if assessment.awaits_other_checks() {
@@ -189,14 +207,23 @@ impl<'a> Suite<'a> {
                 Checked::Concluded(Box::new(self.conclude(assessment, &test.settings, checker)))
             })
         };
-        let threads =
-            self.threads * if self.execution.test_threads.is_some() { 1 } else { SLEEPERS };
+        let threads = self.threads() * if self.thread_limit.is_some() { 1 } else { SLEEPERS };
         let checked = self.each(tests, threads, |test| test.settings.serial, check)?;
         let outcomes = checked.into_iter().map(|(checked, test)| match checked {
             Checked::Concluded(outcome) => *outcome,
             Checked::Waiting(assessment) => self.conclude(*assessment, &test.settings, checker),
         });
         Ok(outcomes.collect())
+    }
+
+    /// Shows what a test has printed, if a flag or libtest's variable asks for that.
+    fn show_output(&self, test: &TestCheck, event: Event) {
+        let variable = test.binary.launch.variable("RUST_TEST_NOCAPTURE");
+        if let Event::Output(output) = event
+            && (self.shows_output || variable.is_some_and(|value| value != "0"))
+        {
+            self.terminal.test_output(&test.name, std_internals::printed_by_test(&output));
+        }
     }
 
     fn check_loops(&self, loops: &[LoopCheck], checker: &Checker) -> Result<Vec<Outcome>> {
@@ -213,7 +240,7 @@ impl<'a> Suite<'a> {
                 self.terminal.during(&check.name, || checker.repro_loop(check, &on_step))?;
             Ok(self.conclude(assessment, &check.settings, checker))
         };
-        let checked = self.each(loops, self.threads, |check| check.settings.serial, check)?;
+        let checked = self.each(loops, self.threads(), |check| check.settings.serial, check)?;
         Ok(checked.into_iter().map(|(outcome, _)| outcome).collect())
     }
 }
@@ -257,6 +284,11 @@ pub fn list(plan: &Plan, terminal: &Terminal) -> Status {
     // A reader such as `head` may stop early.
     let _ = std::io::stdout()
         .write_all(String::from_iter(names.map(|name| format!("{name}\n"))).as_bytes());
+    show_not_run(plan, terminal)
+}
+
+/// Shows the checks that would not be run, and returns the status that they amount to.
+pub fn show_not_run(plan: &Plan, terminal: &Terminal) -> Status {
     let not_run = not_run(plan);
     for check in &not_run {
         terminal.verdict(check);

@@ -51,7 +51,10 @@ pub const DEFAULT_TYPE_ARGUMENTS: [&str; 3] = ["::Global", "::RandomState", "::D
 
 /// The folders that hold the source of std, and of C++'s library, according to debug info.
 pub const RUNTIME_FOLDERS: [&str; 4] =
-    [STD_SOURCE_FOLDER, "/rust/deps/", "/rustlib/src/rust/", "/include/c++/"];
+    [STD_SOURCE_FOLDER, "/rust/deps/", INSTALLED_RUNTIME_FOLDERS[0], INSTALLED_RUNTIME_FOLDERS[1]];
+
+/// Those of the [`RUNTIME_FOLDERS`] that are on the disk, wherever a toolchain is installed.
+pub const INSTALLED_RUNTIME_FOLDERS: [&str; 2] = ["/rustlib/src/rust/", "/include/c++/"];
 
 /// How the names of the runtime's functions begin, for code without debug info.
 pub const RUNTIME_PREFIXES: [&str; 8] =
@@ -108,6 +111,17 @@ pub fn is_custom_test_boundary(symbol: &str, demangle: impl Fn(&str) -> String) 
         && custom.contains(&&*demangle(symbol))
 }
 
+/// Whether a symbol is a crate's `main`, or the closure through which std calls it. Both are
+/// compiled with the crate that a program is linked from. Few symbols are demangled.
+pub fn is_program_entry(symbol: &str, demangle: impl Fn(&str) -> String) -> bool {
+    if !symbol.contains("4main") && !symbol.contains("10lang_start") {
+        return false;
+    }
+    let function = demangle(symbol);
+    function.starts_with("std::rt::lang_start::")
+        || function.split_once("::").is_some_and(|(_, rest)| rest == "main")
+}
+
 /// Whether a function is the closure that libtest wraps around a test, given the function that it
 /// calls and the one that calls it. That closure has the place of the `#[test]` function.
 pub fn is_test_wrapper(function: &str, callee: &str, caller: &str) -> bool {
@@ -145,6 +159,14 @@ pub fn says_test_passed(output: &str) -> bool {
 /// Whether libtest's output says that a test failed.
 pub fn says_test_failed(output: &str) -> bool {
     output.contains("test result: FAILED")
+}
+
+/// Returns the output of one test without the lines that libtest puts around a test that passes.
+pub fn printed_by_test(output: &str) -> &str {
+    let start =
+        output.strip_prefix("\nrunning 1 test\ntest ").and_then(|rest| rest.split_once(" ... "));
+    let output = start.map_or(output, |(_, rest)| rest);
+    output.rsplit_once("ok\n\ntest result: ok.").map_or(output, |(printed, _)| printed)
 }
 
 /// Whether the output says that std itself refused to run `main` again.

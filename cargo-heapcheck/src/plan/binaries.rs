@@ -10,11 +10,13 @@ use super::cargo::{self, Cargo};
 use super::launch;
 use super::selection::Selection;
 use super::workspace::{Target, Workspace};
+use crate::model::checks::NotRun;
 use crate::model::error::{MeasureError, usage};
 use crate::model::launch::Launch;
 use crate::model::platform::TARGET;
+use crate::model::verdict::Kind;
 use crate::observe::executable;
-use crate::os::child::Errors;
+use crate::os::untraced::Errors;
 
 /// The name of the check that stands for a build that failed before any target.
 const BUILD: &str = "build";
@@ -49,9 +51,8 @@ pub fn build(cargo: &Cargo, workspace: &Workspace, selection: &Selection) -> Res
         return Ok(Built { binaries: Vec::new(), failures: vec![(BUILD.to_owned(), error)] });
     }
     let mut flags = [selection.package_flags.as_slice(), &selection.target_flags].concat();
-    let mut command = cargo.visible_build("test");
-    command.args(&flags).args(["--no-run", "--message-format=json-render-diagnostics"]);
-    let output = cargo::run(&mut command, Errors::Shown)?;
+    let output =
+        cargo.visible_build("test", &[flags.as_slice(), &["--no-run".to_owned()]].concat())?;
     // Without a target flag, `cargo test` would go on to the doctests.
     if selection.target_flags.is_empty() {
         flags.push("--tests".to_owned());
@@ -97,15 +98,19 @@ impl Built {
         self.binaries.iter().any(|binary| binary.target.package == package)
     }
 
+    /// Returns an error for each target that cannot be run.
+    pub fn errors(&self) -> Vec<NotRun> {
+        let failures = self.failures.iter();
+        failures.map(|(id, error)| NotRun::error(id, Kind::Test, error.clone())).collect()
+    }
+
     /// Asks cargo how it would start each of `executables`, which it has built with `flags`.
     fn add(&mut self, cargo: &Cargo, flags: &[String], executables: Vec<Executable>) -> Result<()> {
         let mut launches = Vec::new();
         let mut complaint = String::new();
         // For another platform the runner would be the user's, and really run the tests.
         if executables.iter().any(|built| executable::is_native(&built.path)) {
-            let mut command = cargo.captured_build("test");
-            command.args(flags).args(["--color=never", "--", "--list"]);
-            let (found, output) = launch::query(&mut command, Errors::Captured)?;
+            let (found, output) = launch::query(cargo, "test", flags, &["--list"])?;
             launches = found;
             complaint = first_error(&output.stderr);
         }

@@ -3,34 +3,36 @@
 use anyhow::Result;
 
 use super::binaries;
-use super::cargo::{self, Cargo};
+use super::cargo::Cargo;
+use super::config::Config;
+use super::debug_info::MissingDebugInfo;
 use super::launch;
 use crate::model::error::MeasureError;
 use crate::model::launch::Launch;
 use crate::model::loop_spec::CargoTarget;
 use crate::observe::executable;
-use crate::os::child::Errors;
 
 /// Builds the target, and returns how `cargo run` would start it. The inner error says why the
 /// program cannot be measured; the outer one ends the command.
-pub fn build(cargo: &Cargo, target: &CargoTarget) -> Result<Result<Launch, MeasureError>> {
+pub fn build(
+    cargo: &Cargo,
+    config: &Config,
+    target: &CargoTarget,
+) -> Result<Result<Launch, MeasureError>> {
     let mut selection = Vec::new();
     if let Some(package) = &target.package {
         selection.extend(["--package", package]);
     }
     selection.extend([target.flag, &target.name]);
-    let mut build = cargo.visible_build("build");
-    build.args(&selection).arg("--message-format=json-render-diagnostics");
-    let built = cargo::run(&mut build, Errors::Shown)?;
+    let built = cargo.visible_build("build", &selection)?;
     // For another platform the runner would be the user's, and really run the program.
     if let Some(path) = binaries::executable_named(&built.stdout, &target.name)
         && let Err(error) = executable::inspect(&path)
     {
         return Ok(Err(error));
     }
-    let mut run = cargo.captured_build("run");
-    run.args(&selection).arg("--color=never");
-    let (launches, output) = launch::query(&mut run, Errors::Captured)?;
+    let (launches, output) = launch::query(cargo, "run", &selection, &[])?;
     let failure = binaries::build_failure(&output.stderr)?;
-    Ok(launches.into_iter().next().ok_or(failure))
+    let Some(launch) = launches.into_iter().next() else { return Ok(Err(failure)) };
+    Ok(MissingDebugInfo::of(&launch, config).for_budget.map_or(Ok(launch), Err))
 }

@@ -9,7 +9,7 @@ use cargo_metadata::{Metadata, PackageId, TargetKind};
 use super::cargo::{self, Cargo};
 use super::config;
 use crate::model::error::usage;
-use crate::os::child::Errors;
+use crate::os::untraced::Errors;
 
 /// A Cargo workspace, without its dependencies.
 pub struct Workspace {
@@ -27,7 +27,6 @@ pub struct Target {
     pub manifest: PathBuf,
     /// How its package's features differ from the default: `+name` and `-name`, sorted.
     pub features: Vec<String>,
-    pub has_debug_info: bool,
 }
 
 impl Workspace {
@@ -78,6 +77,17 @@ impl Workspace {
         })
     }
 
+    /// Returns a manifest that has a table for heapcheck under `package.metadata` or
+    /// `workspace.metadata`.
+    pub fn manifest_with_settings(&self) -> Option<PathBuf> {
+        let has_settings = |metadata: &serde_json::Value| metadata.get("heapcheck").is_some();
+        if has_settings(&self.metadata.workspace_metadata) {
+            return Some(self.root.join("Cargo.toml"));
+        }
+        let package = self.metadata.packages.iter().find(|package| has_settings(&package.metadata));
+        Some(package?.manifest_path.clone().into())
+    }
+
     /// Returns the binary id of every target, built or not.
     pub fn target_ids(&self) -> impl Iterator<Item = String> {
         let packages = self.metadata.packages.iter();
@@ -95,7 +105,6 @@ impl Workspace {
         let differing = active.symmetric_difference(&default).filter(|&&name| name != "default");
         Target {
             features: differing.map(sign).collect(),
-            has_debug_info: artifact.profile.debuginfo != cargo_metadata::ArtifactDebuginfo::None,
             ..self.target(&artifact.package_id, &artifact.target)
         }
     }
@@ -118,7 +127,6 @@ impl Workspace {
             name: target.name.clone(),
             manifest: member.map(|member| member.manifest_path.clone().into()).unwrap_or_default(),
             features: Vec::new(),
-            has_debug_info: false,
         }
     }
 }

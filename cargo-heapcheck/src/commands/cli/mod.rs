@@ -11,6 +11,7 @@ pub mod probes;
 pub mod recordings;
 #[cfg(all(test, feature = "recording", feature = "probe"))]
 mod reference;
+mod unsupported;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -21,8 +22,8 @@ use clap::{Args, ColorChoice, Command, CommandFactory, Parser, ValueEnum};
 
 pub use self::cargo::{Build, Packages, Targets};
 pub use self::groups::{
-    Appearance, BudgetFlags, ExecutionFlags, FilterFlags, Limits, LoopFlags, OutputOptions,
-    RecordOptions,
+    Appearance, BudgetFlags, ExecutionFlags, FilterFlags, HarnessFlags, HarnessFormat, Limits,
+    LoopFlags, OutputOptions, RecordOptions,
 };
 use super::features::Feature;
 use crate::model::settings::Denial;
@@ -49,6 +50,27 @@ const KEEP_DASHES: [&str; 7] = ["run", "probe", "show", "diff", "serve", "sql", 
 struct Cli {
     #[command(subcommand)]
     subcommand: Option<Subcommand>,
+    #[command(flatten)]
+    checks: TestOptions,
+}
+
+impl Cli {
+    fn into_subcommand(self) -> Subcommand {
+        let mut subcommand = self.subcommand.unwrap_or(Subcommand::All(self.checks));
+        if let Subcommand::All(checks)
+        | Subcommand::Test(checks)
+        | Subcommand::Accept(AcceptOptions { checks, .. }) = &mut subcommand
+        {
+            checks.output.appearance.quiet |= checks.harness.format == Some(HarnessFormat::Terse);
+        }
+        subcommand
+    }
+}
+
+// A command line that begins with `--` has no subcommand, whatever its first filter is called.
+#[derive(Parser)]
+#[command(name = "cargo-heapcheck", bin_name = "cargo heapcheck", version, after_help = AFTER_HELP)]
+struct BareCli {
     #[command(flatten)]
     checks: TestOptions,
 }
@@ -155,6 +177,8 @@ pub struct TestOptions {
     #[command(flatten)]
     pub output: OutputOptions,
     #[command(flatten)]
+    pub harness: HarnessFlags,
+    #[command(flatten)]
     pub packages: Packages,
     #[command(flatten)]
     pub targets: Targets,
@@ -240,28 +264,32 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Subcommand, clap::Error> {
     }
     let dashes = words.iter().position(|word| word == "--");
     let before_dashes = words[..dashes.unwrap_or(words.len())].to_vec();
-    let keeps_dashes = words.get(1).is_some_and(|word| KEEP_DASHES.iter().any(|name| word == name));
+    require_feature(&before_dashes)?;
+    if words.get(1).is_some_and(|word| KEEP_DASHES.iter().any(|name| word == name)) {
+        return Ok(Cli::try_parse_from(words)?.into_subcommand());
+    }
     // In `cargo test -- --ignored` the dashes divide cargo's flags from libtest's. Here both are ours.
-    if let Some(dashes) = dashes
-        && !keeps_dashes
-    {
+    if let Some(dashes) = dashes {
         words.remove(dashes);
     }
-    require_feature(&words)?;
-    let cli = Cli::try_parse_from(words)?;
-    refuse_misplaced_subcommand(&cli.checks.filter.patterns, &before_dashes)?;
-    Ok(cli.subcommand.unwrap_or(Subcommand::All(cli.checks)))
+    let cli = if dashes == Some(1) {
+        Cli {
+            subcommand: None,
+            checks: BareCli::try_parse_from(words).map_err(unsupported::explain)?.checks,
+        }
+    } else {
+        Cli::try_parse_from(words).map_err(unsupported::explain)?
+    };
+    if let Ok(start) = Cli::try_parse_from(before_dashes) {
+        refuse_misplaced_subcommand(&start.checks.filter.patterns)?;
+    }
+    Ok(cli.into_subcommand())
 }
 
 /// Refuses a subcommand that comes after a flag, where clap has taken it for a filter.
-fn refuse_misplaced_subcommand(
-    filters: &[String],
-    before_dashes: &[OsString],
-) -> Result<(), clap::Error> {
+fn refuse_misplaced_subcommand(filters: &[String]) -> Result<(), clap::Error> {
     for name in filters {
-        if (Cli::command().find_subcommand(name).is_some() || Feature::missing_for(name).is_some())
-            && before_dashes.iter().any(|word| word == name.as_str())
-        {
+        if Cli::command().find_subcommand(name).is_some() || Feature::missing_for(name).is_some() {
             let message = format!(
                 "`{name}` must come first, as in `cargo heapcheck {name} [OPTIONS]`; to use it as a filter, put `--` before it"
             );
@@ -298,6 +326,40 @@ mod tests {
         };
         assert!(options.targets.lib && options.filter.ignored);
         assert_eq!(options.filter.patterns, ["run"]);
+    }
+
+    #[test]
+    fn after_two_dashes_a_subcommands_name_is_a_filter() {
+        for name in ["show", "run", "test", "probe", "help"] {
+            for before in ["", "-q ", &format!("--test {name} ")] {
+                let line = format!("cargo-heapcheck heapcheck {before}-- {name} --exact");
+                let Ok(Subcommand::All(options)) = parsed(&line) else { panic!("{line}") };
+                assert_eq!(options.filter.patterns, [name]);
+                assert!(options.filter.exact);
+            }
+        }
+    }
+
+    #[test]
+    fn the_flags_that_cargo_and_libtest_share_may_be_given_to_both() {
+        let line = "cargo-heapcheck test -q --color always -- -q --color never";
+        assert_eq!(parsed(line).unwrap().appearance().color, ColorChoice::Never);
+        assert!(parsed("cargo-heapcheck -- --format terse").unwrap().appearance().quiet);
+    }
+
+    #[test]
+    fn a_flag_of_cargo_test_without_a_meaning_here_is_explained() {
+        let cases = [
+            ("--doc", "doctests are not checked"),
+            ("test -- --logfile=log", "--report"),
+            ("-- --format json", "--report"),
+            ("-- -Zunstable-options --shuffle", "order"),
+            ("--docs", "unexpected argument"),
+        ];
+        for (words, explanation) in cases {
+            let error = parsed(&format!("cargo-heapcheck {words}")).err().unwrap();
+            assert!(error.exit_code() == 2 && error.to_string().contains(explanation), "{error}");
+        }
     }
 
     #[test]
