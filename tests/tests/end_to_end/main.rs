@@ -33,4 +33,5 @@ mod resources;
 mod run;
 mod slow;
 mod stacks;
+mod tracer;
 mod types;

@@ -272,6 +272,12 @@ fn tracer_failure(failure: TraceFailure) -> Explanation {
             "heapcheck took none of its events for two minutes",
             "check again, on a machine that is less busy",
         ),
+        TraceFailure::Spacing => {
+            return say(
+                "the program's `operator new` returns blocks too close together to tell apart",
+                "make it align every block to at least 8 bytes",
+            );
+        }
         TraceFailure::Kernel => {
             ("the kernel lacks MADV_WIPEONFORK", "use Linux 4.14 or later, without emulation")
         }

@@ -138,10 +138,12 @@ pub enum TraceFailure {
     Kernel = 6,
     /// The command stopped taking events from the ring.
     Unread = 7,
+    /// A block from `operator new` is not aligned to 8 bytes, so it may share its slot.
+    Spacing = 8,
 }
 
 impl TraceFailure {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Memory,
         Self::Pages,
         Self::Sites,
@@ -149,5 +151,6 @@ impl TraceFailure {
         Self::Address,
         Self::Kernel,
         Self::Unread,
+        Self::Spacing,
     ];
 }

@@ -9,6 +9,9 @@ use super::{arch, kernel};
 use crate::ledger::TraceFailure;
 use crate::ledger::slot::{self, Block, Slots};
 
+/// The least distance between two blocks that any table can tell apart.
+pub const LEAST_SPACING: usize = 8;
+
 const REGION_BITS: usize = 32;
 const PAGE_BITS: u32 = slot::PER_PAGE.ilog2();
 
@@ -28,7 +31,7 @@ impl BlockTable {
     /// Sets the bytes of address per slot. glibc's blocks are at least 32 bytes apart. Other
     /// allocators' can be 8.
     pub fn set_granule(&self, is_glibc: bool) {
-        self.granule.store(if is_glibc { 5 } else { 3 }, Relaxed);
+        self.granule.store(if is_glibc { 5 } else { LEAST_SPACING.ilog2() }, Relaxed);
     }
 
     /// Returns the slots of the block at `address`, if there has ever been a block near it.
@@ -48,12 +51,22 @@ impl BlockTable {
         Some(unsafe { &*page.add(index % slot::PER_PAGE).cast() })
     }
 
+    /// Returns whether a live block starts at `address`.
+    pub fn has(&self, address: usize) -> bool {
+        let block = self.find(address).and_then(Block::load);
+        block.is_some_and(|block| block.upper_half == self.is_upper_half(address))
+    }
+
+    #[inline(always)]
+    fn is_upper_half(&self, address: usize) -> bool {
+        (address << 1 >> self.granule.load(Relaxed)) & 1 == 1
+    }
+
     /// Writes a block to its slots.
     #[inline(always)]
     pub fn insert(&self, ledger: &LedgerWriter, address: usize, site: u32, size: usize) {
         if let Some(slots) = self.find(address).or_else(|| self.add_page(ledger, address)) {
-            let upper_half = (address << 1 >> self.granule.load(Relaxed)) & 1 == 1;
-            Block { site, upper_half, size: size as u64 }.store(slots);
+            Block { site, upper_half: self.is_upper_half(address), size: size as u64 }.store(slots);
         }
     }
 

@@ -47,9 +47,10 @@ pub struct Process {
     pub tracks_resources: AtomicBool,
     /// The number of calls of `pthread_create` whose thread is not in the resource table yet.
     pub threads_starting: AtomicU32,
-    /// The blocks from `malloc` and `operator new`.
+    /// The blocks from `malloc`, and from an `operator new` that shares its heap.
     pub blocks: BlockTable,
-    /// The blocks that the library's `Traced` reports. They may lie within blocks from `malloc`.
+    /// The blocks that the library's `Traced` reports, and those from the pool of a replaced
+    /// `operator new`. They may lie within blocks from `malloc`.
     pub wrapped_blocks: BlockTable,
     pub ledger: LedgerWriter,
     pub modules: ModuleTable,

@@ -3,7 +3,7 @@
 use core::cell::UnsafeCell;
 use core::ptr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicU32, compiler_fence};
+use core::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
 
 use super::arch;
 use super::clock::{self, Clock};
@@ -35,6 +35,10 @@ struct Thread {
     pool_entry: PoolEntry,
     status: AtomicU32,
     clock: Clock,
+    /// The block that the latest [`skip_next_allocation`] has left untracked, or 0.
+    skipped: AtomicUsize,
+    /// The block that [`while_deleting`] is running for, or 0.
+    deleting: AtomicUsize,
     state: UnsafeCell<ThreadState>,
 }
 
@@ -51,10 +55,7 @@ pub struct ThreadState {
 /// Runs `work` on this thread's state, unless the thread is untraced or already in the tracer.
 #[inline(always)]
 pub fn with_state<T>(work: impl FnOnce(&mut ThreadState) -> T) -> Option<T> {
-    let thread = match current() {
-        Some(thread) if thread.status.load(Relaxed) == IDLE => thread,
-        _ => set_up_unless_busy()?,
-    };
+    let thread = idle()?;
     thread.status.store(BUSY, Relaxed);
     compiler_fence(SeqCst);
     // SAFETY: only this thread uses the state, and `BUSY` keeps it from doing so twice at once.
@@ -97,21 +98,54 @@ pub extern "C" fn resume(was_paused: bool) {
     }
 }
 
-/// Leaves the first allocation inside `allocate` untracked. A C++ exception may leave `allocate`.
-/// Throwing one allocates, which resets the status, so nothing is left to undo.
+/// Leaves this thread's next allocation untracked. Returns false, and does nothing, if the thread
+/// is untraced, inside the tracer, or already skipping one.
+///
+/// A C++ exception may prevent the call of [`stop_skipping`]. Throwing one allocates, which resets
+/// the status, so nothing is left to undo.
 #[inline(always)]
-pub fn skip_first_allocation<T>(allocate: impl FnOnce() -> T) -> T {
-    let change_status = |from, to| {
-        if let Some(thread) = current()
-            && thread.status.load(Relaxed) == from
-        {
-            thread.status.store(to, Relaxed);
-        }
-    };
-    change_status(IDLE, SKIP_ONE);
-    let result = allocate();
-    change_status(SKIP_ONE, IDLE);
-    result
+pub fn skip_next_allocation() -> bool {
+    let Some(thread) = idle() else { return false };
+    thread.status.store(SKIP_ONE, Relaxed);
+    true
+}
+
+/// Undoes [`skip_next_allocation`]. If there has been an allocation since, it returns the address
+/// of that block, which is 0 if the allocation failed.
+#[inline(always)]
+pub fn stop_skipping() -> Option<usize> {
+    let thread = current()?;
+    if thread.status.load(Relaxed) == SKIP_ONE {
+        thread.status.store(IDLE, Relaxed);
+        return None;
+    }
+    let skipped = thread.skipped.load(Relaxed);
+    thread.skipped.store(0, Relaxed);
+    Some(skipped)
+}
+
+/// Takes note of an allocation for which [`with_state`] has lent no state.
+#[cold]
+#[inline(never)]
+pub fn note_untracked(block: usize) {
+    let Some(thread) = current() else { return };
+    if thread.status.load(Relaxed) == SKIP_ONE {
+        thread.skipped.store(block, Relaxed);
+        thread.status.store(IDLE, Relaxed);
+    }
+}
+
+/// Runs `delete`, during which [`is_deleting`] holds for `block`.
+pub fn while_deleting(block: usize, delete: impl FnOnce()) {
+    let Some(thread) = idle() else { return delete() };
+    thread.deleting.store(block, Relaxed);
+    delete();
+    thread.deleting.store(0, Relaxed);
+}
+
+/// Returns whether this thread is inside [`while_deleting`] for `block`.
+pub fn is_deleting(block: usize) -> bool {
+    current().is_some_and(|thread| thread.deleting.load(Relaxed) == block)
 }
 
 /// Returns the kernel's id of this thread, or 0 if the thread has no state yet.
@@ -141,6 +175,15 @@ fn current() -> Option<&'static Thread> {
     Some(unsafe { &*(word as *const Thread) })
 }
 
+/// Returns this thread's mapping, unless the thread is untraced or inside a hook.
+#[inline(always)]
+fn idle() -> Option<&'static Thread> {
+    match current() {
+        Some(thread) if thread.status.load(Relaxed) == IDLE => Some(thread),
+        _ => set_up_unless_busy(),
+    }
+}
+
 /// Handles a thread that is not idle. It returns a new state if the thread has none or a wiped one.
 #[cold]
 #[inline(never)]
@@ -148,10 +191,7 @@ fn set_up_unless_busy() -> Option<&'static Thread> {
     if arch::thread_word() == NO_STATE {
         return None;
     }
-    if let Some(thread) = current()
-        && thread.status.load(Relaxed) != WIPED
-    {
-        let _ = thread.status.compare_exchange(SKIP_ONE, IDLE, Relaxed, Relaxed);
+    if current().is_some_and(|thread| thread.status.load(Relaxed) != WIPED) {
         return None;
     }
     arch::set_thread_word(NO_STATE);

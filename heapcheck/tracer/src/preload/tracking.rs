@@ -8,12 +8,12 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::arch::Caller;
-use super::blocks::BlockTable;
+use super::blocks::{self, BlockTable};
 use super::interface::Observer;
 use super::process::{CALL_OBSERVER, FILL_BLOCKS, JUDGE_EVENTS, PROCESS, RECORDER_EVENTS};
 use super::{events, thread};
-use crate::ledger::EventKind;
 use crate::ledger::slot::Block;
+use crate::ledger::{EventKind, TraceFailure};
 
 /// The byte that new blocks are filled with. A word of these is no address, and an unlikely number.
 const FILL_PATTERN: u8 = 0xa5;
@@ -71,7 +71,35 @@ pub unsafe fn allocated_in(
             has_flags
         },
     );
+    if has_flags.is_none() {
+        thread::note_untracked(block as usize);
+    }
     has_flags == Some(true)
+}
+
+/// Tracks a new block from an `operator new` that divides memory up by itself. Such blocks may lie
+/// within one from `malloc`, and closer together than those do.
+///
+/// # Safety
+/// The block must have `size` bytes without values.
+#[inline(never)]
+pub unsafe fn allocated_in_pool(block: *mut c_void, size: usize, caller: Caller) {
+    if !(block as usize).is_multiple_of(blocks::LEAST_SPACING) {
+        PROCESS.ledger.fail::<()>(TraceFailure::Spacing);
+    }
+    // SAFETY: the caller guarantees the block.
+    if unsafe { allocated_in(&PROCESS.wrapped_blocks, block, size, 0, caller) } {
+        call_observer(size, true);
+    }
+}
+
+/// Removes a block that [`allocated_in_pool`] has tracked, and returns whether there was one.
+pub fn remove_from_pool(block: *mut c_void) -> bool {
+    let entry = remove_from(&PROCESS.wrapped_blocks, block, EventKind::Released);
+    if let Some(entry) = entry {
+        call_observer(entry.size as usize, false);
+    }
+    entry.is_some()
 }
 
 /// The library's [`Observer`], or 0.

@@ -1,14 +1,16 @@
 //! Hooks for C++'s `operator new` and `operator delete`, in all their forms.
 //!
-//! The next definition may call `malloc`, as libstdc++ does, or not, as jemalloc does. There may
-//! also be none yet, when C++ arrives later through `dlopen`; then `malloc` serves directly.
+//! The next definition may call `malloc`, as libstdc++ does, or not, as jemalloc and a library's
+//! own pool do. It may call another form, whose hook must not count the block again. There may also
+//! be none yet, when C++ arrives later through `dlopen`; then `malloc` serves directly.
 
 use core::ffi::{CStr, c_void};
 
 use super::malloc::{FREE, MALLOC, MEMALIGN};
 use crate::preload::arch::{self, Caller};
 use crate::preload::next::{self, Next};
-use crate::preload::{thread, tracking};
+use crate::preload::process::PROCESS;
+use crate::preload::{code_ranges, thread, tracking};
 
 type Pointer = *mut c_void;
 
@@ -28,18 +30,34 @@ unsafe fn new(
     arguments: [usize; 3],
     caller: Caller,
 ) -> Pointer {
-    let [size, second, third] = arguments;
-    let block = match next.known() {
-        Some(operator) => thread::skip_first_allocation(|| {
-            // SAFETY: the caller guarantees the arguments. A `bad_alloc` unwinds only through
-            // frames that have nothing to drop.
-            unsafe { operator(size, second, third) }
-        }),
+    let Some(operator) = next.known() else {
         // SAFETY: the caller guarantees that the arguments are for the operator `name`.
-        None => unsafe { new_without_runtime(name, is_aligned, arguments) },
+        return unsafe { new_without_runtime(name, is_aligned, arguments, caller) };
     };
-    // SAFETY: the block is null, or is new and has `size` bytes without values.
-    unsafe { tracking::allocated(block, size, 0, caller) }
+    let [size, second, third] = arguments;
+    let is_outermost = thread::skip_next_allocation();
+    // SAFETY: the caller guarantees the arguments. A `bad_alloc` unwinds only through frames that
+    // have nothing to drop.
+    let block = unsafe { operator(size, second, third) };
+    if !is_outermost {
+        return block;
+    }
+    let (address, skipped) = (block as usize, thread::stop_skipping());
+    if block.is_null() {
+        return block;
+    }
+    if skipped == Some(address) || code_ranges::is_in_allocator(operator as usize) {
+        // SAFETY: the block is new, and has `size` bytes without values.
+        return unsafe { tracking::allocated(block, size, 0, caller) };
+    }
+    // A second call of `malloc`, such as the one after a new-handler, has tracked its own block.
+    let is_tracked =
+        skipped.is_some() && (PROCESS.blocks.has(address) || PROCESS.wrapped_blocks.has(address));
+    if !is_tracked {
+        // SAFETY: the block is not null, is new, and has `size` bytes without values.
+        unsafe { tracking::allocated_in_pool(block, size, caller) };
+    }
+    block
 }
 
 /// Serves `operator new` with `malloc`, in a program that started without a C++ runtime.
@@ -50,15 +68,18 @@ unsafe fn new_without_runtime(
     name: &CStr,
     is_aligned: bool,
     [size, second, third]: [usize; 3],
+    caller: Caller,
 ) -> Pointer {
     // SAFETY: any size is allowed, and the second argument of an aligned form is a valid alignment.
     let block = unsafe {
         if is_aligned { MEMALIGN.get()(second, size.max(1)) } else { MALLOC.get()(size.max(1)) }
     };
     if !block.is_null() {
-        return block;
+        // SAFETY: the block is new, and has at least `size` bytes without values.
+        return unsafe { tracking::allocated(block, size, 0, caller) };
     }
-    // Only the C++ runtime can call the new-handler and throw.
+    // Only the C++ runtime can call the new-handler and throw. If it gets a block after all, the
+    // hook of `malloc` tracks that.
     for runtime in [c"libstdc++.so.6", c"libc++.so.1"] {
         // SAFETY: the name is a C string, and with `RTLD_NOLOAD` no code is loaded or run.
         let open =
@@ -88,13 +109,24 @@ unsafe fn new_without_runtime(
 /// The arguments must be those of a call of the operator `next`.
 #[inline(always)]
 unsafe fn delete(next: &Next<Delete>, block: Pointer, second: usize, third: usize) {
-    tracking::releasing(block);
-    match next.known() {
+    let release = || match next.known() {
         // SAFETY: the caller guarantees the arguments, and the same runtime served the `new`.
         Some(operator) => unsafe { operator(block, second, third) },
         // SAFETY: without a runtime, the block came from `malloc` or `memalign`.
         None => unsafe { FREE.get()(block) },
+    };
+    // A pool's block can have the same slot as the block from `malloc` that it lies in. That one
+    // must stay, also when this form of `delete` calls another.
+    if PROCESS.wrapped_blocks.find(block as usize).is_some() {
+        if thread::is_deleting(block as usize) {
+            return release();
+        }
+        if tracking::remove_from_pool(block) {
+            return thread::while_deleting(block as usize, release);
+        }
     }
+    tracking::releasing(block);
+    release();
 }
 
 /// Exports a hook for each mangled name, and declares `look_up_all`. Each form of `new` says

@@ -1,0 +1,49 @@
+//! The tracer is exact, or refuses, where a program gets in the way of its hooks.
+
+use crate::command::{Outcome, live_below};
+use crate::project::Project;
+
+/// A copy of the fixtures, in which `script` has built some.
+#[track_caller]
+fn built(script: &str) -> Project {
+    let project = Project::copy_of("tests/fixtures/tracer");
+    project.run(script);
+    project
+}
+
+/// The live bytes and blocks below a function.
+fn live_in(outcome: &Outcome, function: &str) -> (i64, i64) {
+    live_below(&outcome.checks()[0], |name| name == function)
+}
+
+#[test]
+fn each_form_of_new_counts_once() {
+    let project = built("g++ -g -std=c++17 -pthread forms.cpp -o forms");
+    let outcome = project.heapcheck("run --allocations 1000 -- ./forms").exits(0);
+    for (function, bytes, blocks) in [
+        ("single", 80, 10),
+        ("array", 10_000, 10),
+        ("nothrow_single", 80, 10),
+        ("nothrow_array", 10_000, 10),
+        ("aligned_array", 1280, 10),
+        ("aligned_nothrow_array", 1280, 10),
+        ("first_on_its_thread", 10_000, 10),
+        ("after_the_handler", 1 << 28, 1),
+    ] {
+        assert_eq!(live_in(&outcome, function), (bytes, blocks), "{function}");
+    }
+    // The only blocks that are freed are the ten in which `std::thread` passes on its function.
+    let process = &outcome.processes()[0];
+    assert_eq!(process["allocations"], process["live"]["blocks"].as_i64().unwrap() + 10);
+}
+
+#[test]
+fn the_blocks_of_a_replaced_operator_new_are_told_apart_or_refused() {
+    let build = |spacing| format!("g++ -g -shared -fPIC -DSPACING={spacing} pool.cpp -o pool.so");
+    let project = built(&format!("{} && g++ -g pool_user.cpp ./pool.so -o user", build(8)));
+    let outcome = project.heapcheck("run -- ./user").exits(0);
+    assert_eq!(live_in(&outcome, "fill"), (4000, 1000));
+    assert_eq!(live_in(&outcome, "make_arena"), (100_000, 1));
+    project.run(&build(4));
+    project.heapcheck("run -- ./user").exits(3).says("too close together");
+}
