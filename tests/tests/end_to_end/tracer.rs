@@ -1,7 +1,8 @@
 //! The tracer is exact, or refuses, where a program gets in the way of its hooks.
 
-use crate::command::{Outcome, live_below};
+use crate::command::{Heapcheck, Outcome, live_below};
 use crate::project::Project;
+use crate::resources::leaks;
 
 /// A copy of the fixtures, in which `script` has built some.
 #[track_caller]
@@ -9,6 +10,16 @@ fn built(script: &str) -> Project {
     let project = Project::copy_of("tests/fixtures/tracer");
     project.run(script);
     project
+}
+
+/// A loop against the project's build of `server.c`, with more `entries` in its configuration.
+fn serve(project: &Project, entries: &str) -> Heapcheck {
+    let keys = "step = 'printf x > ask; head -c 1 answer'\nmax-iterations = 200\ntime = '10min'";
+    let process = "name = 's'\nrun = './server'\nready.output = 'ready'";
+    let config =
+        format!("{entries}\n[loop.a]\n{keys}\nsettle.quiet = '1ms'\n[[loop.a.process]]\n{process}");
+    project.write("heapcheck.toml", config);
+    project.heapcheck("loop")
 }
 
 /// The live bytes and blocks below a function.
@@ -46,4 +57,17 @@ fn the_blocks_of_a_replaced_operator_new_are_told_apart_or_refused() {
     assert_eq!(live_in(&outcome, "make_arena"), (100_000, 1));
     project.run(&build(4));
     project.heapcheck("run -- ./user").exits(3).says("too close together");
+}
+
+#[test]
+fn a_vfork_child_leaves_its_parents_descriptors_as_they_are() {
+    let project = built("gcc -g server.c vfork_descriptors.c -o server");
+    let outcome = serve(&project, "").exits(1);
+    assert_eq!(leaks(outcome.check("a")), ["fds 1.0 vfork_descriptors.c:7"]);
+}
+
+#[test]
+fn a_thread_keeps_the_state_that_its_vfork_child_has_taken() {
+    let project = built("gcc -g -pthread vfork_state.c -o program");
+    assert_eq!(live_in(&project.heapcheck("run -- ./program").exits(0), "allocating"), (30, 2));
 }

@@ -85,6 +85,12 @@ impl Process {
         }
     }
 
+    /// Returns whether the caller is another process that runs in this one's memory, as a `vfork`
+    /// child does. The ledger must be open. This makes a system call.
+    pub fn is_borrowed(&self) -> bool {
+        self.id.load(Relaxed) != kernel::process_id()
+    }
+
     fn open_ledger(&self) -> Option<()> {
         let parent = INHERITED_HEADER.swap(ptr::null_mut(), AcqRel);
         let created = self.create_ledger(!parent.is_null());

@@ -44,3 +44,11 @@ pub fn track<T>(
         work(table, Attribution { node, labels: state.sites.labels() })
     })
 }
+
+/// Does as [`track`] for descriptors and children. A `vfork` child has its own of those although it
+/// shares this table with its parent, so what it does with them is left out.
+pub fn track_unshared(caller: Caller, work: impl FnOnce(&mut ResourceTable, Attribution)) {
+    if are_tracked() && !PROCESS.is_borrowed() {
+        track(caller, work);
+    }
+}

@@ -5,7 +5,6 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
 
-use super::arch;
 use super::clock::{self, Clock};
 use super::environment::EnvironmentBuffer;
 use super::ledger_writer::Appender;
@@ -13,6 +12,7 @@ use super::process::PROCESS;
 use super::sites::Sites;
 use super::thread_pool::PoolEntry;
 use super::unwind::Stack;
+use super::{arch, kernel};
 use crate::ledger::{Launch, TraceFailure};
 
 /// The thread word of a thread that is being set up, or cannot be traced.
@@ -205,7 +205,10 @@ fn set_up_unless_busy() -> Option<&'static Thread> {
 
 /// Takes a state from the pool, and prepares it for this thread.
 fn acquire_state() -> Option<&'static Thread> {
-    let entry = PROCESS.threads.acquire(PROCESS.id.load(Relaxed), size_of::<Thread>())?;
+    let process_id = PROCESS.id.load(Relaxed);
+    let thread_id =
+        if PROCESS.is_borrowed() { lending_thread_id(process_id) } else { kernel::thread_id() };
+    let entry = PROCESS.threads.acquire(process_id, thread_id, size_of::<Thread>())?;
     // SAFETY: the mapping has the size of a `Thread` and stays. It is either zeroed, which is
     // valid, or the `Thread` of an ended thread.
     let thread = unsafe { entry.cast::<Thread>().as_ref() };
@@ -215,4 +218,17 @@ fn acquire_state() -> Option<&'static Thread> {
     state.stack.prepare()?;
     thread.status.store(IDLE, Relaxed);
     Some(thread)
+}
+
+/// Returns, in a `vfork` child, the id of the parent's thread whose thread-locals it is using. That
+/// thread keeps any state that the child takes.
+fn lending_thread_id(process_id: u32) -> u32 {
+    let mut clock = 0;
+    // SAFETY: the thread pointer is the `pthread_t` of a thread that is waiting for this child, and
+    // `clock` is writable.
+    unsafe { libc::pthread_getcpuclockid(arch::thread_pointer() as libc::pthread_t, &mut clock) };
+    // The kernel numbers a thread's clock by the complement of its id, above three bits of flags.
+    let thread_id = !(clock >> 3) as u32;
+    // After a `fork` by a direct system call, the main thread's descriptor still has its old id.
+    if kernel::thread_has_ended(process_id, thread_id) { process_id } else { thread_id }
 }

@@ -27,10 +27,14 @@ pub struct PoolEntry {
 }
 
 impl ThreadPool {
-    /// Returns a mapping of `bytes` bytes for the calling thread. Beyond its [`PoolEntry`] it is
+    /// Returns a mapping of `bytes` bytes for a thread that has none. Beyond its [`PoolEntry`] it is
     /// either zeroed or as an ended thread left it. Every call must ask for the same size.
-    pub fn acquire(&self, process_id: u32, bytes: usize) -> Option<NonNull<PoolEntry>> {
-        let thread_id = kernel::thread_id();
+    pub fn acquire(
+        &self,
+        process_id: u32,
+        thread_id: u32,
+        bytes: usize,
+    ) -> Option<NonNull<PoolEntry>> {
         self.take_over(process_id, thread_id).or_else(|| self.add(thread_id, bytes))
     }
 

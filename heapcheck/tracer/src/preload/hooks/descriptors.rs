@@ -127,14 +127,14 @@ unsafe fn on_closedir(call: HookedCall) -> usize {
 /// Marks a descriptor as held, unless it is the negative result of a failed call.
 fn track_open(descriptor: c_int, caller: Caller) {
     if descriptor >= 0 {
-        resources::track(caller, |table, attribution| {
+        resources::track_unshared(caller, |table, attribution| {
             table.acquire(FDS, descriptor as u64, 0, attribution)
         });
     }
 }
 
 fn track_close(descriptor: c_int, caller: Caller) {
-    resources::track(caller, |table, attribution| {
+    resources::track_unshared(caller, |table, attribution| {
         table.release_handle(FDS, descriptor as u64, attribution)
     });
 }

@@ -8,7 +8,7 @@ use crate::ledger::EventKind;
 use crate::preload::arch::SavedRegisters;
 use crate::preload::next::next_functions;
 use crate::preload::process::{self, PROCESS};
-use crate::preload::{environment, events, kernel, thread};
+use crate::preload::{environment, events, thread};
 
 next_functions! {
     EXIT = c"_exit": fn(c_int) -> !;
@@ -83,7 +83,7 @@ extern "C" fn exit_at_once(status: c_int, saved: &SavedRegisters) -> ! {
 fn note_exit(status: c_int, saved: &SavedRegisters, live_from: impl FnOnce() -> Option<usize>) {
     let Some(header) = PROCESS.ledger.header() else { return };
     // A `vfork` child exits in its parent's memory.
-    if PROCESS.id.load(Relaxed) != kernel::process_id() {
+    if PROCESS.is_borrowed() {
         return;
     }
     header.exit.store((status & 0xff) as u32 + 1, Release);

@@ -70,7 +70,7 @@ fn mark_detached(thread: u64) {
 
 /// Marks a child process as held.
 pub fn track_child(pid: u32, caller: Caller) {
-    resources::track(caller, |table, attribution| {
+    resources::track_unshared(caller, |table, attribution| {
         table.acquire(CHILDREN, pid.into(), 0, attribution)
     });
 }
@@ -79,7 +79,7 @@ pub fn track_child(pid: u32, caller: Caller) {
 /// only stopped.
 fn release_if_reaped(pid: c_int, caller: Caller) {
     if pid > 0 && resources::are_tracked() && kernel::thread_has_ended(pid as u32, pid as u32) {
-        resources::track(caller, |table, attribution| {
+        resources::track_unshared(caller, |table, attribution| {
             table.release_handle(CHILDREN, pid as u64, attribution)
         });
     }
