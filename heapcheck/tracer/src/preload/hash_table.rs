@@ -1,4 +1,4 @@
-//! A hash table from non-zero words to small values, for one thread, outside the program's heap.
+//! A hash table from non-zero integers to small values, for one thread, outside the program's heap.
 
 use core::ptr;
 
@@ -6,10 +6,35 @@ use super::kernel;
 
 const FIRST_CAPACITY: usize = 256;
 
+/// An integer that can be a key, unless it is 0.
+pub trait Key: Copy + PartialEq {
+    const ZERO: Self;
+
+    /// Returns a word that depends on all bits of the key.
+    fn fold(self) -> u64;
+}
+
+impl Key for u64 {
+    const ZERO: Self = 0;
+
+    #[inline(always)]
+    fn fold(self) -> u64 {
+        self
+    }
+}
+
+impl Key for u128 {
+    const ZERO: Self = 0;
+
+    fn fold(self) -> u64 {
+        self as u64 ^ ((self >> 64) as u64).wrapping_mul(0xa076_1d64_78bd_642f)
+    }
+}
+
 /// A table with linear probing. All zeroes is an empty one with no mapping, and
 /// [`HashTable::clear`] makes it usable.
-pub struct HashTable<V> {
-    entries: *mut Entry<V>,
+pub struct HashTable<V, K = u64> {
+    entries: *mut Entry<V, K>,
     /// The capacity, a power of two, less one.
     mask: usize,
     length: usize,
@@ -17,24 +42,24 @@ pub struct HashTable<V> {
 
 /// A key and its value. While the key is 0 the entry is free, and its value may be invalid.
 #[derive(Clone, Copy)]
-struct Entry<V> {
-    key: u64,
+struct Entry<V, K> {
+    key: K,
     value: V,
 }
 
-impl<V: Copy> HashTable<V> {
+impl<V: Copy, K: Key> HashTable<V, K> {
     /// Returns the value of `key`.
     ///
     /// # Safety
     /// [`HashTable::clear`] must have succeeded once.
     #[inline(always)]
-    pub unsafe fn get(&self, key: u64) -> Option<V> {
+    pub unsafe fn get(&self, key: K) -> Option<V> {
         // SAFETY: the caller guarantees that the table has its mapping.
         unsafe { Self::read(self.entry_for(key)) }.map(|entry| entry.value)
     }
 
     /// Adds a key that is not there yet. `None` means that there was no memory.
-    pub fn insert(&mut self, key: u64, value: V) -> Option<()> {
+    pub fn insert(&mut self, key: K, value: V) -> Option<()> {
         // The table is at most a third full, since a second probe is a branch that cannot be
         // predicted.
         if self.length * 3 >= self.mask {
@@ -47,7 +72,7 @@ impl<V: Copy> HashTable<V> {
     }
 
     /// Removes `key`, and returns its value.
-    pub fn remove(&mut self, key: u64) -> Option<V> {
+    pub fn remove(&mut self, key: K) -> Option<V> {
         if self.entries.is_null() {
             return None;
         }
@@ -95,21 +120,21 @@ impl<V: Copy> HashTable<V> {
     /// # Safety
     /// `entry` must point into a table's mapping.
     #[inline(always)]
-    unsafe fn read(entry: *const Entry<V>) -> Option<Entry<V>> {
+    unsafe fn read(entry: *const Entry<V, K>) -> Option<Entry<V, K>> {
         // SAFETY: the key is always valid, and the value is read only if the key says that it is
         // set.
-        unsafe { if (*entry).key == 0 { None } else { Some(*entry) } }
+        unsafe { if (*entry).key == K::ZERO { None } else { Some(*entry) } }
     }
 
     /// Frees the entry at `index`, and returns what it held.
     ///
     /// # Safety
     /// `index` must be below the capacity.
-    unsafe fn take(&mut self, index: usize) -> Option<Entry<V>> {
+    unsafe fn take(&mut self, index: usize) -> Option<Entry<V, K>> {
         // SAFETY: the caller guarantees that the index is within the mapping.
         unsafe {
             let entry = Self::read(self.entries.add(index))?;
-            (*self.entries.add(index)).key = 0;
+            (*self.entries.add(index)).key = K::ZERO;
             Some(entry)
         }
     }
@@ -119,15 +144,15 @@ impl<V: Copy> HashTable<V> {
     /// # Safety
     /// The table must have a mapping.
     #[inline(always)]
-    unsafe fn entry_for(&self, key: u64) -> *mut Entry<V> {
-        let mut index = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 36) as usize;
+    unsafe fn entry_for(&self, key: K) -> *mut Entry<V, K> {
+        let mut index = (key.fold().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 36) as usize;
         loop {
             // SAFETY: the masked index is within the mapping.
             let (entry, found) = unsafe {
                 let entry = self.entries.add(index & self.mask);
                 (entry, (*entry).key)
             };
-            if found == key || found == 0 {
+            if found == key || found == K::ZERO {
                 return entry;
             }
             index += 1;
@@ -138,7 +163,7 @@ impl<V: Copy> HashTable<V> {
     fn grow(&mut self) -> Option<()> {
         let (old, old_capacity) = (self.entries, self.capacity());
         let capacity = FIRST_CAPACITY.max(old_capacity * 2);
-        self.entries = kernel::map_private(capacity * size_of::<Entry<V>>())?.as_ptr();
+        self.entries = kernel::map_private(capacity * size_of::<Entry<V, K>>())?.as_ptr();
         self.mask = capacity - 1;
         for index in 0..old_capacity {
             // SAFETY: the old mapping has `old_capacity` entries.
@@ -149,7 +174,7 @@ impl<V: Copy> HashTable<V> {
         }
         if !old.is_null() {
             // SAFETY: nothing refers to the old mapping any more.
-            unsafe { kernel::unmap(old, old_capacity * size_of::<Entry<V>>()) };
+            unsafe { kernel::unmap(old, old_capacity * size_of::<Entry<V, K>>()) };
         }
         Some(())
     }

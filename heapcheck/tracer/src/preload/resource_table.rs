@@ -104,7 +104,7 @@ impl SharedResources {
 struct ResourceIndex {
     is_prepared: bool,
     /// The records in use, by [`key`].
-    held: HashTable<&'static ResourceRecord>,
+    held: HashTable<&'static ResourceRecord, u128>,
     /// A stack of the records that can be reused, by their positions from 1.
     free: HashTable<&'static ResourceRecord>,
     free_count: u64,
@@ -179,7 +179,7 @@ impl ResourceTable<'_> {
         }
     }
 
-    fn new_record(&mut self, key: u64) -> Option<&'static ResourceRecord> {
+    fn new_record(&mut self, key: u128) -> Option<&'static ResourceRecord> {
         let record = match self.index.pop_free() {
             Some(record) => record,
             None => self.index.records.append(self.ledger, |_, _| {})?,
@@ -253,9 +253,9 @@ impl ResourceTable<'_> {
     }
 }
 
-/// Returns a resource's key in the hash table, which is never 0.
-fn key(kind: u32, handle: u64) -> u64 {
-    (handle ^ u64::from(kind).wrapping_mul(0xa076_1d64_78bd_642f)).max(1)
+/// Returns a resource's key in the hash table, which is never 0 and is no other resource's.
+fn key(kind: u32, handle: u64) -> u128 {
+    (u128::from(kind) + 1) << 64 | u128::from(handle)
 }
 
 /// Returns the FNV-1a hash of `text`, with its lowest bit set so that it is never 0.
@@ -265,4 +265,28 @@ fn hash_text(text: &[u8]) -> u64 {
         hash = (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     }
     hash | 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::resources::{FDS, NAMED, THREADS};
+    use crate::preload::hash_table::Key;
+
+    #[test]
+    fn no_two_resources_share_an_entry() {
+        // SAFETY: all zeroes is an empty table.
+        let mut table: HashTable<(u32, u64), u128> = unsafe { core::mem::zeroed() };
+        table.clear().unwrap();
+        // With the last handle, a descriptor's key folds to the same word as that of thread 0.
+        let handles = [0, 1, u64::MAX, key(THREADS, 0).fold() ^ key(FDS, 0).fold()];
+        let resources =
+            [FDS, THREADS, NAMED, u32::MAX].map(|kind| handles.map(|handle| (kind, handle)));
+        for &(kind, handle) in resources.as_flattened() {
+            table.insert(key(kind, handle), (kind, handle)).unwrap();
+        }
+        for &(kind, handle) in resources.as_flattened() {
+            assert_eq!(table.remove(key(kind, handle)), Some((kind, handle)));
+        }
+    }
 }
