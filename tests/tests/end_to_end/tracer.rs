@@ -71,3 +71,11 @@ fn a_thread_keeps_the_state_that_its_vfork_child_has_taken() {
     let project = built("gcc -g -pthread vfork_state.c -o program");
     assert_eq!(live_in(&project.heapcheck("run -- ./program").exits(0), "allocating"), (30, 2));
 }
+
+#[test]
+fn a_mapping_of_a_file_counts_unless_it_is_the_runtimes() {
+    let project = Project::library(include_str!("../../fixtures/tracer/mappings.rs"));
+    let outcome = project.heapcheck("test --max-iterations 300 --time 10min").exits(1);
+    assert_eq!(outcome.verdicts(), ["forgets fail", "unmaps pass", "uses_the_runtimes_files pass"]);
+    assert_eq!(leaks(outcome.check("forgets")), ["mappings 1.0 lib.rs:21"]);
+}

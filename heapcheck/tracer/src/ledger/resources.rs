@@ -10,7 +10,7 @@ pub const FDS: u32 = 0;
 pub const THREADS: u32 = 1;
 /// The kind of a child process.
 pub const CHILDREN: u32 = 2;
-/// The kind of an anonymous mapping. The declared kinds follow it, in their order.
+/// The kind of a mapping. The declared kinds follow it, in their order.
 pub const MAPPINGS: u32 = 3;
 
 /// The bit that marks a kind which the program has named. The other bits are the id of its

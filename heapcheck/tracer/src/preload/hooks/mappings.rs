@@ -1,4 +1,6 @@
-//! Hooks for the functions that make and remove anonymous mappings.
+//! Hooks for the functions that make and remove mappings.
+//!
+//! The loader and glibc map libraries and locales through calls of their own, which reach no hook.
 
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
@@ -17,11 +19,11 @@ pass_through_hooks! {
     on_mremap: mremap;
 }
 
-/// Tracks a new mapping, if it is anonymous.
+/// Tracks a new mapping, whether it is anonymous or of a file.
 fn on_mmap(call: HookedCall) -> usize {
     let (length, flags, caller) = (call.argument(1), call.argument(3) as c_int, call.caller());
     let result = call.forward();
-    if result != MAP_FAILED && flags & libc::MAP_ANONYMOUS != 0 {
+    if result != MAP_FAILED {
         let span = Span::of_pages(result, length);
         track(caller, |table, attribution| {
             // A fixed mapping within another only puts a part of that one to use.
