@@ -79,3 +79,13 @@ fn a_mapping_of_a_file_counts_unless_it_is_the_runtimes() {
     assert_eq!(outcome.verdicts(), ["forgets fail", "unmaps pass", "uses_the_runtimes_files pass"]);
     assert_eq!(leaks(outcome.check("forgets")), ["mappings 1.0 lib.rs:21"]);
 }
+
+#[test]
+fn a_scan_waits_for_the_whole_of_a_reallocation_in_a_traced() {
+    let project = built("gcc -g -pthread slow_move.c -o program");
+    for moment in ["before", "within", "after"] {
+        let outcome = project.heapcheck(&format!("run -- ./program {moment}")).exits(0);
+        assert_eq!(live_in(&outcome, "work"), (4800, 101), "{moment}");
+        assert_eq!(outcome.processes()[0]["lost"]["blocks"], 0, "{moment}");
+    }
+}

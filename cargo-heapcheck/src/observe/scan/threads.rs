@@ -4,7 +4,7 @@ use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
-use heapcheck_tracer::ledger::Header;
+use heapcheck_tracer::ledger::{Header, MOVING_FLAGS};
 
 use crate::os::arch::{self, Position, RED_ZONE, Registers};
 use crate::os::memory::Memory;
@@ -33,7 +33,7 @@ pub fn stop(pid: u32, header: &Header, memory: &Memory) -> io::Result<(Stopped, 
     };
     let is_moving_block = |thread: &Thread| {
         let flag = thread.pointer.wrapping_add(header.moving_offset.load(Relaxed));
-        memory.word(flag).is_some_and(|flag| flag == 1)
+        memory.word(flag).is_some_and(|flags| flags != 0 && flags & !MOVING_FLAGS == 0)
     };
     for attempt in 0..ATTEMPTS {
         let stopped = Stopped::all(pid, waiting)?;

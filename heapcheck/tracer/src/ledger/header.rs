@@ -4,6 +4,9 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::page::Text;
 
+/// The flags of a thread that is inside `realloc`, and of one that reallocates through a `Traced`.
+pub const MOVING_FLAGS: u64 = 0x0101;
+
 /// The fields at the start of a ledger, which describe the process as a whole.
 #[repr(C)]
 pub struct Header {
@@ -30,8 +33,8 @@ pub struct Header {
     pub is_glibc_heap: AtomicU32,
     /// Whether the program has asked how much of a block it may use beyond the requested size.
     pub uses_slack: AtomicU32,
-    /// The offset from a thread pointer to the word that is not 0 while that thread reallocates a
-    /// block. Meanwhile the ledger has the block at neither address.
+    /// The offset from a thread pointer to the word that has some of [`MOVING_FLAGS`] while that
+    /// thread reallocates a block. Meanwhile the ledger has the block at neither address.
     pub moving_offset: AtomicU64,
     /// A bit for each declared function that has been called.
     pub declared_found: AtomicU64,

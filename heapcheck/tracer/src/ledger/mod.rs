@@ -18,6 +18,8 @@ pub mod resources;
 pub mod slot;
 
 pub use events::{Event, EventKind, RING_EVENTS, Reader, Ring, Stamp};
-pub use header::{ExitState, Handshake, Header, Pause, Reply, Section, Stage, TraceFailure};
+pub use header::{
+    ExitState, Handshake, Header, MOVING_FLAGS, Pause, Reply, Section, Stage, TraceFailure,
+};
 pub use layout::{CAPACITY, HEADER_BYTES, LOG_OFFSET, MAGIC, MAX_FRAMES, PAGES_OFFSET};
 pub use page::{Label, Launch, Module, Node, Page, PageKind, Record, Site, Text};

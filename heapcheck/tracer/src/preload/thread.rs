@@ -27,6 +27,8 @@ const IDLE: u32 = 1;
 const BUSY: u32 = 2;
 /// The status of a thread inside `operator new`, whose hook tracks the next block itself.
 const SKIP_ONE: u32 = 3;
+/// The status of a thread between [`pause`] and [`resume`].
+const PAUSED: u32 = 4;
 
 /// One thread's mapping. All zeroes is valid.
 #[repr(C)]
@@ -73,26 +75,27 @@ pub fn set_up() -> bool {
 }
 
 /// Runs a call of the tracer's own into libc, whose allocations are not the program's doing.
-pub fn untracked<T>(call: impl Fn() -> T) -> T {
-    with_state(|_| call()).unwrap_or_else(call)
+pub fn untracked<T>(call: impl FnOnce() -> T) -> T {
+    let was_paused = pause();
+    let result = call();
+    resume(was_paused);
+    result
 }
 
-/// Leaves this thread's allocations untracked until [`resume`] gets the result. The allocator
-/// that is called meanwhile may move a block.
+/// Leaves this thread's allocations untracked until [`resume`] gets the result.
 pub extern "C" fn pause() -> bool {
-    arch::set_moving(true);
-    if set_up()
-        && let Some(thread) = current()
-    {
-        thread.status.store(BUSY, Relaxed);
-        return true;
-    }
-    false
+    let Some(thread) = idle() else { return false };
+    thread.status.store(PAUSED, Relaxed);
+    true
+}
+
+/// Returns whether this thread is between [`pause`] and [`resume`].
+pub fn is_paused() -> bool {
+    current().is_some_and(|thread| thread.status.load(Relaxed) == PAUSED)
 }
 
 /// Undoes [`pause`].
 pub extern "C" fn resume(was_paused: bool) {
-    arch::set_moving(false);
     if was_paused && let Some(thread) = current() {
         thread.status.store(IDLE, Relaxed);
     }

@@ -3,8 +3,8 @@
 use core::arch::{asm, global_asm};
 
 // Two initial-exec words: reading them calls nothing, and works until the thread's last
-// instruction. The first points to the thread's state, and the second is 1 while the thread
-// reallocates a block.
+// instruction. The first points to the thread's state, and the second has a byte for each
+// `Mover`, which is 1 while the thread reallocates a block in that way.
 global_asm!(
     ".pushsection .tbss,\"awT\",@nobits",
     ".balign 8",
@@ -59,15 +59,22 @@ pub fn moving_offset() -> isize {
     first + 8
 }
 
+/// The code that reallocates a block. A `Traced` may call `realloc`, so each has its own flag.
+#[derive(Clone, Copy)]
+pub enum Mover {
+    Realloc = 0,
+    Traced = 1,
+}
+
 /// Tells the command whether this thread is reallocating a block.
 #[inline(always)]
-pub fn set_moving(is_moving: bool) {
-    // SAFETY: writes this thread's copy of the second word.
+pub fn set_moving(mover: Mover, is_moving: bool) {
+    // SAFETY: writes one of the first two bytes of this thread's copy of the second word.
     unsafe {
         asm!(
-            "mov qword ptr fs:[{0}], {1}",
-            in(reg) moving_offset(),
-            in(reg) usize::from(is_moving),
+            "mov byte ptr fs:[{0}], {1}",
+            in(reg) moving_offset() + mover as isize,
+            in(reg_byte) u8::from(is_moving),
             options(nostack, preserves_flags),
         );
     }

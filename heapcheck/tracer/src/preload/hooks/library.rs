@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 use super::repeat;
 use crate::ledger::slot::Block;
 use crate::ledger::{EventKind, Reply, Stage};
-use crate::preload::arch::Caller;
+use crate::preload::arch::{self, Caller, Mover};
 use crate::preload::interface::{Interface, Limits, NOT_DRIVEN, STOP, VERSION};
 use crate::preload::process::{PROCESS, RECORDER_EVENTS};
 use crate::preload::{events, resources, thread, tracking};
@@ -70,13 +70,17 @@ entry_point!(heapcheck_acquired(*mut u8, usize, usize) => acquired);
 unsafe extern "C" fn acquired(block: *mut u8, size: usize, written: usize, caller: Caller) {
     // SAFETY: the library passes a block of `size` bytes, of which only `written` have values.
     unsafe { tracking::allocated_in(&PROCESS.wrapped_blocks, block.cast(), size, written, caller) };
+    end_move();
 }
 
 extern "C" fn releasing(block: *mut u8) {
     tracking::remove_from(&PROCESS.wrapped_blocks, block.cast(), EventKind::Released);
 }
 
+/// Begins a reallocation, which lasts until [`acquired`] or [`restored`]. Meanwhile the ledger has
+/// the block at neither address, so the command does not scan.
 extern "C" fn moving(block: *mut u8) -> u32 {
+    arch::set_moving(Mover::Traced, true);
     thread::set_up();
     let entry = tracking::remove_from(&PROCESS.wrapped_blocks, block.cast(), EventKind::Moving);
     entry.map_or(0, |entry| entry.site)
@@ -86,6 +90,15 @@ extern "C" fn restored(block: *mut u8, size: usize, site: u32) {
     if site != 0 {
         let entry = Block { site, upper_half: false, size: size as u64 };
         tracking::restore_in(&PROCESS.wrapped_blocks, block.cast(), entry);
+    }
+    end_move();
+}
+
+/// Ends this thread's reallocation, if it has begun one. A `Traced` that runs inside another finds
+/// the thread paused, and leaves that to the outer one.
+fn end_move() {
+    if !thread::is_paused() {
+        arch::set_moving(Mover::Traced, false);
     }
 }
 

@@ -4,7 +4,7 @@ use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::ledger::EventKind;
-use crate::preload::arch::{self, Caller};
+use crate::preload::arch::{self, Caller, Mover};
 use crate::preload::next::next_functions;
 use crate::preload::process::PROCESS;
 use crate::preload::{code_ranges, thread, tracking};
@@ -104,7 +104,7 @@ unsafe extern "C" fn traced_posix_memalign(
 entry_point!(realloc(Pointer, usize) => traced_realloc);
 
 unsafe extern "C" fn traced_realloc(old: Pointer, size: usize, caller: Caller) -> Pointer {
-    arch::set_moving(true);
+    arch::set_moving(Mover::Realloc, true);
     // A thread's first call needs its id for the event.
     thread::set_up();
     let entry =
@@ -125,7 +125,7 @@ unsafe extern "C" fn traced_realloc(old: Pointer, size: usize, caller: Caller) -
     // SAFETY: the block is null or has `size` bytes, and may be overwritten only if nothing was
     // copied.
     unsafe { tracking::allocated(new, size, written, caller) };
-    arch::set_moving(false);
+    arch::set_moving(Mover::Realloc, false);
     new
 }
 
