@@ -89,3 +89,17 @@ fn a_scan_waits_for_the_whole_of_a_reallocation_in_a_traced() {
         assert_eq!(outcome.processes()[0]["lost"]["blocks"], 0, "{moment}");
     }
 }
+
+#[test]
+fn a_declared_function_is_found_while_other_libraries_are_unloaded() {
+    let project = built(
+        "library() { echo \"$2\" | gcc -shared -fPIC -O2 -o $1.so -x c - -x none $3; } &&
+         library first '' && cp first.so second.so && library real 'long take(void) { return 7; }' &&
+         library relay 'long take(void); long relay(void) { return take(); }' ./real.so &&
+         gcc -g -rdynamic server.c unloading.c -o server",
+    );
+    let entry = "[[resource]]\nname = 'handle'\noptional = true
+        acquire = { function = 'take', handle = 'return' }
+        release = { function = 'give', handle = 'arg0' }";
+    serve(&project, entry).exits(0);
+}

@@ -29,7 +29,7 @@ const UNHOOKABLE: &str = "\
     malloc calloc realloc reallocarray free posix_memalign aligned_alloc memalign dlsym dlvsym \
     dlopen dlclose dlerror exit _exit fork vfork clone setjmp _setjmp __sigsetjmp getcontext \
     swapcontext __libc_start_main __errno_location __tls_get_addr _dl_find_object clock_gettime \
-    getauxval memcpy memmove memset memcmp bcmp strlen strcmp";
+    dl_iterate_phdr getauxval memcpy memmove memset memcmp bcmp strlen strcmp";
 
 /// Something that one function hands out and another takes back, or budgets for one that is known.
 #[derive(Deserialize)]

@@ -1,6 +1,6 @@
 //! Asks the dynamic loader about the executable and the libraries that are loaded.
 
-use core::ffi::{CStr, c_char, c_int};
+use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ops::Range;
 
 use super::{arch, kernel};
@@ -10,8 +10,6 @@ use super::{arch, kernel};
 struct LinkMap {
     bias: usize,
     name: *const c_char,
-    dynamic: usize,
-    next: *const LinkMap,
 }
 
 /// A loaded executable or library, as glibc's `struct dl_find_object` describes it.
@@ -152,13 +150,69 @@ pub fn is_in_tracer(address: usize) -> bool {
     tracer().is_some_and(|tracer| tracer.range().contains(&address))
 }
 
-/// Returns the names of the libraries that were loaded after the tracer.
-///
-/// # Safety
-/// No library may be unloaded while the result is in use.
-pub unsafe fn later_library_names<'a>() -> impl Iterator<Item = &'a CStr> {
-    // SAFETY: nothing is unloaded, so each link of the loader's list is null or a live `link_map`.
-    let maps = core::iter::successors(tracer_link_map(), |map| unsafe { map.next.as_ref() });
-    // SAFETY: a live `link_map` has a C string for a name.
-    maps.skip(1).map(|map| unsafe { CStr::from_ptr(map.name) })
+/// An executable or a library in the loader's list, which cannot be unloaded while it is borrowed.
+pub struct ListedModule<'a>(&'a libc::dl_phdr_info);
+
+impl ListedModule<'_> {
+    /// Returns the name that the loader was given: perhaps relative, and empty for the executable.
+    pub fn name(&self) -> &CStr {
+        // SAFETY: the loader's names are C strings, which last while their modules are listed.
+        unsafe { CStr::from_ptr(self.0.dlpi_name) }
+    }
+}
+
+/// Visits the loaded modules in order, while holding the lock on the loader's list. `visit` must
+/// not call `dlopen` or `dlsym`, whose own lock is taken before that one.
+pub fn each_module(mut visit: &mut dyn FnMut(&ListedModule)) {
+    unsafe extern "C" fn call(
+        module: *mut libc::dl_phdr_info,
+        _: usize,
+        visit: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the data is the `visit` of `each_module`, which does not use it meanwhile.
+        let visit = unsafe { &mut *visit.cast::<&mut dyn FnMut(&ListedModule)>() };
+        // SAFETY: the loader's description is valid until this returns.
+        visit(&ListedModule(unsafe { &*module }));
+        0
+    }
+    // SAFETY: `call` expects this type of data, which outlives the iteration.
+    unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut visit).cast()) };
+}
+
+/// Visits the libraries that were loaded after the tracer, each with its position among them.
+fn each_later_library(mut visit: impl FnMut(usize, &CStr)) {
+    let tracer = tracer_path();
+    let mut next_position = None;
+    each_module(&mut |module| match next_position {
+        Some(position) => {
+            visit(position, module.name());
+            next_position = Some(position + 1);
+        }
+        None if Some(module.name().to_bytes()) == tracer => next_position = Some(0),
+        None => {}
+    });
+}
+
+/// Returns the result of `search` for the earliest library after the tracer that has one. `search`
+/// gets a copy of a name and runs outside the loader's lock, so that library may be gone by then.
+pub fn search_later_libraries<T>(mut search: impl FnMut(&CStr) -> Option<T>) -> Option<T> {
+    let mut count = 0;
+    each_later_library(|position, _| count = position + 1);
+    let mut buffer = [0; libc::PATH_MAX as usize];
+    let mut earliest = None;
+    // An unloading moves later libraries forwards, so going backwards misses none.
+    for wanted in (0..count).rev() {
+        let mut length = 0;
+        each_later_library(|position, name| {
+            let name = name.to_bytes_with_nul();
+            if position == wanted && name.len() <= buffer.len() {
+                length = name.len();
+                buffer[..length].copy_from_slice(name);
+            }
+        });
+        if let Ok(name) = CStr::from_bytes_with_nul(&buffer[..length]) {
+            earliest = search(name).or(earliest);
+        }
+    }
+    earliest
 }

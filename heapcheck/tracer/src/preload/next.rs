@@ -95,15 +95,19 @@ pub unsafe fn symbol_in(scope: *mut c_void, name: &CStr) -> usize {
         // SAFETY: the caller guarantees the scope, and the name is a C string.
         let address = unsafe { libc::dlsym(scope, name.as_ptr()) };
         if address.is_null() {
-            // SAFETY: `dlerror` has no preconditions. The second call frees what the first
-            // returned.
-            unsafe {
-                libc::dlerror();
-                libc::dlerror();
-            }
+            clear_error();
         }
         address as usize
     })
+}
+
+/// Discards the message that a failed call of the tracer's has left for `dlerror`.
+pub fn clear_error() {
+    // SAFETY: `dlerror` has no preconditions. The second call frees what the first returned.
+    unsafe {
+        libc::dlerror();
+        libc::dlerror();
+    }
 }
 
 /// Returns the address of the next definition of `name` after the tracer, or 0.

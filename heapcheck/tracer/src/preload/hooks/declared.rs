@@ -180,9 +180,7 @@ fn look_up(name: &CStr, caller: usize) -> Option<usize> {
 
 /// Looks a function up in every library that was loaded after the tracer.
 fn look_up_anywhere(name: &CStr) -> Option<usize> {
-    // SAFETY: this assumes that the program unloads no library while it makes its first call of a
-    // function that only this search finds. The loader's lock, which would ensure it, is private.
-    unsafe { loader::later_library_names() }.find_map(|library| look_up_in(library, name))
+    loader::search_later_libraries(|library| look_up_in(library, name))
 }
 
 /// Looks a function up in a loaded library and its dependencies. The tracer's hook does not count.
@@ -193,6 +191,7 @@ fn look_up_in(library: &CStr, name: &CStr) -> Option<usize> {
     // SAFETY: the name is a C string, and with `RTLD_NOLOAD` no code is loaded or run.
     let handle = unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
     if handle.is_null() {
+        next::clear_error();
         return None;
     }
     // SAFETY: the handle is open.
