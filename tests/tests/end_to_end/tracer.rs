@@ -1,6 +1,6 @@
 //! The tracer is exact, or refuses, where a program gets in the way of its hooks.
 
-use crate::command::{Heapcheck, Outcome, live_below};
+use crate::command::{Heapcheck, Outcome, list, live_below};
 use crate::project::Project;
 use crate::resources::leaks;
 
@@ -102,4 +102,12 @@ fn a_declared_function_is_found_while_other_libraries_are_unloaded() {
         acquire = { function = 'take', handle = 'return' }
         release = { function = 'give', handle = 'arg0' }";
     serve(&project, entry).exits(0);
+}
+
+#[test]
+fn statics_of_the_program_keep_the_address_of_errno() {
+    let project = Project::library(include_str!("../../fixtures/tracer/errno_statics.rs"));
+    let outcome = project.heapcheck("test").env("RUSTFLAGS", "-Cstrip=symbols").exits(0);
+    assert_eq!(outcome.verdicts(), ["keeps_the_address pass"]);
+    assert!(list(&outcome.checks()[0]["notes"]).is_empty(), "{}", outcome.stderr);
 }

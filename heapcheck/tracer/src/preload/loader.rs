@@ -159,6 +159,21 @@ impl ListedModule<'_> {
         // SAFETY: the loader's names are C strings, which last while their modules are listed.
         unsafe { CStr::from_ptr(self.0.dlpi_name) }
     }
+
+    /// Returns the addresses of the loaded segments that are readable and have all these `flags`.
+    pub fn segments(&self, flags: u32) -> impl Iterator<Item = Range<usize>> {
+        let (module, flags) = (self.0, flags | libc::PF_R);
+        // SAFETY: the loader gives the address and the number of the module's program headers.
+        let headers =
+            unsafe { core::slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into()) };
+        let wanted = headers.iter().filter(move |header| {
+            header.p_type == libc::PT_LOAD && header.p_flags & flags == flags
+        });
+        wanted.map(move |header| {
+            let start = module.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
+            start..start + header.p_memsz as usize
+        })
+    }
 }
 
 /// Visits the loaded modules in order, while holding the lock on the loader's list. `visit` must

@@ -35,6 +35,16 @@ pub unsafe fn system_call(number: i64, arguments: [usize; 6]) -> isize {
     result
 }
 
+/// Lists every address that an instruction in `code` may refer to, each with the address of the
+/// operand. Any four bytes are taken both for a displacement and for an absolute address, so most
+/// of the results mean nothing.
+pub fn possible_references(code: &[u8]) -> impl Iterator<Item = (usize, usize)> {
+    code.array_windows().flat_map(|bytes: &[u8; 4]| {
+        let (operand, value) = (bytes.as_ptr() as usize, i32::from_ne_bytes(*bytes) as isize);
+        [(operand, (operand + 4).wrapping_add_signed(value)), (operand, value as usize)]
+    })
+}
+
 /// Returns whether the program is linked to a C++ runtime. Unlike a `dlsym` that fails, this
 /// allocates nothing.
 pub fn has_cxx_runtime() -> bool {

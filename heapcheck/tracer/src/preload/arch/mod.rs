@@ -11,7 +11,7 @@ mod thread_local;
 
 pub use escape::{call_with_escape, escape};
 pub use forwarding::{ForwardTarget, SavedCall};
-pub use machine::{ADDRESS_BITS, PAGE, has_cxx_runtime, system_call, ticks};
+pub use machine::{ADDRESS_BITS, PAGE, has_cxx_runtime, possible_references, system_call, ticks};
 pub use registers::{
     Caller, FRAME_POINTER, RETURN_ADDRESS, SIGNAL_FRAME_POINTER, SIGNAL_INSTRUCTION,
     SIGNAL_STACK_POINTER, STACK_POINTER, SavedRegisters,
