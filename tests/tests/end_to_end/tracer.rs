@@ -111,3 +111,15 @@ fn statics_of_the_program_keep_the_address_of_errno() {
     assert_eq!(outcome.verdicts(), ["keeps_the_address pass"]);
     assert!(list(&outcome.checks()[0]["notes"]).is_empty(), "{}", outcome.stderr);
 }
+
+#[test]
+fn a_jump_is_an_error_only_if_it_leaves_a_hook() {
+    let project = built("gcc -g -rdynamic -fno-builtin jumps.c -o program");
+    let run = |ending| project.heapcheck(&format!("run -- ./program {ending}"));
+    for ending in ["siglongjmp", "builtin"] {
+        run(ending).exits(3).says("jumped out of an allocation");
+    }
+    for ending in ["return", "outside"] {
+        assert_eq!(live_in(&run(ending).exits(0), "afterwards"), (50, 1), "{ending}");
+    }
+}

@@ -278,6 +278,12 @@ fn tracer_failure(failure: TraceFailure) -> Explanation {
                 "make it align every block to at least 8 bytes",
             );
         }
+        TraceFailure::Jump => {
+            return say(
+                "a thread jumped out of an allocation, so its later blocks were not recorded",
+                "block the signal whose handler jumps while the program allocates",
+            );
+        }
         TraceFailure::Kernel => {
             ("the kernel lacks MADV_WIPEONFORK", "use Linux 4.14 or later, without emulation")
         }

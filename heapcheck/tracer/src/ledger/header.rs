@@ -143,10 +143,12 @@ pub enum TraceFailure {
     Unread = 7,
     /// A block from `operator new` is not aligned to 8 bytes, so it may share its slot.
     Spacing = 8,
+    /// A thread has jumped out of a hook, and is not recorded any more.
+    Jump = 9,
 }
 
 impl TraceFailure {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Memory,
         Self::Pages,
         Self::Sites,
@@ -155,5 +157,6 @@ impl TraceFailure {
         Self::Kernel,
         Self::Unread,
         Self::Spacing,
+        Self::Jump,
     ];
 }

@@ -5,14 +5,15 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
 
+use super::arch::{self, Caller};
 use super::clock::{self, Clock};
 use super::environment::EnvironmentBuffer;
+use super::kernel::{self, BlockedSignals};
 use super::ledger_writer::Appender;
 use super::process::PROCESS;
 use super::sites::Sites;
 use super::thread_pool::PoolEntry;
-use super::unwind::Stack;
-use super::{arch, kernel};
+use super::unwind::{self, Stack};
 use crate::ledger::{Launch, TraceFailure};
 
 /// The thread word of a thread that is being set up, or cannot be traced.
@@ -130,10 +131,37 @@ pub fn stop_skipping() -> Option<usize> {
 /// Takes note of an allocation for which [`with_state`] has lent no state.
 #[cold]
 #[inline(never)]
-pub fn note_untracked(block: usize) {
+pub fn note_untracked(block: usize, caller: Caller) {
     let Some(thread) = current() else { return };
     if thread.status.load(Relaxed) == SKIP_ONE {
         thread.skipped.store(block, Relaxed);
+        thread.status.store(IDLE, Relaxed);
+    }
+    detect_jump(caller);
+}
+
+/// Marks the ledger as incomplete if this thread has left the tracer in a way that [`note_jump`]
+/// does not see, such as an exception. Only a signal handler can allocate while it is still inside.
+pub fn detect_jump(caller: Caller) {
+    if let Some(thread) = current()
+        && thread.status.load(Relaxed) == BUSY
+        && !unwind::is_in_signal_handler(caller)
+    {
+        PROCESS.ledger.fail::<()>(TraceFailure::Jump);
+        // The state may be half changed, so it stays out of use. This spares further walks.
+        thread.status.store(PAUSED, Relaxed);
+    }
+}
+
+/// Takes note that this thread is about to jump. If it is inside a hook, that hook will not finish
+/// its work, and the ledger is incomplete.
+pub fn note_jump() {
+    let Some(thread) = current() else { return };
+    let status = thread.status.load(Relaxed);
+    if status == BUSY || status == PAUSED || arch::is_moving() {
+        PROCESS.ledger.fail::<()>(TraceFailure::Jump);
+    } else if status == SKIP_ONE {
+        // `operator new` has no block yet, so nothing is missing.
         thread.status.store(IDLE, Relaxed);
     }
 }
@@ -197,6 +225,8 @@ fn set_up_unless_busy() -> Option<&'static Thread> {
     if current().is_some_and(|thread| thread.status.load(Relaxed) != WIPED) {
         return None;
     }
+    // A handler that jumped out of here would leave the thread without a state for good.
+    let _blocked = BlockedSignals::new();
     arch::set_thread_word(NO_STATE);
     if !PROCESS.open() {
         return None;

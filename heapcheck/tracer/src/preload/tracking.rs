@@ -72,7 +72,7 @@ pub unsafe fn allocated_in(
         },
     );
     if has_flags.is_none() {
-        thread::note_untracked(block as usize);
+        thread::note_untracked(block as usize, caller);
     }
     has_flags == Some(true)
 }

@@ -16,4 +16,6 @@ pub use registers::{
     Caller, FRAME_POINTER, RETURN_ADDRESS, SIGNAL_FRAME_POINTER, SIGNAL_INSTRUCTION,
     SIGNAL_STACK_POINTER, STACK_POINTER, SavedRegisters,
 };
-pub use thread_local::{Mover, moving_offset, set_moving, set_thread_word, thread_pointer, thread_word};
+pub use thread_local::{
+    Mover, is_moving, moving_offset, set_moving, set_thread_word, thread_pointer, thread_word,
+};

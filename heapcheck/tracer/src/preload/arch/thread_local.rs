@@ -80,6 +80,20 @@ pub fn set_moving(mover: Mover, is_moving: bool) {
     }
 }
 
+/// Returns whether this thread is reallocating a block, in either way.
+pub fn is_moving() -> bool {
+    let flags: usize;
+    // SAFETY: reads this thread's copy of the second word.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr fs:[{0}]",
+            inout(reg) moving_offset() => flags,
+            options(nostack, readonly, preserves_flags),
+        );
+    }
+    flags != 0
+}
+
 /// Returns the address of this thread's descriptor.
 #[inline(always)]
 pub fn thread_pointer() -> usize {

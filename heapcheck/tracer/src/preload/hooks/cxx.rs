@@ -40,6 +40,7 @@ unsafe fn new(
     // have nothing to drop.
     let block = unsafe { operator(size, second, third) };
     if !is_outermost {
+        thread::detect_jump(caller);
         return block;
     }
     let (address, skipped) = (block as usize, thread::stop_skipping());

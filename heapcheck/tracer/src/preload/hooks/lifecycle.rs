@@ -3,7 +3,7 @@
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::{command_wait, cxx, descriptors, exec, malloc, mappings, repeat, tasks};
+use super::{command_wait, cxx, descriptors, exec, jumps, malloc, mappings, repeat, tasks};
 use crate::ledger::EventKind;
 use crate::preload::arch::SavedRegisters;
 use crate::preload::next::next_functions;
@@ -32,6 +32,7 @@ static CONSTRUCTOR: extern "C" fn() = start;
 extern "C" fn start() {
     malloc::look_up_all();
     exec::look_up_all();
+    jumps::look_up_all();
     repeat::look_up_all();
     descriptors::look_up_all();
     mappings::look_up_all();

@@ -10,6 +10,7 @@ mod declared_calls;
 mod descriptors;
 mod exec;
 mod exit_guard;
+mod jumps;
 mod library;
 mod lifecycle;
 mod malloc;

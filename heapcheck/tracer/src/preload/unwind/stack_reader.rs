@@ -10,6 +10,7 @@ const SAME_STACK: usize = 64 * PAGE;
 
 /// A reader that remembers one range of addresses which the kernel has confirmed to be readable.
 /// All zeroes is a reader whose range is empty.
+#[derive(Default)]
 pub struct StackReader {
     start: usize,
     /// The number of addresses at which a whole word can start.
