@@ -1,5 +1,9 @@
 //! The tracer is exact, or refuses, where a program gets in the way of its hooks.
 
+use std::mem::offset_of;
+
+use heapcheck_tracer::ledger::{HEADER_BYTES, Ring};
+
 use crate::command::{Heapcheck, Outcome, list, live_below};
 use crate::project::Project;
 use crate::resources::leaks;
@@ -122,4 +126,12 @@ fn a_jump_is_an_error_only_if_it_leaves_a_hook() {
     for ending in ["return", "outside"] {
         assert_eq!(live_in(&run(ending).exits(0), "afterwards"), (50, 1), "{ending}");
     }
+}
+
+#[test]
+fn a_damaged_ring_is_refused_as_such_and_not_waited_for() {
+    let project = built("gcc -fno-builtin damaged_ring.c -o program");
+    let offset = HEADER_BYTES + offset_of!(Ring, written);
+    let run = project.heapcheck(&format!("run --peak 1GiB -- ./program {offset}"));
+    run.exits(3).says("overwritten the tracer's ledger");
 }

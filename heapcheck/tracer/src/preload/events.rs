@@ -15,6 +15,10 @@ const POLL_NANOSECONDS: i64 = 200_000;
 /// is not a time, because the clock runs on while a job is suspended.
 const MOST_POLLS: u32 = 600_000;
 
+/// The number of looks, a few seconds' worth, for which the reader's next event may stay
+/// unfinished. Finishing one takes a few instructions, so after that the ring is taken for damaged.
+const MOST_POLLS_OF_ONE_EVENT: u32 = 10_000;
+
 /// Wakes the command, so that it looks at this ledger.
 pub fn wake_command(header: &Header) {
     header.handshake.wakeup_futex.fetch_add(1, Release);
@@ -63,7 +67,7 @@ fn write_to(reader: Reader, kind: EventKind, address: usize, site: u32, size: u6
         wake_command(header);
     }
     if sequence.wrapping_sub(ring.read.0.load(Acquire)) >= RING_EVENTS as u64 {
-        await_reader(reader, sequence + 1 - RING_EVENTS as u64)?;
+        await_reader(reader, sequence.wrapping_sub(RING_EVENTS as u64 - 1))?;
     }
     let event = &ring.events[sequence as usize % RING_EVENTS];
     event.site.store(site, Relaxed);
@@ -74,17 +78,28 @@ fn write_to(reader: Reader, kind: EventKind, address: usize, site: u32, size: u6
     Some(sequence)
 }
 
-/// Waits until a reader has read `count` events. If it wants no more or seems to be gone, this
-/// turns its ring off and returns `None`.
+/// Waits until a reader has read `count` events. If it wants no more or seems to be gone, or if the
+/// ring is damaged, this turns the ring off and returns `None`.
 #[cold]
 #[inline(never)]
 fn await_reader(reader: Reader, count: u64) -> Option<()> {
     let (header, ring) = ring(reader)?;
     let is_wanted = || ring.declined.0.load(Relaxed) == 0;
+    let (mut last_read, mut polls_of_event) = (0, 0);
     for _ in (0..MOST_POLLS).take_while(|_| is_wanted()) {
-        if ring.read.0.load(Acquire) >= count {
+        let read = ring.read.0.load(Acquire);
+        if read > ring.written.0.load(Acquire) || polls_of_event > MOST_POLLS_OF_ONE_EVENT {
+            PROCESS.flags.fetch_and(!flag(reader), Relaxed);
+            // Without its magic number, the command takes a ledger for overwritten.
+            header.magic.store(0, Release);
+            return None;
+        }
+        if read >= count {
             return Some(());
         }
+        let stamp = Stamp(ring.events[read as usize % RING_EVENTS].stamp.load(Acquire));
+        let is_stuck = read == last_read && stamp.kind(read).is_none();
+        (last_read, polls_of_event) = (read, if is_stuck { polls_of_event + 1 } else { 0 });
         wake_command(header);
         kernel::sleep(POLL_NANOSECONDS);
     }
