@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use heapcheck_tracer::ledger::{HEADER_BYTES, Ring};
 
-use crate::command::{Heapcheck, Outcome, list, live_below};
+use crate::command::{Heapcheck, Outcome, functions, list, live_below, sites};
 use crate::project::Project;
 use crate::resources::leaks;
 
@@ -134,4 +134,19 @@ fn a_damaged_ring_is_refused_as_such_and_not_waited_for() {
     let offset = HEADER_BYTES + offset_of!(Ring, written);
     let run = project.heapcheck(&format!("run --peak 1GiB -- ./program {offset}"));
     run.exits(3).says("overwritten the tracer's ledger");
+}
+
+#[test]
+#[cfg_attr(not(has = "valgrind"), ignore = "needs valgrind")]
+fn what_valgrind_generates_for_the_c_runtime_suppresses_those_blocks_alone() {
+    let project = built(
+        "gcc -g -w -fno-builtin -pthread runtime_leaks.c -o program &&
+         valgrind -q --leak-check=full --show-leak-kinds=all --run-libc-freeres=no \\
+         --gen-suppressions=all ./program 2>&1 | sed -n '/^{/,/^}/p' | grep -v match-leak > all.supp",
+    );
+    project.write("heapcheck.toml", "[import]\nsuppressions = ['all.supp']");
+    let outcome = project.heapcheck("run -- ./program more").exits(0);
+    let rest = sites(&outcome.checks()[0]).filter(|site| site["allowed"].is_null());
+    let rest = Vec::from_iter(rest.map(|site| Vec::from_iter(functions(site))));
+    assert!(matches!(&rest[..], [stack] if stack[0] == "other_worker"), "{rest:?}");
 }

@@ -1,7 +1,7 @@
 //! Reads lines and reports mistakes, for the readers of other tools' files.
 
 /// The functions that other tools have as a stack's innermost frame.
-pub const ALLOCATION_FUNCTIONS: [&str; 19] = [
+pub const ALLOCATION_FUNCTIONS: [&str; 21] = [
     "malloc",
     "calloc",
     "realloc",
@@ -17,6 +17,8 @@ pub const ALLOCATION_FUNCTIONS: [&str; 19] = [
     "_ZnamRKSt9nothrow_t",
     "_ZnwmSt11align_val_t",
     "_ZnamSt11align_val_t",
+    "_ZnwmSt11align_val_tRKSt9nothrow_t",
+    "_ZnamSt11align_val_tRKSt9nothrow_t",
     "__builtin_new",
     "__builtin_vec_new",
     "operator new",

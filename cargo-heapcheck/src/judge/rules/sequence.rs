@@ -23,23 +23,34 @@ pub fn matches<P>(
         next[start] = true;
     }
     for item in items {
-        let mut is_reached = false;
-        let mut after = vec![false; frames + 1];
-        for frame in 0..=frames {
-            is_reached |= next[frame];
-            match item {
-                Item::AnyFrames => after[frame] = is_reached,
-                Item::Frame(pattern) if is_reached && frame < frames => {
-                    after[frame + 1] = fits(pattern, frame);
-                    is_reached = is_optional(frame);
-                }
-                Item::Frame(_) => {}
-            }
-        }
-        if !after.contains(&true) {
+        next = advance(item, &next, &fits, &is_optional);
+        if !next.contains(&true) {
             return false;
         }
-        next = after;
     }
     true
+}
+
+/// Matches one item. `next` says for each frame, and for the end of the stack, whether the item may
+/// be tried there. The result says the same for the item after it.
+pub fn advance<P>(
+    item: &Item<P>,
+    next: &[bool],
+    fits: impl Fn(&P, usize) -> bool,
+    is_optional: impl Fn(usize) -> bool,
+) -> Vec<bool> {
+    let mut is_reached = false;
+    let mut after = vec![false; next.len()];
+    for frame in 0..next.len() {
+        is_reached |= next[frame];
+        match item {
+            Item::AnyFrames => after[frame] = is_reached,
+            Item::Frame(pattern) if is_reached && frame + 1 < next.len() => {
+                after[frame + 1] = fits(pattern, frame);
+                is_reached = is_optional(frame);
+            }
+            Item::Frame(_) => {}
+        }
+    }
+    after
 }

@@ -2,7 +2,7 @@
 
 use wildmatch::{WildMatch, WildMatchPattern};
 
-use super::import::{ALLOCATION_FUNCTIONS, Mistake, lines_with_offsets};
+use super::import::{ALLOCATION_FUNCTIONS, Mistake, is_allocation_function, lines_with_offsets};
 use super::sequence::{self, Item};
 use crate::model::names;
 use crate::model::stack::{Frame, Stack};
@@ -11,19 +11,26 @@ use crate::model::stack::{Frame, Stack};
 type StarMatch = WildMatchPattern<'*', '\0'>;
 
 /// The kinds of entry of the other sanitizers, which can share a file with LeakSanitizer.
-const OTHER_KINDS: [&str; 11] = [
-    "race",
-    "race_top",
-    "thread",
-    "mutex",
-    "signal",
-    "deadlock",
-    "called_from_lib",
-    "interceptor_name",
-    "interceptor_via_fun",
-    "interceptor_via_lib",
-    "odr_violation",
-];
+const OTHER_KINDS: &str = "\
+    race race_top thread mutex signal deadlock called_from_lib \
+    interceptor_name interceptor_via_fun interceptor_via_lib odr_violation alloc_dealloc_mismatch \
+    call-stack-contains function-name-matches \
+    alignment bool bounds cfi enum float-cast-overflow float-divide-by-zero function \
+    implicit-bitfield-conversion implicit-integer-sign-change implicit-signed-integer-truncation \
+    implicit-signed-integer-truncation-or-sign-change implicit-unsigned-integer-truncation \
+    integer-divide-by-zero invalid-builtin-use invalid-objc-cast local-bounds nonnull-attribute \
+    null nullability-arg nullability-assign nullability-return object-size pointer-overflow \
+    return returns-nonnull-attribute shift-base shift-exponent signed-integer-overflow undefined \
+    unreachable unsigned-integer-overflow unsigned-shift-base vla-bound vptr vptr_check";
+
+/// How the file names of the C and C++ runtimes begin. Their frames have names only, and so lack
+/// the inlined functions that valgrind lists.
+const RUNTIME_LIBRARIES: [&str; 4] = ["libc.so", "ld-linux", "libstdc++.so", "libc++.so"];
+
+/// The functions of glibc that valgrind wraps. Natively they leave no frame, because they end in a
+/// tail call of [`WRAPPED_CALLEE`].
+const WRAPPED_FUNCTIONS: [&str; 2] = ["setenv", "putenv"];
+const WRAPPED_CALLEE: &str = "__add_to_environ";
 
 const KINDS: &str = "match-leak-kinds:";
 
@@ -62,6 +69,8 @@ enum Location {
         name: WildMatch,
         /// The name demangled, if it is a whole Rust name.
         path: Option<String>,
+        /// The name without its version, if it has no wildcard.
+        literal: Option<String>,
     },
     Object(WildMatch),
     Source {
@@ -87,7 +96,7 @@ pub fn read(text: &str) -> Result<Vec<Suppression>, Mistake> {
                     kinds: LeakKinds::ALL,
                 });
             }
-            Some((kind, _)) if OTHER_KINDS.contains(&kind) => {}
+            Some((kind, _)) if OTHER_KINDS.split(' ').any(|other| other == kind.trim_end()) => {}
             _ => {
                 return Err(Mistake::new(
                     offset,
@@ -190,7 +199,9 @@ fn item(offset: usize, line: &str) -> Result<Item<Location>, Mistake> {
     Ok(Item::Frame(match line.split_once(':') {
         _ if line == "..." => return Ok(Item::AnyFrames),
         Some(("fun", name)) => {
-            Location::Function { name: WildMatch::new(name), path: rust_path(name) }
+            let unversioned = name.split('@').next().unwrap_or(name);
+            let literal = Some(unversioned.to_owned()).filter(|name| !name.contains(['*', '?']));
+            Location::Function { name: WildMatch::new(name), path: rust_path(name), literal }
         }
         Some(("obj", path)) => Location::Object(WildMatch::new(path)),
         Some(("src", place)) => {
@@ -246,27 +257,102 @@ impl Suppression {
                     || pattern.matches(&frame.plain_name())
                     || frame.file.as_ref().is_some_and(|file| pattern.matches(&format!("/{file}")))
             }),
-            // Valgrind's first frame is the allocation function, which stacks here leave out.
-            Pattern::Frames(items) => {
-                let fits = |location: &Location, index: usize| match index.checked_sub(1) {
-                    Some(index) => location.fits(&stack.0[index]),
-                    None => location.fits_allocation_function(),
-                };
-                let is_optional = |index: usize| {
-                    let frame = index.checked_sub(1).map(|index| &stack.0[index]);
-                    frame.is_none_or(|frame| frame.is_runtime() || frame.is_inlined())
-                };
-                sequence::matches(items, stack.0.len() + 1, [0], fits, is_optional)
-            }
+            Pattern::Frames(items) => frames_match(items, &stack.0),
         }
     }
 }
 
+/// Whether valgrind's list of frames describes a stack.
+///
+/// Valgrind's first frame is the allocation function, which stacks here leave out. It has the
+/// position 0, and the stack's frames follow.
+fn frames_match(items: &[Item<Location>], frames: &[Frame]) -> bool {
+    let frame_at = |position: usize| frames.get(position.checked_sub(1)?);
+    let fits = |location: &Location, position: usize| match frame_at(position) {
+        Some(frame) => location.fits(frame),
+        None => location.fits_allocation_function(),
+    };
+    let is_optional = |position: usize| {
+        frame_at(position).is_none_or(|frame| frame.is_runtime() || frame.is_inlined())
+    };
+    // For each number of items that have been matched, the positions at which the next may be tried.
+    let mut reached = vec![vec![false; frames.len() + 2]; items.len() + 1];
+    reached[0][0] = true;
+    for (index, item) in items.iter().enumerate() {
+        reached[index + 1] = sequence::advance(item, &reached[index], fits, is_optional)
+            .into_iter()
+            .zip(&reached[index + 1])
+            .map(|(by_item, &earlier)| by_item || earlier)
+            .collect();
+        let Some(Item::Frame(previous)) = index.checked_sub(1).map(|index| &items[index]) else {
+            continue;
+        };
+        // One allocation function may call another, as `realloc` calls `malloc`.
+        if reached[index][1] && literal(item).is_some_and(is_allocation_function) {
+            reached[index + 1][1] = true;
+        }
+        let is_wrapped = literal(item).is_some_and(|name| WRAPPED_FUNCTIONS.contains(&name));
+        for (position, frame) in (1..).zip(frames) {
+            if !reached[index][position] {
+                continue;
+            }
+            if is_wrapped && previous.literal() == Some(WRAPPED_CALLEE) {
+                reached[index + 1][position] = true;
+            }
+            if previous.literal().is_some()
+                && let Some(count) = names_of_runtime_frame(&items[index..], frame)
+            {
+                reached[index + count][position + 1] = true;
+            }
+        }
+    }
+    reached[items.len()].contains(&true)
+}
+
+/// Returns how many of the first `items` stand for one frame of the C or C++ runtime: the names of
+/// any functions that were inlined into it, and then its own.
+fn names_of_runtime_frame(items: &[Item<Location>], frame: &Frame) -> Option<usize> {
+    if !is_in_runtime_library(frame) {
+        return None;
+    }
+    let mut names = items.iter().take_while(|item| literal(item).is_some());
+    let own = names.position(|item| matches!(item, Item::Frame(name) if name.fits(frame)))?;
+    Some(own + 1)
+}
+
+fn is_in_runtime_library(frame: &Frame) -> bool {
+    let module = frame.module.as_deref().unwrap_or_default();
+    RUNTIME_LIBRARIES.iter().any(|prefix| module.starts_with(prefix))
+}
+
+fn literal(item: &Item<Location>) -> Option<&str> {
+    match item {
+        Item::Frame(location) => location.literal(),
+        Item::AnyFrames => None,
+    }
+}
+
+/// Whether two names are those of one function. Valgrind does not offer `clone3`, so under it glibc
+/// starts threads with `clone`.
+fn is_same_function(valgrinds: &str, ours: &str) -> bool {
+    let is_clone = |name: &str| matches!(name.trim_start_matches('_'), "clone" | "clone3");
+    (valgrinds == ours && !ours.is_empty()) || (is_clone(valgrinds) && is_clone(ours))
+}
+
 impl Location {
+    /// Returns the function's name, if this names exactly one.
+    fn literal(&self) -> Option<&str> {
+        match self {
+            Self::Function { literal, .. } => literal.as_deref(),
+            Self::Object(_) | Self::Source { .. } => None,
+        }
+    }
+
     fn fits_allocation_function(&self) -> bool {
         match self {
             Self::Function { name: pattern, .. } => {
                 ALLOCATION_FUNCTIONS.iter().any(|name| pattern.matches(name))
+                    || self.literal().is_some_and(is_allocation_function)
             }
             Self::Object(pattern) => {
                 pattern.to_string().contains("vgpreload") || pattern.matches("")
@@ -278,13 +364,15 @@ impl Location {
     fn fits(&self, frame: &Frame) -> bool {
         let Some(detail) = &frame.detail else { return false };
         match self {
-            Self::Function { name: pattern, path } => {
+            Self::Function { name: pattern, path, literal } => {
                 let plain = frame.plain_name();
+                let symbol = detail.symbol.split('@').next().unwrap_or_default();
                 let unknown = if detail.is_inlined { "UnknownInlinedFun" } else { "???" };
                 [&detail.symbol, &detail.instance, frame.name()]
                     .iter()
                     .any(|name| !name.is_empty() && pattern.matches(name))
                     || ((detail.is_inlined || frame.function.is_none()) && pattern.matches(unknown))
+                    || literal.as_ref().is_some_and(|name| is_same_function(name, symbol))
                     || path.as_ref() == Some(&plain)
                     || (detail.symbol.starts_with("_R") && pattern.matches(&legacy_symbol(&plain)))
                     || (frame.name() == "__libc_start_call_main" && pattern.matches("(below main)"))
@@ -358,6 +446,61 @@ mod tests {
             assert!(!suppresses(&block(frames)), "{frames}");
         }
         assert!(!suppresses("{\nname\nMemcheck:Param\nwrite(buf)\n...\nfun:*\n}"));
+    }
+
+    /// Whether a block with these frames suppresses what a thread's `worker` gets from `realpath`.
+    fn suppresses_in_libc(frames: &str) -> bool {
+        let mut stack = stack(&[
+            "realpath@std/:0",
+            "worker@src/main.c:7",
+            "start_thread@std/:0",
+            "clone3@std/:0",
+        ]);
+        for frame in &mut stack.0 {
+            let symbol = frame.name().to_owned();
+            frame.detail = Some(Arc::new(Detail { symbol, ..Detail::default() }));
+            if frame.is_runtime() {
+                frame.module = Some("libc.so.6".into());
+            }
+        }
+        read(&block(frames)).unwrap()[0].matches(&stack)
+    }
+
+    #[test]
+    fn valgrinds_own_view_of_the_c_runtime_matches() {
+        for frames in [
+            "fun:malloc fun:realpath fun:worker fun:start_thread fun:clone",
+            "fun:malloc fun:realpath@@GLIBC_2.3 fun:worker",
+            "fun:malloc fun:realpath@* fun:worker",
+            "fun:malloc fun:realloc fun:worker",
+            "fun:malloc fun:UnknownInlinedFun fun:realpath_stk fun:realpath@@GLIBC_2.3 fun:worker",
+        ] {
+            assert!(suppresses_in_libc(frames), "{frames}");
+        }
+    }
+
+    #[test]
+    fn another_function_is_not_taken_for_an_inlined_one() {
+        for frames in [
+            "fun:malloc fun:other",
+            "fun:malloc fun:other fun:worker",
+            "fun:malloc fun:other fun:*",
+            "fun:malloc fun:realpath fun:other fun:start_thread",
+            "... fun:other fun:start_thread",
+            "... fun:* fun:other fun:start_thread",
+            "fun:other fun:realpath",
+            "fun:malloc fun:*@@GLIBC_2.3",
+            "fun:malloc fun:realpath fun:realloc fun:worker",
+        ] {
+            assert!(!suppresses_in_libc(frames), "{frames}");
+        }
+    }
+
+    #[test]
+    fn the_lines_of_other_sanitizers_are_ignored() {
+        let file =
+            "signed-integer-overflow:foo\nvptr:libfoo.so\nalloc_dealloc_mismatch:bar\nleak:a";
+        assert_eq!(read(file).unwrap().len(), 1);
     }
 
     #[test]
