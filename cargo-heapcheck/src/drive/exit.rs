@@ -27,7 +27,8 @@ pub fn scan_at_exit(
     scanned
 }
 
-fn resume_exit(header: &Header) {
+/// Lets a process that waits for a scan exit.
+pub fn resume_exit(header: &Header) {
     header.exit_state.store(ExitState::Resumed as u32, Release);
     let _ = futex::wake(&header.exit_state, futex::Flags::empty(), 1);
 }

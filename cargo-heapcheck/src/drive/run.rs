@@ -141,6 +141,11 @@ impl Runner<'_> {
 
     fn scan_exiting(&mut self) {
         for process in self.tree.running().filter(|process| exit::is_waiting(process)) {
+            // A process that is going to be refused is not worth a scan.
+            if !matches!(process.heap.has_more_live_sites_than(MOST_SITES), Ok(false)) {
+                exit::resume_exit(process.heap.ledger.header());
+                continue;
+            }
             let tracker = self
                 .trackers
                 .entry(process.arrival)
@@ -241,12 +246,12 @@ impl Runner<'_> {
         if process.was_replaced {
             tracker.record(BTreeMap::new());
         } else {
-            tracker.record(process.heap.live()?);
-            if tracker.history().sites.len() > MOST_SITES {
+            if process.heap.has_more_live_sites_than(MOST_SITES)? {
                 return Err(MeasureError::TooManyStacks {
                     program: tracker.measurement.name.clone(),
                 });
             }
+            tracker.record(process.heap.live()?);
             allocator::inspect(&mut process.heap, self.context.session.symbols)?;
         }
         if tracker.needs_samples() {

@@ -11,7 +11,7 @@ use std::collections::hash_map::Entry;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use heapcheck_tracer::ledger::{EventKind, Page, PageKind, Reader, Site, slot};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::events;
 use super::ledger::{LabelIds, Ledger};
@@ -161,6 +161,32 @@ impl Heap {
             *sums.entry(block.ledger_site).or_default() += Amount::block(block.size)
         })?;
         self.by_site(sums)
+    }
+
+    /// Returns whether more than `limit` sites have live blocks. It merges no more sites than it
+    /// takes to tell, and none if the ledger has too few.
+    pub fn has_more_live_sites_than(&mut self, limit: usize) -> Result<bool, MeasureError> {
+        self.ledger.validate()?;
+        if self.ledger.header().site_ids.load(Relaxed) as usize <= limit {
+            return Ok(false);
+        }
+        let mut ledger_sites = FxHashSet::default();
+        self.each_block(|block| {
+            ledger_sites.insert(block.ledger_site);
+        })?;
+        if ledger_sites.len() <= limit {
+            return Ok(false);
+        }
+        let mut ordered = Vec::from_iter(ledger_sites);
+        ordered.sort_unstable();
+        let mut merged = FxHashSet::default();
+        for ledger_site in ordered {
+            merged.insert(self.site_of(ledger_site)?);
+            if merged.len() > limit {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Returns what each site has allocated since the process began.

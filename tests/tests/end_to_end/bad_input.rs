@@ -149,9 +149,9 @@ fn a_report_that_cannot_be_written_is_refused_before_any_work() {
 
 #[test]
 fn more_stacks_than_a_report_can_have_are_an_error() {
-    let source = "#include <signal.h>\n#include <stdlib.h>
+    let source = "#include <stdlib.h>
         void descend(int depth) { if (!depth) malloc(1); else { descend(depth - 1); descend(depth - 1); } }
-        int main(void) { descend(20); raise(SIGKILL); }";
+        int main(void) { descend(20); }";
     let project = Project::empty().with_program("wide", source, "-fno-builtin -w");
     project.heapcheck("run -- ./wide").exits(3).says("more than a million stacks");
 }
