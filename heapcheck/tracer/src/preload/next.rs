@@ -37,14 +37,15 @@ impl<F: Copy> Next<F> {
     /// does that, and a hook does only if it is called earlier.
     #[inline(always)]
     pub fn get(&self) -> F {
-        loop {
-            match self.known() {
-                Some(function) => return function,
-                None if self.look_up() => {}
-                // SAFETY: `abort` has no preconditions.
-                None => unsafe { libc::abort() },
-            }
-        }
+        self.known().unwrap_or_else(|| self.look_up_or_abort())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn look_up_or_abort(&self) -> F {
+        self.look_up();
+        // SAFETY: `abort` has no preconditions.
+        self.known().unwrap_or_else(|| unsafe { libc::abort() })
     }
 
     /// Looks the function up, and returns whether it exists.

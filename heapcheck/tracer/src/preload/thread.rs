@@ -38,11 +38,11 @@ struct Thread {
     pool_entry: PoolEntry,
     status: AtomicU32,
     clock: Clock,
+    state: UnsafeCell<ThreadState>,
     /// The block that the latest [`skip_next_allocation`] has left untracked, or 0.
     skipped: AtomicUsize,
     /// The block that [`while_deleting`] is running for, or 0.
     deleting: AtomicUsize,
-    state: UnsafeCell<ThreadState>,
 }
 
 /// The part of a thread's mapping that [`with_state`] lends. It is prepared before it is first
@@ -58,14 +58,33 @@ pub struct ThreadState {
 /// Runs `work` on this thread's state, unless the thread is untraced or already in the tracer.
 #[inline(always)]
 pub fn with_state<T>(work: impl FnOnce(&mut ThreadState) -> T) -> Option<T> {
-    let thread = idle()?;
+    Some(lend(idle()?, work))
+}
+
+/// Does as [`with_state`] for the allocation of `block`, and takes note if that stays untracked.
+#[inline(always)]
+pub fn with_state_for_block<T>(
+    block: usize,
+    caller: Caller,
+    work: impl FnOnce(&mut ThreadState) -> T,
+) -> Option<T> {
+    let thread = match current() {
+        Some(thread) if thread.status.load(Relaxed) == IDLE => thread,
+        _ => set_up_for_block(block, caller)?,
+    };
+    Some(lend(thread, work))
+}
+
+/// Runs `work` on the state of the calling thread, which is idle.
+#[inline(always)]
+fn lend<T>(thread: &Thread, work: impl FnOnce(&mut ThreadState) -> T) -> T {
     thread.status.store(BUSY, Relaxed);
     compiler_fence(SeqCst);
     // SAFETY: only this thread uses the state, and `BUSY` keeps it from doing so twice at once.
     let result = work(unsafe { &mut *thread.state.get() });
     compiler_fence(SeqCst);
     thread.status.store(IDLE, Relaxed);
-    Some(result)
+    result
 }
 
 /// Gives this thread its state, and the process its ledger, if they have none yet. Returns whether
@@ -128,16 +147,22 @@ pub fn stop_skipping() -> Option<usize> {
     Some(skipped)
 }
 
-/// Takes note of an allocation for which [`with_state`] has lent no state.
+/// Handles an allocation by a thread that is not idle. It returns a new state if the thread has
+/// none or a wiped one.
 #[cold]
 #[inline(never)]
-pub fn note_untracked(block: usize, caller: Caller) {
-    let Some(thread) = current() else { return };
-    if thread.status.load(Relaxed) == SKIP_ONE {
-        thread.skipped.store(block, Relaxed);
-        thread.status.store(IDLE, Relaxed);
+fn set_up_for_block(block: usize, caller: Caller) -> Option<&'static Thread> {
+    let Some(thread) = current() else { return set_up_unless_busy() };
+    match thread.status.load(Relaxed) {
+        WIPED => return set_up_unless_busy(),
+        SKIP_ONE => {
+            thread.skipped.store(block, Relaxed);
+            thread.status.store(IDLE, Relaxed);
+        }
+        BUSY => detect_jump(caller),
+        _ => {}
     }
-    detect_jump(caller);
+    None
 }
 
 /// Marks the ledger as incomplete if this thread has left the tracer in a way that [`note_jump`]

@@ -53,7 +53,9 @@ pub unsafe fn allocated_in(
     written: usize,
     caller: Caller,
 ) -> bool {
-    let has_flags = thread::with_state(
+    let has_flags = thread::with_state_for_block(
+        block as usize,
+        caller,
         #[inline(always)]
         |state| {
             if block.is_null() {
@@ -71,9 +73,6 @@ pub unsafe fn allocated_in(
             has_flags
         },
     );
-    if has_flags.is_none() {
-        thread::note_untracked(block as usize, caller);
-    }
     has_flags == Some(true)
 }
 
