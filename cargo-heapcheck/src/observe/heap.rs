@@ -11,7 +11,7 @@ use std::collections::hash_map::Entry;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use heapcheck_tracer::ledger::{EventKind, Page, PageKind, Reader, Site, slot};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::events;
 use super::ledger::{LabelIds, Ledger};
@@ -163,30 +163,17 @@ impl Heap {
         self.by_site(sums)
     }
 
-    /// Returns whether more than `limit` sites have live blocks. It merges no more sites than it
-    /// takes to tell, and none if the ledger has too few.
+    /// Returns whether more than `limit` sites have live blocks. It merges none, since that takes
+    /// seconds for each million.
     pub fn has_more_live_sites_than(&mut self, limit: usize) -> Result<bool, MeasureError> {
         self.ledger.validate()?;
         if self.ledger.header().site_ids.load(Relaxed) as usize <= limit {
             return Ok(false);
         }
-        let mut ledger_sites = FxHashSet::default();
-        self.each_block(|block| {
-            ledger_sites.insert(block.ledger_site);
-        })?;
-        if ledger_sites.len() <= limit {
-            return Ok(false);
-        }
-        let mut ordered = Vec::from_iter(ledger_sites);
-        ordered.sort_unstable();
-        let mut merged = FxHashSet::default();
-        for ledger_site in ordered {
-            merged.insert(self.site_of(ledger_site)?);
-            if merged.len() > limit {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        let mut is_live = vec![false; slot::MAX_SITE as usize + 1];
+        self.each_block(|block| is_live[block.ledger_site as usize] = true)?;
+        let live = (0..).zip(is_live).filter(|&(_, is_live)| is_live).map(|(site, _)| site);
+        self.sites.are_more_than(self.ledger.pages(), live, limit)
     }
 
     /// Returns what each site has allocated since the process began.

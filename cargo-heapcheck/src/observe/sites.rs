@@ -4,14 +4,15 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hasher};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use heapcheck_tracer::ledger::{self, MAX_FRAMES, Node, Page, PageKind};
+use heapcheck_tracer::ledger::{self, MAX_FRAMES, Node, Page, PageKind, Record};
 use heapcheck_tracer::protocol::TRACER_SUFFIX;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ledger::{LabelIds, path};
 use crate::model::error::MeasureError;
@@ -171,6 +172,53 @@ impl Sites {
         }
     }
 
+    /// Returns whether some of the ledger's sites would be merged into more than `limit`. It tells
+    /// their stacks apart by 64-bit hashes, so it never counts too many.
+    pub fn are_more_than(
+        &mut self,
+        pages: &[Page],
+        ledger_sites: impl Iterator<Item = u32>,
+        limit: usize,
+    ) -> Result<bool, MeasureError> {
+        let mut node_hashes = vec![0; pages.len() * Node::PER_PAGE + 1];
+        let mut distinct = FxHashSet::default();
+        for ledger_site in ledger_sites {
+            let node = self.ledger_site(pages, ledger_site)?.node.load(Relaxed);
+            let hash = self.hash_stack(pages, node, MAX_FRAMES, &mut node_hashes);
+            distinct.insert(hash.ok_or(MeasureError::DamagedLedger)?);
+            if distinct.len() > limit {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Hashes the stack of a node, which may have `depth` frames. `known` has the hashes by node,
+    /// or 0. Returns `None` if the ledger is damaged.
+    fn hash_stack(&self, pages: &[Page], id: u32, depth: usize, known: &mut [u64]) -> Option<u64> {
+        if id != 0 && *known.get(id as usize)? == 0 {
+            let (page, position) = Page::of_id::<Node>(id)?;
+            let node = pages.get(page)?.finished::<Node>().get(position)?;
+            let (caller, depth) = (node.caller.load(Relaxed), depth.checked_sub(1)?);
+            let (module, address) = self.place_of(node);
+            let mut hasher = DefaultHasher::new();
+            hasher.write_u64(self.hash_stack(pages, caller, depth, known)?);
+            hasher.write_usize(module.unwrap_or(usize::MAX));
+            hasher.write_u64(address);
+            known[id as usize] = hasher.finish();
+        }
+        Some(known[id as usize])
+    }
+
+    /// Returns the index of a node's module in the trie, and the link-time address of its call.
+    fn place_of(&self, node: &Node) -> (Option<usize>, u64) {
+        let module = self.ledger_modules.get(&node.module.load(Relaxed));
+        let bias = module.map_or(0, |module| module.bias);
+        // One byte before the return address is within the call instruction.
+        let address = node.return_address.load(Relaxed).wrapping_sub(bias).wrapping_sub(1);
+        (module.map(|module| module.index), address)
+    }
+
     /// Notes the pages of sites and of modules that are new.
     fn index_pages(&mut self, pages: &[Page]) {
         for index in
@@ -213,12 +261,8 @@ impl Sites {
         }
         let mut caller = self.ledger_nodes.get(&id).copied();
         for (id, node) in unknown.into_iter().rev() {
-            let module = self.ledger_modules.get(&node.module.load(Relaxed)).copied();
-            let bias = module.map_or(0, |module| module.bias);
-            // One byte before the return address is within the call instruction.
-            let address = node.return_address.load(Relaxed).wrapping_sub(bias).wrapping_sub(1);
-            let merged =
-                self.stacks.intern_node(caller, module.map(|module| module.index), address);
+            let (module, address) = self.place_of(node);
+            let merged = self.stacks.intern_node(caller, module, address);
             self.ledger_nodes.insert(id, merged);
             caller = Some(merged);
         }

@@ -94,6 +94,10 @@ impl Sites {
         caller: Caller,
         key: StackKey,
     ) -> Option<&'static Site> {
+        // The command refuses an incomplete ledger, so more stacks would only slow the program.
+        if PROCESS.ledger.header()?.failure.load(Relaxed) != 0 {
+            return None;
+        }
         let hash = stack.capture(caller) ^ self.salt;
         // SAFETY: a thread gets its state only once it is prepared.
         let site = unsafe { self.by_stack.get(hash) }.or_else(|| self.add(stack, hash))?;
