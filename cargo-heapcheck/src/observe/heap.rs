@@ -163,6 +163,19 @@ impl Heap {
         self.by_site(sums)
     }
 
+    /// Returns whether more than `limit` sites have live blocks. It merges none, since that takes
+    /// seconds for each million.
+    pub fn has_more_live_sites_than(&mut self, limit: usize) -> Result<bool, MeasureError> {
+        self.ledger.validate()?;
+        if self.ledger.header().site_ids.load(Relaxed) as usize <= limit {
+            return Ok(false);
+        }
+        let mut is_live = vec![false; slot::MAX_SITE as usize + 1];
+        self.each_block(|block| is_live[block.ledger_site as usize] = true)?;
+        let live = (0..).zip(is_live).filter(|&(_, is_live)| is_live).map(|(site, _)| site);
+        self.sites.are_more_than(self.ledger.pages(), live, limit)
+    }
+
     /// Returns what each site has allocated since the process began.
     pub fn allocated(&mut self) -> Result<BTreeMap<SiteId, Amount>, MeasureError> {
         self.ledger.catch_up()?;

@@ -34,4 +34,5 @@ mod run;
 mod slow;
 mod stacks;
 mod surroundings;
+mod tracer;
 mod types;

@@ -37,14 +37,15 @@ impl<F: Copy> Next<F> {
     /// does that, and a hook does only if it is called earlier.
     #[inline(always)]
     pub fn get(&self) -> F {
-        loop {
-            match self.known() {
-                Some(function) => return function,
-                None if self.look_up() => {}
-                // SAFETY: `abort` has no preconditions.
-                None => unsafe { libc::abort() },
-            }
-        }
+        self.known().unwrap_or_else(|| self.look_up_or_abort())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn look_up_or_abort(&self) -> F {
+        self.look_up();
+        // SAFETY: `abort` has no preconditions.
+        self.known().unwrap_or_else(|| unsafe { libc::abort() })
     }
 
     /// Looks the function up, and returns whether it exists.
@@ -95,15 +96,19 @@ pub unsafe fn symbol_in(scope: *mut c_void, name: &CStr) -> usize {
         // SAFETY: the caller guarantees the scope, and the name is a C string.
         let address = unsafe { libc::dlsym(scope, name.as_ptr()) };
         if address.is_null() {
-            // SAFETY: `dlerror` has no preconditions. The second call frees what the first
-            // returned.
-            unsafe {
-                libc::dlerror();
-                libc::dlerror();
-            }
+            clear_error();
         }
         address as usize
     })
+}
+
+/// Discards the message that a failed call of the tracer's has left for `dlerror`.
+pub fn clear_error() {
+    // SAFETY: `dlerror` has no preconditions. The second call frees what the first returned.
+    unsafe {
+        libc::dlerror();
+        libc::dlerror();
+    }
 }
 
 /// Returns the address of the next definition of `name` after the tracer, or 0.

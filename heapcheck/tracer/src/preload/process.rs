@@ -47,9 +47,10 @@ pub struct Process {
     pub tracks_resources: AtomicBool,
     /// The number of calls of `pthread_create` whose thread is not in the resource table yet.
     pub threads_starting: AtomicU32,
-    /// The blocks from `malloc` and `operator new`.
+    /// The blocks from `malloc`, and from an `operator new` that shares its heap.
     pub blocks: BlockTable,
-    /// The blocks that the library's `Traced` reports. They may lie within blocks from `malloc`.
+    /// The blocks that the library's `Traced` reports, and those from the pool of a replaced
+    /// `operator new`. They may lie within blocks from `malloc`.
     pub wrapped_blocks: BlockTable,
     pub ledger: LedgerWriter,
     pub modules: ModuleTable,
@@ -82,6 +83,12 @@ impl Process {
                 Err(status) => return status == OPEN,
             }
         }
+    }
+
+    /// Returns whether the caller is another process that runs in this one's memory, as a `vfork`
+    /// child does. The ledger must be open. This makes a system call.
+    pub fn is_borrowed(&self) -> bool {
+        self.id.load(Relaxed) != kernel::process_id()
     }
 
     fn open_ledger(&self) -> Option<()> {

@@ -3,12 +3,12 @@
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::{command_wait, cxx, descriptors, exec, malloc, mappings, repeat, tasks};
+use super::{command_wait, cxx, descriptors, exec, jumps, malloc, mappings, repeat, tasks};
 use crate::ledger::EventKind;
 use crate::preload::arch::SavedRegisters;
 use crate::preload::next::next_functions;
 use crate::preload::process::{self, PROCESS};
-use crate::preload::{environment, events, kernel, thread};
+use crate::preload::{environment, events, thread};
 
 next_functions! {
     EXIT = c"_exit": fn(c_int) -> !;
@@ -32,6 +32,7 @@ static CONSTRUCTOR: extern "C" fn() = start;
 extern "C" fn start() {
     malloc::look_up_all();
     exec::look_up_all();
+    jumps::look_up_all();
     repeat::look_up_all();
     descriptors::look_up_all();
     mappings::look_up_all();
@@ -83,7 +84,7 @@ extern "C" fn exit_at_once(status: c_int, saved: &SavedRegisters) -> ! {
 fn note_exit(status: c_int, saved: &SavedRegisters, live_from: impl FnOnce() -> Option<usize>) {
     let Some(header) = PROCESS.ledger.header() else { return };
     // A `vfork` child exits in its parent's memory.
-    if PROCESS.id.load(Relaxed) != kernel::process_id() {
+    if PROCESS.is_borrowed() {
         return;
     }
     header.exit.store((status & 0xff) as u32 + 1, Release);
