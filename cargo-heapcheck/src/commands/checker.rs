@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 use std::sync::Mutex;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -40,20 +40,25 @@ struct Attempt {
     assessment: Assessment,
     /// How the test failed, unless it had shown a leak by then.
     failure: Option<TestFailure>,
+    /// How long it waited for its turn.
+    waited: Duration,
 }
 
 impl Checker<'_> {
     /// Only the first attempt at the test tells `notify` of its events.
     pub fn test(&self, test: &TestCheck, notify: &dyn Fn(Event)) -> Result<Assessment> {
         interrupt::check()?;
-        let start = Instant::now();
+        let (start, waited) = (Instant::now(), Cell::new(Duration::ZERO));
+        let elapsed = || start.elapsed().saturating_sub(waited.get());
         let notify = Cell::new(notify);
         let attempt = |strategy: &RepeatStrategy| {
-            self.attempt(CheckSpec::Test(test, strategy), notify.replace(&|_| {}))
+            let attempt = self.attempt(CheckSpec::Test(test, strategy), notify.replace(&|_| {}))?;
+            waited.set(waited.get() + attempt.waited);
+            Ok(attempt)
         };
         let (mut assessment, strategy) = self.find_strategy(test, attempt)?;
         if let Some(file) = &test.baseline {
-            let has_time = || test.settings.repeat && start.elapsed() < test.settings.time;
+            let has_time = || test.settings.repeat && elapsed() < test.settings.time;
             self.review(&mut assessment, file, &test.settings, has_time, || attempt(&strategy))?;
         }
         if let Some(error) = self.missing_types(&test.binary.launch) {
@@ -62,7 +67,7 @@ impl Checker<'_> {
         if assessment.has_baseline() && test.binary.baselines_lack_debug_info {
             assessment.note(Note::BaselineWithoutDebugInfo);
         }
-        assessment.record_run(Some(test.rerun.clone()), start.elapsed());
+        assessment.record_run(Some(test.rerun.clone()), elapsed());
         Ok(assessment)
     }
 
@@ -105,6 +110,7 @@ impl Checker<'_> {
             rules: self.rules,
             settings,
             has_baseline,
+            memory: self.session.memory,
             tries_every_rule: self.tries_every_rule,
             used_before: lock(&self.used).clone(),
         };
@@ -117,7 +123,7 @@ impl Checker<'_> {
             Body::Test(test) if !assessment.has_leaked() => test.failure().cloned(),
             _ => None,
         };
-        Ok(Attempt { assessment, failure })
+        Ok(Attempt { assessment, failure, waited: context.waited() })
     }
 
     /// Tries the ways to repeat a test until one works or none is left.

@@ -10,8 +10,8 @@ use super::checker::Checker;
 use super::cli::RunOptions;
 use super::record::Recording;
 use super::suite;
-use crate::drive::{Event, Scratch, Session};
-use crate::judge::{self, KnownLeaks};
+use crate::drive::{Concurrency, Event, Scratch, Session};
+use crate::judge::{self};
 use crate::model::baseline::BaselineMode;
 use crate::model::checks::{NotRun, RunCheck};
 use crate::model::error::usage;
@@ -106,7 +106,12 @@ impl Runner<'_> {
             (&self.config.rules, Scratch::new(&[])?, Symbols::new(self.root));
         let (assessment, recorded) = recording.during(scratch.path(), &symbols, rules, |sinks| {
             let checker = Checker {
-                session: Session::new(&scratch, &symbols, 1, None),
+                session: Session::new(
+                    &scratch,
+                    &symbols,
+                    Concurrency { working: 1, started: 1 },
+                    None,
+                ),
                 rules,
                 sinks,
                 baselines: BaselineMode::Compare,
@@ -122,7 +127,7 @@ impl Runner<'_> {
         outputs.note_recording(recorded);
         let assessment = assessment?;
         let unused = rules.unused(&assessment.used);
-        let outcome = assessment.conclude(&KnownLeaks::default(), &run.settings.deny);
+        let outcome = assessment.conclude(&run.settings.deny);
         if self.tries_every_rule && outcome.decision().verdict != Verdict::Error {
             for rule in &unused {
                 self.terminal.warning(&warnings::unused_rule(rule));

@@ -12,7 +12,7 @@ use anyhow::Result;
 use super::checker::Checker;
 use super::cli::{ExecutionFlags, Limits};
 use super::record::Recording;
-use crate::drive::{Event, Scratch, Session};
+use crate::drive::{Concurrency, Event, Scratch, Session};
 use crate::judge::{self, Assessment};
 use crate::model::baseline::BaselineMode;
 use crate::model::checks::{LoopCheck, NotRun, TestCheck};
@@ -135,21 +135,29 @@ impl<'a> Suite<'a> {
         let (scratch, symbols) =
             (Scratch::new(&rules.resources.functions)?, Symbols::new(self.root()));
         let prober = idle_probe(&symbols);
+        let finished = Mutex::default();
         let (checked, recorded) = recording.during(scratch.path(), &symbols, rules, |sinks| {
             let checker = Checker {
-                session: Session::new(&scratch, &symbols, self.threads(), prober.as_deref()),
+                session: Session::new(&scratch, &symbols, self.concurrency(), prober.as_deref()),
                 rules,
                 sinks,
                 baselines,
                 tries_every_rule: plan.is_whole,
                 used: Mutex::default(),
             };
-            let mut outcomes = self.check_tests(&plan.tests, &checker)?;
-            outcomes.extend(self.check_loops(&plan.loops, &checker)?);
-            anyhow::Ok((outcomes, parallel::lock(&checker.used).clone()))
+            self.check_tests(&plan.tests, &checker, &finished)?;
+            self.check_loops(&plan.loops, &checker, &finished)?;
+            anyhow::Ok(parallel::lock(&checker.used).clone())
         });
         outputs.note_recording(recorded);
-        let (mut outcomes, used) = checked?;
+        let mut outcomes = std::mem::take(&mut *parallel::lock(&finished));
+        let used = match checked {
+            Ok(used) => used,
+            Err(error) => {
+                self.show_unfinished(outcomes, plan.tests.len() + plan.loops.len());
+                return Err(error);
+            }
+        };
         if let Some(error) = judge::suite::require_declared_functions(rules, &used, &mut outcomes) {
             self.terminal.error(&errors::explain(&error).reason);
         }
@@ -167,53 +175,49 @@ impl<'a> Suite<'a> {
         Ok(Report { partition, ..Report::new(checks, self.start.elapsed()) })
     }
 
-    /// Does `work` for each item. Those that are `serial` come last, one at a time.
-    fn each<'i, T: Sync, R: Send>(
-        &self,
-        items: &'i [T],
-        threads: usize,
-        is_serial: impl Fn(&T) -> bool,
-        work: impl Fn(&&T) -> Result<R> + Sync,
-    ) -> Result<Vec<(R, &'i T)>> {
-        let (alone, together): (Vec<&T>, Vec<&T>) = items.iter().partition(|item| is_serial(item));
-        let mut results = parallel::map(&together, threads, &work)?;
-        results.extend(parallel::map(&alone, 1, &work)?);
-        Ok(results.into_iter().zip(together.into_iter().chain(alone)).collect())
-    }
-
-    /// Gives a check its final verdict, and shows that.
-    fn conclude(&self, assessment: Assessment, settings: &Settings, checker: &Checker) -> Outcome {
-        let outcome = assessment.conclude(&checker.session.known_leaks(), &settings.deny);
-        self.terminal.verdict(&report::check(outcome.clone()));
-        outcome
-    }
-
-    fn check_tests(&self, tests: &[TestCheck], checker: &Checker) -> Result<Vec<Outcome>> {
-        enum Checked {
-            Concluded(Box<Outcome>),
-            /// It is concluded last, so that the order of the tests does not decide its verdict.
-            Waiting(Box<Assessment>),
+    /// Shows what the checks that have finished have found, when the others are not going to.
+    fn show_unfinished(&self, outcomes: Vec<Outcome>, planned: usize) {
+        let mut checks = Vec::from_iter(outcomes.into_iter().map(report::check));
+        checks.sort_by(|a, b| a.name.cmp(&b.name));
+        if !checks.is_empty() {
+            self.terminal.conclude(&checks, self.root(), self.start.elapsed(), Status::Unmeasured);
+            self.terminal.warning(&warnings::unfinished(planned - checks.len(), planned));
         }
+    }
 
+    fn concurrency(&self) -> Concurrency {
+        let per_slot = if self.thread_limit.is_some() { 1 } else { SLEEPERS };
+        Concurrency { working: self.threads(), started: self.threads() * per_slot }
+    }
+
+    /// Gives a check its final verdict, shows that, and adds it to those that have `finished`.
+    fn conclude(
+        &self,
+        assessment: Assessment,
+        settings: &Settings,
+        finished: &Mutex<Vec<Outcome>>,
+    ) {
+        let outcome = assessment.conclude(&settings.deny);
+        self.terminal.verdict(&report::check(outcome.clone()));
+        parallel::lock(finished).push(outcome);
+    }
+
+    fn check_tests(
+        &self,
+        tests: &[TestCheck],
+        checker: &Checker,
+        finished: &Mutex<Vec<Outcome>>,
+    ) -> Result<()> {
         self.terminal.begin(tests.len() as u64);
         let check = |test: &&TestCheck| {
             let notify = |event| self.show_output(test, event);
             let assess = || self.terminal.during(&test.name, || checker.test(test, &notify));
             let assessment = checker.session.slots.with_slot(assess)?;
             self.terminal.advance();
-            Ok(if assessment.awaits_other_checks() {
-                Checked::Waiting(Box::new(assessment))
-            } else {
-                Checked::Concluded(Box::new(self.conclude(assessment, &test.settings, checker)))
-            })
+            self.conclude(assessment, &test.settings, finished);
+            Ok(())
         };
-        let threads = self.threads() * if self.thread_limit.is_some() { 1 } else { SLEEPERS };
-        let checked = self.each(tests, threads, |test| test.settings.serial, check)?;
-        let outcomes = checked.into_iter().map(|(checked, test)| match checked {
-            Checked::Concluded(outcome) => *outcome,
-            Checked::Waiting(assessment) => self.conclude(*assessment, &test.settings, checker),
-        });
-        Ok(outcomes.collect())
+        in_parallel(tests, self.concurrency().started, |test| test.settings.serial, check)
     }
 
     /// Shows what a test has printed, if a flag or libtest's variable asks for that.
@@ -226,7 +230,12 @@ impl<'a> Suite<'a> {
         }
     }
 
-    fn check_loops(&self, loops: &[LoopCheck], checker: &Checker) -> Result<Vec<Outcome>> {
+    fn check_loops(
+        &self,
+        loops: &[LoopCheck],
+        checker: &Checker,
+        finished: &Mutex<Vec<Outcome>>,
+    ) -> Result<()> {
         self.terminal.begin(loops.iter().map(LoopCheck::steps).sum());
         let check = |check: &&LoopCheck| {
             let done = Cell::new(0);
@@ -238,11 +247,24 @@ impl<'a> Suite<'a> {
             };
             let assessment =
                 self.terminal.during(&check.name, || checker.repro_loop(check, &on_step))?;
-            Ok(self.conclude(assessment, &check.settings, checker))
+            self.conclude(assessment, &check.settings, finished);
+            Ok(())
         };
-        let checked = self.each(loops, self.threads(), |check| check.settings.serial, check)?;
-        Ok(checked.into_iter().map(|(outcome, _)| outcome).collect())
+        in_parallel(loops, self.threads(), |check| check.settings.serial, check)
     }
+}
+
+/// Does `work` for each item. Those that are serial come last, one at a time.
+fn in_parallel<T: Sync>(
+    items: &[T],
+    threads: usize,
+    is_serial: impl Fn(&T) -> bool,
+    work: impl Fn(&&T) -> Result<()> + Sync,
+) -> Result<()> {
+    let (alone, together): (Vec<&T>, Vec<&T>) = items.iter().partition(|item| is_serial(item));
+    parallel::map(&together, threads, &work)?;
+    parallel::map(&alone, 1, &work)?;
+    Ok(())
 }
 
 pub fn status(checks: &[Check]) -> Status {

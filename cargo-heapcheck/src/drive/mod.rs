@@ -19,5 +19,5 @@ mod tracker;
 
 pub use self::measure::{CheckSpec, measure};
 pub use self::scratch::Scratch;
-pub use self::session::{Context, Event, Session};
+pub use self::session::{Concurrency, Context, Event, Session};
 pub use self::test::RepeatStrategy;

@@ -1,11 +1,11 @@
 //! What the checks of one command share, and what the measurement of one check has at hand.
 
+use std::cell::Cell;
 use std::rc::Rc;
-use std::sync::{Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::scratch::Scratch;
-use crate::judge::progress::{KnownLeaks, Policy};
+use crate::judge::progress::Policy;
 use crate::model::idle::IdleProbe;
 use crate::model::note::ProcessName;
 use crate::model::stack::Stack;
@@ -15,7 +15,7 @@ use crate::observe::ledger::LedgerSink;
 use crate::observe::sites::CallTree;
 use crate::observe::symbols::Symbols;
 use crate::os::job_slots::JobSlots;
-use crate::os::parallel::lock;
+use crate::os::memory_limit;
 
 pub struct Session<'a> {
     pub scratch: &'a Scratch,
@@ -24,28 +24,38 @@ pub struct Session<'a> {
     pub slots: JobSlots,
     /// There is none in a build without the `probe` feature.
     pub idle_probe: Option<&'a dyn IdleProbe>,
-    known_leaks: Mutex<KnownLeaks>,
+    /// The bytes of memory that the machine, or its container, has.
+    pub memory: u64,
+    /// The bytes that each test may gain while others do. To gain more it must hold the one slot
+    /// for large tests, so that together they stay within the memory.
+    pub(super) memory_share: i64,
+    pub(super) slot_for_large: JobSlots,
+}
+
+/// How many checks may work at once, and how many may be under way, sleeping ones included.
+#[derive(Clone, Copy)]
+pub struct Concurrency {
+    pub working: usize,
+    pub started: usize,
 }
 
 impl<'a> Session<'a> {
     pub fn new(
         scratch: &'a Scratch,
         symbols: &'a Symbols,
-        jobs: usize,
+        concurrency: Concurrency,
         idle_probe: Option<&'a dyn IdleProbe>,
     ) -> Self {
+        let memory = memory_limit::bytes();
         Self {
             scratch,
             symbols,
-            slots: JobSlots::new(jobs),
+            slots: JobSlots::new(concurrency.working),
             idle_probe,
-            known_leaks: Mutex::default(),
+            memory,
+            memory_share: (memory / 4 / concurrency.started as u64) as i64,
+            slot_for_large: JobSlots::new(1),
         }
-    }
-
-    /// Returns the leaks that the checks have shown so far.
-    pub fn known_leaks(&self) -> MutexGuard<'_, KnownLeaks> {
-        lock(&self.known_leaks)
     }
 }
 
@@ -68,6 +78,7 @@ pub struct Context<'a> {
     pub(super) notify: &'a dyn Fn(Event),
     /// The stacks of all the check's processes.
     pub(super) calls: CallTree,
+    waited: Cell<Duration>,
 }
 
 impl<'a> Context<'a> {
@@ -77,7 +88,19 @@ impl<'a> Context<'a> {
         sink: Option<Rc<dyn LedgerSink>>,
         notify: &'a dyn Fn(Event),
     ) -> Self {
-        Self { session, policy, sink, notify, calls: CallTree::default() }
+        Self { session, policy, sink, notify, calls: CallTree::default(), waited: Cell::default() }
+    }
+
+    /// Returns how long the check has waited for its turn.
+    pub fn waited(&self) -> Duration {
+        self.waited.get()
+    }
+
+    /// Waits for one of some slots, unless the check holds one.
+    pub(super) fn acquire(&self, slots: &JobSlots) {
+        let start = Instant::now();
+        slots.acquire();
+        self.waited.set(self.waited.get() + start.elapsed());
     }
 }
 

@@ -6,7 +6,6 @@
 use std::time::Duration;
 
 use super::baseline::BaselineFigures;
-use super::known_leaks::{KnownLeaks, SuspectedLeak};
 use crate::model::error::MeasureError;
 use crate::model::finding::{Finding, FindingKind, Scope};
 use crate::model::note::Note;
@@ -16,21 +15,14 @@ use crate::model::rules::RuleUsage;
 use crate::model::settings::Denial;
 use crate::model::verdict::{Cause, Kind, Verdict};
 
-/// A check's verdict so far. Its baseline and the other checks may yet change it.
+/// A check's verdict so far. Its baseline may yet change it.
 pub struct Assessment {
     decision: Decision,
     pub(super) details: Details,
     /// The figures to compare with its baseline, if it has one and they are fit for that.
     pub(super) figures: Option<BaselineFigures>,
-    pub(super) unconfirmed: Option<Unconfirmed>,
     /// The entries of `heapcheck.toml` that it has needed.
     pub used: RuleUsage,
-}
-
-/// Growth that ran out of time, and that fails its check if another check shows it to be a leak.
-pub(super) struct Unconfirmed {
-    pub suspect: SuspectedLeak,
-    pub findings: Vec<Finding>,
 }
 
 impl Assessment {
@@ -39,7 +31,6 @@ impl Assessment {
             decision: Decision { verdict, cause: None, reason, help: None },
             details: Details::new(name, kind),
             figures: None,
-            unconfirmed: None,
             used: RuleUsage::default(),
         }
     }
@@ -69,11 +60,6 @@ impl Assessment {
     /// Whether it has leaked, or was still growing when it had to stop.
     pub fn is_growing(&self) -> bool {
         self.has_leaked() || self.cause() == Some(Cause::StillGrowing)
-    }
-
-    /// Whether its verdict depends on what the other checks show.
-    pub fn awaits_other_checks(&self) -> bool {
-        self.unconfirmed.is_some()
     }
 
     /// Whether it has been compared with a baseline.
@@ -180,13 +166,6 @@ impl Assessment {
         self.used.add(&used);
     }
 
-    /// Fails the check on the strength of what the check named `other` has shown.
-    pub(super) fn confirm(&mut self, findings: Vec<Finding>, other: String) {
-        (self.decision.cause, self.decision.help) = (None, None);
-        self.add_leaks(findings);
-        self.note(Note::ConfirmedBy(other));
-    }
-
     /// Fails the check if its lost blocks, or its cause for being inconclusive, are `denied`.
     fn deny(&mut self, denied: &[Denial]) {
         if denied.contains(&Denial::Lost) {
@@ -205,14 +184,8 @@ impl Assessment {
         }
     }
 
-    /// Gives the final verdict. If it [awaits other checks](Self::awaits_other_checks), those must
-    /// have ended, or the order of the checks would decide it.
-    pub fn conclude(mut self, known_leaks: &KnownLeaks, denied: &[Denial]) -> Outcome {
-        if let Some(Unconfirmed { suspect, findings }) = self.unconfirmed.take()
-            && let Some(other) = known_leaks.confirmed_by(&suspect)
-        {
-            self.confirm(findings, other);
-        }
+    /// Gives the final verdict.
+    pub fn conclude(mut self, denied: &[Denial]) -> Outcome {
         self.deny(denied);
         Outcome::decided(self.decision, self.details)
     }

@@ -13,9 +13,6 @@ use crate::model::verdict::Cause;
 /// The time that a clean test may take for the sake of a surer pass.
 pub const AFFORDABLE: Duration = Duration::from_millis(160);
 
-/// A check that has gained this many bytes is stopped before it takes the machine down.
-pub const MOST_GAINED: i64 = 1 << 30;
-
 /// A bounded cache of up to this many entries is never taken for a leak.
 const CACHE_ENTRIES: usize = 1024;
 
@@ -25,8 +22,15 @@ const DOUBLINGS_PAST_A_CACHE: usize = 10;
 /// Standing still for this long is a pass when no more iterations can be had.
 const STILL: Iteration = 4;
 
-/// The iterations of steady growth that another check can confirm, when no more can be had.
-const SECOND_PROOF_AT_LAST: Iteration = 8;
+/// Growth is not called steady before this iteration.
+const EARLIEST_STEADY: Iteration = 32;
+
+/// The fewest iterations in which a leak can gain more often than a cache does.
+const SHORTEST_PROOF: Iteration = 1280;
+
+/// A site that keeps up to this many blocks may be a pool, from which a leak could take one in each
+/// iteration unseen.
+const LARGEST_POOL: i64 = 256;
 
 /// The number of scans over which lost blocks must increase. It is one fewer when no more
 /// iterations can be had.
@@ -35,6 +39,10 @@ const LOSING_SCANS: usize = 4;
 /// How many iterations each conclusion needs.
 #[derive(Clone, Copy, Debug)]
 pub struct Schedule {
+    /// The iterations without which there is no pass at all.
+    pub least: Iteration,
+    /// The iterations that are run before a pass, if they can be had.
+    pub patience: Iteration,
     /// The iterations needed to pass by standing still.
     pub still: Iteration,
     /// The same, when no more iterations can be had.
@@ -45,10 +53,8 @@ pub struct Schedule {
     pub proof: Iteration,
     /// The iterations needed to fail, however rare the gains.
     pub long_proof: Iteration,
-    /// The iterations needed to fail when no more can be had.
+    /// The iterations needed to fail when no more are allowed.
     pub last_resort: Iteration,
-    /// The iterations needed to fail at sites that another check has shown to leak.
-    pub second_proof: Iteration,
     /// The iterations needed to fail, having lost blocks in each.
     pub lost_proof: Iteration,
     /// Whether doubts are followed up, such as other sites that grow beside lost blocks.
@@ -60,16 +66,29 @@ impl Schedule {
     pub fn for_test(affordable: Iteration) -> Self {
         let still = affordable.clamp(2, 16);
         Self {
+            least: 1,
+            patience: 1,
             still,
             still_at_last: STILL,
             noisy: still * 8,
-            proof: 2048,
+            proof: if still == 16 { 2048 } else { SHORTEST_PROOF },
             long_proof: 16_384,
             last_resort: 256,
-            second_proof: 32,
             lost_proof: still.clamp(LOSING_SCANS as Iteration, 8),
             is_thorough: still == 16,
         }
+    }
+
+    /// Makes a pass wait, for up to `affordable` iterations, where a leak may yet be about to begin.
+    pub fn with_patience_for(self, history: &History, affordable: Iteration) -> Self {
+        let kept = history.sites.values().map(|series| series.at(1).blocks);
+        let pool = kept.filter(|blocks| (2..=LARGEST_POOL).contains(blocks)).max();
+        let mut wanted = pool.map_or(1, |blocks| blocks as Iteration + self.still);
+        // What happens only in some iterations may leak only in some.
+        if history.iterations_differ {
+            wanted = wanted.max(self.noisy);
+        }
+        Self { patience: wanted.min(affordable), ..self }
     }
 
     /// Returns the schedule for a loop after `last` iterations. A loop has few, and a leak in a
@@ -79,7 +98,7 @@ impl Schedule {
             still: (last / 4).max(2),
             still_at_last: (last / 2).max(STILL),
             noisy: 2 * STILL,
-            proof: 1280,
+            proof: SHORTEST_PROOF,
             last_resort: 192,
             lost_proof: Iteration::MAX,
             ..Self::for_test(0)
@@ -124,9 +143,9 @@ impl GrowthVerdict {
 /// Why growth is taken for a leak, from the weakest reason to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Evidence {
-    /// Ever more blocks are lost. That says nothing of their site in another check.
+    /// Ever more blocks are lost.
     Lost,
-    /// Growth was steady for as long as could be run. A large cache would look the same.
+    /// Growth was steady for all the iterations that are allowed. A large cache would look the same.
     UntilTheEnd,
     /// Growth was steady for longer than that of a cache can be.
     Conclusive,
@@ -136,9 +155,10 @@ pub enum Evidence {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Growth {
     pub sites: BTreeMap<SiteId, Rate>,
-    /// Whether it has been steady for long enough to fail, if another check shows that the same
-    /// sites leak.
-    pub awaits_proof: bool,
+    /// Whether some of it is steady, so that more iterations may well show a leak.
+    pub is_steady: bool,
+    /// Whether some of it is in the spare capacity of a container.
+    pub is_filling: bool,
 }
 
 impl Growth {
@@ -159,6 +179,7 @@ pub fn judge(
     schedule: Schedule,
     deadline: Deadline,
 ) -> GrowthVerdict {
+    let history = &*history.with_containers_joined();
     let judge = Judge { history, last: history.iterations, budget, schedule, deadline };
     let mut rising = rising_sites(history);
 
@@ -166,14 +187,14 @@ pub fn judge(
     let blamed = sites_of(&rising);
     let remainder = history.total.without(blamed.keys().map(|site| &history.sites[site]));
     let trend = Trend::of(&remainder, history.iterations);
-    let shape = judge.shape_of_remainder(&remainder, &trend);
+    let shape = judge.shape_of_remainder(&remainder, &trend, &blamed);
     if shape == Shape::Rising {
         rising.push(RisingSeries { sites: share_out(trend.rate(), history, &blamed), trend });
     }
 
     let seen = judge.growth_seen(&rising);
     if judge.is_clean(&seen, &rising, shape) {
-        return GrowthVerdict::Clean(seen);
+        return judge.clean_if_long_enough(seen);
     }
     if shape == Shape::Rising && judge.is_due_to_plateaued_sites(&remainder) {
         rising.pop();
@@ -181,6 +202,7 @@ pub fn judge(
     judge
         .leak_by_trend(rising)
         .or_else(|| judge.leak_by_lost_blocks(&seen))
+        .or_else(|| judge.leak_by_last_scan(&seen))
         .unwrap_or_else(|| judge.open_or_undecided(seen))
 }
 
@@ -219,11 +241,23 @@ impl Judge<'_> {
         self.budget > Bytes(0) && growth.total().bytes <= self.budget.0 as f64
     }
 
-    fn shape_of_remainder(&self, remainder: &Series, trend: &Trend) -> Shape {
+    fn shape_of_remainder(
+        &self,
+        remainder: &Series,
+        trend: &Trend,
+        blamed: &BTreeMap<SiteId, Rate>,
+    ) -> Shape {
         // Blocks that nothing writes to hide no growth, so they count as nothing kept.
         let is_untouched =
             self.history.is_untouched() && (self.last >= self.schedule.still || !self.can_go_on());
-        if is_untouched || self.is_flat(remainder, trend) {
+        let is_noise = || {
+            let mut others =
+                self.history.sites.iter().filter(|(site, _)| !blamed.contains_key(site));
+            self.last >= if self.can_go_on() { self.schedule.noisy } else { 2 * STILL }
+                && trend.is_noise()
+                && !others.any(|(_, series)| Trend::of(series, self.last).may_hide_a_leak())
+        };
+        if is_untouched || self.stands_still(remainder, trend) || is_noise() {
             Shape::Flat
         } else if trend.is_rising() {
             Shape::Rising
@@ -232,34 +266,41 @@ impl Judge<'_> {
         }
     }
 
-    /// Whether a series has stood still, or has been mere noise, for long enough to pass.
-    fn is_flat(&self, series: &Series, trend: &Trend) -> bool {
-        let (last, schedule) = (self.last, self.schedule);
-        let stands_still = last >= schedule.still
+    /// Whether a series has stood still for long enough to pass.
+    fn stands_still(&self, series: &Series, trend: &Trend) -> bool {
+        let schedule = self.schedule;
+        let has_plateaued = self.last >= schedule.still
             && trend.still_for() + 1 >= schedule.still
             && trend.has_plateaued();
-        if self.can_go_on() {
-            return stands_still || (last >= schedule.noisy && trend.is_noise());
-        }
         let kept_nothing = series.segments().is_empty();
-        kept_nothing
-            || stands_still
-            || (trend.still_for() >= schedule.still_at_last && !trend.is_rising())
-            || (last >= 2 * STILL && trend.is_noise())
+        let has_paused = trend.still_for() >= schedule.still_at_last && !trend.is_rising();
+        has_plateaued || (!self.can_go_on() && (kept_nothing || has_paused))
     }
 
     /// Returns all that grows so far: the rising series, and blocks whose spare capacity fills.
     fn growth_seen(&self, rising: &[RisingSeries]) -> Growth {
-        let mut seen = Growth { sites: sites_of(rising), awaits_proof: false };
-        for (site, bytes) in self.history.filling() {
-            seen.sites.entry(site).or_insert(Rate { bytes, blocks: 0.0 });
+        let (mut sites, filling) = (sites_of(rising), filling_sites(self.history));
+        let is_filling = !filling.is_empty();
+        for (site, rate) in filling {
+            sites.entry(site).or_insert(rate);
         }
-        let needed =
-            if self.can_go_on() { self.schedule.second_proof } else { SECOND_PROOF_AT_LAST };
-        seen.awaits_proof = self.last >= needed
-            && rising.iter().any(|series| series.trend.is_steady())
-            && !self.fits_budget(&seen);
+        let mut seen = Growth { sites, ..Growth::default() };
+        if self.last >= EARLIEST_STEADY && !self.fits_budget(&seen) {
+            seen.is_steady = rising.iter().any(|series| series.trend.is_steady());
+            seen.is_filling = is_filling;
+        }
         seen
+    }
+
+    /// Returns the verdict on a history that is clean so far.
+    fn clean_if_long_enough(&self, seen: Growth) -> GrowthVerdict {
+        if self.can_go_on() && self.last < self.schedule.least.max(self.schedule.patience) {
+            GrowthVerdict::Open(seen)
+        } else if self.last < self.schedule.least {
+            GrowthVerdict::Undecided(Growth::default(), Cause::TooSlow)
+        } else {
+            GrowthVerdict::Clean(seen)
+        }
     }
 
     /// Whether nothing grows, or all that grows can be trusted to stay within the budget.
@@ -308,18 +349,41 @@ impl Judge<'_> {
     /// Returns the evidence that a rising series is a leak, if there is enough yet.
     fn evidence(&self, series: &RisingSeries) -> Option<Evidence> {
         let (last, schedule) = (self.last, self.schedule);
-        if last >= schedule.long_proof || (last >= schedule.proof && outgrew_a_cache(&series.trend))
-        {
+        let is_beyond_a_cache = outgrew_a_cache(&series.trend) || self.outgrew_its_reserve(series);
+        if last >= schedule.long_proof || (last >= schedule.proof && is_beyond_a_cache) {
             return Some(Evidence::Conclusive);
         }
         let goes_on = !series.trend.is_doubling()
             || series.sites.keys().any(|&site| self.history.was_just_written(site));
         let is_enough = match self.deadline {
-            Deadline::Ahead => false,
+            // How far a check gets in its time depends on the machine, and a failure must not.
+            Deadline::Ahead | Deadline::OutOfTime(_) => false,
             Deadline::Reached => last >= schedule.last_resort && goes_on,
             Deadline::Exhausted => last >= STILL,
         };
         is_enough.then_some(Evidence::UntilTheEnd)
+    }
+
+    /// Whether a container that began with spare capacity has gained an entry in every iteration,
+    /// for longer than a cache can. Its few doublings do not show how many entries it has.
+    fn outgrew_its_reserve(&self, series: &RisingSeries) -> bool {
+        let Some(pace) = series.trend.doubling_pace() else { return false };
+        let mut at_first =
+            series.sites.keys().filter_map(|&site| self.history.filling_at_first(site));
+        late_doublings(&series.trend) >= 2 && at_first.any(|written| written <= pace.bytes * 1.1)
+    }
+
+    /// Returns a leak if the time is up, and a scan has found the blocks of steady sites to be lost.
+    fn leak_by_last_scan(&self, seen: &Growth) -> Option<GrowthVerdict> {
+        let mut sites = seen.sites.clone();
+        sites.retain(|&site, _| {
+            self.history.is_mostly_lost(site)
+                && Trend::of(&self.history.sites[&site], self.last).is_steady()
+        });
+        if self.can_go_on() || self.last < self.schedule.last_resort || sites.is_empty() {
+            return None;
+        }
+        self.leak_if_over_budget(sites, Evidence::Lost)
     }
 
     /// Returns a leak if scan after scan has found more lost blocks, beyond the budget.
@@ -340,7 +404,7 @@ impl Judge<'_> {
         sites: BTreeMap<SiteId, Rate>,
         evidence: Evidence,
     ) -> Option<GrowthVerdict> {
-        let growth = Growth { sites, awaits_proof: false };
+        let growth = Growth { sites, ..Growth::default() };
         if self.fits_budget(&growth) { None } else { Some(GrowthVerdict::Leak(growth, evidence)) }
     }
 
@@ -361,11 +425,33 @@ fn rising_sites(history: &History) -> Vec<RisingSeries<'_>> {
     let mut rising = Vec::new();
     for (&site, series) in &history.sites {
         let trend = Trend::of(series, history.iterations);
-        if trend.is_rising() {
+        if trend.is_rising() || (history.was_just_written(site) && trend.doubling_pace().is_some())
+        {
             rising.push(RisingSeries { sites: [(site, trend.rate())].into(), trend });
         }
     }
     rising
+}
+
+/// Returns the sites of containers whose spare capacity is being used up.
+fn filling_sites(history: &History) -> BTreeMap<SiteId, Rate> {
+    let mut sites = BTreeMap::new();
+    for (site, bytes) in history.filling() {
+        sites.insert(site, Rate { bytes, blocks: 0.0 });
+    }
+    // The block of a container that has just doubled is too new to show by itself how it fills.
+    for (&site, series) in history.sites.iter().filter(|&(&site, _)| history.was_just_written(site))
+    {
+        if let [.., full, doubled] = series.segments()
+            && doubled.from > history.iterations / 2
+            && (full.amount.blocks, doubled.amount.blocks) == (1, 1)
+            && Trend::of(series, history.iterations).is_doubling()
+        {
+            let bytes = full.amount.per(doubled.from - 1).bytes;
+            sites.entry(site).or_insert(Rate { bytes, blocks: 0.0 });
+        }
+    }
+    sites
 }
 
 fn sites_of(rising: &[RisingSeries]) -> BTreeMap<SiteId, Rate> {
@@ -376,11 +462,17 @@ fn sites_of(rising: &[RisingSeries]) -> BTreeMap<SiteId, Rate> {
 fn outgrew_a_cache(trend: &Trend) -> bool {
     // A full cache whose entries differ in size gains a few times more, by chance.
     let gains = trend.lasting_gains();
-    // A full hash table can double once more as its entries are replaced.
-    let doublings = trend.doublings();
-    let late_doublings = doublings.iter().filter(|&&at| at as usize > CACHE_ENTRIES).count();
+    // A container that grows by half each time needs more than that number of steps.
+    let has_doubled_enough = trend.doublings().len() > DOUBLINGS_PAST_A_CACHE
+        && trend.factor_since_first_doubling() >= (CACHE_ENTRIES / 2) as f64;
     (gains.all > CACHE_ENTRIES && gains.late > CACHE_ENTRIES / 8)
-        || (doublings.len() > DOUBLINGS_PAST_A_CACHE && late_doublings >= 2)
+        || (has_doubled_enough && late_doublings(trend) >= 2)
+}
+
+/// Counts the doublings after a cache would have been full. A full hash table can have one, as its
+/// entries are replaced.
+fn late_doublings(trend: &Trend) -> usize {
+    trend.doublings().into_iter().filter(|&at| at as usize > CACHE_ENTRIES).count()
 }
 
 /// Divides `rate` among the sites, other than `blamed`, that gained in the second half of the run.
@@ -418,7 +510,7 @@ fn gains_so_far(history: &History) -> Growth {
     let gained = gains.filter(|(_, gain)| gain.weight() > 0);
     Growth {
         sites: gained.map(|(site, gain)| (site, gain.per(history.iterations - 1))).collect(),
-        awaits_proof: false,
+        ..Growth::default()
     }
 }
 

@@ -12,7 +12,6 @@ mod check;
 mod classifier;
 mod growth;
 mod infer;
-mod known_leaks;
 mod parts;
 mod policy;
 pub mod progress;
@@ -23,6 +22,5 @@ mod trend;
 
 pub use self::assessment::Assessment;
 pub use self::check::check;
-pub use self::known_leaks::KnownLeaks;
 pub use self::policy::Policy;
 pub use self::review::Review;

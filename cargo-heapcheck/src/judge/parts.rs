@@ -43,18 +43,21 @@ pub struct GrowthByGroup {
 
 /// Returns how many iterations each conclusion needs in a process with this history.
 pub fn schedule(policy: &Policy, history: &History, cost: IterationCost) -> Schedule {
-    match cost {
-        IterationCost::Loop => Schedule::for_loop(history.iterations),
-        // The baseline of something that changes must not depend on the machine's speed.
-        IterationCost::Test { .. }
-            if policy.has_baseline && !history.changed_sites().is_empty() =>
-        {
-            Schedule::for_test(Iteration::MAX)
-        }
-        IterationCost::Test { fastest } => {
-            Schedule::for_test(growth::AFFORDABLE.div_duration_f64(fastest) as Iteration)
-        }
-    }
+    let least = policy.settings.min_iterations;
+    let IterationCost::Test { fastest } = cost else {
+        // A loop's history begins with the end of its warm-up.
+        return Schedule {
+            least: least.saturating_add(1),
+            ..Schedule::for_loop(history.iterations)
+        };
+    };
+    // The baseline of something that changes must not depend on the machine's speed.
+    let affordable = if policy.has_baseline && !history.changed_sites().is_empty() {
+        Iteration::MAX
+    } else {
+        growth::AFFORDABLE.div_duration_f64(fastest) as Iteration
+    };
+    Schedule { least, ..Schedule::for_test(affordable).with_patience_for(history, affordable) }
 }
 
 /// Judges the blocks and each kind of resource of one process.
@@ -172,7 +175,7 @@ impl GrowthByGroup {
         let resources = processes.iter().flat_map(|process| process.resources.values());
         let resources = Vec::from_iter(resources.map(Self::overall));
         let leaks = |verdicts: &[GrowthVerdict]| verdicts.iter().any(GrowthVerdict::is_leak);
-        let is_steady = |verdict: &GrowthVerdict| matches!(verdict, GrowthVerdict::Open(growth) if growth.awaits_proof);
+        let is_steady = |verdict: &GrowthVerdict| matches!(verdict, GrowthVerdict::Open(growth) if growth.is_steady);
         match (leaks(&blocks), leaks(&resources)) {
             (true, false) => resources.iter().any(is_steady),
             (false, true) => blocks.iter().any(is_steady),
@@ -180,7 +183,7 @@ impl GrowthByGroup {
         }
     }
 
-    fn blocks_and_resources(&self) -> impl Iterator<Item = &Self> {
+    pub fn blocks_and_resources(&self) -> impl Iterator<Item = &Self> {
         [self].into_iter().chain(self.resources.values())
     }
 
@@ -197,7 +200,8 @@ impl GrowthByGroup {
         for other in worst.map(GrowthVerdict::growth) {
             let growth = overall.growth_mut();
             growth.sites.extend(other.sites.clone());
-            growth.awaits_proof &= other.awaits_proof;
+            growth.is_steady |= other.is_steady;
+            growth.is_filling |= other.is_filling;
         }
         overall
     }
@@ -229,7 +233,7 @@ impl GrowthByGroup {
         let clean =
             self.parts.iter().filter(|(_, verdict)| matches!(verdict, GrowthVerdict::Clean(_)));
         let sites = clean.flat_map(|(_, verdict)| verdict.growth().sites.clone()).collect();
-        Growth { sites, awaits_proof: false }
+        Growth { sites, ..Growth::default() }
     }
 }
 

@@ -11,6 +11,8 @@ pub struct Policy<'a> {
     pub rules: &'a Rules,
     pub settings: &'a Settings,
     pub has_baseline: bool,
+    /// The bytes of memory that the machine, or its container, has for all checks.
+    pub memory: u64,
     /// Whether to find out which rules match nothing, which can take reading all debug info.
     pub tries_every_rule: bool,
     /// The rules that earlier checks have used, which this one need not try.
@@ -23,6 +25,11 @@ impl Policy<'_> {
         self.has_baseline
             || budgets.keys().any(|&figure| is_wanted(figure))
             || self.rules.has_type_budget(is_wanted)
+    }
+
+    /// Returns the bytes that a check may gain before it is stopped, lest it take the machine down.
+    pub fn most_gained(&self) -> i64 {
+        (self.memory / 2).min(1 << 30) as i64
     }
 
     /// Whether the figures of single iterations are needed.

@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use super::check::idle_excesses;
 use super::classifier::Classifier;
-use super::growth::{self, Evidence, GrowthVerdict, Schedule};
-use super::known_leaks::{ProvedLeak, Signature, SuspectedLeak};
+use super::growth::{self, GrowthVerdict, Schedule};
 use super::parts::{self, GrowthByGroup};
 use crate::model::budget::Budgets;
 use crate::model::history::History;
@@ -18,10 +17,9 @@ use crate::model::loop_spec::IdleBudgets;
 use crate::model::measurement::{Deadline, IterationCost, Observations, ProcessMeasurement};
 use crate::model::sample::{Group, Sample};
 use crate::model::stacks::Stacks;
-use crate::model::units::{Iteration, SiteId};
+use crate::model::units::{Amount, Iteration, SiteId};
 
 pub use super::growth::is_checkpoint;
-pub use super::known_leaks::KnownLeaks;
 pub use super::policy::Policy;
 
 /// The most warm iterations whose figures are taken.
@@ -30,45 +28,103 @@ pub const MOST_SAMPLES: usize = 16;
 /// So many samples are enough for a slow test, if they agree.
 const FEWEST_SAMPLES: usize = 3;
 
-/// Whether processes that have gained `bytes` must be stopped before they take the machine down.
-pub fn has_gained_too_much(iterations: Iteration, bytes: i64) -> bool {
-    iterations >= 4 && bytes > growth::MOST_GAINED
+/// The default `time` stretches to this for a check that grows steadily.
+const LONGEST_TIME: Duration = Duration::from_secs(300);
+
+/// The least work of a first iteration that a repeat can be said to skip.
+const LEAST_SKIPPED: Amount = Amount { bytes: 64 << 10, blocks: 64 };
+
+/// How far a check has come.
+pub struct Spent {
+    pub iterations: Iteration,
+    /// The time that counts against its `time`.
+    pub time: Duration,
+    /// The bytes that its processes have gained.
+    pub gained: i64,
+    /// The iterations that a verdict is likely to need, according to [`Outlook::worth_running_to`].
+    pub worth_running_to: Option<Iteration>,
 }
 
-/// Tells whether a test can have more iterations, when it has `spent` so long on its repeats.
-pub fn deadline_of_test(
-    policy: &Policy,
-    budgets: &Budgets,
-    history: &History,
-    spent: Duration,
-) -> Deadline {
-    let kept_for_sample = Iteration::from(policy.needs_samples(budgets));
-    // Only a test that is growing is held to `time`. One that stands still is about to pass.
-    let is_about_to_pass = history.iterations <= 4 && !history.total.has_changed();
-    if has_gained_too_much(history.iterations, history.gained()) {
-        Deadline::Exhausted
-    } else if history.iterations + kept_for_sample >= policy.settings.max_iterations
-        || (spent >= policy.settings.time && !is_about_to_pass)
-    {
-        Deadline::Reached
-    } else {
-        Deadline::Ahead
+impl Spent {
+    /// Whether the check must be stopped before it takes the machine down.
+    pub fn has_gained_too_much(&self, policy: &Policy) -> bool {
+        self.iterations >= 4 && self.gained > policy.most_gained()
+    }
+
+    /// Tells whether a loop can have more iterations.
+    pub fn deadline(&self, policy: &Policy) -> Deadline {
+        let settings = policy.settings;
+        if self.has_gained_too_much(policy) {
+            Deadline::Exhausted
+        } else if self.iterations >= settings.max_iterations {
+            Deadline::Reached
+        } else if self.time < settings.time
+            || (settings.time_can_stretch && self.is_worth_more_time())
+        {
+            Deadline::Ahead
+        } else if settings.time_can_stretch {
+            Deadline::OutOfTime(Duration::from_secs(self.time.as_secs()))
+        } else {
+            Deadline::OutOfTime(settings.time)
+        }
+    }
+
+    /// Tells the same of a test.
+    pub fn deadline_of_test(
+        &self,
+        policy: &Policy,
+        budgets: &Budgets,
+        history: &History,
+    ) -> Deadline {
+        let kept_for_sample = Iteration::from(policy.needs_samples(budgets));
+        // Only a test that is growing is held to `time`. One that stands still is about to pass.
+        let is_about_to_pass = history.iterations <= 4 && !history.total.has_changed();
+        match self.deadline(policy) {
+            Deadline::Exhausted => Deadline::Exhausted,
+            _ if self.iterations + kept_for_sample >= policy.settings.max_iterations => {
+                Deadline::Reached
+            }
+            Deadline::OutOfTime(_) if is_about_to_pass => Deadline::Ahead,
+            deadline => deadline,
+        }
+    }
+
+    /// Whether the iterations that a verdict needs would fit into the longest time.
+    fn is_worth_more_time(&self) -> bool {
+        let each = self.time / self.iterations.max(1);
+        self.worth_running_to.is_some_and(|needed| {
+            each.saturating_mul(needed.max(self.iterations + 1)) <= LONGEST_TIME
+        })
     }
 }
 
-/// Tells the same of a loop, whose processes have gained so many bytes in all.
-pub fn deadline_of_loop(
-    policy: &Policy,
-    iterations: Iteration,
-    gained: i64,
-    spent: Duration,
-) -> Deadline {
-    if has_gained_too_much(iterations, gained) {
-        Deadline::Exhausted
-    } else if iterations >= policy.settings.max_iterations || spent >= policy.settings.time {
-        Deadline::Reached
-    } else {
-        Deadline::Ahead
+/// Whether a test's second iteration has allocated so much less than its first that it is worth
+/// finding out why. Both amounts include the harness's.
+pub fn may_have_done_less(first: Amount, second: Amount) -> bool {
+    is_work(first - second)
+}
+
+fn is_work(amount: Amount) -> bool {
+    amount.bytes >= LEAST_SKIPPED.bytes || amount.blocks >= LEAST_SKIPPED.blocks
+}
+
+/// What a test has allocated itself in its first two iterations.
+#[derive(Default)]
+pub struct Work {
+    /// What the first has left reachable. One-time initialisers are left out.
+    pub kept: Amount,
+    /// What the first has freed again, or lost. One-time initialisers are left out.
+    pub dropped: Amount,
+    /// All that the second has allocated.
+    pub repeated: Amount,
+}
+
+impl Work {
+    /// Whether the repeat has skipped the test's body. A first iteration that keeps anything may
+    /// have filled a cache, and is then a warm-up, however much more it does.
+    pub fn is_skipped(&self) -> bool {
+        let Self { kept, dropped, repeated } = self;
+        is_work(*dropped) && kept.blocks == 0 && repeated.weight() < dropped.weight() / 100
     }
 }
 
@@ -129,7 +185,7 @@ impl<'a> Progress<'a> {
     ) -> Outlook {
         let schedule = parts::schedule(self.0.policy, &observed.history, cost);
         let growth = parts::judge_process(&mut self.0, observed, budgets, schedule, deadline);
-        Outlook { growth, schedule, deadline, cost }
+        Outlook { growth, schedule, iterations: observed.history.iterations, deadline, cost }
     }
 }
 
@@ -137,6 +193,7 @@ impl<'a> Progress<'a> {
 pub struct Outlook {
     growth: GrowthByGroup,
     schedule: Schedule,
+    iterations: Iteration,
     pub deadline: Deadline,
     pub cost: IterationCost,
 }
@@ -171,52 +228,33 @@ impl Outlook {
         self.growth.has_growing_resource()
     }
 
-    /// Returns each site that would fail the check, with the history that it is in.
-    pub fn leaking_sites<'o>(&self, observed: &'o Observations) -> Vec<(SiteId, &'o History)> {
+    /// Returns each site that keeps the check from passing, with its history.
+    pub fn suspect_sites<'o>(&self, observed: &'o Observations) -> Vec<(SiteId, &'o History)> {
         let resources =
             self.growth.resources.iter().map(|(kind, own)| (own, &observed.resources[kind]));
         let mut sites = Vec::new();
         for (growth, history) in resources.chain([(&self.growth, &observed.history)]) {
-            if let GrowthVerdict::Leak(growth, _) = growth.overall() {
+            if let GrowthVerdict::Leak(growth, _)
+            | GrowthVerdict::Undecided(growth, _)
+            | GrowthVerdict::Open(growth) = growth.overall()
+            {
                 sites.extend(growth.sites.into_keys().map(|site| (site, history)));
             }
         }
         sites
     }
 
-    /// Returns the growth of a test that could stop now if another check has shown it to be a leak.
-    pub fn suspected_leak(
-        &self,
-        policy: &Policy,
-        stacks: &dyn Stacks,
-        test: &str,
-    ) -> Option<SuspectedLeak> {
-        let (GrowthVerdict::Open(growth), IterationCost::Test { fastest }) =
-            (self.growth.overall(), self.cost)
-        else {
-            return None;
-        };
-        if !growth.awaits_proof || self.has_growing_resource() {
-            return None;
-        }
-        // A test that can afford a conclusive run does not rest on another's doubtful one.
-        let can_prove = fastest.saturating_mul(self.schedule.proof) < policy.settings.time;
-        Some(SuspectedLeak {
-            signatures: Signature::of_growth(&growth, stacks, test),
-            needs: if can_prove { Evidence::Conclusive } else { Evidence::UntilTheEnd },
-        })
-    }
-
-    /// Returns the leak that a test has shown, if it can spare other tests a long run.
-    pub fn proved_leak(&self, stacks: &dyn Stacks, test: &str) -> Option<ProvedLeak> {
-        match self.growth.overall() {
-            GrowthVerdict::Leak(growth, evidence) if evidence != Evidence::Lost => {
-                Some(ProvedLeak {
-                    signatures: Signature::of_growth(&growth, stacks, test),
-                    evidence,
-                })
-            }
-            _ => None,
+    /// Returns the iterations that a verdict is likely to need, if it is clear what more of them are
+    /// for: to prove steady growth, or to reach `min-iterations`.
+    pub fn worth_running_to(&self) -> Option<Iteration> {
+        let mut verdicts = self.growth.blocks_and_resources().map(GrowthByGroup::overall);
+        if verdicts.any(|verdict| verdict.growth().is_steady || verdict.growth().is_filling) {
+            Some(self.schedule.proof)
+        } else {
+            (self.iterations < self.schedule.least).then_some(self.schedule.least)
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -4,7 +4,7 @@
 //! as after 8,000.
 
 use crate::model::series::{Segment, Series};
-use crate::model::units::{Iteration, Rate};
+use crate::model::units::{Amount, Iteration, Rate};
 
 /// A series has plateaued once it has stood still for more than this many of its longest pauses.
 /// A container that doubles pauses for twice as long each time.
@@ -16,6 +16,16 @@ const LEAST_RATIO: f64 = 1.5;
 
 /// Growth by this factor at once counts as a doubling, since containers differ in their factors.
 const LEAST_DOUBLING: f64 = 1.33;
+
+/// The share of its former pace at which a container must have filled between its last doublings.
+const LEAST_PACE: f64 = 0.75;
+
+/// A container has stopped filling once it has taken this much longer than it should to double again.
+const OVERDUE: f64 = 1.1;
+
+/// So many of its lowest values tell whether noise hides a leak. By chance they do so wrongly once in
+/// 70,000 times.
+const LOWEST: usize = 20;
 
 /// A series, its floor, and the number of iterations that it has run for.
 pub struct Trend<'a> {
@@ -67,6 +77,27 @@ impl<'a> Trend<'a> {
             && least(last - last / 4, last) <= high
     }
 
+    /// Whether the number of blocks goes up and down so much that a gain of one in each iteration
+    /// would not show yet.
+    pub fn may_hide_a_leak(&self) -> bool {
+        if self.still_for() >= self.last / 2 {
+            return false;
+        }
+        let blocks = |at: Iteration| (self.series.at(at).blocks, i64::from(at));
+        let values = Vec::from_iter((self.last / 8 + 1..=self.last).map(blocks));
+        let half = i64::from(self.last / 2);
+        let counts = || values.iter().map(|&(blocks, _)| blocks);
+        let range = counts().max().unwrap_or(0) - counts().min().unwrap_or(0);
+        // Such a leak would have left at least one block for each iteration, and spread the values.
+        if range < half / 2 || values.iter().any(|&(blocks, at)| at > half && blocks < at / 2) {
+            return false;
+        }
+        // Less one block per iteration, a leak is level, and anything else is lowest at the end.
+        let mut levelled = Vec::from_iter(values.iter().map(|&(blocks, at)| (blocks - at, at)));
+        levelled.sort_unstable();
+        levelled.len() < 2 * LOWEST || levelled[..LOWEST].iter().any(|&(_, at)| at <= half)
+    }
+
     /// Whether the series has gained for good in both of the last two spans, and may still be
     /// gaining.
     pub fn is_rising(&self) -> bool {
@@ -109,6 +140,9 @@ impl<'a> Trend<'a> {
 
     /// Whether the series gains as much per iteration as it ever did.
     pub fn is_steady(&self) -> bool {
+        if self.doubling_pace().is_some() {
+            return true;
+        }
         let [first, second, third] = self.gains();
         // A table that is resized, or a late collection, can make the middle span look too steep.
         let keeps_first_pace = third >= second && third >= first * 2.0 * LEAST_RATIO;
@@ -140,11 +174,36 @@ impl<'a> Trend<'a> {
         self.floor.segments().windows(2).filter(is_doubling).map(|pair| pair[1].from).collect()
     }
 
+    /// Returns how many times as high the floor is as it was after its first doubling.
+    pub fn factor_since_first_doubling(&self) -> f64 {
+        let first = self.doublings().first().map_or(self.last, |&at| at);
+        self.floor.last().weight() as f64 / self.floor.at(first).weight().max(1) as f64
+    }
+
     /// Whether the floor's latest rise was a doubling. Between doublings, only the contents show
     /// that growth goes on.
     pub fn is_doubling(&self) -> bool {
         let latest_rise = self.floor.segments().last().map(|segment| segment.from);
         self.doublings().last().is_some_and(|&at| Some(at) == latest_rise)
+    }
+
+    /// Returns the pace of a container that has kept it through its last doublings, and is not yet
+    /// due for the next. Unlike the gains over spans, that does not depend on when the run ends.
+    pub fn doubling_pace(&self) -> Option<Rate> {
+        if !self.is_doubling() {
+            return None;
+        }
+        // The container was full before each doubling. Before the first, it is taken to have been empty.
+        let mut full = vec![(0, Amount::default())];
+        full.extend(self.doublings().into_iter().map(|at| (at - 1, self.floor.at(at - 1))));
+        let [.., first, second, third] = full[..] else { return None };
+        let pace = |(from, before): (Iteration, Amount), (until, after): (Iteration, Amount)| {
+            (after - before).per(until - from)
+        };
+        let (earlier, latest) = (pace(first, second), pace(second, third));
+        let room = (self.floor.last() - third.1).bytes as f64;
+        let is_overdue = f64::from(self.last - third.0) * latest.bytes > room * OVERDUE;
+        (latest.bytes >= earlier.bytes * LEAST_PACE && !is_overdue).then_some(latest)
     }
 
     /// Returns the gain per iteration, measured from just before one rise of the floor to just
@@ -158,7 +217,9 @@ impl<'a> Trend<'a> {
             (Some(first), Some(last)) => {
                 (self.floor.at(last - 1) - self.floor.at(first - 1)).per(last - first)
             }
-            _ => (self.floor.last() - self.floor.at(start)).per(self.last - start),
+            _ => self.doubling_pace().unwrap_or_else(|| {
+                (self.floor.last() - self.floor.at(start)).per(self.last - start)
+            }),
         }
     }
 }

@@ -56,6 +56,10 @@ pub enum MeasureError {
         program: String,
         allocator: Option<&'static str>,
     },
+    /// Its global allocator keeps freed blocks, and hands them out again.
+    RecyclingAllocator {
+        program: String,
+    },
     /// It handed in no ledger, for no reason that its file shows.
     Untraced {
         program: String,

@@ -1,11 +1,17 @@
 //! The ways in which an iteration of a test can end, and what it means when the test has not passed.
 
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
+
+use signal_hook::consts::SIGKILL;
 
 use super::harness::Harness;
 use super::std_internals::{self, Scarce};
 use super::units::Iteration;
+
+/// The kernel kills for memory without saying why. A test that has gained less was not the cause.
+const LEAST_GAIN_TO_BE_KILLED: i64 = 16 << 20;
 
 /// What a test process did when it last stopped running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,8 +26,28 @@ pub enum Ending {
     SectionAbandoned,
     /// The test has called `exit(0)` in its first iteration. The process waits to be scanned.
     WaitsAtExit,
+    /// libtest has passed a `#[should_panic]` test, whose panic was not that of its first iteration.
+    PanickedElsewhere,
+    /// The test has passed, having done far less than in its first iteration.
+    SkippedBody,
     Exited(ExitStatus),
     TimedOut(Duration),
+}
+
+impl Ending {
+    /// Whether the test ran and passed, having printed `output`.
+    ///
+    /// An ignored test or a wrong name would look clean, so libtest must say that the test ran.
+    /// Other harnesses print what they like, but they have listed the name themselves.
+    pub fn is_pass(self, harness: Harness, output: &str) -> bool {
+        match self {
+            Self::Returned(0) => {
+                harness == Harness::Other || std_internals::says_test_passed(output)
+            }
+            Self::SectionIterated => true,
+            _ => false,
+        }
+    }
 }
 
 /// An iteration in which a test did not pass.
@@ -42,26 +68,6 @@ pub struct TestFailure {
 }
 
 impl TestFailure {
-    /// Returns `None` if the test ran and passed.
-    ///
-    /// An ignored test or a wrong name would look clean, so libtest must say that the test ran.
-    /// Other harnesses print what they like, but they have listed the name themselves.
-    pub fn of(
-        ending: Ending,
-        harness: Harness,
-        iteration: Iteration,
-        output: String,
-    ) -> Option<Self> {
-        let has_passed = match ending {
-            Ending::Returned(0) => {
-                harness == Harness::Other || std_internals::says_test_passed(&output)
-            }
-            Ending::SectionIterated => true,
-            _ => false,
-        };
-        (!has_passed).then_some(Self { ending, iteration, output })
-    }
-
     pub fn summary(&self) -> FailedIteration {
         let is_reported = std_internals::says_test_failed(&self.output);
         FailedIteration { ending: self.ending, iteration: self.iteration, is_reported }
@@ -73,9 +79,16 @@ impl TestFailure {
         matches!(self.ending, Ending::Exited(status) if status.success())
     }
 
-    /// Returns what the process had used up, if that is why a repeat failed.
-    pub fn exhausted(&self) -> Option<Scarce> {
-        std_internals::says_exhausted(&self.output).filter(|_| self.iteration > 1)
+    /// Returns what the process had used up, if that is why a repeat failed. It had `gained` so
+    /// many bytes by then.
+    pub fn exhausted(&self, gained: i64) -> Option<Scarce> {
+        let is_killed =
+            matches!(self.ending, Ending::Exited(status) if status.signal() == Some(SIGKILL));
+        match self.iteration {
+            1 => None,
+            _ if is_killed && gained >= LEAST_GAIN_TO_BE_KILLED => Some(Scarce::Memory),
+            _ => std_internals::says_exhausted(&self.output),
+        }
     }
 
     /// Whether it is std that refuses to run `main` again, whatever the test does.

@@ -1,13 +1,18 @@
 //! Holds all that the growth verdict looks at: a series per site and in total, spare capacity being
 //! used, and blocks being lost.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::containers;
 use super::series::Series;
 use super::units::{Amount, Iteration, Rate, SiteId};
 
 /// Filling is judged on the last two stretches of this many inspections.
 const STRETCH: usize = 2;
+
+/// Each of the first so many iterations is followed by an inspection.
+const INSPECTED_AT_FIRST: usize = 8;
 
 /// The least bytes per iteration that count as filling. Less is a pointer or a counter that reaches
 /// a new digit.
@@ -25,6 +30,8 @@ pub struct History {
     pub sites: BTreeMap<SiteId, Series>,
     /// Whether the inspections would have shown any write to any block.
     pub sees_all_writes: bool,
+    /// Whether some iterations have made more allocations than others.
+    pub iterations_differ: bool,
     inspections: Vec<Inspection>,
     scans: Vec<Scan>,
 }
@@ -120,6 +127,30 @@ impl History {
         if rates.is_empty() { None } else { Some(rates) }
     }
 
+    /// Whether a scan after the latest iteration has found most of what a site has gained to be lost.
+    pub fn is_mostly_lost(&self, site: SiteId) -> bool {
+        let scan = self.scans.last().filter(|scan| scan.at == self.iterations);
+        let lost = scan.and_then(|scan| scan.lost.get(&site));
+        lost.zip(self.sites.get(&site)).is_some_and(|(lost, series)| {
+            lost.weight().saturating_mul(2) > (series.last() - series.at(1)).weight()
+        })
+    }
+
+    /// Returns the history with all blocks of each container at the site that reallocates it.
+    pub fn with_containers_joined(&self) -> Cow<'_, Self> {
+        let mut joined = Cow::Borrowed(self);
+        for (earlier, later) in containers::successions(&self.sites) {
+            let history = joined.to_mut();
+            let before = history.sites.remove(&earlier).unwrap_or_default();
+            history.sites.entry(later).and_modify(|series| *series = series.with(&before));
+            for Inspection { writes, .. } in &mut history.inspections {
+                let moved = Vec::from_iter(writes.extract_if(.., |&(site, _), _| site == earlier));
+                writes.extend(moved.into_iter().map(|((_, block), bytes)| ((later, block), bytes)));
+            }
+        }
+        joined
+    }
+
     /// Removes a site, and takes its amounts out of the total.
     pub fn forget(&mut self, site: SiteId) {
         if let Some(series) = self.sites.remove(&site) {
@@ -144,6 +175,7 @@ impl History {
             scans: self.scans.iter().map(scan).collect(),
             iterations: self.iterations,
             sees_all_writes: self.sees_all_writes,
+            iterations_differ: self.iterations_differ,
             total: self.total.without(others.into_iter().map(|(_, series)| series)),
             sites: wanted.into_iter().map(|(&site, series)| (site, series.clone())).collect(),
             inspections: self.inspections.iter().map(inspection).collect(),
@@ -176,6 +208,22 @@ impl History {
     pub fn was_just_written(&self, site: SiteId) -> bool {
         let latest = self.inspections.iter().rev().take(STRETCH);
         latest.flat_map(Inspection::written_sites).any(|written| written == site)
+    }
+
+    /// Returns the bytes per iteration that were written in new places of a site's blocks at the
+    /// start, if some were in every one of the first repeats.
+    pub fn filling_at_first(&self, site: SiteId) -> Option<f64> {
+        let repeats = self.inspections.get(1..INSPECTED_AT_FIRST)?;
+        let mut sum = 0;
+        for (inspection, iteration) in repeats.iter().zip(2..) {
+            let own = inspection.writes.range((site, 0)..=(site, u64::MAX));
+            let bytes: u64 = own.map(|(_, bytes)| bytes).sum();
+            if bytes == 0 || inspection.at != iteration {
+                return None;
+            }
+            sum += bytes;
+        }
+        Some(sum as f64 / repeats.len() as f64)
     }
 
     /// Returns the iteration of the latest inspection that found a block written in a new place.

@@ -48,8 +48,6 @@ impl<E: Into<MeasureError>> From<E> for Unmeasured {
 }
 
 pub struct TestMeasurement {
-    /// The test's name as its harness knows it.
-    pub test_name: String,
     /// The name of its binary's Cargo target.
     pub binary_name: String,
     pub repeated: Repeated,
@@ -113,8 +111,6 @@ pub struct Repetition {
 pub enum StopReason {
     /// The judge needs no more iterations, or can have no more.
     Decided,
-    /// It grows only at sites that the check of this name has shown to leak.
-    ConfirmedBy(String),
     /// It has `repeat = false`.
     RanOnce,
     Failed(TestFailure),
@@ -213,8 +209,10 @@ pub struct Checkpoint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Deadline {
     Ahead,
-    /// The time or the number of iterations is used up.
+    /// No more iterations are allowed, or the test has failed. The machine has no say in that.
     Reached,
+    /// The check's time is used up, after so long.
+    OutOfTime(Duration),
     /// The memory or the descriptors are used up, which no harmless cache does.
     Exhausted,
 }

@@ -5,6 +5,7 @@
 pub mod baseline;
 pub mod budget;
 pub mod checks;
+pub mod containers;
 pub mod error;
 pub mod exit;
 pub mod failure;

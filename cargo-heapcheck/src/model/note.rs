@@ -16,8 +16,6 @@ pub enum Note {
     Error(MeasureError),
 
     // How a leak was decided.
-    /// The check of this name has shown the same sites to leak.
-    ConfirmedBy(String),
     GrewUntil(FailedIteration),
     StoppedForGain {
         iterations: Iteration,

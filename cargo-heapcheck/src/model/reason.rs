@@ -39,6 +39,11 @@ pub enum Reason {
         resource: Option<Arc<str>>,
         limit: Limit,
     },
+    /// Nothing had grown, but it has not had `least` iterations.
+    TooFewIterations {
+        least: Iteration,
+        limit: Limit,
+    },
     RanOnce,
     CannotRepeat(FailedIteration),
     /// So many calls of `iterate` began during another.
@@ -81,7 +86,15 @@ pub enum Qualifier {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
     Iterations(Iteration),
-    Time { time: Duration, after: Iteration },
+    Time {
+        time: Duration,
+        after: Iteration,
+    },
+    /// A loop's time, which begins when the iterations that it asks for have run.
+    ExtraTime {
+        time: Duration,
+        after: Iteration,
+    },
 }
 
 /// The way out of a verdict that is not an error. An error has its own.
@@ -91,5 +104,6 @@ pub enum Help {
     CacheMayFillLater(Limit),
     LeakOrCache(Limit),
     LeakOrPool(Limit),
+    Raise(Limit),
     CallSectionsInTurn,
 }

@@ -100,6 +100,17 @@ impl Series {
         Self { segments }
     }
 
+    /// Returns the sum of two series.
+    pub fn with(&self, other: &Self) -> Self {
+        let mut changes = Vec::from_iter(self.changes().chain(other.changes()));
+        changes.sort_by_key(|&(at, _)| at);
+        let mut sum = Self::default();
+        for (at, by) in changes {
+            sum.change(at, by);
+        }
+        sum
+    }
+
     /// Returns this series minus some others.
     pub fn without<'a>(&self, parts: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut changes: BTreeMap<Iteration, Amount> = self.changes().collect();

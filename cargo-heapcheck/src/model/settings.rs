@@ -61,7 +61,11 @@ pub struct Settings {
     /// How long a growing check may spend on further iterations.
     pub time: Duration,
     /// How long one iteration may take before it counts as a hang.
+    /// Whether `time` is the default, which stretches for a check that grows steadily.
+    pub time_can_stretch: bool,
     pub timeout: Duration,
+    /// There is no pass before this many iterations.
+    pub min_iterations: Iteration,
     pub max_iterations: Iteration,
     pub deny: Vec<Denial>,
     /// Whether the check runs with no other beside it.
@@ -82,6 +86,8 @@ impl Default for Settings {
             tolerance: 0.05,
             time: DEFAULT_TIME,
             timeout: Duration::from_secs(600),
+            time_can_stretch: true,
+            min_iterations: 1,
             max_iterations: 65_536,
             deny: Vec::new(),
             serial: false,

@@ -152,13 +152,38 @@ pub fn without_storage_suffix<'a>(plain: &'a str, full: &str) -> &'a str {
 }
 
 /// Whether libtest's output says that exactly one test ran, and passed.
+///
+/// libtest writes its summary in three pieces, between which another thread can print. This and the
+/// next function look for the last piece alone.
 pub fn says_test_passed(output: &str) -> bool {
-    output.contains("test result: ok. 1 passed;")
+    output.contains(". 1 passed; 0 failed; 0 ignored;")
 }
 
 /// Whether libtest's output says that a test failed.
 pub fn says_test_failed(output: &str) -> bool {
-    output.contains("test result: FAILED")
+    output.contains(". 0 passed; 1 failed; 0 ignored;")
+}
+
+/// Returns the place of the last panic of a `#[should_panic]` test, from libtest's output.
+pub fn expected_panic<'a>(output: &'a str, test: &str) -> Option<&'a str> {
+    let (_, after_start) = output.split_once(" - should panic ...")?;
+    let threads = ["thread 'main' ".to_owned(), format!("thread '{test}' ")];
+    let own = after_start.lines().filter(|line| threads.iter().any(|thread| line.contains(thread)));
+    own.filter_map(|line| Some(line.split_once("panicked at ")?.1)).next_back()
+}
+
+/// Whether a function runs the initialiser of something that is set up once, in std or in one of
+/// the crates for that.
+pub fn initialises_once(function: &str) -> bool {
+    let marks =
+        ["::once::", "::once_lock::", "::lazy_lock::", "::lazy::", "once_cell::", "lazy_static::"];
+    marks.iter().any(|mark| function.contains(mark))
+}
+
+/// Whether a function sets a variable of the environment, through the C library or as part of it.
+pub fn sets_variable(function: &str) -> bool {
+    ["setenv", "__add_to_environ", "std::env::set_var", "std::env::_set_var"].contains(&function)
+        || (function.starts_with("std::sys::") && function.contains("::setenv"))
 }
 
 /// Returns the output of one test without the lines that libtest puts around a test that passes.

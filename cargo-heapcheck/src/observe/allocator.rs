@@ -30,6 +30,19 @@ pub fn inspect_test(heap: &Heap) -> Result<(), MeasureError> {
     }
 }
 
+/// Checks a libtest process after a repeat, in which libtest has called `malloc` so often. An
+/// allocator with free lists in front of `malloc` needs it only for blocks that it has never had.
+pub fn inspect_repeat(heap: &Heap, harness_allocations: i64) -> Result<(), MeasureError> {
+    // libtest does the same in each iteration, and did this much at first before the test began.
+    let at_first = heap.ledger.header().handshake.harness_allocations.load(Acquire);
+    if at_first != 0 && harness_allocations < FEWEST_IN_HARNESS.max(at_first / 2).into() {
+        return Err(MeasureError::RecyclingAllocator {
+            program: module_name(&heap.ledger.program()),
+        });
+    }
+    Ok(())
+}
+
 /// Checks any other process, from its program's file and from the sites that it has allocated at.
 pub fn inspect(heap: &mut Heap, symbols: &Symbols) -> Result<(), MeasureError> {
     let program = heap.ledger.program();

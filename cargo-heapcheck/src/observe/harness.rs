@@ -10,6 +10,7 @@ use super::origin::{LOADER_PREFIX, is_runtime_module, module_name};
 use super::sites::Call;
 use super::symbols::Symbols;
 use crate::model::harness::{Attribution, Harness};
+use crate::model::stack::Frame;
 use crate::model::std_internals::{
     self, LANG_START, LIBTEST_DRIVERS, SHORT_BACKTRACE, TEST_BOUNDARIES,
 };
@@ -22,17 +23,32 @@ pub fn attribute(harness: Harness, calls: &[Call], symbols: &Symbols) -> Attribu
     let names = calls.iter().map(|call| symbols.function(call)).collect();
     let stack = NamedStack { calls, names };
     let is_in_test = stack.is_in_test(harness);
-    if !is_in_test && stack.is_libtest() {
+    if !is_in_test && stack.is_libtest() && !is_users_own_thread(&stack, symbols) {
         Attribution::Harness
     } else if stack.is_runtime_bookkeeping() {
         Attribution::Runtime
     } else if stack.paths().any(|path| path == INSTA_ASSERTION) {
         Attribution::Insta
+    } else if calls.is_empty() {
+        // Nothing is known of a resource that no hook has seen, such as standard input.
+        Attribution::Test
     } else if !is_in_test || stack.names().any(std_internals::spawns_thread) {
         Attribution::Threads
     } else {
         Attribution::Test
     }
+}
+
+/// Whether a stack that looks like libtest's is that of a thread in a target named `test`, whose own
+/// functions can have libtest's names. Only their source files tell them apart.
+fn is_users_own_thread(stack: &NamedStack, symbols: &Symbols) -> bool {
+    let mut modules = stack.calls.iter().filter_map(|call| call.module.as_ref());
+    let is_from_libtest = |frame: &Frame| {
+        frame.is_runtime() && frame.file.is_some() && frame.name().starts_with("test::")
+    };
+    !stack.has_path_with_prefix(&[LANG_START])
+        && modules.any(|module| module_name(&module.path) == "test")
+        && !symbols.stack(stack.calls).0.iter().any(is_from_libtest)
 }
 
 /// A site's calls, innermost first, and the function that each is in.
@@ -87,8 +103,17 @@ impl NamedStack<'_> {
             || is_cached_thread_stack
             || self.paths().any(std_internals::is_record_of_threads)
             || self.is_setting_up_thread()
+            || self.is_copying_variable()
             // What this allocates depends on RUST_BACKTRACE.
             || self.paths().any(std_internals::prints_panic)
+    }
+
+    /// Whether the C library is copying a variable of the environment. It keeps every value that was
+    /// ever set, and the program cannot free that.
+    fn is_copying_variable(&self) -> bool {
+        let in_runtime = self.calls.iter().take_while(|call| is_in_runtime(call)).count();
+        let mut callers = self.names.iter().take(in_runtime + 1).flatten();
+        in_runtime > 0 && callers.any(|name| std_internals::sets_variable(name))
     }
 
     /// Whether a new thread is in std's own code, and has yet to enter the program's.

@@ -32,6 +32,24 @@ pub struct Block {
     pub ledger_site: u32,
 }
 
+/// What has been allocated at each of a ledger's own sites.
+#[derive(Default)]
+pub struct Allocated(FxHashMap<u32, Amount>);
+
+impl Allocated {
+    pub fn total(&self) -> Amount {
+        self.0.values().copied().sum()
+    }
+
+    /// Returns what has been added since an `earlier` reading.
+    pub fn since(mut self, earlier: &Self) -> Self {
+        for (site, amount) in &mut self.0 {
+            *amount = *amount - earlier.0.get(site).copied().unwrap_or_default();
+        }
+        self
+    }
+}
+
 /// The blocks and sites of one process, as its ledger has them.
 pub struct Heap {
     pub ledger: Ledger,
@@ -178,6 +196,12 @@ impl Heap {
 
     /// Returns what each site has allocated since the process began.
     pub fn allocated(&mut self) -> Result<BTreeMap<SiteId, Amount>, MeasureError> {
+        let allocated = self.allocated_by_thread()?;
+        self.merged(allocated)
+    }
+
+    /// Returns the same by the ledger's own sites, which takes no look at their stacks.
+    pub fn allocated_by_thread(&mut self) -> Result<Allocated, MeasureError> {
         self.ledger.catch_up()?;
         let sites = self.ledger.pages().iter().flat_map(Page::finished::<Site>);
         let amount = |site: &Site| Amount {
@@ -186,7 +210,15 @@ impl Heap {
         };
         let sums = sites.map(|site| (site.id.load(Relaxed), amount(site))).collect();
         self.ledger.catch_up()?;
-        self.by_site(sums)
+        Ok(Allocated(sums))
+    }
+
+    /// Adds up the ledger's sites that have the same stack.
+    pub fn merged(
+        &mut self,
+        allocated: Allocated,
+    ) -> Result<BTreeMap<SiteId, Amount>, MeasureError> {
+        self.by_site(allocated.0)
     }
 
     /// Returns what each site has allocated since the last call.

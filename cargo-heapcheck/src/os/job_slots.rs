@@ -44,6 +44,11 @@ impl JobSlots {
         taken.unwrap_or_else(PoisonError::into_inner).insert(thread);
     }
 
+    /// Whether this thread holds a slot.
+    pub fn is_held(&self) -> bool {
+        lock(&self.taken).contains(&thread::current().id())
+    }
+
     /// Releases this thread's slot, if it holds one.
     pub fn release(&self) {
         lock(&self.taken).remove(&thread::current().id());

@@ -13,6 +13,7 @@ pub mod launch;
 pub mod mapped_files;
 pub mod mappings;
 pub mod memory;
+pub mod memory_limit;
 pub mod mmap;
 pub mod orphans;
 pub mod parallel;

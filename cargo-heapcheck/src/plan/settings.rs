@@ -10,6 +10,7 @@ use crate::model::units::Iteration;
 #[derive(Default)]
 pub struct Overrides {
     pub time: Option<Duration>,
+    pub min_iterations: Option<Iteration>,
     pub max_iterations: Option<Iteration>,
     /// These are denied in addition to what `heapcheck.toml` denies.
     pub deny: Vec<Denial>,
@@ -45,6 +46,8 @@ fn combine<'a>(
         layer.apply_to(&mut settings);
     }
     settings.time = overrides.time.unwrap_or(settings.time);
+    settings.time_can_stretch &= overrides.time.is_none();
+    settings.min_iterations = overrides.min_iterations.unwrap_or(settings.min_iterations);
     settings.max_iterations = overrides.max_iterations.unwrap_or(settings.max_iterations);
     settings.deny.extend(&overrides.deny);
     settings

@@ -108,5 +108,5 @@ fn the_window_manager_is_blamed_for_the_growth_of_the_server() {
     assert!((0.0..512.0).contains(&(growth(check) - rate("pixmap bytes"))), "{}", outcome.stderr);
 
     project.edit("wm.c", "// XFreePixmap", "XFreePixmap");
-    project.heapcheck("loop --time 10min").exits(0);
+    project.heapcheck("loop --time 10min --max-iterations 10000").exits(0);
 }

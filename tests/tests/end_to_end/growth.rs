@@ -42,7 +42,7 @@ fn warm_up_caches_and_late_freeing_pass() {
 }
 
 #[test]
-fn a_proved_site_needs_no_second_proof_unless_another_container_holds_it() {
+fn tests_that_share_a_helper_are_judged_apart_and_printed_once() {
     let outcome = in_crates("test -p growth shared:: --test-threads 1 --time 10min").exits(1);
     let expected = [
         "shared::a_keeps_a_token fail",
@@ -50,8 +50,6 @@ fn a_proved_site_needs_no_second_proof_unless_another_container_holds_it() {
         "shared::c_keeps_the_last_hundred pass",
     ];
     assert_eq!(outcome.verdicts(), expected);
-    assert_eq!(outcome.check("shared::a_keeps_a_token")["iterations"], 2048);
-    assert_eq!(outcome.check("shared::b_keeps_one_too")["iterations"], 32);
     assert_eq!(
         outcome.stderr.matches("keeps 72 B").count(),
         1,

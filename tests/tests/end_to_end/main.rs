@@ -11,6 +11,7 @@ mod baselines;
 mod budgets;
 mod builds;
 mod configuration;
+mod deceptive;
 mod editing;
 mod examples;
 mod faults;

@@ -97,9 +97,12 @@ pub struct Limits {
     /// Read settings from this file, in place of the workspace's heapcheck.toml
     #[arg(long, value_name = "FILE")]
     pub config_file: Option<PathBuf>,
-    /// The most that a growing check may spend on further iterations [default: 30s]
+    /// The most that a growing check may spend on further iterations [default: 30s, or up to 5min for steady growth]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub time: Option<Duration>,
+    /// Pass no check before this many iterations
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(Iteration).range(1..=i64::from(MOST_ITERATIONS)))]
+    pub min_iterations: Option<Iteration>,
     /// The most iterations of one check [default: 65536]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(Iteration).range(1..=i64::from(MOST_ITERATIONS)))]
     pub max_iterations: Option<Iteration>,
@@ -230,11 +233,13 @@ impl Limits {
         let flags = FlagList::default()
             .values("--config-file", self.config_file.as_ref().map(|path| path.display()))
             .values("--time", self.time.map(humantime::format_duration))
+            .values("--min-iterations", self.min_iterations)
             .values("--max-iterations", self.max_iterations)
             .values("--deny", self.deny.iter().map(|denial| denial.name()))
             .into_words();
         Overrides {
             time: self.time,
+            min_iterations: self.min_iterations,
             max_iterations: self.max_iterations,
             deny: self.deny.clone(),
             flags,

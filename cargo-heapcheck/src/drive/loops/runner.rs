@@ -1,6 +1,6 @@
 //! Repeats a loop's step, measuring after each, until the judge needs no more for any process.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::environment::LoopEnvironment;
 use super::roles::Role;
@@ -8,7 +8,7 @@ use super::settle::Settler;
 use crate::drive::process_tree::TracedProcess;
 use crate::drive::session::Event;
 use crate::drive::tracker::Watch;
-use crate::judge::progress::{self, MOST_SAMPLES, Outlook};
+use crate::judge::progress::{self, MOST_SAMPLES, Outlook, Spent};
 use crate::model::error::MeasureError;
 use crate::model::measurement::{Deadline, IterationCost, Unmeasured};
 use crate::model::note::Note;
@@ -128,18 +128,23 @@ impl<'r, 'a> LoopRunner<'r, 'a> {
     fn extend(&mut self) -> Result<Vec<Outlook>, Unmeasured> {
         let (start, asked, policy) =
             (Instant::now(), self.iterations, self.environment.context.policy);
+        let mut worth_running_to = None;
         loop {
-            let deadline =
-                progress::deadline_of_loop(policy, self.iterations, self.gained(), start.elapsed());
+            let deadline = self.spent(start.elapsed(), worth_running_to).deadline(policy);
             let is_checkpoint = progress::is_checkpoint(self.iterations + 1);
             if deadline != Deadline::Ahead || self.iterations == asked || is_checkpoint {
                 if !is_checkpoint {
                     self.look_at_contents()?;
                 }
                 self.inspect_for_rules()?;
+                // Blocks that are lost need no more time to tell them from a cache.
+                if matches!(deadline, Deadline::OutOfTime(_)) && !policy.needs_reach() {
+                    self.scan()?;
+                }
                 let outlooks = Vec::from_iter(
                     self.roles().map(|role| role.tracker.outlook(deadline, IterationCost::Loop)),
                 );
+                worth_running_to = outlooks.iter().filter_map(Outlook::worth_running_to).max();
                 if !progress::goes_on(&outlooks) {
                     for (role, outlook) in self.roles().zip(&outlooks) {
                         role.tracker.stop_at(outlook);
@@ -151,14 +156,14 @@ impl<'r, 'a> LoopRunner<'r, 'a> {
         }
     }
 
-    /// Returns the bytes that all processes have gained since the warm-up.
-    fn gained(&mut self) -> i64 {
-        self.roles().map(|role| role.tracker.history().gained()).sum()
+    fn spent(&mut self, time: Duration, worth_running_to: Option<Iteration>) -> Spent {
+        let gained = self.roles().map(|role| role.tracker.history().gained()).sum();
+        Spent { iterations: self.iterations, time, gained, worth_running_to }
     }
 
     fn iterate(&mut self, may_hurry: bool) -> Result<(), Unmeasured> {
         // What is asked for always runs, unless it would take the machine down.
-        if progress::has_gained_too_much(self.iterations, self.gained()) {
+        if self.spent(Duration::ZERO, None).has_gained_too_much(self.environment.context.policy) {
             return Ok(());
         }
         self.step(may_hurry)?;

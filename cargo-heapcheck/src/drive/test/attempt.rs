@@ -27,9 +27,19 @@ pub fn measure(
     strategy: &RepeatStrategy,
     context: &Context,
 ) -> Result<Measurement> {
+    context.acquire(&context.session.slots);
+    let measurement = start_and_repeat(test, strategy, context);
+    context.session.slot_for_large.release();
+    measurement
+}
+
+fn start_and_repeat(
+    test: &TestCheck,
+    strategy: &RepeatStrategy,
+    context: &Context,
+) -> Result<Measurement> {
     let measurement =
         |body, notes| Measurement { name: test.name.clone(), kind: Kind::Test, body, notes };
-    context.session.slots.acquire();
     let mut process = match TestProcess::start(test, strategy.threading, context) {
         Ok(process) => process,
         Err(error) => return Ok(measurement(Body::Unmeasured(error.into()), Vec::new())),
@@ -47,7 +57,6 @@ pub fn measure(
                 repetition.process.exit = ended.exit;
             }
             Body::Test(TestMeasurement {
-                test_name: test.test_name.clone(),
                 binary_name: test.binary.name.clone(),
                 repeated,
                 needs_new_threads: strategy.needs_new_threads(test),
@@ -92,8 +101,10 @@ fn repeat(
     }
     let overlaps = process.require_traced()?.heap.ledger.header().section.overlaps.load(Relaxed);
     let failure =
-        TestFailure::of(process.last_ending, test.binary.harness, 1, process.output.tail()?);
-    let failure = failure.filter(|failure| !failure.is_clean_exit());
+        TestFailure { ending: process.last_ending, iteration: 1, output: process.output.tail()? };
+    let has_passed = failure.is_clean_exit()
+        || failure.ending.is_pass(test.binary.harness, &process.output.all()?);
+    let failure = (!has_passed).then_some(failure);
     Ok(Repeated::Sections { sections, overlaps, failure, is_last_unfinished })
 }
 

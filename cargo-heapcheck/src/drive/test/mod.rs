@@ -7,6 +7,7 @@ mod repeater;
 mod settle;
 mod statics;
 mod strategy;
+mod workload;
 
 pub use self::attempt::measure;
 pub use self::strategy::RepeatStrategy;

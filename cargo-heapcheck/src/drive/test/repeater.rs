@@ -7,10 +7,11 @@ use super::deferred_free;
 use super::process::TestProcess;
 use super::settle::Settler;
 use super::statics::Resets;
+use super::workload::Workload;
 use crate::drive::exit;
 use crate::drive::session::{Context, Event};
 use crate::drive::tracker::{Tracker, Watch};
-use crate::judge::progress::{self, Outlook};
+use crate::judge::progress::{self, Outlook, Spent};
 use crate::model::checks::TestCheck;
 use crate::model::error::MeasureError;
 use crate::model::failure::{Ending, TestFailure};
@@ -35,7 +36,12 @@ pub struct Repeater<'r, 'a> {
     is_section: bool,
     resets: Resets,
     settler: Settler,
+    workload: Workload,
+    /// The iterations that a verdict is likely to need, by the judge's latest answer.
+    worth_running_to: Option<Iteration>,
     threads_at_first: usize,
+    /// When to pause once, to see whether threads that pile up end by themselves.
+    pause_at: Option<Instant>,
     can_read_contents: bool,
     /// The iteration after which the heap was last scanned.
     scanned: Iteration,
@@ -64,7 +70,10 @@ impl<'r, 'a> Repeater<'r, 'a> {
             process,
             tracker,
             resets: Resets::new(statics),
+            workload: Workload::default(),
+            worth_running_to: None,
             threads_at_first: 1,
+            pause_at: Some(Instant::now() + deferred_free::FOR_NEW_THREADS),
             can_read_contents: false,
             scanned: 0,
             fastest: Duration::MAX,
@@ -132,23 +141,28 @@ impl<'r, 'a> Repeater<'r, 'a> {
     }
 
     fn repeat(&mut self) -> Result<StopReason, MeasureError> {
-        let mut start = Instant::now();
+        let (start, waited) = (Instant::now(), self.context.waited());
         loop {
-            let (policy, budgets) = (self.context.policy, &self.tracker.measurement.budgets);
-            let deadline = progress::deadline_of_test(
-                policy,
-                budgets,
-                self.tracker.history(),
-                start.elapsed(),
+            let history = self.tracker.history();
+            let spent = Spent {
+                iterations: history.iterations,
+                time: start.elapsed().saturating_sub(self.context.waited() - waited),
+                gained: history.gained(),
+                worth_running_to: self.worth_running_to,
+            };
+            let deadline = spent.deadline_of_test(
+                self.context.policy,
+                &self.tracker.measurement.budgets,
+                history,
             );
             if (deadline != Deadline::Ahead || progress::is_checkpoint(self.iterations()))
                 && let Some(stop) = self.ask_judge(deadline)?
             {
                 return Ok(stop);
             }
-            start += self.take_turn();
+            self.take_turn();
             if let Some(failure) = self.iterate(self.hang_limit(), false)? {
-                let is_exhausted = failure.exhausted().is_some();
+                let is_exhausted = failure.exhausted(self.tracker.history().gained()).is_some();
                 let outlook = self.outlook(if is_exhausted {
                     Deadline::Exhausted
                 } else {
@@ -163,15 +177,21 @@ impl<'r, 'a> Repeater<'r, 'a> {
         }
     }
 
-    /// Waits for a job slot, which a test that mostly sleeps does not need. Returns how long that took.
-    fn take_turn(&self) -> Duration {
-        let (start, slots) = (Instant::now(), &self.context.session.slots);
-        if self.process.mostly_sleeps() {
-            slots.release();
-        } else {
-            slots.acquire();
+    /// Waits for a job slot, which a test that mostly sleeps does not need.
+    fn take_turn(&self) {
+        let session = self.context.session;
+        if self.tracker.history().gained() > session.memory_share
+            && !session.slot_for_large.is_held()
+        {
+            // The test that holds that slot may need this one's.
+            session.slots.release();
+            self.context.acquire(&session.slot_for_large);
         }
-        start.elapsed()
+        if self.process.mostly_sleeps() {
+            session.slots.release();
+        } else {
+            self.context.acquire(&session.slots);
+        }
     }
 
     /// A test that waits for ever on its second run should not cost the whole `timeout`.
@@ -198,8 +218,7 @@ impl<'r, 'a> Repeater<'r, 'a> {
         self.slowest = self.slowest.max(start.elapsed());
         self.process.require_traced()?.heap.ledger.validate()?;
         let (iteration, output) = (self.iterations() + 1, self.process.output.tail()?);
-        if let Some(failure) = TestFailure::of(ending, self.test.binary.harness, iteration, output)
-        {
+        if let Some(failure) = self.failure(ending, iteration, output)? {
             return Ok(Some(failure));
         }
         self.settler.settle();
@@ -209,6 +228,49 @@ impl<'r, 'a> Repeater<'r, 'a> {
             self.tracker.find_classes(self.process.require_traced()?)?;
         }
         Ok(None)
+    }
+
+    /// Tells whether the test has failed in the iteration that has ended, or has passed in a way
+    /// that measures nothing.
+    fn failure(
+        &mut self,
+        ending: Ending,
+        iteration: Iteration,
+        output: String,
+    ) -> Result<Option<TestFailure>, MeasureError> {
+        let harness = self.test.binary.harness;
+        if !ending.is_pass(harness, &output) {
+            // Another thread may have printed so much since that libtest's summary is out of sight.
+            let is_buried = ending == Ending::Returned(0)
+                && ending.is_pass(harness, &self.process.output.all()?);
+            if !is_buried {
+                return Ok(Some(TestFailure { ending, iteration, output }));
+            }
+        }
+        let traced = self.process.require_traced()?;
+        if self.workload.differs(iteration, &mut traced.heap)? {
+            self.tracker.measurement.observed.history.iterations_differ = true;
+        }
+        if self.is_section {
+            return Ok(None);
+        }
+        let losses = self.first_losses.as_deref().unwrap_or_default();
+        let ending =
+            if self.workload.has_panicked_elsewhere(iteration, &self.test.test_name, &output) {
+                Ending::PanickedElsewhere
+            } else if iteration == 2
+                && self.workload.has_skipped_body(
+                    traced,
+                    &mut self.tracker,
+                    losses,
+                    self.context,
+                )?
+            {
+                Ending::SkippedBody
+            } else {
+                return Ok(None);
+            };
+        Ok(Some(TestFailure { ending, iteration, output }))
     }
 
     /// Where the statics cannot be reset, the test fails again and a note says why.
@@ -262,39 +324,29 @@ impl<'r, 'a> Repeater<'r, 'a> {
         }
         self.scan_for_losses()?;
         let mut outlook = self.outlook(deadline);
-        if !outlook.goes_on() && self.settler.threads > 1 {
-            let has_new_threads = self.settler.threads > self.threads_at_first;
+        let has_new_threads = self.settler.threads > self.threads_at_first;
+        // Threads that end after a while level off at a number that varies, and decide nothing.
+        let is_pause_due =
+            has_new_threads && self.pause_at.take_if(|due| *due <= Instant::now()).is_some();
+        if is_pause_due || (!outlook.goes_on() && self.settler.threads > 1) {
             let traced = self.process.require_traced()?;
             if deferred_free::wait(traced, &mut self.tracker, &outlook, has_new_threads)? {
                 self.notes.push(Note::FreedByOtherThreads);
                 outlook = self.outlook(deadline);
             }
         }
-        if self.stop_reason(&outlook).is_some() && outlook.has_growing_blocks() {
+        if !outlook.goes_on() && outlook.has_growing_blocks() {
             self.scan()?;
             // The rules may say something else of a site now.
             outlook = self.outlook(deadline);
         }
-        let Some(stop) = self.stop_reason(&outlook) else { return Ok(None) };
-        if let Some(leak) = outlook.proved_leak(self.context, &self.test.test_name) {
-            self.context.session.known_leaks().add(leak, &self.test.name);
+        self.worth_running_to = outlook.worth_running_to();
+        if outlook.goes_on() {
+            return Ok(None);
         }
         self.tracker.stop_at(&outlook);
         self.outlook = Some(outlook);
-        Ok(Some(stop))
-    }
-
-    fn stop_reason(&self, outlook: &Outlook) -> Option<StopReason> {
-        let Context { session, policy, .. } = self.context;
-        if !outlook.goes_on() {
-            return Some(StopReason::Decided);
-        }
-        // Comparing sites reads debug info, which is for nothing while no leak is known.
-        if session.known_leaks().is_empty() {
-            return None;
-        }
-        let suspect = outlook.suspected_leak(policy, self.context, &self.test.test_name)?;
-        session.known_leaks().confirmed_by(&suspect).map(StopReason::ConfirmedBy)
+        Ok(Some(StopReason::Decided))
     }
 
     /// Scans the heap, at most once after each iteration. That costs a few milliseconds.

@@ -4,10 +4,10 @@
 use super::resources;
 use super::sites::Listing;
 use crate::judge::assessment::Assessment;
-use crate::judge::growth::{Evidence, GrowthVerdict, MOST_GAINED};
+use crate::judge::growth::{Evidence, GrowthVerdict};
 use crate::judge::parts::{self, GrowthByGroup};
 use crate::model::finding::{Breach, Finding, Problem, Share};
-use crate::model::measurement::Deadline;
+use crate::model::measurement::{Deadline, IterationCost};
 use crate::model::note::Note;
 use crate::model::reason::{Acceptance, Help, Limit, Reason};
 use crate::model::units::{Figure, Iteration};
@@ -24,11 +24,20 @@ pub struct Effort {
 
 impl Effort {
     fn limit(self, listing: &Listing) -> Limit {
-        let settings = listing.policy.settings;
-        if self.iterations >= settings.max_iterations {
-            Limit::Iterations(self.iterations)
-        } else {
-            Limit::Time { time: settings.time, after: self.judged }
+        let after = self.judged;
+        match listing
+            .process
+            .checkpoint
+            .as_ref()
+            .map(|checkpoint| (checkpoint.deadline, checkpoint.cost))
+        {
+            Some((Deadline::OutOfTime(time), IterationCost::Test { .. })) => {
+                Limit::Time { time, after }
+            }
+            Some((Deadline::OutOfTime(time), IterationCost::Loop)) => {
+                Limit::ExtraTime { time, after }
+            }
+            _ => Limit::Iterations(self.iterations),
         }
     }
 }
@@ -74,7 +83,7 @@ pub fn judge_blocks(
     growth: &GrowthByGroup,
     effort: Effort,
 ) {
-    let limit = effort.limit(listing);
+    let (limit, least) = (effort.limit(listing), listing.policy.settings.min_iterations);
     match growth.overall() {
         // The verdict on blocks is left open only where another leak has ended the check.
         GrowthVerdict::Clean(_) | GrowthVerdict::Open(_) => {
@@ -87,16 +96,18 @@ pub fn judge_blocks(
         }
         GrowthVerdict::Leak(_, evidence) => {
             assessment.add_leaks(growth_findings(listing, growth));
-            let deadline =
-                listing.process.checkpoint.as_ref().map(|checkpoint| checkpoint.deadline);
-            if deadline == Some(Deadline::Exhausted) {
+            if is_exhausted(listing) {
                 assessment.note(Note::StoppedForGain {
                     iterations: effort.judged,
-                    most_bytes: MOST_GAINED,
+                    most_bytes: listing.policy.most_gained(),
                 });
             } else if evidence == Evidence::UntilTheEnd {
                 assessment.set_help(Help::CacheMayFillLater(limit));
             }
+        }
+        GrowthVerdict::Undecided(gain, cause) if gain.sites.is_empty() && effort.judged < least => {
+            let reason = Reason::TooFewIterations { least, limit };
+            assessment.add_doubt(cause, reason, Some(Help::Raise(limit)));
         }
         GrowthVerdict::Undecided(gain, cause) => {
             let reason = match cause {
@@ -108,6 +119,14 @@ pub fn judge_blocks(
             assessment.add_doubt(cause, reason, Some(Help::LeakOrCache(limit)));
         }
     }
+}
+
+fn is_exhausted(listing: &Listing) -> bool {
+    listing
+        .process
+        .checkpoint
+        .as_ref()
+        .is_some_and(|checkpoint| checkpoint.deadline == Deadline::Exhausted)
 }
 
 fn reason_to_pass(listing: &Listing, growth: &GrowthByGroup) -> Reason {
@@ -156,7 +175,7 @@ pub fn judge_resources(
             _ => {}
         }
     }
-    if may_be_pool && is_ended_by_limit {
+    if may_be_pool && is_ended_by_limit && !is_exhausted(listing) {
         assessment.note(Note::PoolMayFillLater(limit));
     }
     assessment.add_leaks(findings);

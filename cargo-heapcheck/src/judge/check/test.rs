@@ -3,9 +3,8 @@
 use super::process::{self, Effort};
 use super::sites::Listing;
 use super::{budgets, resources};
-use crate::judge::assessment::{Assessment, Unconfirmed};
-use crate::judge::growth::{Evidence, Growth, GrowthVerdict};
-use crate::judge::known_leaks::{Signature, SuspectedLeak};
+use crate::judge::assessment::Assessment;
+use crate::judge::growth::Growth;
 use crate::judge::parts::GrowthByGroup;
 use crate::judge::policy::Policy;
 use crate::model::error::MeasureError;
@@ -112,10 +111,6 @@ impl Judge<'_> {
         match &repetition.stop {
             StopReason::Decided => {
                 process::judge_blocks(&mut assessment, &listing, &growth, effort);
-                assessment.unconfirmed = self.unconfirmed(&listing, &growth);
-            }
-            StopReason::ConfirmedBy(other) => {
-                assessment.confirm(process::growth_findings(&listing, &growth), other.clone());
             }
             StopReason::RanOnce => assessment.add_doubt(Cause::CannotRepeat, Reason::RanOnce, None),
             StopReason::Failed(failure) => {
@@ -156,19 +151,6 @@ impl Judge<'_> {
         assessment
     }
 
-    /// Returns the growth that ran out of time, if another check's proof would make it a leak.
-    fn unconfirmed(&self, listing: &Listing, growth: &GrowthByGroup) -> Option<Unconfirmed> {
-        let GrowthVerdict::Undecided(gain, _) = growth.overall() else { return None };
-        if !gain.awaits_proof || gain.sites.is_empty() {
-            return None;
-        }
-        let signatures = Signature::of_growth(&gain, self.stacks, &self.test.test_name);
-        Some(Unconfirmed {
-            suspect: SuspectedLeak { signatures, needs: Evidence::UntilTheEnd },
-            findings: process::growth_findings(listing, growth),
-        })
-    }
-
     /// Decides what it means that an iteration has failed.
     fn judge_failure(
         &self,
@@ -196,7 +178,7 @@ impl Judge<'_> {
                 assessment.add_leaks(process::growth_findings(listing, growth));
             }
             assessment.note(Note::GrewUntil(summary));
-        } else if let Some(what) = failure.exhausted() {
+        } else if let Some(what) = failure.exhausted(listing.process.observed.history.gained()) {
             assessment.add_finding(Finding::new(Problem::Exhausted { what, failure: summary }));
         } else {
             assessment.add_doubt(Cause::CannotRepeat, Reason::CannotRepeat(summary), None);

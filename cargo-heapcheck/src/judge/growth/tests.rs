@@ -2,6 +2,7 @@
 //!
 //! Each case is a function from the iteration to the bytes that each site holds after it.
 
+mod containers;
 mod properties;
 
 use super::*;
@@ -309,4 +310,50 @@ fn a_slow_test_passes_sooner_if_what_it_keeps_is_seen_to_be_untouched() {
     assert_eq!(case(|_| 64).writing(|_| 8).slow(100).run(), ("clean".to_owned(), 2));
     assert_eq!(case(|_| 64).writing(|_| 8).run(), ("clean".to_owned(), 16));
     assert_eq!(case(|_| 4096).writing(|at| 8 * at).slow(100).run().0, "still-growing 0:8");
+}
+
+/// Returns the verdict on batches of up to `most` blocks, each of which replaces the one before. One
+/// block of each stays if it `leaks`.
+fn batches(
+    seed: i64,
+    most: i64,
+    leaks: bool,
+    affordable: Iteration,
+    last: Iteration,
+) -> GrowthVerdict {
+    let mut history = History::default();
+    loop {
+        let at = i64::from(history.iterations) + 1;
+        let blocks = noise(seed, at, most) + if leaks { at } else { 1 };
+        history.record([(SiteId(0), Amount { bytes: 32 * blocks, blocks } - history.total.last())]);
+        let deadline = if history.iterations == last { Deadline::Reached } else { Deadline::Ahead };
+        if is_checkpoint(history.iterations) || deadline != Deadline::Ahead {
+            match judge(&history, Bytes(0), Schedule::for_test(affordable), deadline) {
+                GrowthVerdict::Open(_) => {}
+                verdict => return verdict,
+            }
+        }
+    }
+}
+
+#[test]
+fn batches_of_random_size_hide_no_leak_of_a_block_per_iteration() {
+    for (seed, (most, affordable)) in (0..40).zip([(100, 2), (1000, 16)].into_iter().cycle()) {
+        let leaking = batches(seed, most, true, affordable, 200);
+        assert!(!matches!(leaking, GrowthVerdict::Clean(_)), "seed {seed}");
+        let clean = batches(seed, most, false, affordable, 65_536);
+        assert!(matches!(clean, GrowthVerdict::Clean(_)), "seed {seed}: {clean:?}");
+    }
+}
+
+#[test]
+fn a_pass_waits_for_a_pool_to_drain_and_for_iterations_that_differ() {
+    let mut history = History::default();
+    history.record([(SiteId(0), Amount { bytes: 32 << 12, blocks: 32 })]);
+    let patience = |history: &History, affordable| {
+        Schedule::for_test(affordable).with_patience_for(history, affordable).patience
+    };
+    assert_eq!((patience(&history, 500), patience(&history, 20)), (48, 20));
+    history.iterations_differ = true;
+    assert_eq!(patience(&history, 500), 128);
 }

@@ -12,6 +12,7 @@ pub struct Layer {
     pub budgets: Budgets,
     pub time: Option<Time>,
     pub timeout: Option<Time>,
+    pub min_iterations: Option<NonZeroU32>,
     pub max_iterations: Option<NonZeroU32>,
     pub deny: Option<Vec<Denial>>,
     pub serial: Option<bool>,
@@ -26,6 +27,8 @@ impl Layer {
     pub fn apply_to(&self, settings: &mut Settings) {
         settings.budgets.extend(self.budgets.clone());
         set(&mut settings.time, self.time.map(|time| time.0));
+        settings.time_can_stretch &= self.time.is_none();
+        set(&mut settings.min_iterations, self.min_iterations.map(NonZeroU32::get));
         set(&mut settings.timeout, self.timeout.map(|time| time.0));
         set(
             &mut settings.max_iterations,

@@ -60,6 +60,8 @@ with_budgets! {
         /// One iteration that takes longer is a hang.
         #[cfg_attr(test, schemars(extend("default" = "10min")))]
         timeout: Option<Time>,
+        /// There is no pass before this many iterations.
+        min_iterations: Option<NonZeroU32>,
         /// The most iterations of one check.
         #[cfg_attr(test, schemars(extend("default" = 65536)))]
         max_iterations: Option<NonZeroU32>,
@@ -208,6 +210,7 @@ pub fn read(source: &Source, name: Located<String>, keys: LoopKeys) -> Result<Lo
         budgets,
         time: keys.time,
         timeout: keys.timeout,
+        min_iterations: keys.min_iterations,
         max_iterations: keys.max_iterations,
         deny: keys.deny,
         serial: keys.serial,

@@ -56,6 +56,8 @@ with_budgets! {
         /// One iteration that takes longer is a hang.
         #[cfg_attr(test, schemars(extend("default" = "10min")))]
         timeout: Option<Time>,
+        /// There is no pass before this many iterations.
+        min_iterations: Option<NonZeroU32>,
         /// The most iterations of one check.
         #[cfg_attr(test, schemars(extend("default" = 65536)))]
         max_iterations: Option<NonZeroU32>,
@@ -88,6 +90,7 @@ impl SettingsKeys {
             budgets: self.budgets(source),
             time: self.time,
             timeout: self.timeout,
+            min_iterations: self.min_iterations,
             max_iterations: self.max_iterations,
             deny: self.deny,
             serial: self.serial,

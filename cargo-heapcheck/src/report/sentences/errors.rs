@@ -72,6 +72,12 @@ pub fn explain(error: &MeasureError) -> Explanation {
             "build it without the sanitizer (`-Zsanitizer`, `-fsanitize`)",
         ),
         Error::BypassesMalloc { program, allocator } => bypassed_malloc(program, *allocator),
+        Error::RecyclingAllocator { program } => say(
+            format!(
+                "`{program}` has a global allocator that reuses freed blocks without calling malloc, so a leak could hide in its free lists"
+            ),
+            bypassed_malloc(program, None).help,
+        ),
         Error::Untraced { program } => say(
             format!(
                 "`{program}` was not traced: it never loaded the tracer, or could not reach heapcheck"

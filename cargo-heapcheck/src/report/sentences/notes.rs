@@ -13,9 +13,6 @@ pub fn note(note: &Note) -> String {
             format!("{}; {}", explanation.reason, explanation.help)
         }
 
-        Note::ConfirmedBy(check) => {
-            format!("it needed no long run, because `{check}` has shown the same sites to leak")
-        }
         Note::GrewUntil(failure) => {
             format!("it grew steadily until it {}", phrases::what_happened_when(failure))
         }

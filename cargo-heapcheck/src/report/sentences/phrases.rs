@@ -20,6 +20,8 @@ pub fn what_happened(failure: &FailedIteration) -> String {
         Ending::Returned(status) => format!("exited with status {status}"),
         Ending::Exited(status) => describe_end(status),
         Ending::SectionBegins | Ending::SectionIterated => "began to call `iterate`".to_owned(),
+        Ending::PanickedElsewhere => "panicked in another place".to_owned(),
+        Ending::SkippedBody => "skipped nearly all of its work".to_owned(),
         Ending::WaitsAtExit => "called `exit`".to_owned(),
         Ending::SectionAbandoned => "was left unfinished".to_owned(),
     }
@@ -33,6 +35,11 @@ pub fn what_happened_when(failure: &FailedIteration) -> String {
 /// Returns a phrase such as "at the limit of 200 iterations".
 pub fn limit_reached(limit: Limit) -> String {
     match limit {
+        Limit::ExtraTime { time, after } => format!(
+            "when its {} for further iterations ran out, after {}",
+            format_duration(time),
+            iterations(after)
+        ),
         Limit::Iterations(most) => format!("at the limit of {}", iterations(most)),
         Limit::Time { time, after } => {
             format!("when its {} ran out, after {}", format_duration(time), iterations(after))
@@ -44,7 +51,7 @@ pub fn limit_reached(limit: Limit) -> String {
 pub fn raise(limit: Limit) -> &'static str {
     match limit {
         Limit::Iterations(_) => "raise `max-iterations` in heapcheck.toml, or --max-iterations",
-        Limit::Time { .. } => "raise `time` in heapcheck.toml, or --time",
+        Limit::Time { .. } | Limit::ExtraTime { .. } => "raise `time` in heapcheck.toml, or --time",
     }
 }
 

@@ -5,7 +5,7 @@ use super::{errors, findings};
 use crate::model::checks::Skip;
 use crate::model::outcome::Decision;
 use crate::model::reason::{Acceptance, Help, Qualifier, Reason};
-use crate::model::units::{count, size};
+use crate::model::units::{count, grouped, size};
 use crate::report::schema::IGNORED;
 
 pub fn reason(why: &Reason) -> String {
@@ -38,6 +38,11 @@ pub fn reason(why: &Reason) -> String {
         Reason::NotAtRest { resource: Some(kind), limit } => {
             format!("had not come to rest in `{kind}` {}", limit_reached(*limit))
         }
+        Reason::TooFewIterations { least, limit } => format!(
+            "had not reached its `min-iterations` of {} {}",
+            grouped((*least).into()),
+            limit_reached(*limit)
+        ),
         Reason::RanOnce => {
             "ran once, since it has `repeat = false`, so its growth is unknown".to_owned()
         }
@@ -104,6 +109,7 @@ pub fn help(decision: &Decision) -> Option<String> {
         Help::LeakOrPool(limit) => {
             format!("a leak and a pool that is filling up look alike this early; {}", raise(limit))
         }
+        Help::Raise(limit) => raise(limit).to_owned(),
         Help::CallSectionsInTurn => "make the calls one after the other".to_owned(),
     })
 }

@@ -7,6 +7,7 @@ use crate::model::checks::Skip;
 use crate::model::note::ProcessName;
 use crate::model::resource_kinds::BUILT_IN;
 use crate::model::rules::UnusedRule;
+use crate::model::units::{count, grouped};
 
 pub fn unused_rule(rule: &UnusedRule) -> String {
     match rule {
@@ -32,4 +33,9 @@ pub fn only_skipped(check: &str, why: &Skip) -> String {
 /// Says how long a run is going to wait for the processes that outlive its first.
 pub fn waiting(limit: Duration, stragglers: &[ProcessName]) -> String {
     format!("up to {} for {}", humantime::format_duration(limit), phrases::processes(stragglers))
+}
+
+/// Says how many of the planned checks have no verdict, because the command was stopped.
+pub fn unfinished(missing: usize, planned: usize) -> String {
+    format!("{} of {} did not finish", grouped(missing as i64), count(planned, "check"))
 }

@@ -28,12 +28,6 @@ fn growth_up_to_each_limit() {
 }
 
 #[test]
-fn growth_that_another_test_has_proved() {
-    let entries = "test = [{ match = '*stops_early', max-iterations = 100 }]";
-    pin("tests-witnessed", configured("verdicts witnessed::", entries), 1);
-}
-
-#[test]
 fn growth_that_is_allowed_or_has_a_budget() {
     let entries = "allow = [{ stack = ['verdicts::accepted::intern'], reason = 'interned' }]
     test = [

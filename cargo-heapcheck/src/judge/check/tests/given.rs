@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::judge::rules::{AllowEntry, Imports, Rules};
-use crate::judge::{self, Assessment, KnownLeaks, Policy};
+use crate::judge::{self, Assessment, Policy};
 use crate::model::budget::Budget;
 use crate::model::failure::{Ending, TestFailure};
 use crate::model::history::History;
@@ -27,6 +27,8 @@ pub const SOCKETS: SiteId = SiteId(1);
 
 /// So many iterations prove a steady leak.
 pub const PROOF: Iteration = 2048;
+
+pub const OUT_OF_TIME: Deadline = Deadline::OutOfTime(Duration::from_secs(30));
 
 pub fn stacks() -> BTreeMap<SiteId, Stack> {
     let through = |frame| stack(&[frame, "app::tests::works@src/lib.rs:40"]);
@@ -92,7 +94,7 @@ pub fn loss(bytes: u64) -> Loss {
 }
 
 pub fn failure(iteration: Iteration, output: &str) -> TestFailure {
-    let output = format!("{output}\ntest result: FAILED");
+    let output = format!("{output}\ntest result: FAILED. 0 passed; 1 failed; 0 ignored;");
     TestFailure { ending: Ending::Returned(101), iteration, output }
 }
 
@@ -112,7 +114,6 @@ pub fn measurement(kind: Kind, body: Body) -> Measurement {
 
 fn repeated(repeated: Repeated) -> Measurement {
     let test = TestMeasurement {
-        test_name: "tests::works".to_owned(),
         binary_name: "app".to_owned(),
         repeated,
         needs_new_threads: false,
@@ -170,6 +171,7 @@ impl Given {
             rules: &self.rules,
             settings: &self.settings,
             has_baseline: self.settings.baseline,
+            memory: u64::MAX,
             tries_every_rule: true,
             used_before: RuleUsage::default(),
         }
@@ -180,7 +182,7 @@ impl Given {
     }
 
     pub fn conclude(&self, assessment: Assessment) -> Outcome {
-        assessment.conclude(&KnownLeaks::default(), &self.settings.deny)
+        assessment.conclude(&self.settings.deny)
     }
 
     pub fn judge(&self, measurement: &Measurement) -> Outcome {

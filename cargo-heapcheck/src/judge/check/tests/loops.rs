@@ -28,7 +28,7 @@ fn leaks_come_before_the_budgets_of_any_process() {
     assert_snapshot!(says(&check(repro_loop(vec![first, process("db", 301, 48)], Reached))), @"
     Fail: `db` grows by 48 B per iteration
     finding: in `web`, `allocated` is 64 B, over its budget of 10 B (heapcheck.toml:3)
-    help: it was still growing when its 30s ran out, after 300 iterations; to rule out a cache that fills later, raise `time` in heapcheck.toml, or --time
+    help: it was still growing at the limit of 300 iterations; to rule out a cache that fills later, raise `max-iterations` in heapcheck.toml, or --max-iterations
     ");
 }
 
@@ -53,7 +53,7 @@ fn a_leak_of_handles_comes_before_the_growth_that_it_causes() {
     Fail: `client` leaks 1 descriptor per iteration, and with that `server` grows by 96 B per iteration, 96 B for each
     finding: `client` leaks 1 descriptor per iteration
     finding: `server` grows by 96 B per iteration
-    note: it was still growing when its 30s ran out, after 300 iterations; to rule out a pool that fills later, raise `time` in heapcheck.toml, or --time
+    note: it was still growing at the limit of 300 iterations; to rule out a pool that fills later, raise `max-iterations` in heapcheck.toml, or --max-iterations
     ");
 }
 
@@ -77,4 +77,18 @@ fn a_process_that_is_not_idle_fails_the_loop() {
     let outcome = Given::default().judge(&check(measured));
     assert_eq!(crate::report::check(outcome.clone()).findings[0].idle, Some(1));
     assert_snapshot!(words(outcome), @"Fail: `web` (pid 7) is not idle: it uses 50 % of a core (budget: 1 %), and wakes 100 times a second (budget: 5)");
+}
+
+#[test]
+fn a_loop_that_runs_out_of_time_fails_only_for_blocks_that_are_lost() {
+    let mut server = process("db", 301, 48);
+    assert_snapshot!(says(&check(repro_loop(vec![process("db", 301, 48)], OUT_OF_TIME))), @"
+    Inconclusive (still-growing): `db` was still growing by 48 B per iteration when its 30s for further iterations ran out, after 300 iterations
+    help: a leak and a cache that is filling up look alike this early; raise `time` in heapcheck.toml, or --time
+    ");
+    server
+        .observed
+        .history
+        .record_lost(&[(SESSIONS, Amount { bytes: 299 * 48, blocks: 299 })].into());
+    assert_snapshot!(says(&check(repro_loop(vec![server], OUT_OF_TIME))), @"Fail: `db` grows by 48 B per iteration");
 }

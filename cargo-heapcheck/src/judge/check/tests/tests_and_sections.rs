@@ -1,9 +1,11 @@
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
 use insta::assert_snapshot;
 
 use super::given::*;
-use crate::judge::KnownLeaks;
-use crate::judge::progress::Progress;
 use crate::model::error::MeasureError;
+use crate::model::failure::{Ending, TestFailure};
 use crate::model::measurement::Deadline::{Ahead, Exhausted, Reached};
 use crate::model::measurement::{Repetition, StopReason};
 use crate::model::settings::Denial;
@@ -23,12 +25,12 @@ fn steady_growth_fails_once_it_has_outlasted_a_cache() {
 #[test]
 fn growth_until_the_deadline_is_a_doubt_early_and_a_failure_late() {
     assert_snapshot!(says(&test(decided(process("app", 40, 40), Reached))), @"
-    Inconclusive (still-growing): was still growing by 40 B per iteration when its 30s ran out, after 40 iterations
-    help: a leak and a cache that is filling up look alike this early; raise `time` in heapcheck.toml, or --time
+    Inconclusive (still-growing): was still growing by 40 B per iteration at the limit of 40 iterations
+    help: a leak and a cache that is filling up look alike this early; raise `max-iterations` in heapcheck.toml, or --max-iterations
     ");
     assert_snapshot!(says(&test(decided(process("app", 300, 40), Reached))), @"
     Fail: grows by 40 B per iteration
-    help: it was still growing when its 30s ran out, after 300 iterations; to rule out a cache that fills later, raise `time` in heapcheck.toml, or --time
+    help: it was still growing at the limit of 300 iterations; to rule out a cache that fills later, raise `max-iterations` in heapcheck.toml, or --max-iterations
     ");
     assert_snapshot!(says(&test(decided(process("app", 5, 1 << 29), Exhausted))), @"
     Fail: grows by 512.0 MiB per iteration
@@ -65,17 +67,17 @@ fn resources_get_the_same_rule_and_a_doubt_about_blocks_comes_first() {
     let leaking = process("app", 300, 0).leaking_descriptors();
     assert_snapshot!(says(&test(decided(leaking, Reached))), @"
     Fail: leaks 1 descriptor per iteration
-    note: it was still growing when its 30s ran out, after 300 iterations; to rule out a pool that fills later, raise `time` in heapcheck.toml, or --time
+    note: it was still growing at the limit of 300 iterations; to rule out a pool that fills later, raise `max-iterations` in heapcheck.toml, or --max-iterations
     ");
     let early = process("app", 40, 0).leaking_descriptors();
     assert_snapshot!(says(&test(decided(early, Reached))), @"
-    Inconclusive (still-growing): was still gaining 1 descriptor per iteration when its 30s ran out, after 40 iterations
-    help: a leak and a pool that is filling up look alike this early; raise `time` in heapcheck.toml, or --time
+    Inconclusive (still-growing): was still gaining 1 descriptor per iteration at the limit of 40 iterations
+    help: a leak and a pool that is filling up look alike this early; raise `max-iterations` in heapcheck.toml, or --max-iterations
     ");
     let both = process("app", 40, 40).leaking_descriptors();
     assert_snapshot!(says(&test(decided(both, Reached))), @"
-    Inconclusive (still-growing): was still growing by 40 B per iteration when its 30s ran out, after 40 iterations
-    help: a leak and a cache that is filling up look alike this early; raise `time` in heapcheck.toml, or --time
+    Inconclusive (still-growing): was still growing by 40 B per iteration at the limit of 40 iterations
+    help: a leak and a cache that is filling up look alike this early; raise `max-iterations` in heapcheck.toml, or --max-iterations
     ");
 }
 
@@ -144,26 +146,45 @@ fn lost_blocks_and_doubts_fail_only_where_they_are_denied() {
 }
 
 #[test]
-fn another_tests_proof_fails_a_test_that_ran_out_of_time_at_the_same_sites() {
-    let (given, stacks) = (Given::default(), stacks());
-    let (policy, proved) = (given.policy(), process("app", PROOF, 40).stopped(Ahead));
-    let cost = proved.checkpoint.as_ref().unwrap().cost;
-    let outlook = Progress::new(&policy, &stacks, None).outlook(
-        &proved.observed,
-        &proved.budgets,
-        Ahead,
-        cost,
-    );
-    assert!(!outlook.goes_on());
-    let mut known = KnownLeaks::default();
-    known.add(outlook.proved_leak(&stacks, "tests::works").unwrap(), "app tests::quick");
-
-    let slow = given.assess(&test(decided(process("app", 40, 40), Reached)));
-    assert!(slow.awaits_other_checks());
-    assert_snapshot!(words(slow.conclude(&known, &[])), @"
-    Fail: grows by 40 B per iteration
-    note: it needed no long run, because `app tests::quick` has shown the same sites to leak
+fn running_out_of_time_is_never_a_failure() {
+    assert_snapshot!(says(&test(decided(process("app", 1200, 40), OUT_OF_TIME))), @"
+    Inconclusive (still-growing): was still growing by 40 B per iteration when its 30s ran out, after 1,200 iterations
+    help: a leak and a cache that is filling up look alike this early; raise `time` in heapcheck.toml, or --time
     ");
+    let opening = process("app", 1200, 0).leaking_descriptors();
+    assert_snapshot!(says(&test(decided(opening, OUT_OF_TIME))), @"
+    Inconclusive (still-growing): was still gaining 1 descriptor per iteration when its 30s ran out, after 1,200 iterations
+    help: a leak and a pool that is filling up look alike this early; raise `time` in heapcheck.toml, or --time
+    ");
+}
+
+#[test]
+fn there_is_no_pass_before_the_least_iterations() {
+    let mut given = Given::default();
+    given.settings.min_iterations = 100;
+    assert_snapshot!(given.says(&test(decided(process("app", 99, 0), OUT_OF_TIME))), @"
+    Inconclusive (too-slow): had not reached its `min-iterations` of 100 when its 30s ran out, after 99 iterations
+    help: raise `time` in heapcheck.toml, or --time
+    ");
+    assert_snapshot!(given.says(&test(decided(process("app", 100, 0), OUT_OF_TIME))), @"Pass: does not grow");
+}
+
+#[test]
+fn a_kill_is_for_memory_only_if_the_test_had_gained_much() {
+    let killed = |iterations, bytes, deadline| {
+        let ending = Ending::Exited(ExitStatus::from_raw(9));
+        let failure = TestFailure { ending, iteration: iterations + 1, output: String::new() };
+        says(&test(repetition(
+            process("app", iterations, bytes).stopped(deadline),
+            StopReason::Failed(failure),
+        )))
+    };
+    assert_snapshot!(killed(100, 4 << 20, Exhausted), @"
+    Fail: grows by 4.0 MiB per iteration
+    note: it grew steadily until it was killed by SIGKILL in iteration 101
+    ");
+    assert_snapshot!(killed(2, 200 << 20, Exhausted), @"Fail: runs out of memory: it was killed by SIGKILL in iteration 3");
+    assert_snapshot!(killed(100, 40, Reached), @"Inconclusive (cannot-repeat): cannot repeat: it was killed by SIGKILL in iteration 101");
 }
 
 #[test]
@@ -185,12 +206,12 @@ fn section(line: u32, iterations: u32, bytes: u64) -> Repetition {
 #[test]
 fn the_gravest_section_gives_the_verdict() {
     assert_snapshot!(says(&sections(vec![section(1, 16, 0), section(2, 40, 8)], 0, None)), @"
-    Inconclusive (still-growing): `iterate at src/lib.rs:2` was still growing by 8 B per iteration when its 30s ran out, after 40 iterations
-    help: a leak and a cache that is filling up look alike this early; raise `time` in heapcheck.toml, or --time
+    Inconclusive (still-growing): `iterate at src/lib.rs:2` was still growing by 8 B per iteration at the limit of 40 iterations
+    help: a leak and a cache that is filling up look alike this early; raise `max-iterations` in heapcheck.toml, or --max-iterations
     ");
     assert_snapshot!(says(&sections(vec![section(1, 40, 8), section(2, 300, 8)], 0, None)), @"
     Fail: `iterate at src/lib.rs:2` grows by 8 B per iteration
-    help: it was still growing when its 30s ran out, after 300 iterations; to rule out a cache that fills later, raise `time` in heapcheck.toml, or --time
+    help: it was still growing at the limit of 300 iterations; to rule out a cache that fills later, raise `max-iterations` in heapcheck.toml, or --max-iterations
     ");
 }
 
@@ -210,6 +231,6 @@ fn what_goes_wrong_around_sections_is_a_note_beside_a_leak() {
     Fail: `iterate at src/lib.rs:1` grows by 8 B per iteration
     note: 1 call of `iterate` began during another, and so had no verdict
     note: the test failed after `iterate at src/lib.rs:1`
-    help: it was still growing when its 30s ran out, after 300 iterations; to rule out a cache that fills later, raise `time` in heapcheck.toml, or --time
+    help: it was still growing at the limit of 300 iterations; to rule out a cache that fills later, raise `max-iterations` in heapcheck.toml, or --max-iterations
     ");
 }
