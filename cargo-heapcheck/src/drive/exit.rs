@@ -9,6 +9,7 @@ use rustix::thread::futex;
 use super::process_tree::TracedProcess;
 use super::tracker::Tracker;
 use crate::model::error::MeasureError;
+use crate::observe::scan::Depth;
 
 pub fn is_waiting(process: &TracedProcess) -> bool {
     process.heap.ledger.header().exit_state.load(Acquire) == ExitState::Waiting as u32
@@ -18,11 +19,12 @@ pub fn is_waiting(process: &TracedProcess) -> bool {
 pub fn scan_at_exit(
     process: &mut TracedProcess,
     tracker: &mut Tracker,
+    depth: Depth,
 ) -> Result<(), MeasureError> {
     let state = &process.heap.ledger.header().exit_state;
     let held =
         state.compare_exchange(ExitState::Waiting as u32, ExitState::Held as u32, AcqRel, Acquire);
-    let scanned = if held.is_ok() { tracker.scan([&mut *process]) } else { Ok(()) };
+    let scanned = if held.is_ok() { tracker.scan([&mut *process], depth) } else { Ok(()) };
     resume_exit(process.heap.ledger.header());
     scanned
 }

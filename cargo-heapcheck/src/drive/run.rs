@@ -22,6 +22,7 @@ use crate::model::measurement::{Body, EndedProcess, Measurement, RunMeasurement}
 use crate::model::note::{Note, ProcessName};
 use crate::model::stacks::Stacks;
 use crate::model::verdict::Kind;
+use crate::observe::scan::Depth;
 use crate::observe::symbols::module_name;
 use crate::observe::{allocator, executable};
 use crate::os::interrupt;
@@ -152,7 +153,7 @@ impl Runner<'_> {
                 .trackers
                 .entry(process.arrival)
                 .or_insert_with(|| new_tracker(process, self.context));
-            self.errors.extend(exit::scan_at_exit(process, tracker).err());
+            self.errors.extend(exit::scan_at_exit(process, tracker, Depth::Types).err());
         }
     }
 

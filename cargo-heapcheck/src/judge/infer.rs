@@ -59,6 +59,9 @@ const SEQUENCES: [(&str, &str); 2] = [
     ("alloc/src/collections/binary_heap", "BinaryHeap"),
 ];
 
+/// The functions of `std::alloc` that take a layout, and know no type.
+const RAW_ALLOCATORS: [&str; 3] = ["alloc", "alloc_zeroed", "realloc"];
+
 /// A frame of std or of hashbrown.
 struct StdFrame<'a> {
     /// The source file, from the crate's folder on.
@@ -133,6 +136,30 @@ pub fn infer(stack: &Stack) -> Option<TypeName> {
     };
     let is_approximate = callers[first].detail.as_ref().is_some_and(|detail| detail.is_optimised);
     Some(TypeName { name: simple_type(&name), is_approximate })
+}
+
+/// Names a block that a method of a generic type allocates by itself, after that type. Channels and
+/// queues get their blocks like that.
+pub fn by_allocating_type(stack: &Stack) -> Option<TypeName> {
+    let callers = stack.callers();
+    let inner = callers.iter().map_while(StdFrame::of).count();
+    let (allocating, method) =
+        (StdFrame::of(&callers[inner.checked_sub(1)?])?, callers.get(inner)?);
+    if allocating.file != "alloc/src/alloc.rs" || !RAW_ALLOCATORS.contains(&allocating.method) {
+        return None;
+    }
+    // The symbol says how many arguments the type has. The debug info has them, before the method's.
+    let path = method.plain_name();
+    let (own_type, _) = path.rsplit_once("::")?;
+    let (_, after_type) = method.name().split_once(own_type)?;
+    let (parameters, _) = names::leading_arguments(after_type)?;
+    let detail = method.detail.as_ref()?;
+    let (_, arguments) = names::arguments(&detail.instance);
+    let own = arguments.get(..names::split(parameters, ",").len())?.join(", ");
+    Some(TypeName {
+        name: simple_type(&format!("{own_type}<{own}>")),
+        is_approximate: detail.is_optimised,
+    })
 }
 
 /// Names a `Vec`, or the text, slice or queue that is built on it.

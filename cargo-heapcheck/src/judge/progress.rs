@@ -220,6 +220,11 @@ impl Outlook {
         !self.growth.growing().sites.is_empty()
     }
 
+    /// Whether blocks grow that nothing accepts, so that their holders will be shown.
+    pub fn has_suspect_blocks(&self) -> bool {
+        !matches!(self.growth.overall(), GrowthVerdict::Clean(_))
+    }
+
     pub fn has_leaking_blocks(&self) -> bool {
         self.growth.overall().is_leak()
     }

@@ -6,6 +6,9 @@ use super::std_internals::{self, DEFAULT_TYPE_ARGUMENTS, STANDARD_CRATES};
 /// overflow the stack.
 const DEEPEST: usize = 200;
 
+/// What stands for the part of a name or a path that is left out.
+pub const OMITTED: &str = "…";
+
 /// Splits a text at each `separator` that is outside all brackets.
 pub fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
     let mut parts = Vec::new();
@@ -174,7 +177,7 @@ pub fn next_path(text: &str) -> Option<(&str, &str, &str)> {
 }
 
 /// Splits a text that begins with `<…>` into what is inside those brackets, and what follows them.
-fn leading_arguments(text: &str) -> Option<(&str, &str)> {
+pub fn leading_arguments(text: &str) -> Option<(&str, &str)> {
     let inside = text.strip_prefix('<')?;
     let mut depth = 0;
     for (index, character) in inside.char_indices() {
@@ -203,6 +206,48 @@ fn simple_path(path: &str) -> String {
     segments.dedup_by(|next, before| next.starts_with('{') && next == before);
     let first = if is_standard(path) { segments.len().saturating_sub(1) } else { 0 };
     segments[first..].join("::")
+}
+
+/// Leaves the modules out of every path in a name. A method keeps its type, and a closure its
+/// function.
+pub fn without_modules(name: &str) -> String {
+    let (mut short, mut rest) = (String::new(), name);
+    while let Some((between, path, after)) = next_path(rest) {
+        let segments = Vec::from_iter(path.split("::"));
+        let first_type =
+            segments.iter().position(|segment| segment.starts_with(char::is_uppercase));
+        let last_name = segments.iter().rposition(|segment| !segment.starts_with('{'));
+        short += between;
+        short += &segments[first_type.or(last_name).unwrap_or(0)..].join("::");
+        rest = after;
+    }
+    short + rest
+}
+
+/// Shortens a name to at most `width` characters, by leaving out its deepest type arguments first.
+pub fn within(name: &str, width: usize) -> String {
+    const DEEPEST_KEPT: usize = 4;
+    let fits = |text: &String| text.chars().count() <= width;
+    let shallower = (0..DEEPEST_KEPT).rev().map(|depth| down_to(depth, name));
+    [name.to_owned()]
+        .into_iter()
+        .chain(shallower)
+        .find(fits)
+        .unwrap_or_else(|| String::from_iter(name.chars().take(width.saturating_sub(1))) + OMITTED)
+}
+
+/// Keeps so many levels of type arguments.
+fn down_to(depth: usize, name: &str) -> String {
+    let (mut kept, mut rest) = (String::new(), name);
+    while let Some(start) = rest.find('<')
+        && let Some((arguments, after)) = leading_arguments(&rest[start..])
+    {
+        let inside =
+            depth.checked_sub(1).map_or(OMITTED.to_owned(), |depth| down_to(depth, arguments));
+        kept += &format!("{}<{inside}>", &rest[..start]);
+        rest = after;
+    }
+    kept + rest
 }
 
 #[cfg(test)]
@@ -315,5 +360,15 @@ mod tests {
             assert!(variable(name).len() <= plain_function(name).len());
             assert!(simple_type(name).matches('<').count() <= name.matches('<').count());
         });
+    }
+
+    #[test]
+    fn a_short_name_has_no_modules_and_fewer_arguments() {
+        assert_eq!(without_modules("HashMap<u64, app::store::Row>"), "HashMap<u64, Row>");
+        assert_eq!(without_modules("app::audit::Audit::begin"), "Audit::begin");
+        assert_eq!(without_modules("Box<app::serve::{async}>"), "Box<serve::{async}>");
+        let name = "Map<u8, Vec<Option<String>>>";
+        let widths = [28, 27, 16, 8, 5].map(|width| within(name, width));
+        assert_eq!(widths, [name, "Map<u8, Vec<Option<…>>>", "Map<u8, Vec<…>>", "Map<…>", "Map<…"]);
     }
 }

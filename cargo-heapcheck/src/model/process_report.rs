@@ -1,5 +1,6 @@
 //! The figures and the sites of one process of a check, as the JSON report has them.
 
+use std::cmp::Reverse;
 use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
@@ -34,6 +35,9 @@ pub struct ProcessReport<Example = Description> {
     /// For a loop, live bytes at evenly spaced iterations.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub series: Vec<i64>,
+    /// Whether the scan found debug info that has lines, and no types to follow pointers by.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub lacks_types: bool,
     pub sites: Vec<Site>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<ResourceReport<Example>>,
@@ -56,6 +60,7 @@ impl ProcessReport {
             allocated: None,
             allocations: None,
             series: Vec::new(),
+            lacks_types: false,
             sites: Vec::new(),
             resources: Vec::new(),
             outliving: Vec::new(),
@@ -76,6 +81,7 @@ impl ProcessReport {
             allocated: self.allocated,
             allocations: self.allocations,
             series: self.series,
+            lacks_types: self.lacks_types,
             sites: self.sites,
             resources: self.resources.into_iter().map(|resource| resource.worded(words)).collect(),
             outliving: self.outliving,
@@ -107,6 +113,21 @@ pub struct Site {
     pub held_by: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub also_held_by: Vec<Vec<String>>,
+    /// The variable and the fields on the path of `held_by`, as far as debug info names them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_through: Vec<String>,
+    /// That path and those of `also_held_by`, each folded to the steps that the user knows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_in_short: Vec<Vec<String>>,
+    /// Whether a step of the path of `held_by` is only a word that looks like a pointer.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub holder_is_approximate: bool,
+    /// If its blocks are async tasks, what they run and where they wait.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<Tasks>,
+    /// If its blocks are the buffers of containers, the bytes of `live` that hold elements.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub used: Option<u64>,
     /// The index of the site whose leak drags this one along.
     #[serde(rename = "owner", skip_serializing_if = "Option::is_none")]
     pub retainer: Option<usize>,
@@ -121,8 +142,44 @@ pub struct Site {
 }
 
 impl Site {
+    /// Whether it has the lost blocks of a single run, and no rule accepts them.
+    pub fn is_lost(&self) -> bool {
+        self.growth.is_none() && self.reachable == Some(false) && self.allowed.is_none()
+    }
+
+    pub fn leaks(&self) -> bool {
+        self.grows_unaccepted() || self.is_lost()
+    }
+
     pub fn grows_unaccepted(&self) -> bool {
         self.growth.is_some() && self.allowed.is_none() && !self.within_budget
+    }
+}
+
+/// Async tasks that run the same function, and have come equally far.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tasks {
+    pub function: String,
+    pub count: u64,
+    /// The `.await` at which they wait, if they have started and not finished.
+    pub waiting_at: Option<Frame>,
+    #[serde(rename = "finished", default, skip_serializing_if = "Not::not")]
+    pub are_finished: bool,
+}
+
+impl Tasks {
+    /// Adds them to a list that has the most numerous first.
+    pub fn add_to(self, list: &mut Vec<Self>) {
+        let is_alike = |other: &&mut Self| {
+            (&other.function, other.are_finished) == (&self.function, self.are_finished)
+                && other.waiting_at.as_ref().map(Frame::location)
+                    == self.waiting_at.as_ref().map(Frame::location)
+        };
+        match list.iter_mut().find(is_alike) {
+            Some(alike) => alike.count += self.count,
+            None => list.push(self),
+        }
+        list.sort_by_key(|tasks| Reverse(tasks.count));
     }
 }
 
@@ -132,4 +189,7 @@ pub struct CycleMember {
     #[serde(rename = "type")]
     pub type_name: String,
     pub frame: Option<Frame>,
+    /// The field through which it points to the next, as `Type.field`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
 }

@@ -4,6 +4,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::pointer::Pointer;
+use super::process_report::Tasks;
 use super::units::{Amount, SiteId};
 
 /// One block on a path from a root.
@@ -25,6 +27,10 @@ pub struct Path {
     /// The links from the root to the block that points to the site's. A list or a tree is one
     /// link.
     pub through: Vec<Link>,
+    /// The pointer in the root, and then the one in each link.
+    pub pointers: Vec<Arc<Pointer>>,
+    /// Whether some word on the way only looks like a pointer.
+    pub is_approximate: bool,
     /// How much of the site is held in this way.
     pub amount: Amount,
 }
@@ -37,9 +43,9 @@ pub struct Loss {
     pub retainer: SiteId,
     /// The lost amount at each site, including the retainers' own.
     pub sites: BTreeMap<SiteId, Amount>,
-    /// The sites on the shortest way from a retainer back to itself. It is empty if there is no
-    /// such way.
-    pub cycle: Vec<SiteId>,
+    /// The sites on the shortest way from a retainer back to itself, each with its pointer to the
+    /// next. It is empty if there is no such way.
+    pub cycle: Vec<(SiteId, Arc<Pointer>)>,
     /// The sites with a block that, read as an `Rc`, counts more references than there are
     /// pointers.
     pub overcounted: Vec<SiteId>,
@@ -53,6 +59,14 @@ pub struct Reach {
     /// Each reachable site's heaviest paths.
     pub paths: BTreeMap<SiteId, Vec<Path>>,
     pub losses: Vec<Loss>,
+    /// The cycles that keep themselves alive, and to which a weak reference or the like still leads.
+    pub reachable_cycles: Vec<Loss>,
+    /// The bytes that hold elements, at each site whose blocks are the buffers of containers.
+    pub used: BTreeMap<SiteId, u64>,
+    /// What the blocks are doing, at each site whose blocks are tasks.
+    pub tasks: BTreeMap<SiteId, Vec<Tasks>>,
+    /// Whether the debug info has lines, and no types.
+    pub lacks_types: bool,
 }
 
 impl Reach {
@@ -68,6 +82,14 @@ impl Reach {
             self.paths.entry(site).or_default().extend(paths);
         }
         self.losses.extend(other.losses);
+        self.lacks_types |= other.lacks_types;
+        self.reachable_cycles.extend(other.reachable_cycles);
+        for (site, bytes) in other.used {
+            *self.used.entry(site).or_default() += bytes;
+        }
+        for (site, all) in other.tasks {
+            all.into_iter().for_each(|tasks| tasks.add_to(self.tasks.entry(site).or_default()));
+        }
     }
 
     /// Whether the greater part of what a site has `gained` is reachable, or `None` if the scan

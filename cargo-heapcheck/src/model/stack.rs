@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::names;
 use super::std_internals::{self, TEST_BOUNDARIES};
+use super::{library_internals, names};
 
 /// One function of a stack, which may have been inlined into the next.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -90,6 +90,23 @@ impl Frame {
         self.origin == Origin::Runtime
     }
 
+    /// Whether it is a dependency's that only runs or wraps other code: an executor, or middleware.
+    pub fn is_plumbing(&self) -> bool {
+        self.origin == Origin::Library
+            && self
+                .plain_name()
+                .split_once("::")
+                .is_some_and(|(package, _)| library_internals::is_plumbing(package))
+    }
+
+    /// Whether it is one of an executor's functions for tasks, which `is_wanted` accepts by name.
+    fn is_for_tasks(&self, is_wanted: fn(&str) -> bool) -> bool {
+        // Most frames are ruled out without taking their names apart.
+        self.origin == Origin::Library
+            && self.name().contains("task::")
+            && is_wanted(&self.plain_name())
+    }
+
     pub fn is_inlined(&self) -> bool {
         self.detail.as_ref().is_some_and(|detail| detail.is_inlined)
     }
@@ -170,11 +187,39 @@ impl Stack {
         if frames.is_empty() { self.0.iter().collect() } else { frames }
     }
 
-    /// Returns the frame to show first: the innermost of the user's own, or else the innermost
-    /// relevant one.
-    pub fn lead(&self) -> Option<&Frame> {
+    /// Returns the relevant frames of the innermost async task, or all if the stack is in none.
+    pub fn frames_of_task(&self) -> Vec<&Frame> {
+        let mut frames = self.relevant_frames();
+        if let Some(poll) =
+            frames.iter().position(|frame| frame.is_for_tasks(library_internals::polls_task))
+        {
+            frames.truncate(poll + 1);
+        }
+        frames
+    }
+
+    /// Returns the innermost frame of the user's own, or else the innermost relevant one.
+    pub fn own_frame(&self) -> Option<&Frame> {
         let frames = self.relevant_frames();
         frames.iter().find(|frame| frame.origin == Origin::User).or(frames.first()).copied()
+    }
+
+    /// Returns the frame to show first, which is the one that a fix is likely to be near.
+    ///
+    /// That is the innermost of the user's own within the task. For the block of a task itself, it
+    /// is the line that spawns it, whoever's that is.
+    pub fn lead(&self) -> Option<&Frame> {
+        let frames = self.frames_of_task();
+        let own = frames.iter().position(|frame| frame.origin == Origin::User);
+        let inner = &frames[..own.unwrap_or(frames.len())];
+        let is_task =
+            inner.iter().any(|frame| frame.is_for_tasks(library_internals::allocates_task));
+        let only_spawns = |frame: &Frame| {
+            is_task && names::last_segment(&frame.plain_name()).starts_with("spawn")
+        };
+        let is_cause = |frame: &&&Frame| !frame.is_plumbing() && !only_spawns(frame);
+        let cause = if is_task || own.is_none() { inner.iter().find(is_cause) } else { None };
+        cause.or(own.map(|own| &frames[own])).or(frames.first()).copied()
     }
 }
 

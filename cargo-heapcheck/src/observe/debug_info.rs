@@ -16,7 +16,7 @@ use object::{Object, ObjectSection};
 use super::elf::{self, Elf, SymbolTable};
 use crate::model::std_internals::{self, RUNTIME_FOLDERS};
 
-type Reader = EndianSlice<'static, NativeEndian>;
+pub type Reader = EndianSlice<'static, NativeEndian>;
 type LazyUnit = (gimli::UnitHeader<Reader>, OnceCell<Option<gimli::Unit<Reader>>>);
 
 /// The most entries that are read to find a name. An inlined call refers to its function, and that
@@ -120,6 +120,33 @@ impl DebugInfo {
         std::iter::from_fn(|| ranges.next().ok()?)
             .filter(|range| range.begin != 0)
             .any(|range| addresses.iter().any(|address| (range.begin..range.end).contains(address)))
+    }
+
+    /// Loads every unit with the sections that it refers to. A split unit replaces its skeleton.
+    pub fn all_units(&self) -> Vec<(Arc<gimli::Dwarf<Reader>>, gimli::Unit<Reader>)> {
+        let mut headers = self.dwarf.units();
+        let units = std::iter::from_fn(|| headers.next().ok()?)
+            .filter_map(|header| self.dwarf.unit(header).ok());
+        units.map(|unit| self.unsplit(&unit).unwrap_or((Arc::clone(&self.dwarf), unit))).collect()
+    }
+
+    fn unsplit(
+        &self,
+        skeleton: &gimli::Unit<Reader>,
+    ) -> Option<(Arc<gimli::Dwarf<Reader>>, gimli::Unit<Reader>)> {
+        let dwo_id = skeleton.dwo_id?;
+        let name = skeleton.dwo_name().ok()??;
+        let dwarf = self.split_unit(&SplitDwarfLoad {
+            dwo_id,
+            comp_dir: skeleton.comp_dir,
+            path: self.dwarf.attr_string(skeleton, name).ok(),
+            parent: Arc::clone(&self.dwarf),
+        })?;
+        let mut unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
+        unit.copy_relocated_attributes(skeleton);
+        unit.line_program.clone_from(&skeleton.line_program);
+        unit.comp_dir = skeleton.comp_dir;
+        Some((Arc::new(dwarf), unit))
     }
 
     /// Runs a look-up to its end, and loads the split units that it asks for.

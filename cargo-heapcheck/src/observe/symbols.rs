@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::binary::Binary;
 use super::debug_info::{DebugInfo, SourceFrame, has_debug_info};
+use super::dwarf::Catalog;
 use super::elf::{self, Elf, SymbolTable};
 use super::origin;
 use super::sites::{Call, CallTree, Module};
@@ -35,6 +36,7 @@ struct ModuleSymbols {
     /// The file that has the module's debug info, which is parsed only when a frame needs it.
     with_debug_info: Option<Elf>,
     debug_info: OnceLock<Option<Mutex<DebugInfo>>>,
+    catalog: OnceLock<Option<&'static Catalog>>,
     /// What the debug info calls the root, if the module may have been built there.
     alias_of_root: OnceLock<Option<PathBuf>>,
     names: Mutex<FxHashMap<u64, Option<Arc<str>>>>,
@@ -91,6 +93,25 @@ impl Symbols {
         })
     }
 
+    /// Returns the variables and types of a module. The first call reads all its debug info.
+    pub(super) fn catalog(&self, module: &Arc<Module>) -> Option<&'static Catalog> {
+        if module.is_tracer() {
+            return None;
+        }
+        self.with_module(module, |symbols| {
+            *symbols.catalog.get_or_init(|| {
+                let units = lock(symbols.debug_info()?).all_units();
+                // Like the mapping of the file, it is kept until the command ends.
+                Some(Box::leak(Box::new(Catalog::of(Arc::clone(module), units))))
+            })
+        })
+    }
+
+    /// Makes the frame for a place in a module's source.
+    pub(super) fn frame(&self, module: &Arc<Module>, source: SourceFrame) -> Frame {
+        self.with_module(module, |module| module.frame(source, false, 0, &self.root))
+    }
+
     /// Symbolises calls, with their inlined frames. The tracer's own calls are left out.
     pub fn stack(&self, calls: &[Call]) -> Stack {
         let mut frames = Vec::with_capacity(calls.len());
@@ -145,6 +166,7 @@ impl ModuleSymbols {
             functions,
             with_debug_info,
             debug_info: OnceLock::new(),
+            catalog: OnceLock::new(),
             alias_of_root: OnceLock::new(),
             names: Mutex::default(),
             frames: Mutex::default(),

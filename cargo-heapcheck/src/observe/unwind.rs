@@ -9,15 +9,6 @@ use object::{Object, ObjectSection};
 use super::loaded::{Loaded, Modules};
 use crate::os::arch::{Position, UnwindCache, UnwindTables};
 
-/// One frame of a thread's stack, by its addresses in memory.
-#[derive(Clone, Copy, Debug)]
-pub struct UnwoundFrame {
-    /// An address within the frame's current instruction.
-    pub instruction: u64,
-    /// The lowest address of the frame's part of the stack.
-    pub stack_pointer: u64,
-}
-
 /// The unwind tables of a process's modules.
 pub struct Unwinder {
     tables: UnwindTables<&'static [u8]>,
@@ -33,12 +24,13 @@ impl Unwinder {
         Self { tables, cache: UnwindCache::new() }
     }
 
-    /// Lists a thread's frames, innermost first. `read_word` reads from its stack.
+    /// Lists a thread's frames, innermost first, each with an address within its current
+    /// instruction. `read_word` reads from its stack.
     pub fn frames(
         &mut self,
         from: Position,
         mut read_word: impl FnMut(u64) -> Option<u64>,
-    ) -> Vec<UnwoundFrame> {
+    ) -> Vec<Position> {
         let mut read = |address| read_word(address).ok_or(());
         let mut registers = from.unwind_registers();
         let mut next = Some(FrameAddress::from_instruction_pointer(from.instruction));
@@ -47,7 +39,7 @@ impl Unwinder {
             && frames.len() < MAX_FRAMES
         {
             let instruction = frame.address_for_lookup();
-            frames.push(UnwoundFrame { instruction, stack_pointer: registers.sp() });
+            frames.push(Position::unwound(instruction, &registers));
             let caller =
                 self.tables.unwind_frame(frame, &mut registers, &mut self.cache, &mut read);
             next = caller.ok().flatten().and_then(FrameAddress::from_return_address);

@@ -17,7 +17,7 @@ const MOST_SITES: usize = 5;
 const MOST_DIFF_LINES: usize = 40;
 
 /// Returns the paragraphs for missing baselines, exceeded baselines and budgets, in that order.
-pub fn paragraphs(checks: &[Check], details: Details) -> Vec<String> {
+pub fn paragraphs(checks: &[Check], details: Details) -> Vec<Paragraph> {
     let mut paragraphs = Vec::from_iter(missing(checks));
     for (check, baseline) in baselines_in(checks, BaselineState::Exceeded) {
         paragraphs.push(exceeded(check, baseline, details));
@@ -41,7 +41,7 @@ pub fn file_and_line(place: &str) -> Option<(&Path, u32)> {
     Some((Path::new(file), line.parse().ok()?))
 }
 
-fn budget(check: &Check, finding: &Finding, details: Details) -> String {
+fn budget(check: &Check, finding: &Finding, details: Details) -> Paragraph {
     let mut paragraph = Paragraph::new(BAD, "error", &finding.message);
     if let Some(breach) = &finding.breach {
         if let Some((file, line)) = file_and_line(&breach.set_at) {
@@ -51,15 +51,16 @@ fn budget(check: &Check, finding: &Finding, details: Details) -> String {
             paragraph.source(BAD, &breach.set_at, file, line);
         }
         let sites = check.sites_of(finding).take(details.limit(MOST_SITES));
-        let lines = sites.map(|(site, value)| site_line(&breach.figure.show(value), site));
+        let lines = sites
+            .map(|(site, value)| site_line(&breach.figure.show(value), site, details.extent()));
         paragraph.field("most", lines);
     }
     paragraph.closing(&[check]);
-    paragraph.text
+    paragraph
 }
 
 /// Returns one paragraph for all baselines that are missing, if any is.
-fn missing(checks: &[Check]) -> Option<String> {
+fn missing(checks: &[Check]) -> Option<Paragraph> {
     let missing = baselines_in(checks, BaselineState::Missing);
     let (headline, command) = match missing[..] {
         [] => return None,
@@ -74,10 +75,10 @@ fn missing(checks: &[Check]) -> Option<String> {
     paragraph.checks(&Vec::from_iter(missing.iter().map(|&(check, _)| check)));
     let flags = if missing.len() > 1 { " with the same flags" } else { "" };
     paragraph.text_field("help", [&format!("run `{command}`{flags}, and commit what it writes")]);
-    Some(paragraph.text)
+    Some(paragraph)
 }
 
-fn exceeded(check: &Check, baseline: &BaselineReport, details: Details) -> String {
+fn exceeded(check: &Check, baseline: &BaselineReport, details: Details) -> Paragraph {
     let findings: Vec<&Finding> =
         check.findings.iter().filter(|finding| finding.kind == FindingKind::Baseline).collect();
     let headline = match findings[..] {
@@ -88,7 +89,7 @@ fn exceeded(check: &Check, baseline: &BaselineReport, details: Details) -> Strin
     paragraph.source(BAD, &baseline.file, Path::new(""), 0);
     let most = details.limit(MOST_DIFF_LINES);
     add_diff(&mut paragraph, &baseline.diff, most);
-    let risen = findings.iter().filter_map(|finding| heaviest_site(check, finding));
+    let risen = findings.iter().filter_map(|finding| heaviest_site(check, finding, details));
     paragraph.field("now", risen.take(most / 2));
     paragraph.closing(&[check]);
     let mut accept = baseline.accept.clone();
@@ -96,7 +97,7 @@ fn exceeded(check: &Check, baseline: &BaselineReport, details: Details) -> Strin
         accept += "\nor review the pending file with `cargo insta review`";
     }
     paragraph.text_field("accept", [&accept]);
-    paragraph.text
+    paragraph
 }
 
 fn add_diff(paragraph: &mut Paragraph, diff: &[String], most: usize) {
@@ -110,8 +111,8 @@ fn add_diff(paragraph: &mut Paragraph, diff: &[String], most: usize) {
     }
 }
 
-fn heaviest_site(check: &Check, finding: &Finding) -> Option<String> {
+fn heaviest_site(check: &Check, finding: &Finding, details: Details) -> Option<String> {
     let breach = finding.breach.as_ref()?;
     let (site, value) = check.sites_of(finding).next()?;
-    Some(site_line(&breach.figure.show(value), site))
+    Some(site_line(&breach.figure.show(value), site, details.extent()))
 }

@@ -1,10 +1,10 @@
 //! Chooses the paragraphs that follow the verdicts, and puts them in order.
 
 use super::details::Details;
-use super::paragraph::{Paragraph, note};
+use super::paragraph::{self, Paragraph, note};
 use super::schema::Check;
 use super::style::{FAINT, STRONG, Severity, inert, paint};
-use super::{breaches, growth, idle, leaks, live, resources};
+use super::{allow, breaches, growth, idle, leaks, live, resources};
 use crate::model::finding::FindingKind;
 use crate::model::process_report::Site;
 use crate::model::units::count;
@@ -25,7 +25,7 @@ pub fn paragraphs(checks: &[Check], details: Details) -> Vec<String> {
     paragraphs.extend(warnings(checks, details));
     paragraphs.extend(errors(checks, details));
     paragraphs.extend(allow_whole_tests(checks));
-    paragraphs
+    paragraph::texts(paragraphs)
 }
 
 /// Returns the same paragraphs without colours.
@@ -34,7 +34,7 @@ pub fn plain_paragraphs(checks: &[Check], details: Details) -> Vec<String> {
     paragraphs(checks, details).iter().map(plain).collect()
 }
 
-fn warnings(checks: &[Check], details: Details) -> Vec<String> {
+fn warnings(checks: &[Check], details: Details) -> Vec<Paragraph> {
     let severity = Severity::Warning;
     let mut paragraphs = Vec::new();
     for check in checks {
@@ -53,7 +53,7 @@ fn warnings(checks: &[Check], details: Details) -> Vec<String> {
     paragraphs
 }
 
-fn errors(checks: &[Check], details: Details) -> Vec<String> {
+fn errors(checks: &[Check], details: Details) -> Vec<Paragraph> {
     let severity = Severity::Error;
     let mut paragraphs = Vec::new();
 
@@ -92,7 +92,7 @@ fn has_only_a_reason(check: &Check) -> bool {
 }
 
 /// Returns the paragraph for checks that have the same reason, with what the first one printed.
-fn reason_and_output(checks: &[&Check], severity: Severity, details: Details) -> String {
+fn reason_and_output(checks: &[&Check], severity: Severity, details: Details) -> Paragraph {
     let mut paragraph = Paragraph::new(severity.style(), severity.name(), &checks[0].reason);
     let output = checks[0].output.as_deref().unwrap_or_default().trim();
     let output = anstream::adapter::strip_str(output).to_string();
@@ -106,7 +106,7 @@ fn reason_and_output(checks: &[&Check], severity: Severity, details: Details) ->
         paragraph.gutter("", " |", &paint(FAINT, &format!(" ({hidden} more with -v)")));
     }
     paragraph.closing(checks);
-    paragraph.text
+    paragraph
 }
 
 /// Returns the last lines of an output, or those from its last panic on if that is earlier.
@@ -117,8 +117,8 @@ fn excerpt<'a>(lines: &'a [&'a str]) -> &'a [&'a str] {
     &lines[first..lines.len().min(first + MOST_OUTPUT_LINES)]
 }
 
-/// Returns a note with a `[[test]]` entry for each test that one `[[allow]]` would not make pass.
-fn allow_whole_tests(checks: &[Check]) -> Option<String> {
+/// Returns a note with a `[[test]]` entry for each test with a leak that no `[[allow]]` can name.
+fn allow_whole_tests(checks: &[Check]) -> Option<Paragraph> {
     let tests = checks.iter().filter(|check| needs_test_entry(check));
     let entries: Vec<String> = tests.take(MOST_ENTRIES).map(test_entry).collect();
     if entries.is_empty() {
@@ -127,16 +127,13 @@ fn allow_whole_tests(checks: &[Check]) -> Option<String> {
     let mut paragraph =
         Paragraph::new(STRONG, "note", "one entry accepts all that a test leaks on purpose");
     paragraph.allow("grow", &entries.join("\n"));
-    Some(paragraph.text)
+    Some(paragraph)
 }
 
 fn needs_test_entry(check: &Check) -> bool {
     let groups = leaks::groups(check.sites().filter(|site| site.grows_unaccepted()));
-    let resources = resources::groups(check).len();
-    let has_leaked = check.has_finding(FindingKind::Growth)
-        || (resources > 0 && check.has_finding(FindingKind::Resource));
-    let lacks_entry = groups.iter().any(|group| group.allow_entries().is_none());
-    check.kind == Kind::Test && has_leaked && (groups.len() + resources > 1 || lacks_entry)
+    let lacks_entry = groups.iter().any(|group| allow::for_group(group, check).is_none());
+    check.kind == Kind::Test && check.has_finding(FindingKind::Growth) && lacks_entry
 }
 
 fn test_entry(check: &Check) -> String {

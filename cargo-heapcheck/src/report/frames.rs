@@ -4,12 +4,16 @@ use anstyle::Style;
 
 use super::style::{FAINT, STRONG, inert, paint};
 use crate::model::idle::Counted;
+use crate::model::names;
 use crate::model::process_report::Site;
 use crate::model::stack::{Frame, Origin, Stack};
 use crate::model::units::count;
 
 /// About this many frames of a leak's stack are shown.
-pub const MOST_FRAMES: usize = 12;
+pub const MOST_FRAMES: usize = 6;
+
+/// A type whose name is longer is shortened.
+const WIDEST_TYPE: usize = 72;
 
 /// About this many frames are shown of a stack that a probe has counted.
 pub const MOST_PROBED_FRAMES: usize = 8;
@@ -28,23 +32,42 @@ pub fn name(lead: Option<&Frame>) -> String {
 }
 
 /// Returns a site's type, with a remark if it is approximate.
-pub fn type_name(site: &Site) -> String {
+pub fn type_name(site: &Site, extent: Extent) -> String {
     let doubt = if site.type_is_approximate { " (approximate in optimised code)" } else { "" };
-    inert(&site.type_name) + &paint(FAINT, doubt)
+    let name = match extent {
+        Extent::Relevant if site.type_name.chars().count() > WIDEST_TYPE => {
+            names::within(&names::without_modules(&site.type_name), WIDEST_TYPE)
+        }
+        _ => site.type_name.clone(),
+    };
+    inert(&name) + &paint(FAINT, doubt)
 }
 
 /// Returns a line such as "8 B of String in app::parse at src/lib.rs:5".
-pub fn site_line(amount: &str, site: &Site) -> String {
+pub fn site_line(amount: &str, site: &Site, extent: Extent) -> String {
     let frame = site.stack.lead().map_or_else(|| name(None), frame_line);
-    format!("{} of {} in {frame}", paint(STRONG, amount), type_name(site))
+    format!("{} of {} in {frame}", paint(STRONG, amount), type_name(site, extent))
 }
 
 /// Returns a line for every frame, or for about `most` of the relevant ones.
 pub fn stack_lines(stack: &Stack, extent: Extent, most: usize) -> Vec<String> {
-    match extent {
-        Extent::Whole => stack.0.iter().map(frame_line).collect(),
-        Extent::Relevant => abridged(&stack.relevant_frames(), stack.lead(), most),
+    if extent == Extent::Whole {
+        return stack.0.iter().map(frame_line).collect();
     }
+    let (mut frames, lead) = (stack.frames_of_task(), stack.lead());
+    if frames.len() > most.saturating_add(1) {
+        frames = without_plumbing(&frames, lead);
+    }
+    abridged(&frames, lead, most)
+}
+
+/// Leaves out the frames of executors and middleware, apart from the one through which other code
+/// has called those that are innermost.
+fn without_plumbing<'a>(frames: &[&'a Frame], lead: Option<&Frame>) -> Vec<&'a Frame> {
+    let is_kept = |frame: &&Frame| Some(*frame) == lead || !frame.is_plumbing();
+    let first = frames.iter().position(is_kept).unwrap_or(0);
+    let called = frames[..first].last().copied();
+    called.into_iter().chain(frames.iter().copied().filter(is_kept)).collect()
 }
 
 /// Returns lines for about `most` frames, the leading one among them, and counts those left out.

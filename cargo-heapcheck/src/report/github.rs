@@ -123,15 +123,14 @@ fn annotate_leaks(leaks: &[Leak], root: &Path) -> Vec<Annotation> {
 fn annotate_leak(leak: &Leak, root: &Path) -> Annotation {
     let Occurrence { check, group } = &leak[0];
     let mut lines = vec![group.headline(check), format!("type: {}", group.type_names())];
-    let site = group.heaviest();
-    let path = anstream::adapter::strip_str(&holders::path(&site.held_by, site)).to_string();
-    if !path.is_empty() {
-        lines.push(format!("held by: {path}"));
+    lines.extend(holders::task_lines(group, false));
+    if let Some(path) = holders::paths(group.retainer(), false).first() {
+        lines.push(format!("held by: {}", anstream::adapter::strip_str(path)));
     }
     for other in leak[1..].iter().take(MOST_ANNOTATIONS) {
         lines.push(format!("also in: {}", other.check.name));
     }
-    Annotation::new(place(group.lead, root), check, lines)
+    Annotation::new(place(group.retainer().stack.own_frame(), root), check, lines)
 }
 
 /// Annotates all that is wrong with a check, apart from blocks that grow or are lost.
@@ -155,7 +154,8 @@ fn annotate_other_failures(check: &Check, root: &Path) -> Vec<Annotation> {
 }
 
 fn annotate_finding(check: &Check, finding: &Finding, root: &Path) -> Annotation {
-    let allocating = check.sites_of(finding).find_map(|(site, _)| place(site.stack.lead(), root));
+    let allocating =
+        check.sites_of(finding).find_map(|(site, _)| place(site.stack.own_frame(), root));
     let mut lines = vec![finding.message.clone()];
     if finding.kind == FindingKind::Baseline
         && let Some(baseline) = &check.baseline

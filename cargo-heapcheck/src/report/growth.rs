@@ -7,7 +7,7 @@ use super::leaks::{Leak, Occurrence, SiteGroup};
 use super::paragraph::{Paragraph, note};
 use super::schema::{Check, Finding};
 use super::style::{FAINT, Severity, paint};
-use super::{frames, holders, plot, resources};
+use super::{allow, frames, holders, plot, resources};
 use crate::model::finding::FindingKind;
 use crate::model::process_report::Site;
 use crate::model::units::{count, size};
@@ -16,7 +16,7 @@ use crate::model::verdict::{Kind, Verdict};
 const MOST_LEAKS_PER_CHECK: usize = 8;
 
 /// Returns a paragraph for each check's heaviest leaks, and for each leak that checks share.
-pub fn paragraphs(leaks: &[Leak], severity: Severity, details: Details) -> Vec<String> {
+pub fn paragraphs(leaks: &[Leak], severity: Severity, details: Details) -> Vec<Paragraph> {
     let mut paragraphs = Vec::new();
     let mut hidden = 0;
     let mut leaks_by_check: HashMap<&str, usize> = HashMap::new();
@@ -35,13 +35,15 @@ pub fn paragraphs(leaks: &[Leak], severity: Severity, details: Details) -> Vec<S
     paragraphs
 }
 
-fn paragraph(leak: &Leak, severity: Severity, details: Details) -> String {
+fn paragraph(leak: &Leak, severity: Severity, details: Details) -> Paragraph {
     let Occurrence { check, group } = &leak[0];
-    let (style, site) = (severity.style(), group.sites[0]);
+    let (style, site) = (severity.style(), group.retainer());
     let mut paragraph = Paragraph::new(style, severity.name(), &group.headline(check));
     paragraph.frame(style, group.lead, details.root);
     add_process(&mut paragraph, check, site);
-    paragraph.field("type", group.types().into_iter().map(frames::type_name));
+    let types = group.types().into_iter().filter(|site| site.tasks.is_empty() || details.verbose);
+    paragraph.field("type", types.map(|site| type_line(site, details)));
+    paragraph.field("tasks", holders::task_lines(group, details.verbose));
     paragraph.text_field("cause", &cause(check, site));
     let labels = group.heaviest().labels.iter();
     paragraph.field("for", labels.map(|part| resources::labelled(part, &size(part.growth))));
@@ -49,14 +51,27 @@ fn paragraph(leak: &Leak, severity: Severity, details: Details) -> String {
     let bytes = |value| size(value as f64);
     paragraph.field("live", plot::captioned(style, &group.series(), check.iterations, bytes));
     add_stack(&mut paragraph, group, details);
+    advise_on_debug_info(&mut paragraph, group, check);
     add_budgets(&mut paragraph, check, site);
     paragraph.closing(&Vec::from_iter(leak.iter().map(|occurrence| occurrence.check)));
     if check.verdict == Verdict::Fail
-        && let Some(entries) = group.allow_entries()
+        && let Some(entries) = allow::for_group(group, check)
     {
         paragraph.allow(if site.growth.is_some() { "grow" } else { "stay" }, &entries);
     }
-    paragraph.text
+    paragraph
+}
+
+/// Returns a site's type and, for a container with spare capacity, how much of it is in use.
+fn type_line(site: &Site, details: Details) -> String {
+    let mut line = frames::type_name(site, details.extent());
+    if let Some(used) =
+        site.used.filter(|&used| site.retainer.is_none() && (used as i64) < site.live.bytes)
+    {
+        let (used, live) = (size(used as f64), size(site.live.bytes as f64));
+        line += &paint(FAINT, &format!(", which uses {used} of its {live}"));
+    }
+    line
 }
 
 /// Names the process or the section that has the site, if the check can have several.
@@ -85,7 +100,7 @@ fn cause(check: &Check, site: &Site) -> Option<String> {
 }
 
 fn add_stack(paragraph: &mut Paragraph, group: &SiteGroup, details: Details) {
-    let stack = &group.sites[0].stack;
+    let stack = &group.retainer().stack;
     let mut lines = frames::stack_lines(stack, details.extent(), frames::MOST_FRAMES);
     if group.own_sites() > 1 {
         let stacks = count(group.own_sites(), "stack");
@@ -93,11 +108,18 @@ fn add_stack(paragraph: &mut Paragraph, group: &SiteGroup, details: Details) {
         lines.push(paint(FAINT, &remark));
     }
     paragraph.field("stack", lines);
-    if group.lead.is_some_and(|lead| lead.file.is_none()) {
-        let advice = "there is no debug info to give the line; install it or build with it \
-                      (in a Cargo profile: `debug = true` and no `strip`)";
-        paragraph.field("note", [advice.to_owned()]);
-    }
+}
+
+fn advise_on_debug_info(paragraph: &mut Paragraph, group: &SiteGroup, check: &Check) {
+    let missing = if group.lead.is_some_and(|lead| lead.file.is_none()) {
+        "there is no debug info to give the line; install it or build with it"
+    } else if check.processes.iter().any(|process| process.lacks_types) {
+        "the debug info has no types, so holders are approximate; build with all of it"
+    } else {
+        return;
+    };
+    paragraph
+        .advise("note", &format!("{missing} (in a Cargo profile: `debug = true` and no `strip`)"));
 }
 
 fn add_budgets(paragraph: &mut Paragraph, check: &Check, site: &Site) {

@@ -10,7 +10,7 @@ use crate::model::idle::{Diagnosis, Syscall};
 use crate::model::units::grouped;
 
 /// Returns a paragraph for each of the check's processes that is over an idle budget.
-pub fn paragraphs(check: &Check, details: Details) -> Vec<String> {
+pub fn paragraphs(check: &Check, details: Details) -> Vec<Paragraph> {
     let findings = check.findings.iter().filter(|finding| finding.kind == FindingKind::Idle);
     let mut paragraphs = Vec::new();
     for (position, finding) in findings.enumerate() {
@@ -24,7 +24,7 @@ pub fn paragraphs(check: &Check, details: Details) -> Vec<String> {
             add_diagnosis(&mut paragraph, diagnosis, details);
         }
         paragraph.closing(&[check]);
-        paragraphs.push(paragraph.text);
+        paragraphs.push(paragraph);
     }
     paragraphs
 }

@@ -8,8 +8,8 @@ use super::schema::{Check, Finding, Process};
 use super::style::Severity;
 use super::{frames, plot};
 use crate::model::finding::FindingKind;
-use crate::model::process_report::Site;
-use crate::model::stack::{Frame, Stack};
+use crate::model::process_report::{Site, Tasks};
+use crate::model::stack::Frame;
 use crate::model::units::{Amount, Rate, size};
 use crate::model::verdict::Verdict;
 
@@ -41,6 +41,20 @@ impl<'a> SiteGroup<'a> {
     pub fn heaviest(&self) -> &Site {
         let weight = |site: &&&Site| (site.growth.unwrap_or_default().bytes as i64, site.live);
         self.sites.iter().rev().max_by_key(weight).unwrap_or(&self.sites[0])
+    }
+
+    /// Returns the heaviest site that no other retains.
+    pub fn retainer(&self) -> &'a Site {
+        self.sites.iter().find(|site| site.retainer.is_none()).unwrap_or(&self.sites[0])
+    }
+
+    /// Returns the tasks that the group's own line has spawned, the most numerous first.
+    pub fn tasks(&self) -> Vec<Tasks> {
+        let mut all = Vec::new();
+        for site in self.sites.iter().filter(|site| self.is_own(site)) {
+            site.tasks.iter().for_each(|tasks| tasks.clone().add_to(&mut all));
+        }
+        all
     }
 
     pub fn growth(&self) -> Rate {
@@ -83,49 +97,12 @@ impl<'a> SiteGroup<'a> {
             format!("{name} keeps {growth} per iteration")
         }
     }
-
-    /// Returns the `[[allow]]` entries that accept the whole group, if there can be such entries.
-    pub fn allow_entries(&self) -> Option<String> {
-        let mut entries = vec![allow_entry(&self.sites[0].stack)?];
-        // The lost blocks of a single run are accepted with their retainer.
-        if self.sites[0].growth.is_some() {
-            for group in self.retained() {
-                let entry = allow_entry(&group.sites[0].stack)?;
-                if !entries.contains(&entry) {
-                    entries.push(entry);
-                }
-            }
-        }
-        Some(entries.join("\n"))
-    }
-}
-
-/// Returns the `[[allow]]` entry for a stack. There is none for a function of the runtime, because
-/// it would accept anything.
-pub fn allow_entry(stack: &Stack) -> Option<String> {
-    let lead = stack.lead().filter(|lead| !lead.is_runtime())?;
-    let quoted = |frame: &Frame| serde_json::to_string(&frame.plain_name()).ok();
-    let is_named = |frame: &&Frame| frame.function.is_some() && !frame.is_runtime();
-    // A frame without a name would match its whole module, so the nearest named one stands for it.
-    let pattern = if lead.function.is_none()
-        && let Some(named) = stack.relevant_frames().into_iter().find(is_named)
-    {
-        format!("\"...\", {}", quoted(named)?)
-    } else {
-        quoted(lead)?
-    };
-    Some(format!("[[allow]]\nstack = [{pattern}]\nreason = \"TODO: say why\""))
 }
 
 /// Whether a check has failed for a leak, or because `deny` forbids its inconclusive verdict.
 pub fn has_failed_for_growth(check: &Check) -> bool {
     check.has_finding(FindingKind::Growth)
         || (check.verdict == Verdict::Fail && !check.has_failing_finding())
-}
-
-/// Whether a site has the lost blocks of a single run, and no rule accepts them.
-pub fn is_lost(site: &Site) -> bool {
-    site.growth.is_none() && site.reachable == Some(false) && site.allowed.is_none()
 }
 
 /// What sites are grouped by: the location of their leading frame, if they have one.
@@ -187,7 +164,7 @@ pub fn lost(checks: &[Check], severity: Severity) -> Vec<Leak<'_>> {
     let is_denied = severity == Severity::Error;
     let is_wanted =
         |finding: &Finding| finding.kind == FindingKind::Lost && finding.is_denied == is_denied;
-    leaks(checks.iter().filter(|check| check.findings.iter().any(is_wanted)), is_lost)
+    leaks(checks.iter().filter(|check| check.findings.iter().any(is_wanted)), Site::is_lost)
 }
 
 /// Returns the leaks in the order of the checks, and within one check heaviest first.

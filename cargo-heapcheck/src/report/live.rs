@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::details::Details;
 use super::leaks::{self, SiteGroup};
-use super::paragraph::note;
+use super::paragraph::{Paragraph, note};
 use super::schema::{Check, Process};
 use super::style::{MARGIN, STRONG, status};
 use super::{frames, holders};
@@ -18,7 +18,7 @@ const MOST_PROCESSES: usize = 8;
 const INDENT: usize = 15;
 
 /// Returns a paragraph for the first process, and for each of those that hold most.
-pub fn paragraphs(check: &Check, details: Details) -> Vec<String> {
+pub fn paragraphs(check: &Check, details: Details) -> Vec<Paragraph> {
     let mut measured: Vec<&Process> =
         check.processes.iter().filter(|process| process.live.is_some()).collect();
     let hidden = measured.len().saturating_sub(details.limit(MOST_PROCESSES));
@@ -26,7 +26,7 @@ pub fn paragraphs(check: &Check, details: Details) -> Vec<String> {
         measured[1..].sort_by_key(|process| Reverse(process.live));
         measured.truncate(MOST_PROCESSES);
     }
-    let mut paragraphs: Vec<String> =
+    let mut paragraphs: Vec<Paragraph> =
         measured.into_iter().map(|process| paragraph(process, details)).collect();
     if hidden > 0 {
         paragraphs.push(note(&format!("-v shows {} with less", count(hidden, "more process"))));
@@ -34,8 +34,8 @@ pub fn paragraphs(check: &Check, details: Details) -> Vec<String> {
     paragraphs
 }
 
-fn paragraph(process: &Process, details: Details) -> String {
-    let sites = process.sites.iter().filter(|site| site.live.blocks > 0 && !leaks::is_lost(site));
+fn paragraph(process: &Process, details: Details) -> Paragraph {
+    let sites = process.sites.iter().filter(|site| site.live.blocks > 0 && !site.is_lost());
     let groups = leaks::groups(sites);
     let (shown, hidden) = groups.split_at(groups.len().min(details.limit(MOST_GROUPS)));
     let mut lines = vec![heading(process)];
@@ -47,7 +47,7 @@ fn paragraph(process: &Process, details: Details) -> String {
             format!("in {blocks} at {}, which -v shows", count(hidden.len(), "more line"));
         lines.push(status(STRONG, &size(live.bytes as f64), &subject));
     }
-    lines.join("\n") + "\n"
+    Paragraph::plain(lines.join("\n") + "\n")
 }
 
 fn heading(process: &Process) -> String {
@@ -71,9 +71,7 @@ fn group_lines(group: &SiteGroup, details: Details) -> Vec<String> {
         subject += " (allowed)";
     }
     let mut lines = vec![status(STRONG, &size(live.bytes as f64), &subject)];
-    let heaviest = group.heaviest();
-    if !heaviest.held_by.is_empty() {
-        let path = holders::path(&heaviest.held_by, heaviest);
+    if let Some(path) = holders::paths(group.heaviest(), details.verbose).first() {
         lines.push(format!("{:INDENT$}held by {path}", ""));
     }
     for frame in frames::stack_lines(&group.sites[0].stack, details.extent(), MOST_FRAMES) {

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod allow;
 mod breaches;
 mod details;
 mod diagnostics;

@@ -1,5 +1,6 @@
 //! Lays out a paragraph like one of the compiler's diagnostics.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anstyle::Style;
@@ -15,16 +16,44 @@ const NARROWEST_GUTTER: usize = 2;
 
 /// A headline, and labelled lines below it.
 pub struct Paragraph {
-    pub text: String,
+    text: String,
     gutter: Gutter,
+    /// Its last fields, which it leaves to a later paragraph that has the same.
+    advice: Vec<Advice>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Advice {
+    label: &'static str,
+    text: String,
+    /// The check that it is about, unless it holds for any.
+    check: Option<String>,
+}
+
+/// Returns the texts of paragraphs. Each piece of advice is in the last one that has it.
+pub fn texts(paragraphs: Vec<Paragraph>) -> Vec<String> {
+    let mut given = HashSet::new();
+    let finish = |mut paragraph: Paragraph| {
+        for advice in std::mem::take(&mut paragraph.advice) {
+            if given.insert(advice.clone()) {
+                paragraph.text_field(advice.label, [&advice.text]);
+            }
+        }
+        paragraph.text
+    };
+    let mut texts = Vec::from_iter(paragraphs.into_iter().rev().map(finish));
+    texts.reverse();
+    texts
 }
 
 impl Paragraph {
     pub fn new(style: Style, level: &str, headline: &str) -> Self {
-        Self {
-            text: format!("{}{}\n", paint(style, level), paint(STRONG, &format!(": {headline}"))),
-            gutter: Gutter::new(NARROWEST_GUTTER, MARGIN),
-        }
+        Self::plain(format!("{}{}\n", paint(style, level), paint(STRONG, &format!(": {headline}"))))
+    }
+
+    /// Makes a paragraph that begins with these lines, which are already painted.
+    pub fn plain(text: String) -> Self {
+        Self { text, gutter: Gutter::new(NARROWEST_GUTTER, MARGIN), advice: Vec::new() }
     }
 
     /// Adds a row that has `left` in the gutter, then `separator`, then `rest`.
@@ -63,15 +92,26 @@ impl Paragraph {
     /// Adds the last fields: the checks' names, and the first check's notes, help and rerun command.
     pub fn closing(&mut self, checks: &[&Check]) {
         self.checks(checks);
-        self.text_field("note", &checks[0].notes);
-        self.text_field("help", &checks[0].help);
-        self.text_field("rerun", &checks[0].rerun);
+        let check = checks[0];
+        for text in check.notes.iter().cloned() {
+            self.advice.push(Advice { label: "note", text, check: Some(check.name.clone()) });
+        }
+        check.help.iter().for_each(|text| self.advise("help", text));
+        check.rerun.iter().for_each(|text| self.advise("rerun", text));
+    }
+
+    /// Adds a field that a whole run shows only once.
+    pub fn advise(&mut self, label: &'static str, text: &str) {
+        self.advice.push(Advice { label, text: text.to_owned(), check: None });
     }
 
     /// Adds the `entries` of `heapcheck.toml` that would accept what the paragraph reports.
     pub fn allow(&mut self, aim: &str, entries: &str) {
-        let lead_in = format!("if it is meant to {aim}, add this to heapcheck.toml");
-        self.field("allow", [lead_in].into_iter().chain(entries.lines().map(inert)));
+        self.field("allow", entries.lines().map(inert));
+        self.advise(
+            "help",
+            &format!("if something is meant to {aim}, add its `allow` to heapcheck.toml"),
+        );
     }
 
     /// Points at a frame's line, if it has one. Relative paths start at `root`.
@@ -110,6 +150,6 @@ fn read_line(file: &Path, number: usize) -> Option<String> {
 }
 
 /// Returns a paragraph that consists of one note.
-pub fn note(text: &str) -> String {
-    Paragraph::new(STRONG, "note", text).text
+pub fn note(text: &str) -> Paragraph {
+    Paragraph::new(STRONG, "note", text)
 }

@@ -7,7 +7,7 @@ use super::paragraph::Paragraph;
 use super::schema::{Check, Finding, Process, Resource, ResourceSite};
 use super::sentences::phrases::amount;
 use super::style::{BAD, FAINT, Severity, inert, padded, paint};
-use super::{frames, leaks, plot};
+use super::{allow, frames, plot};
 use crate::model::resource_report::{Labelled, LoggedEvent};
 use crate::model::stack::Frame;
 use crate::model::units::{count, decimal, duration, grouped};
@@ -95,7 +95,7 @@ fn group_in_order<T, Key: Ord>(
 }
 
 /// Returns the paragraphs of this severity: one for each line of source, with all its checks.
-pub fn paragraphs(checks: &[Check], severity: Severity, details: Details) -> Vec<String> {
+pub fn paragraphs(checks: &[Check], severity: Severity, details: Details) -> Vec<Paragraph> {
     let wanted = checks.iter().flat_map(groups).filter(|group| group.severity() == severity);
     let leaks = group_in_order(wanted, |group| {
         (group.lead().map(Frame::location), group.resource.name.clone())
@@ -103,7 +103,7 @@ pub fn paragraphs(checks: &[Check], severity: Severity, details: Details) -> Vec
     leaks.iter().map(|groups| paragraph(groups, details)).collect()
 }
 
-fn paragraph(groups: &[ResourceGroup], details: Details) -> String {
+fn paragraph(groups: &[ResourceGroup], details: Details) -> Paragraph {
     let group = &groups[0];
     let ResourceGroup { check, finding, process, resource, sites } = group;
     let (severity, stack) = (group.severity(), &sites[0].stack);
@@ -133,11 +133,11 @@ fn paragraph(groups: &[ResourceGroup], details: Details) -> String {
     paragraph.closing(&Vec::from_iter(groups.iter().map(|group| group.check)));
     if finding.is_some()
         && sites[0].leaks()
-        && let Some(entry) = leaks::allow_entry(stack)
+        && let Some(entry) = allow::for_stack(stack)
     {
         paragraph.allow("grow", &entry);
     }
-    paragraph.text
+    paragraph
 }
 
 /// Returns a line for the growth under one label: "client 14, CreatePixmap: 1 per iteration".

@@ -14,6 +14,7 @@ use crate::model::measurement::{Deadline, IterationCost, Unmeasured};
 use crate::model::note::Note;
 use crate::model::snapshot::{FIRST_SNAPSHOT, LAST_SNAPSHOT};
 use crate::model::units::Iteration;
+use crate::observe::scan::Depth;
 
 /// Of the iterations beyond those asked for, one in this many settles at full length.
 const UNHURRIED: Iteration = 8;
@@ -67,7 +68,8 @@ impl<'r, 'a> LoopRunner<'r, 'a> {
         self.validate()?;
         self.each_process(|role, process| role.tracker.describe_resources(process))?;
         if outlooks.iter().any(Outlook::has_growing_blocks) {
-            self.scan()?;
+            let is_suspect = outlooks.iter().any(Outlook::has_suspect_blocks);
+            self.scan(if is_suspect { Depth::Types } else { Depth::Words })?;
         }
         if self.environment.activity()? == activity
             && !outlooks.iter().any(Outlook::has_growing_resource)
@@ -139,7 +141,7 @@ impl<'r, 'a> LoopRunner<'r, 'a> {
                 self.inspect_for_rules()?;
                 // Blocks that are lost need no more time to tell them from a cache.
                 if matches!(deadline, Deadline::OutOfTime(_)) && !policy.needs_reach() {
-                    self.scan()?;
+                    self.scan(Depth::Words)?;
                 }
                 let outlooks = Vec::from_iter(
                     self.roles().map(|role| role.tracker.outlook(deadline, IterationCost::Loop)),
@@ -207,12 +209,12 @@ impl<'r, 'a> LoopRunner<'r, 'a> {
     }
 
     /// Scans the processes of each role that has gained.
-    fn scan(&mut self) -> Result<(), MeasureError> {
+    fn scan(&mut self, depth: Depth) -> Result<(), MeasureError> {
         self.each_role(|role, members| {
             let history = role.tracker.history();
             let has_gained = history.sites.keys().any(|&site| history.has_gained(site));
             if has_gained || !history.filling().is_empty() {
-                role.tracker.scan(members)
+                role.tracker.scan(members, depth)
             } else {
                 Ok(())
             }
@@ -225,7 +227,7 @@ impl<'r, 'a> LoopRunner<'r, 'a> {
         if policy.needs_classes() {
             self.each_process(|role, process| role.tracker.find_classes(process))?;
         }
-        if policy.needs_reach() { self.scan() } else { Ok(()) }
+        if policy.needs_reach() { self.scan(Depth::Words) } else { Ok(()) }
     }
 
     /// Fails unless every process was there and was traced to the end, and notes what was missed.

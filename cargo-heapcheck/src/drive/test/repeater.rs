@@ -21,6 +21,7 @@ use crate::model::note::Note;
 use crate::model::reach::Loss;
 use crate::model::units::Iteration;
 use crate::observe::allocator;
+use crate::observe::scan::Depth;
 use crate::observe::statics::Static;
 
 /// A repeat counts as hung once it has outlasted `time`, this, and so many of the slowest iteration.
@@ -43,8 +44,9 @@ pub struct Repeater<'r, 'a> {
     /// When to pause once, to see whether threads that pile up end by themselves.
     pause_at: Option<Instant>,
     can_read_contents: bool,
-    /// The iteration after which the heap was last scanned.
+    /// The iteration after which the heap was last scanned, and how deeply.
     scanned: Iteration,
+    depth: Depth,
     fastest: Duration,
     slowest: Duration,
     /// The judge's last answer, if it needed no more iterations then.
@@ -76,6 +78,7 @@ impl<'r, 'a> Repeater<'r, 'a> {
             pause_at: Some(Instant::now() + deferred_free::FOR_NEW_THREADS),
             can_read_contents: false,
             scanned: 0,
+            depth: Depth::Words,
             fastest: Duration::MAX,
             slowest: Duration::ZERO,
             outlook: None,
@@ -170,7 +173,7 @@ impl<'r, 'a> Repeater<'r, 'a> {
                 });
                 self.tracker.stop_at(&outlook);
                 if outlook.has_leaking_blocks() && matches!(failure.ending, Ending::Returned(_)) {
-                    self.scan()?;
+                    self.scan(Depth::Types)?;
                 }
                 return Ok(StopReason::Failed(failure));
             }
@@ -211,7 +214,7 @@ impl<'r, 'a> Repeater<'r, 'a> {
         let (start, has_events) = (Instant::now(), is_sampled && self.tracker.needs_events());
         let mut ending = self.process.iterate(limit, has_events.then_some(&mut self.tracker))?;
         if ending == Ending::WaitsAtExit {
-            exit::scan_at_exit(self.process.require_traced()?, &mut self.tracker)?;
+            exit::scan_at_exit(self.process.require_traced()?, &mut self.tracker, Depth::Words)?;
             ending = self.process.wait(limit, has_events.then_some(&mut self.tracker))?;
         }
         self.fastest = self.fastest.min(start.elapsed());
@@ -279,7 +282,7 @@ impl<'r, 'a> Repeater<'r, 'a> {
             return Ok(());
         }
         if self.resets.needs_scan(&self.tracker) {
-            self.scan()?;
+            self.scan(Depth::Words)?;
             self.resets.spare_holders(&mut self.tracker);
         }
         let symbols = self.context.session.symbols;
@@ -336,7 +339,7 @@ impl<'r, 'a> Repeater<'r, 'a> {
             }
         }
         if !outlook.goes_on() && outlook.has_growing_blocks() {
-            self.scan()?;
+            self.scan(if outlook.has_suspect_blocks() { Depth::Types } else { Depth::Words })?;
             // The rules may say something else of a site now.
             outlook = self.outlook(deadline);
         }
@@ -349,18 +352,19 @@ impl<'r, 'a> Repeater<'r, 'a> {
         Ok(Some(StopReason::Decided))
     }
 
-    /// Scans the heap, at most once after each iteration. That costs a few milliseconds.
-    fn scan(&mut self) -> Result<(), MeasureError> {
-        if self.scanned != self.iterations() {
-            self.scanned = self.iterations();
-            self.tracker.scan(&mut self.process.traced)?;
+    /// Scans the heap, unless that has been done since the latest iteration. Without types it costs
+    /// a few milliseconds.
+    fn scan(&mut self, depth: Depth) -> Result<(), MeasureError> {
+        if (self.scanned, self.depth) < (self.iterations(), depth) {
+            (self.scanned, self.depth) = (self.iterations(), depth);
+            self.tracker.scan(&mut self.process.traced, depth)?;
         }
         Ok(())
     }
 
     fn find_first_losses(&mut self) -> Result<(), MeasureError> {
         if !self.tracker.history().total.segments().is_empty() {
-            self.scan()?;
+            self.scan(Depth::Words)?;
         }
         if let Some(reach) = self.tracker.observed().reach.clone() {
             let own = reach.losses.iter().filter(|loss| self.tracker.is_counted(loss.retainer));
@@ -376,7 +380,7 @@ impl<'r, 'a> Repeater<'r, 'a> {
             || history.iterations >= self.scanned * 4
             || history.iterations == 2;
         if is_due && history.is_gaining_blocks() && self.tracker.measurement.unscanned.is_none() {
-            self.scan()?;
+            self.scan(Depth::Words)?;
         }
         Ok(())
     }

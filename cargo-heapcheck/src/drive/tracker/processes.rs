@@ -298,11 +298,12 @@ impl<'a> Tracker<'a> {
     pub fn scan<'p>(
         &mut self,
         running: impl IntoIterator<Item = &'p mut TracedProcess>,
+        depth: scan::Depth,
     ) -> Result<(), MeasureError> {
         (self.measurement.observed.reach, self.measurement.unscanned) = (None, None);
         let mut all: Option<Reach> = None;
         for process in running {
-            match scan::scan(process.pid, &mut process.heap, self.context.session.symbols)? {
+            match scan::scan(process.pid, &mut process.heap, self.context.session.symbols, depth)? {
                 Ok(scanned) => {
                     if scanned.has_classes {
                         self.find_classes(process)?;

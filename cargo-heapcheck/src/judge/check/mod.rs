@@ -8,6 +8,7 @@ mod holders;
 mod idle;
 mod loops;
 mod measured;
+mod paths;
 mod process;
 mod resources;
 mod run;

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::holders::{self, Holders};
+use super::holders;
+use super::paths::PathNames;
 use crate::judge::classifier::{Classified, Classifier};
 use crate::judge::parts::GrowthByGroup;
 use crate::judge::policy::Policy;
@@ -37,7 +38,7 @@ pub struct Listing<'a> {
     pub index: usize,
     /// The place of each site in the report.
     listed: BTreeMap<SiteId, usize>,
-    holders: Holders<'a>,
+    paths: PathNames<'a>,
 }
 
 impl<'a> Listing<'a> {
@@ -48,6 +49,7 @@ impl<'a> Listing<'a> {
         stacks: &'a dyn Stacks,
     ) -> Self {
         let mut report = ProcessReport::new(&process.name, process.pid, process.exit);
+        report.lacks_types = process.observed.reach.as_ref().is_some_and(|reach| reach.lacks_types);
         let history = &process.observed.history;
         if history.iterations > 0 {
             report.live = Some(history.total.last());
@@ -59,7 +61,7 @@ impl<'a> Listing<'a> {
             report,
             index,
             listed: BTreeMap::new(),
-            holders: Holders::new(&process.observed),
+            paths: PathNames::new(&process.observed),
         }
     }
 
@@ -105,11 +107,15 @@ impl<'a> Listing<'a> {
         }
     }
 
-    /// Returns the same with the paths that the latest scan has found to its blocks.
+    /// Returns the same with what the latest scan has found of its blocks, and the paths to them.
     fn site_with_holders(&mut self, id: SiteId, reachable: Option<bool>) -> Site {
         let mut site = Site { reachable, ..self.site(id) };
+        if let Some(reach) = &self.process.observed.reach {
+            site.tasks = reach.tasks.get(&id).cloned().unwrap_or_default();
+            site.used = reach.used.get(&id).copied();
+        }
         if reachable == Some(true) {
-            self.holders.enter_paths(&mut self.classifier, id, &mut site);
+            self.paths.enter(&mut self.classifier, id, &mut site);
         }
         site
     }
@@ -199,7 +205,8 @@ impl<'a> Listing<'a> {
                     holders::set_retainer(&mut self.report.sites, index, retainer);
                 }
             }
-            self.report.sites[retainer].cycle = self.holders.cycle(&mut self.classifier, loss);
+            self.report.sites[retainer].cycle =
+                holders::cycle(&mut self.classifier, &self.process.observed, loss);
             if allowed.is_none() {
                 let from = self.report.sites[retainer].stack.lead().cloned();
                 let problem = Problem::Lost { amount: amount(loss), from };
@@ -238,7 +245,12 @@ impl<'a> Listing<'a> {
             bytes(b).total_cmp(&bytes(a)).then_with(|| a.stack.cmp(&b.stack))
         });
         self.list(sites);
-        self.holders.enter_retainers(&mut self.classifier, &self.listed, &mut self.report.sites);
+        holders::enter_retainers(
+            &mut self.classifier,
+            observed,
+            &self.listed,
+            &mut self.report.sites,
+        );
         self.report.growth = Some(growing.total());
     }
 

@@ -60,7 +60,12 @@ impl<'a> Matcher<'a> {
         let stable = own.clone().unwrap_or_else(|| {
             exact(rules.imports.types.name(stack, &mut self.for_imports).unwrap_or(UNKNOWN_TYPE))
         });
-        let type_name = own.or(facts.class.as_deref().map(exact)).unwrap_or_else(|| stable.clone());
+        // Baselines of format 1 have these blocks as `void*`, so that stays their stable type.
+        let raw = || infer::by_allocating_type(stack).filter(|_| stable.name == UNKNOWN_TYPE);
+        let type_name = own
+            .or(facts.class.as_deref().map(exact))
+            .or_else(raw)
+            .unwrap_or_else(|| stable.clone());
         let budgeted =
             rules.budgeted.iter().filter(|(_, pattern)| pattern.matches(&type_name.name));
         let budgeted_as = Vec::from_iter(budgeted.map(|&(index, _)| index));

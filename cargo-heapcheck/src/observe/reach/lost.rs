@@ -2,8 +2,10 @@
 //! first block of a cycle that none outside the cycle points to.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::model::graph::{Graph, Node};
+use crate::model::graph::{Graph, Node, UNTYPED};
+use crate::model::pointer::{Pointer, PointerKind};
 use crate::model::reach::Loss;
 use crate::model::units::{Amount, SiteId};
 
@@ -12,6 +14,9 @@ const UNGROUPED: u32 = u32::MAX;
 
 /// The most blocks whose counts are read, for one cycle and what it retains.
 const MOST_COUNTS_READ: usize = 1024;
+
+/// Reads the start of a block.
+pub type ReadCounts<'a> = &'a mut dyn FnMut(&Node) -> RcCounts;
 
 /// The first two words of a block, which are its reference counts if it is an `Rc` or an `Arc`.
 #[derive(Clone, Copy)]
@@ -28,15 +33,15 @@ impl RcCounts {
     }
 }
 
-/// Groups the blocks that were not reached, with one loss for each site that has retainers.
+/// Groups the blocks with the wanted indices, with one loss for each site that has retainers.
 pub fn group(
     graph: &Graph,
-    is_reached: &[bool],
-    read_counts: impl Fn(&Node) -> Option<RcCounts>,
+    is_wanted: impl Fn(usize) -> bool,
+    read_counts: ReadCounts,
 ) -> Vec<Loss> {
     let node = |block: u32| &graph.nodes[block as usize];
     // A block from before a fork may well have been freed: the allocator's caches look the same.
-    let is_lost = |block: u32| !is_reached[block as usize] && node(block).site.is_some();
+    let is_lost = |block: u32| is_wanted(block as usize) && node(block).site.is_some();
     let mut lost = Vec::from_iter((0..graph.nodes.len() as u32).filter(|&block| is_lost(block)));
     if lost.is_empty() {
         return Vec::new();
@@ -66,11 +71,11 @@ pub fn group(
         if let Some(last) = end_of_cycle
             && loss.cycle.is_empty()
         {
-            loss.cycle = search.path(retainer, last).into_iter().map(site).collect();
+            let blocks = search.path(retainer, last);
+            let links = blocks.iter().zip(blocks.iter().cycle().skip(1));
+            loss.cycle = links.map(|(&from, &to)| (site(from), pointer(graph, from, to))).collect();
             for &block in search.members.iter().take(MOST_COUNTS_READ) {
-                if read_counts(node(block))
-                    .is_some_and(|counts| counts.exceed(pointers[block as usize]))
-                {
+                if read_counts(node(block)).exceed(pointers[block as usize]) {
                     loss.overcounted.push(site(block));
                 }
             }
@@ -79,10 +84,24 @@ pub fn group(
     losses.into_values().collect()
 }
 
+/// Lists the blocks that a block points to, apart from those that a number or a stale word does.
+fn retained(graph: &Graph, block: u32) -> impl Iterator<Item = u32> {
+    graph.targets(block, PointerKind::can_retain)
+}
+
+/// Returns the surest of the pointers from one block to another.
+fn pointer(graph: &Graph, from: u32, to: u32) -> Arc<Pointer> {
+    let labels =
+        graph.edges_of(from).filter(|&edge| graph.edges[edge] == to).map(|edge| graph.label(edge));
+    Arc::clone(
+        &graph.pointers[labels.min_by_key(|&label| graph.kind(label)).unwrap_or(UNTYPED) as usize],
+    )
+}
+
 /// Counts the pointers to each block from the lost blocks.
 fn count_pointers(graph: &Graph, lost: &[u32]) -> Vec<u32> {
     let mut pointers = vec![0u32; graph.nodes.len()];
-    for &target in lost.iter().flat_map(|&block| graph.targets(block)) {
+    for target in lost.iter().flat_map(|&block| retained(graph, block)) {
         pointers[target as usize] = pointers[target as usize].saturating_add(1);
     }
     pointers
@@ -98,11 +117,11 @@ fn postorder(graph: &Graph, lost: &[u32], is_lost: impl Fn(u32) -> bool) -> Vec<
     let mut stack = Vec::new();
     for &start in lost {
         if visit(start) {
-            stack.push((start, graph.targets(start).iter()));
+            stack.push((start, retained(graph, start)));
         }
         while let Some((block, targets)) = stack.last_mut() {
-            match targets.find(|&&target| visit(target)) {
-                Some(&target) => stack.push((target, graph.targets(target).iter())),
+            match targets.find(|&target| visit(target)) {
+                Some(target) => stack.push((target, retained(graph, target))),
                 None => {
                     order.push(*block);
                     stack.pop();
@@ -136,7 +155,7 @@ impl GroupSearch {
         let mut end_of_cycle = None;
         let mut next = 0;
         while let Some(&block) = self.members.get(next) {
-            for &target in graph.targets(block) {
+            for target in retained(graph, block) {
                 if target == retainer {
                     if end_of_cycle.is_none_or(|end| end == retainer) {
                         end_of_cycle = Some(block);

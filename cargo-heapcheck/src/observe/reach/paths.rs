@@ -1,16 +1,19 @@
 //! Follows the pointers from the roots, breadth first, so that each block gets its shortest path.
+//!
+//! The search has several rounds. Each admits a less certain kind of pointer, which therefore
+//! explains only the blocks that no better one reaches.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::graph::{Graph, Node, Root};
-use crate::model::reach::{Link, Path, Reach};
+use super::ownership::Ownership;
+use super::trie::{PathId, PathTrie};
+use crate::model::graph::{Graph, Node, Rank, Root};
+use crate::model::pointer::PointerKind;
+use crate::model::reach::{Link, Reach};
 use crate::model::units::{Amount, SiteId};
-
-/// The most links that a path has before the rest of it is omitted.
-const LONGEST_PATH: u8 = 24;
 
 /// The most paths that are kept for one site.
 const MOST_PATHS_PER_SITE: usize = 16;
@@ -18,111 +21,69 @@ const MOST_PATHS_PER_SITE: usize = 16;
 /// The number of blocks that are fetched from memory together.
 const BATCH: usize = 256;
 
-/// The index of a path's last node in a [`PathTrie`].
-type PathId = u32;
-
-enum PathNode {
-    Root(Arc<str>),
-    /// A path that is one link longer than its parent, and has `length` links.
-    Link {
-        parent: PathId,
-        link: Link,
-        length: u8,
-    },
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Round {
+    Holding,
+    Borrowed,
+    Likely,
+    Number,
+    Stale,
 }
 
-/// The distinct paths, by the sites that they lead through. Millions of blocks share a few.
-#[derive(Default)]
-struct PathTrie {
-    nodes: Vec<PathNode>,
-    roots: FxHashMap<Arc<str>, PathId>,
-    /// The results of [`PathTrie::extend`] so far.
-    extensions: FxHashMap<(PathId, Link), PathId>,
-}
+const ROUNDS: [Round; 5] =
+    [Round::Holding, Round::Borrowed, Round::Likely, Round::Number, Round::Stale];
 
-impl PathTrie {
-    /// Returns the path that consists of a root alone.
-    fn root(&mut self, holder: &Arc<str>) -> PathId {
-        *self.roots.entry(Arc::clone(holder)).or_insert_with(|| {
-            self.nodes.push(PathNode::Root(Arc::clone(holder)));
-            self.nodes.len() as PathId - 1
-        })
-    }
-
-    fn length(&self, path: PathId) -> u8 {
-        match self.nodes[path as usize] {
-            PathNode::Root(_) => 0,
-            PathNode::Link { length, .. } => length,
+/// Returns the round in which a pointer is followed, or `None` if it is known to keep nothing.
+/// `ownership` returns that of its target.
+#[inline]
+fn round_of(kind: PointerKind, ownership: impl FnOnce() -> Ownership) -> Option<Round> {
+    let round = match kind {
+        PointerKind::Owning | PointerKind::Counted | PointerKind::Raw | PointerKind::ListEnd => {
+            return Some(Round::Holding);
         }
-    }
-
-    /// Finds the part of a path that ends with a link, if the path has that link.
-    fn prefix_ending_with(&self, mut path: PathId, wanted: Link) -> Option<PathId> {
-        while let PathNode::Link { parent, link, .. } = self.nodes[path as usize] {
-            if link == wanted {
-                return Some(path);
-            }
-            path = parent;
-        }
-        None
-    }
-
-    /// Adds a link to a path. A path that comes to the same site again is cut back to where it
-    /// first did, so that a list or a tree is one link.
-    fn extend(&mut self, parent: PathId, link: Link) -> PathId {
-        if let Some(&known) = self.extensions.get(&(parent, link)) {
-            return known;
-        }
-        let length = self.length(parent);
-        let path = match self.prefix_ending_with(parent, link) {
-            Some(prefix) => prefix,
-            None if length >= LONGEST_PATH && link != Link::Omitted => {
-                self.extend(parent, Link::Omitted)
-            }
-            None => {
-                self.nodes.push(PathNode::Link { parent, link, length: length + 1 });
-                self.nodes.len() as PathId - 1
-            }
-        };
-        self.extensions.insert((parent, link), path);
-        path
-    }
-
-    /// Spells out a path, which holds `amount`.
-    fn path(&self, mut id: PathId, amount: Amount) -> Path {
-        let mut through = Vec::new();
-        loop {
-            match &self.nodes[id as usize] {
-                PathNode::Link { parent, link, .. } => {
-                    through.insert(0, *link);
-                    id = *parent;
-                }
-                PathNode::Root(root) => return Path { root: Arc::clone(root), through, amount },
-            }
-        }
+        PointerKind::Sibling | PointerKind::Borrowed => return Some(Round::Borrowed),
+        PointerKind::Likely => Round::Likely,
+        PointerKind::Number => Round::Number,
+        PointerKind::Stale => Round::Stale,
+    };
+    match ownership() {
+        Ownership::Open => Some(round),
+        Ownership::CyclicWithWeak if kind == PointerKind::Stale => None,
+        // Its real owner should explain it.
+        Ownership::Owned | Ownership::CyclicWithWeak => Some(Round::Stale),
+        Ownership::Cyclic => None,
     }
 }
 
 /// Fills in the reachable amounts and the paths of `reach`. Returns for each block whether it is
 /// reachable.
-pub fn follow(graph: &Graph, reach: &mut Reach) -> Vec<bool> {
+pub fn follow(graph: &Graph, ownership: &[Ownership], reach: &mut Reach) -> Vec<bool> {
     let mut search = PathSearch {
         graph,
-        trie: PathTrie::default(),
+        ownership,
+        trie: PathTrie::new(graph),
+        round: Round::Holding,
         is_reached: vec![false; graph.nodes.len()],
+        is_listed: vec![false; graph.nodes.len()],
         queue: VecDeque::new(),
+        deferred: Default::default(),
         amounts: FxHashMap::default(),
     };
     let mut roots: Vec<&Root> = graph.roots.iter().collect();
     roots.sort_by_key(|root| root.rank);
-    for same_rank in roots.chunk_by(|root, next| root.rank == next.rank) {
-        for root in same_rank {
-            if search.mark(root.block) {
-                let path = search.trie.root(&root.holder);
-                search.queue.push_back((root.block, path));
-            }
+    let (variables, others) =
+        roots.split_at(roots.partition_point(|root| root.rank == Rank::Variable));
+    for round in ROUNDS {
+        search.round = round;
+        search.enqueue_roots(variables);
+        for (block, path, kind) in std::mem::take(&mut search.deferred[round as usize]) {
+            search.enqueue(block, path, kind);
         }
         search.drain_queue();
+        for same_rank in others.chunk_by(|root, next| root.rank == next.rank) {
+            search.enqueue_roots(same_rank);
+            search.drain_queue();
+        }
     }
     search.sum_by_site(reach);
     search.is_reached
@@ -131,19 +92,45 @@ pub fn follow(graph: &Graph, reach: &mut Reach) -> Vec<bool> {
 /// The state of the breadth-first search.
 struct PathSearch<'a> {
     graph: &'a Graph,
-    trie: PathTrie,
+    ownership: &'a [Ownership],
+    trie: PathTrie<'a>,
+    round: Round,
     is_reached: Vec<bool>,
+    /// Whether each block has been met as a member of an intrusive list.
+    is_listed: Vec<bool>,
     /// The blocks whose pointers have yet to be followed, each with the path that leads to it.
     queue: VecDeque<(u32, PathId)>,
+    /// The pointers that wait for each round, by their targets.
+    deferred: [Vec<(u32, PathId, PointerKind)>; ROUNDS.len()],
     /// How much of each site each path leads to.
     amounts: FxHashMap<(SiteId, PathId), Amount>,
 }
 
 impl PathSearch<'_> {
-    /// Marks a block as reached, and returns whether that is new.
+    fn enqueue_roots(&mut self, roots: &[&Root]) {
+        for root in roots {
+            let kind = self.graph.kind(root.pointer);
+            if round_of(kind, || self.ownership[root.block as usize]) == Some(self.round) {
+                let path = self.trie.root(root);
+                self.enqueue(root.block, path, kind);
+            }
+        }
+    }
+
+    /// Queues the target of a pointer, unless it has been reached. At the end of an intrusive list,
+    /// it does so with every member: the list holds them, and they do not hold each other.
     #[inline]
-    fn mark(&mut self, block: u32) -> bool {
-        !std::mem::replace(&mut self.is_reached[block as usize], true)
+    fn enqueue(&mut self, block: u32, path: PathId, kind: PointerKind) {
+        if !std::mem::replace(&mut self.is_reached[block as usize], true) {
+            self.queue.push_back((block, path));
+        }
+        let mut members = if kind == PointerKind::ListEnd { vec![block] } else { Vec::new() };
+        while let Some(member) = members.pop() {
+            if !std::mem::replace(&mut self.is_listed[member as usize], true) {
+                self.enqueue(member, path, PointerKind::Sibling);
+                members.extend(self.graph.targets(member, |kind| kind == PointerKind::Sibling));
+            }
+        }
     }
 
     fn drain_queue(&mut self) {
@@ -152,28 +139,38 @@ impl PathSearch<'_> {
         while !self.queue.is_empty() {
             // These loads do not wait for each other, so their cache misses overlap.
             let load = |(block, path): (u32, PathId)| {
-                (graph.nodes[block as usize], graph.targets(block), path)
+                (graph.nodes[block as usize], graph.edges_of(block), path)
             };
             batch.extend(self.queue.drain(..self.queue.len().min(BATCH)).map(load));
-            std::hint::black_box(batch.iter().filter_map(|(_, targets, _)| targets.first()).max());
-            for (node, targets, path) in batch.drain(..) {
-                self.visit(node, targets, path);
+            let first_edge = |(_, edges, _): &(_, Range<usize>, _)| {
+                Some(graph.edges.get(edges.start)? ^ graph.label(edges.start))
+            };
+            std::hint::black_box(batch.iter().filter_map(first_edge).max());
+            for (node, edges, path) in batch.drain(..) {
+                self.visit(node, edges, path);
             }
         }
     }
 
-    /// Counts a block towards its path, and queues the new blocks that it points to.
+    /// Counts a block towards its path, and queues or defers the new blocks that it points to.
     #[inline]
-    fn visit(&mut self, node: Node, targets: &[u32], path: PathId) {
+    fn visit(&mut self, node: Node, edges: Range<usize>, path: PathId) {
         if let Some(site) = node.site {
             *self.amounts.entry((site, path)).or_default() += Amount::block(node.size);
         }
         let link = node.site.map_or(Link::Inherited, Link::Site);
-        let mut onward = None;
-        for &target in targets {
-            if self.mark(target) {
-                let onward = *onward.get_or_insert_with(|| self.trie.extend(path, link));
-                self.queue.push_back((target, onward));
+        for edge in edges {
+            let (target, pointer) = (self.graph.edges[edge], self.graph.label(edge));
+            let kind = self.graph.kind(pointer);
+            if self.is_reached[target as usize] && kind != PointerKind::ListEnd {
+                continue;
+            }
+            let Some(round) = round_of(kind, || self.ownership[target as usize]) else { continue };
+            let onward = self.trie.extend(path, link, pointer);
+            if round <= self.round {
+                self.enqueue(target, onward, kind);
+            } else {
+                self.deferred[round as usize].push((target, onward, kind));
             }
         }
     }

@@ -18,6 +18,8 @@ pub struct Edges {
     pub starts: Vec<usize>,
     /// The block that each edge leads to.
     pub targets: Vec<u32>,
+    /// The number of words that come before each edge's pointer in its block.
+    pub offsets: Vec<u32>,
 }
 
 /// The pointers in a batch of consecutive blocks.
@@ -25,6 +27,7 @@ struct BatchEdges {
     /// The number of edges of each block.
     counts: Vec<u32>,
     targets: Vec<u32>,
+    offsets: Vec<u32>,
 }
 
 /// Reads every block for pointers, on all processors.
@@ -34,7 +37,8 @@ pub fn find(memory: &Memory, index: &Index) -> io::Result<Edges> {
         Vec::from_iter((0..blocks).step_by(BATCH).map(|first| first..blocks.min(first + BATCH)));
     let read = |batch: &Range<usize>| Ok(read_batch(memory, index, batch.clone())?);
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let mut edges = Edges { starts: Vec::with_capacity(blocks + 1), targets: Vec::new() };
+    let mut edges =
+        Edges { starts: Vec::with_capacity(blocks + 1), targets: Vec::new(), offsets: Vec::new() };
     for batch in parallel::map(&batches, threads, read).map_err(io::Error::other)? {
         let mut next = edges.targets.len();
         for count in batch.counts {
@@ -42,6 +46,7 @@ pub fn find(memory: &Memory, index: &Index) -> io::Result<Edges> {
             next += count as usize;
         }
         edges.targets.extend(batch.targets);
+        edges.offsets.extend(batch.offsets);
     }
     edges.starts.push(edges.targets.len());
     Ok(edges)
@@ -49,19 +54,26 @@ pub fn find(memory: &Memory, index: &Index) -> io::Result<Edges> {
 
 fn read_batch(memory: &Memory, index: &Index, blocks: Range<usize>) -> io::Result<BatchEdges> {
     let mut counts = Vec::with_capacity(blocks.len());
-    let mut targets = Vec::new();
+    let (mut targets, mut offsets) = (Vec::new(), Vec::new());
     let mut buffer = Vec::new();
     // The addresses whose contents `buffer` has.
     let mut copied = 0..0;
     for block in blocks.clone() {
         let extent = index.extent(block);
         let before = targets.len();
-        let mut search =
-            |bytes: &[u8]| targets.extend(words(bytes).filter_map(|word| index.target(word)));
+        let first = extent.start;
+        let mut search = |address: u64, bytes: &[u8]| {
+            for (offset, word) in ((address - first) / 8..).zip(words(bytes)) {
+                if let Some(target) = index.target(word) {
+                    targets.push(target);
+                    offsets.push(offset as u32);
+                }
+            }
+        };
         if extent.end - extent.start > PIECE {
             for piece in memory.used_pieces(extent) {
-                memory.copy(piece, &mut buffer)?;
-                search(&buffer);
+                memory.copy(piece.clone(), &mut buffer)?;
+                search(piece.start, &buffer);
             }
             copied = 0..0;
         } else {
@@ -71,11 +83,11 @@ fn read_batch(memory: &Memory, index: &Index, blocks: Range<usize>) -> io::Resul
             }
             let start = (extent.start - copied.start) as usize;
             let end = (extent.end - copied.start) as usize;
-            search(&buffer[start..end]);
+            search(first, &buffer[start..end]);
         }
         counts.push((targets.len() - before) as u32);
     }
-    Ok(BatchEdges { counts, targets })
+    Ok(BatchEdges { counts, targets, offsets })
 }
 
 /// Returns the addresses of the first of the blocks, and of those after it that lie close enough to

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::address_space::AddressSpace;
-use super::thread_locals::ThreadLocalBlock;
+use super::thread_locals::{self, ThreadLocalBlock};
 use super::threads::Thread;
-use crate::model::graph::{Rank, Root};
+use crate::model::graph::{Rank, Root, UNTYPED};
 use crate::model::names;
 use crate::observe::loaded::Modules;
 use crate::observe::symbols::Symbols;
-use crate::observe::unwind::{Unwinder, UnwoundFrame};
+use crate::observe::unwind::Unwinder;
 use crate::observe::{elf, origin};
-use crate::os::arch::thread_descriptor;
+use crate::os::arch::{Position, thread_descriptor};
 use crate::os::mappings::Mapping;
 
 /// The place of a pointer outside the heap.
@@ -83,7 +83,7 @@ pub struct Holders<'a> {
     pub ended_thread: Option<u64>,
     unwinder: Option<Unwinder>,
     /// The frames of each thread, by its thread pointer.
-    frames: FxHashMap<u64, Vec<UnwoundFrame>>,
+    frames: FxHashMap<u64, Vec<Position>>,
     descriptions: FxHashMap<Holder<'a>, (Rank, Arc<str>)>,
 }
 
@@ -105,10 +105,10 @@ impl<'a> Holders<'a> {
     }
 
     /// Makes the root for a holder's pointer to a block.
-    pub fn root(&mut self, holder: Holder<'a>, block: u32) -> Root {
+    pub fn root(&mut self, holder: Holder<'a>, address: u64, block: u32) -> Root {
         let describe = || holder.describe(self.space.modules, self.symbols);
         let (rank, name) = self.descriptions.entry(holder).or_insert_with(describe);
-        Root { rank: *rank, holder: Arc::clone(name), block }
+        Root { rank: *rank, holder: Arc::clone(name), address, block, pointer: UNTYPED }
     }
 
     /// Tells what lies at an address. `mapping` is the one that it is in, unless it is in the heap.
@@ -135,9 +135,7 @@ impl<'a> Holders<'a> {
     }
 
     fn thread_local_at(&self, address: u64) -> Option<Variable<'a>> {
-        let after = self.thread_locals.partition_point(|block| block.range.start <= address);
-        let block =
-            self.thread_locals[..after].last().filter(|block| block.range.contains(&address))?;
+        let block = thread_locals::block_at(self.thread_locals, address)?;
         let symbol = block.binary.thread_local_at(address - block.range.start);
         Some(Variable { module: &block.binary.name, symbol })
     }
@@ -164,7 +162,7 @@ impl<'a> Holders<'a> {
 
 /// Gives each frame of the runtime the instruction of its nearest caller outside the runtime, whose
 /// registers that frame may have saved.
-fn attribute_runtime_frames(frames: &mut [UnwoundFrame], modules: &Modules, symbols: &Symbols) {
+fn attribute_runtime_frames(frames: &mut [Position], modules: &Modules, symbols: &Symbols) {
     let mut caller = 0;
     for frame in frames.iter_mut().rev() {
         if symbols.is_runtime(&modules.call(frame.instruction)) {

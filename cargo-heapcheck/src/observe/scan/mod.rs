@@ -1,7 +1,8 @@
 //! Finds every pointer to a live block: in other blocks, and in the roots around the heap.
 //!
 //! Any aligned word whose value lies within a block counts as a pointer. Where in doubt, memory is
-//! a root: that can make a lost block look reachable, but no reachable one lost.
+//! a root: that can make a lost block look reachable, but no reachable one lost. A typed scan then
+//! asks the debug info what each of those words is.
 
 #![forbid(unsafe_code)]
 
@@ -10,11 +11,13 @@ mod edges;
 mod glibc;
 mod holders;
 mod index;
+mod pages;
 mod roots;
 mod stacks;
 mod thread_locals;
 mod thread_records;
 mod threads;
+mod typed;
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,9 +25,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use self::address_space::AddressSpace;
 use self::glibc::Heaps;
 use self::index::Index;
-use self::threads::Thread;
+use self::pages::Pages;
 use super::heap::Heap;
-use super::ledger::Ledger;
 use super::loaded::Modules;
 use super::reach;
 use super::symbols::Symbols;
@@ -34,6 +36,15 @@ use crate::model::reach::Reach;
 use crate::model::units::SiteId;
 use crate::os::memory::Memory;
 use crate::os::ptrace;
+
+/// How much a scan finds out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Depth {
+    /// Which blocks are lost. Every path is approximate.
+    Words,
+    /// Also which words are pointers, and in which fields. That reads all the debug info.
+    Types,
+}
 
 /// The result of a scan.
 pub struct Scanned {
@@ -57,6 +68,7 @@ pub fn scan(
     pid: u32,
     heap: &mut Heap,
     symbols: &Symbols,
+    depth: Depth,
 ) -> Result<io::Result<Scanned>, MeasureError> {
     let memory = match Memory::open(pid) {
         Ok(memory) => memory,
@@ -67,19 +79,9 @@ pub fn scan(
         Err(error) => return Ok(Err(error)),
     };
     let blocks = live_blocks(heap)?;
-    let (mut graph, modules) = match read_graph(&memory, &threads, blocks, &heap.ledger, symbols) {
-        Ok(read) => read,
-        Err(error) => return Ok(Err(error)),
-    };
-    // What follows reads only lost blocks, which do not change.
+    let scanned = read(&memory, &threads, blocks, heap, symbols, depth);
     drop(stopped);
-    thread_records::remove_stale_edges(&mut graph, heap, symbols);
-    let reach = reach::trace(&graph, |node| {
-        let strong = memory.word(node.address)?;
-        let weak = memory.word(node.address + 8)?;
-        Some(reach::RcCounts { strong, weak })
-    });
-    Ok(Ok(Scanned { reach, has_classes: modules.have_classes() }))
+    Ok(scanned)
 }
 
 fn live_blocks(heap: &mut Heap) -> Result<Vec<Node>, MeasureError> {
@@ -96,15 +98,16 @@ fn live_blocks(heap: &mut Heap) -> Result<Vec<Node>, MeasureError> {
     Ok(nodes)
 }
 
-/// Reads the pointers of a stopped process. It also returns the modules that the process has
-/// loaded.
-fn read_graph(
+/// Reads the pointers of a stopped process, and follows them.
+fn read(
     memory: &Memory,
-    threads: &[Thread],
+    threads: &[threads::Thread],
     mut blocks: Vec<Node>,
-    ledger: &Ledger,
+    heap: &Heap,
     symbols: &Symbols,
-) -> io::Result<(Graph, Modules)> {
+    depth: Depth,
+) -> io::Result<Scanned> {
+    let ledger = &heap.ledger;
     let mappings = memory.mappings()?;
     let modules = Modules::of(&mappings, symbols);
     let mut heaps = Heaps::default();
@@ -119,7 +122,17 @@ fn read_graph(
         AddressSpace { memory, mappings: &mappings, modules: &modules, threads, heaps: &heaps };
     let roots = roots::find(&space, &index, symbols)?;
     let edges = edges::find(memory, &index)?;
-    let graph =
-        Graph { nodes: index.nodes, first_edges: edges.starts, edges: edges.targets, roots };
-    Ok((graph, modules))
+    let mut graph = Graph::new(index.nodes, edges.starts, edges.targets, roots);
+    thread_records::remove_stale_edges(&mut graph, heap, symbols);
+    let mut reach = match depth {
+        Depth::Words => Reach::default(),
+        Depth::Types => typed::label(&mut graph, &edges.offsets, &space, heap, symbols),
+    };
+    drop(edges.offsets);
+    let mut pages = Pages::new(memory);
+    reach::trace(&graph, &mut reach, &mut |node| reach::RcCounts {
+        strong: pages.word(node.address),
+        weak: pages.word(node.address + 8),
+    });
+    Ok(Scanned { reach, has_classes: modules.have_classes() })
 }

@@ -27,7 +27,7 @@ pub fn find(space: &AddressSpace, index: &Index, symbols: &Symbols) -> io::Resul
     };
     for thread in space.threads {
         for block in thread.registers.iter().filter_map(|&word| index.target(word)) {
-            finder.add(Holder::Register, block);
+            finder.add(Holder::Register, 0, block);
         }
     }
     let mut below = None;
@@ -114,7 +114,7 @@ impl<'a> RootFinder<'a> {
                     && !self.is_arenas_pointer(address, word, block)
                 {
                     let holder = self.holders.at(address, mapping);
-                    self.add(holder, block);
+                    self.add(holder, address, block);
                 }
             }
         }
@@ -128,7 +128,7 @@ impl<'a> RootFinder<'a> {
             && glibc::is_next_chunk(&self.index.nodes[block as usize], word)
     }
 
-    fn add(&mut self, holder: Holder<'a>, block: u32) {
-        self.roots.push(self.holders.root(holder, block));
+    fn add(&mut self, holder: Holder<'a>, address: u64, block: u32) {
+        self.roots.push(self.holders.root(holder, address, block));
     }
 }

@@ -56,6 +56,15 @@ pub fn blocks<'a>(space: &AddressSpace<'a>) -> Vec<ThreadLocalBlock<'a>> {
     blocks
 }
 
+/// Returns the one of these blocks that has an address.
+pub fn block_at<'b, 'a>(
+    blocks: &'b [ThreadLocalBlock<'a>],
+    address: u64,
+) -> Option<&'b ThreadLocalBlock<'a>> {
+    let after = blocks.partition_point(|block| block.range.start <= address);
+    blocks[..after].last().filter(|block| block.range.contains(&address))
+}
+
 /// Lists the loaded binaries that have thread-locals, each with its index in every thread's DTV.
 fn binaries_by_dtv_index<'a>(space: &AddressSpace<'a>) -> Option<Vec<(u64, &'a Binary)>> {
     let AddressSpace { memory, modules, .. } = *space;

@@ -25,7 +25,7 @@ pub fn remove_stale_edges(graph: &mut Graph, heap: &Heap, symbols: &Symbols) {
         Vec::from_iter(roots.map(|root| root.block).filter(|&block| is_in_record(block)));
     let mut seen = BTreeSet::from_iter(pending.iter().copied());
     while let Some(block) = pending.pop() {
-        let edges = graph.first_edges[block as usize]..graph.first_edges[block as usize + 1];
+        let edges = graph.edges_of(block);
         for target in &mut graph.edges[edges] {
             if !is_in_record(*target) {
                 *target = block;

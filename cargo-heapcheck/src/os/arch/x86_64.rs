@@ -66,6 +66,20 @@ impl Position {
         Some(Self { instruction, stack_pointer, frame_pointer })
     }
 
+    /// Returns the position of a frame that unwinding has come to.
+    pub fn unwound(instruction: u64, registers: &UnwindRegisters) -> Self {
+        Self { instruction, stack_pointer: registers.sp(), frame_pointer: registers.bp() }
+    }
+
+    /// Returns the value of a register by its number in DWARF, if it is one of these.
+    pub fn dwarf_register(self, register: gimli::Register) -> Option<u64> {
+        match register {
+            gimli::X86_64::RBP => Some(self.frame_pointer),
+            gimli::X86_64::RSP => Some(self.stack_pointer),
+            _ => None,
+        }
+    }
+
     pub fn unwind_registers(self) -> UnwindRegisters {
         UnwindRegisters::new(self.instruction, self.stack_pointer, self.frame_pointer)
     }

@@ -1,0 +1,148 @@
+//! What heapcheck knows by name of the types and crates that programs are built from.
+//!
+//! Like [`super::std_internals`], none of it is a stable interface. A name that no longer matches
+//! makes a path longer or approximate, and changes no verdict.
+
+use super::names;
+use super::pointer::PointerKind;
+
+/// A kind of struct whose meaning its fields do not tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Known {
+    /// `Vec` and `VecDeque`.
+    Sequence,
+    /// hashbrown's table.
+    Table,
+    /// The block of an `Rc` or an `Arc`, whose value is gone once its first word is 0.
+    Counts,
+    /// A node of a `BTreeMap`, whose arrays are in use as far as its `len` says.
+    TreeNode,
+    /// A block that holds a task.
+    Task,
+    /// The enum in a task that holds its future, or else its output.
+    TaskStage,
+}
+
+/// The variant of a task's stage that holds its future.
+pub const RUNNING_STAGE: &str = "Running";
+
+/// The field of an `async` body that holds the future which it awaits.
+pub const AWAITEE: &str = "__awaitee";
+
+/// The struct with which async-task points to the parts of a task's block.
+pub const ASYNC_TASK_PARTS: &str = "async_task::raw::RawTask";
+
+/// The bits of an async-task's first word that say that it has completed, and that it is closed.
+pub const ASYNC_TASK_COMPLETED: u64 = 1 << 2;
+pub const ASYNC_TASK_CLOSED: u64 = 1 << 3;
+
+/// Recognises a type by its path, without its arguments.
+pub fn known(path: &str) -> Option<Known> {
+    Some(match path {
+        "alloc::vec::Vec" | "alloc::collections::vec_deque::VecDeque" => Known::Sequence,
+        "hashbrown::raw::RawTable" | "hashbrown::raw::inner::RawTable" => Known::Table,
+        "alloc::sync::ArcInner" | "alloc::rc::RcInner" | "alloc::rc::RcBox" => Known::Counts,
+        "alloc::collections::btree::node::LeafNode"
+        | "alloc::collections::btree::node::InternalNode" => Known::TreeNode,
+        "tokio::runtime::task::core::Cell" => Known::Task,
+        "tokio::runtime::task::core::Stage" => Known::TaskStage,
+        _ => return None,
+    })
+}
+
+/// Returns what a raw pointer means that is in this field of this type, however deep.
+pub fn pointer_kind(path: &str, field: &str) -> Option<PointerKind> {
+    Some(match (path, field) {
+        ("alloc::sync::Arc" | "alloc::rc::Rc", "ptr") => PointerKind::Counted,
+        ("alloc::sync::Weak" | "alloc::rc::Weak" | "core::task::wake::RawWaker", _)
+        | ("alloc::collections::btree::node::LeafNode", "parent")
+        | ("alloc::collections::linked_list::LinkedList", "tail")
+        | ("alloc::collections::linked_list::Node", "prev")
+        | ("tokio::runtime::task::core::Header", "queue_next") => PointerKind::Borrowed,
+        ("alloc::collections::btree::node::NodeRef", "node")
+        | ("alloc::collections::btree::node::InternalNode", "edges")
+        | ("alloc::collections::linked_list::LinkedList", "head")
+        | ("alloc::collections::linked_list::Node", "next") => PointerKind::Owning,
+        ("tokio::util::linked_list::LinkedList", _) => PointerKind::ListEnd,
+        ("tokio::util::linked_list::Pointers", _) => PointerKind::Sibling,
+        _ => return None,
+    })
+}
+
+/// Whether a type of the standard library is one that people choose to keep things in.
+pub fn is_container(path: &str) -> bool {
+    const NAMES: [&str; 17] = [
+        "Vec",
+        "VecDeque",
+        "String",
+        "HashMap",
+        "HashSet",
+        "HashTable",
+        "BTreeMap",
+        "BTreeSet",
+        "BinaryHeap",
+        "LinkedList",
+        "PathBuf",
+        "OsString",
+        "CString",
+        "Sender",
+        "SyncSender",
+        "Receiver",
+        "JoinHandle",
+    ];
+    NAMES.contains(&names::last_segment(path))
+}
+
+/// Whether a library's type only guards or wraps one value, so that a path need not name it.
+pub fn is_wrapper(path: &str) -> bool {
+    const NAMES: [&str; 13] = [
+        "Mutex",
+        "RwLock",
+        "ReentrantMutex",
+        "UnsafeCell",
+        "AtomicCell",
+        "OnceCell",
+        "Lazy",
+        "CachePadded",
+        "ArcSwapAny",
+        "Instrumented",
+        "Once",
+        "AtomicPtr",
+        "Atomic",
+    ];
+    NAMES.contains(&names::last_segment(path)) || path.starts_with("tokio::util::")
+}
+
+/// Whether a crate runs or wraps other people's futures: an executor, or middleware.
+pub fn is_plumbing(package: &str) -> bool {
+    const PREFIXES: [&str; 3] = ["tokio", "futures", "tower"];
+    const NAMES: [&str; 14] = [
+        "actix_rt",
+        "actix_service",
+        "async_executor",
+        "async_global_executor",
+        "async_io",
+        "async_std",
+        "async_task",
+        "axum",
+        "axum_core",
+        "hyper",
+        "hyper_util",
+        "pin_project_lite",
+        "smol",
+        "tracing",
+    ];
+    NAMES.contains(&package) || PREFIXES.iter().any(|prefix| package.starts_with(prefix))
+}
+
+/// Whether an executor polls a spawned task through this function. What called it has not caused
+/// what the task does.
+pub fn polls_task(function: &str) -> bool {
+    function == "tokio::runtime::task::raw::poll" || function == "async_task::raw::RawTask::run"
+}
+
+/// Whether a function is one of an executor's that allocate a task.
+pub fn allocates_task(function: &str) -> bool {
+    function == "tokio::runtime::task::raw::RawTask::new"
+        || function == "async_task::runnable::Builder::spawn_unchecked"
+}
