@@ -3,6 +3,7 @@
 //! A frame's file tells the container, and its name in the debug info has the type arguments.
 //! Neither depends on the mangling scheme.
 
+use crate::model::library_internals;
 use crate::model::names::{self, simple_type};
 use crate::model::stack::{Frame, Stack};
 
@@ -148,8 +149,14 @@ pub fn by_allocating_type(stack: &Stack) -> Option<TypeName> {
     if allocating.file != "alloc/src/alloc.rs" || !RAW_ALLOCATORS.contains(&allocating.method) {
         return None;
     }
-    // The symbol says how many arguments the type has. The debug info has them, before the method's.
     let path = method.plain_name();
+    if library_internals::allocates_task(&path) {
+        return Some(TypeName {
+            name: library_internals::ASYNC_TASK_PARTS.to_owned(),
+            is_approximate: false,
+        });
+    }
+    // The symbol says how many arguments the type has. The debug info has them, before the method's.
     let (own_type, _) = path.rsplit_once("::")?;
     let (_, after_type) = method.name().split_once(own_type)?;
     let (parameters, _) = names::leading_arguments(after_type)?;

@@ -21,26 +21,20 @@ const FEWEST_IN_HARNESS: u32 = 40;
 /// them from the program's own.
 const MOST_BOOKKEEPING_SITES: usize = 8;
 
-/// Checks a libtest process after its first iteration. Whatever the allocator is called, libtest's
-/// own allocations show whether it uses `malloc`.
+/// Checks a libtest process after each of its first two iterations. Whatever the allocator is called,
+/// libtest's own allocations show whether it uses `malloc`.
 pub fn inspect_test(heap: &Heap) -> Result<(), MeasureError> {
-    match heap.ledger.header().handshake.harness_allocations.load(Acquire).checked_sub(1) {
-        Some(seen) if seen < FEWEST_IN_HARNESS => Err(bypass_error(&heap.ledger.program())),
+    let counts = &heap.ledger.header().handshake.harness_allocations;
+    match counts.each_ref().map(|count| count.load(Acquire).checked_sub(1)) {
+        [None, _] => Err(MeasureError::UnknownLibtest),
+        [Some(first), _] if first < FEWEST_IN_HARNESS => Err(bypass_error(&heap.ledger.program())),
+        // An allocator with free lists in front of `malloc` needs it only for blocks that it has
+        // never had, while libtest does the same in each iteration.
+        [Some(first), Some(second)] if second < FEWEST_IN_HARNESS.max(first / 2) => {
+            Err(MeasureError::RecyclingAllocator { program: module_name(&heap.ledger.program()) })
+        }
         _ => Ok(()),
     }
-}
-
-/// Checks a libtest process after a repeat, in which libtest has called `malloc` so often. An
-/// allocator with free lists in front of `malloc` needs it only for blocks that it has never had.
-pub fn inspect_repeat(heap: &Heap, harness_allocations: i64) -> Result<(), MeasureError> {
-    // libtest does the same in each iteration, and did this much at first before the test began.
-    let at_first = heap.ledger.header().handshake.harness_allocations.load(Acquire);
-    if at_first != 0 && harness_allocations < FEWEST_IN_HARNESS.max(at_first / 2).into() {
-        return Err(MeasureError::RecyclingAllocator {
-            program: module_name(&heap.ledger.program()),
-        });
-    }
-    Ok(())
 }
 
 /// Checks any other process, from its program's file and from the sites that it has allocated at.

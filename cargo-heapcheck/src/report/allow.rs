@@ -10,6 +10,8 @@ struct Pattern {
     function: String,
     /// Whether it begins with `...`, and so matches the function anywhere in a stack.
     is_anywhere: bool,
+    /// A function further out, which tells one use of a helper from the others.
+    caller: Option<String>,
 }
 
 impl Pattern {
@@ -21,7 +23,11 @@ impl Pattern {
         // A frame without a name would match its whole module, so the nearest named one stands for it.
         let named =
             [lead].into_iter().chain(stack.relevant_frames()).find(is_named).unwrap_or(lead);
-        Some(Self { function: named.plain_name(), is_anywhere: Some(named) != stack.own_frame() })
+        Some(Self {
+            function: named.plain_name(),
+            is_anywhere: Some(named) != stack.own_frame(),
+            caller: None,
+        })
     }
 
     fn matches(&self, stack: &Stack) -> bool {
@@ -31,12 +37,18 @@ impl Pattern {
             Vec::from_iter(stack.own_frame())
         };
         frames.iter().any(|frame| frame.plain_name() == self.function)
+            && self.caller.as_ref().is_none_or(|caller| has_function(stack, caller))
     }
 
     fn entry(&self, type_name: Option<&str>) -> String {
         let quoted = |text: &str| serde_json::Value::from(text).to_string();
         let start = if self.is_anywhere { "\"...\", " } else { "" };
-        let mut entry = format!("[[allow]]\nstack = [{start}{}]\n", quoted(&self.function));
+        let end = self
+            .caller
+            .as_ref()
+            .map(|caller| format!(", \"...\", {}", quoted(caller)))
+            .unwrap_or_default();
+        let mut entry = format!("[[allow]]\nstack = [{start}{}{end}]\n", quoted(&self.function));
         if let Some(name) = type_name {
             entry += &format!("type = {}\n", quoted(name));
         }
@@ -56,9 +68,16 @@ pub fn for_group(group: &SiteGroup, check: &Check) -> Option<String> {
     let others = Vec::from_iter(check.sites().filter(|site| site.leaks() && !is_in_group(site)));
     // The lost blocks of a single run are accepted with their retainer.
     let needs_entry = |site: &&&Site| site.growth.is_some() || site.retainer.is_none();
+    let leading = Pattern::of(&group.retainer().stack)?.function;
     let mut entries = Vec::new();
     for site in group.sites.iter().filter(needs_entry) {
-        let pattern = Pattern::of(&site.stack)?;
+        let mut pattern = Pattern::of(&site.stack)?;
+        let outer = site.stack.relevant_frames().into_iter().map(Frame::plain_name);
+        if pattern.function != leading
+            && outer.skip_while(|name| *name != pattern.function).any(|name| name == leading)
+        {
+            pattern.caller = Some(leading.clone());
+        }
         let is_broad = is_test(&pattern.function, check)
             || others.iter().any(|other| pattern.matches(&other.stack));
         let entry = pattern.entry(is_broad.then_some(site.type_name.as_str()));
@@ -67,6 +86,10 @@ pub fn for_group(group: &SiteGroup, check: &Check) -> Option<String> {
         }
     }
     Some(entries.join("\n"))
+}
+
+fn has_function(stack: &Stack, function: &str) -> bool {
+    stack.relevant_frames().iter().any(|frame| frame.plain_name() == function)
 }
 
 /// Whether a function is a check's test. The check's name ends with its path below the crate.

@@ -45,8 +45,16 @@ pub fn type_name(site: &Site, extent: Extent) -> String {
 
 /// Returns a line such as "8 B of String in app::parse at src/lib.rs:5".
 pub fn site_line(amount: &str, site: &Site, extent: Extent) -> String {
-    let frame = site.stack.lead().map_or_else(|| name(None), frame_line);
-    format!("{} of {} in {frame}", paint(STRONG, amount), type_name(site, extent))
+    amount_line(amount, &type_name(site, extent), site.stack.lead())
+}
+
+/// Returns the same for types that are already painted.
+pub fn amount_line(amount: &str, types: &str, lead: Option<&Frame>) -> String {
+    format!(
+        "{} of {types} in {}",
+        paint(STRONG, amount),
+        lead.map_or_else(|| name(None), frame_line)
+    )
 }
 
 /// Returns a line for every frame, or for about `most` of the relevant ones.

@@ -109,7 +109,14 @@ fn retained_lines(group: &SiteGroup, details: Details) -> Vec<String> {
             Some(_) => part.growth().bytes,
             None => part.live().bytes as f64,
         };
-        lines.push(frames::site_line(&size(bytes), part.sites[0], details.extent()));
+        let mut types = Vec::from_iter(part.types().into_iter().map(|site| site.type_name.clone()));
+        if !details.verbose {
+            types = types
+                .iter()
+                .map(|name| names::within(&names::without_modules(name), WIDEST_PATH / 3))
+                .collect();
+        }
+        lines.push(frames::amount_line(&size(bytes), &inert(&types.join(" and ")), part.lead));
     }
     lines
 }

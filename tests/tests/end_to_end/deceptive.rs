@@ -77,9 +77,14 @@ fn an_allocator_with_free_lists_is_refused() {
                 *head = block as usize;
             }
         }
-        #[test] fn forgets() { std::mem::forget(std::hint::black_box(vec![1u8; 32])); }";
+        #[test] fn forgets() { std::mem::forget(std::hint::black_box(vec![1u8; 32])); }
+        #[test] fn works_harder_in_its_repeats() {
+            static RUNS: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
+            (0..1000 * RUNS.fetch_add(1, std::sync::atomic::Ordering::Relaxed).min(1)).for_each(|_| drop(vec![1u8; 999]));
+            forgets();
+        }";
     let (_, outcome) = Project::library(source).heapcheck("test").env("TERM", "xterm").ends();
-    assert_eq!(outcome.checks()[0]["verdict"], "error");
+    assert_eq!(outcome.verdicts(), ["forgets error", "works_harder_in_its_repeats error"]);
     outcome.says("reuses freed blocks");
 }
 

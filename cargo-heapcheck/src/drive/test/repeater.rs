@@ -1,6 +1,5 @@
 //! Repeats a test or a section of it, measuring after each iteration, until the judge needs no more.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::deferred_free;
@@ -257,6 +256,9 @@ impl<'r, 'a> Repeater<'r, 'a> {
         if self.is_section {
             return Ok(None);
         }
+        if iteration == 2 && harness == Harness::Libtest {
+            allocator::inspect_test(&traced.heap)?;
+        }
         let losses = self.first_losses.as_deref().unwrap_or_default();
         let ending =
             if self.workload.has_panicked_elsewhere(iteration, &self.test.test_name, &output) {
@@ -298,9 +300,6 @@ impl<'r, 'a> Repeater<'r, 'a> {
         let traced = self.process.require_traced()?;
         if self.test.binary.harness == Harness::Libtest {
             allocator::inspect_test(&traced.heap)?;
-            if traced.heap.ledger.header().handshake.harness_allocations.load(Relaxed) == 0 {
-                return Err(MeasureError::UnknownLibtest);
-            }
         } else {
             allocator::inspect(&mut traced.heap, self.context.session.symbols)?;
         }

@@ -12,7 +12,6 @@ use crate::model::error::MeasureError;
 use crate::model::reach::Loss;
 use crate::model::std_internals;
 use crate::model::units::{Amount, Iteration, SiteId};
-use crate::observe::allocator;
 use crate::observe::heap::{Allocated, Heap};
 
 /// The iterations whose numbers of allocations are compared with each other.
@@ -60,7 +59,7 @@ impl Workload {
     }
 
     /// Tells, after the second iteration, whether that did far less than the first, which lost
-    /// `losses`. Fails if it is the allocator that has done less, by serving blocks from a pool.
+    /// `losses`.
     pub fn has_skipped_body(
         &mut self,
         process: &mut TracedProcess,
@@ -76,18 +75,11 @@ impl Workload {
         }
         let (first, second) = (process.heap.merged(first)?, process.heap.merged(second)?);
         let mut work = Work::default();
-        let mut of_harness = 0;
         for (site, amount) in second {
             if tracker.is_counted(site) {
                 work.repeated += amount;
-            } else {
-                of_harness += amount.blocks;
             }
         }
-        // Without symbols, libtest's allocations count as the test's.
-        let unattributed = if tracker.has_seen_harness() { 0 } else { work.repeated.blocks };
-        allocator::inspect_repeat(&process.heap, of_harness + unattributed)?;
-
         let mut lost: BTreeMap<SiteId, Amount> = BTreeMap::new();
         for (&site, &amount) in losses.iter().flat_map(|loss| &loss.sites) {
             *lost.entry(site).or_default() += amount;

@@ -77,6 +77,9 @@ impl<'a> PathNames<'a> {
     }
 
     fn in_short(&mut self, classifier: &mut Classifier, path: &Path, site: &Site) -> Vec<String> {
+        // A container's buffer has its name from the pointer to it.
+        let is_named =
+            |link: usize| matches!(path.pointers[link].steps.last(), Some(Step::Container { .. }));
         let mut steps = Vec::new();
         for (index, pointer) in path.pointers.iter().enumerate() {
             // What has no known layout is named as a whole.
@@ -85,15 +88,14 @@ impl<'a> PathNames<'a> {
                 None => {
                     steps.push(Step::Variable { name: path.root.clone(), origin: Origin::User })
                 }
-                Some(link) if pointer.kind.is_approximate() => {
+                Some(link) if pointer.kind.is_approximate() && !is_named(link) => {
                     let type_name = self.name(classifier, path.through[link]).into();
                     steps.push(Step::Container { type_name });
                 }
                 Some(_) => {}
             }
         }
-        let last_step = path.pointers.last().and_then(|pointer| pointer.steps.last());
-        if site.tasks.is_empty() && !matches!(last_step, Some(Step::Container { .. })) {
+        if site.tasks.is_empty() && !is_named(path.through.len()) {
             steps.push(Step::Container { type_name: site.type_name.as_str().into() });
         }
         steps.dedup();

@@ -58,9 +58,9 @@ pub struct Handshake {
     pub stage: AtomicU32,
     /// The value that `main` last returned.
     pub status: AtomicU32,
-    /// The allocations that the harness made before it started the first test, plus one.
-    /// 0 if it started no thread for the test.
-    pub harness_allocations: AtomicU32,
+    /// The allocations that the harness made before it started the test, plus one, in each of the
+    /// first two iterations. 0 if it started no thread for the test.
+    pub harness_allocations: [AtomicU32; 2],
     /// The futex that the process sleeps on: the last iteration that has a reply.
     pub answered: AtomicU32,
     /// The command's latest [`Reply`].

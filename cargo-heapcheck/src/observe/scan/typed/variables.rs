@@ -128,6 +128,8 @@ fn static_at(
     }
     let block = thread_locals::block_at(thread_locals, address)?;
     let catalog = symbols.catalog(&block.binary.module)?;
-    let (variable, start) = catalog.thread_local_at(address - block.range.start)?;
+    let offset = address - block.range.start;
+    let (variable, start) =
+        catalog.thread_local_at(offset, block.binary.thread_local_at(offset)?)?;
     Some((variable, block.range.start + start))
 }

@@ -45,7 +45,7 @@ static DRIVEN_PID: AtomicU32 = AtomicU32::new(0);
 static COMMAND_PID: AtomicU32 = AtomicU32::new(0);
 /// The repeating thread's id, from the start of an iteration until libtest starts the test.
 static THREAD_BEFORE_TEST: AtomicU64 = AtomicU64::new(0);
-/// The main thread's number of allocations before the first iteration.
+/// The main thread's number of allocations before the first iteration, and then before the second.
 static ALLOCATIONS_BEFORE_MAIN: AtomicU64 = AtomicU64::new(0);
 
 /// Starts the program, with a loop in place of its `main` if the command has asked for one.
@@ -98,13 +98,15 @@ unsafe extern "C" fn repeat_main(count: c_int, arguments: StringList, _: StringL
     let call_main = || unsafe { call_real_main(count, arguments) };
     let Some(header) = PROCESS.ledger.header() else { return call_main() };
     COMMAND_PID.store(kernel::parent_id(), Relaxed);
-    ALLOCATIONS_BEFORE_MAIN.store(allocations(), Relaxed);
     DRIVEN_PID.store(kernel::process_id(), Relaxed);
     if FILLS_BLOCKS.load(Relaxed) {
         PROCESS.flags.fetch_or(FILL_BLOCKS, Relaxed);
     }
     let mut guard = None;
     for next in 2.. {
+        if next <= 3 {
+            ALLOCATIONS_BEFORE_MAIN.store(allocations(), Relaxed);
+        }
         THREAD_BEFORE_TEST.store(kernel::thread_id().into(), Relaxed);
         let status = call_main();
         PROCESS.flags.fetch_and(RECORDER_EVENTS, Relaxed);
@@ -206,10 +208,13 @@ unsafe extern "C" fn traced_pthread_create(
     if waiting != 0 && waiting == u64::from(kernel::thread_id()) {
         THREAD_BEFORE_TEST.store(0, Relaxed);
         if let Some(header) = PROCESS.ledger.header()
-            && header.handshake.ended.load(Relaxed) == 0
+            && let Some(count) = header
+                .handshake
+                .harness_allocations
+                .get(header.handshake.ended.load(Relaxed) as usize)
         {
             let made = allocations() - ALLOCATIONS_BEFORE_MAIN.load(Relaxed);
-            header.handshake.harness_allocations.store(made.min(1 << 30) as u32 + 1, Release);
+            count.store(made.min(1 << 30) as u32 + 1, Release);
         }
         if ON_ONE_THREAD.load(Relaxed) {
             return libc::EAGAIN;
