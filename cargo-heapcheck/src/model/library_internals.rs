@@ -17,6 +17,8 @@ pub enum Known {
     Counts,
     /// A node of a `BTreeMap`, whose arrays are in use as far as its `len` says.
     TreeNode,
+    /// A number that is a pointer to the struct's type argument.
+    Address,
     /// A block that holds a task.
     Task,
     /// The enum in a task that holds its future, or else its output.
@@ -44,6 +46,7 @@ pub fn known(path: &str) -> Option<Known> {
         "alloc::sync::ArcInner" | "alloc::rc::RcInner" | "alloc::rc::RcBox" => Known::Counts,
         "alloc::collections::btree::node::LeafNode"
         | "alloc::collections::btree::node::InternalNode" => Known::TreeNode,
+        "crossbeam_epoch::atomic::Atomic" => Known::Address,
         "tokio::runtime::task::core::Cell" => Known::Task,
         "tokio::runtime::task::core::Stage" => Known::TaskStage,
         _ => return None,

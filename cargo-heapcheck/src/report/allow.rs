@@ -1,5 +1,7 @@
 //! Writes the `[[allow]]` entries that accept one leak, and as little else as entries can.
 
+use std::path::Path;
+
 use super::leaks::SiteGroup;
 use super::schema::Check;
 use crate::model::process_report::Site;
@@ -62,7 +64,7 @@ pub fn for_stack(stack: &Stack) -> Option<String> {
 }
 
 /// Returns the entries that accept a whole group, if there can be such entries. One also names its
-/// type if its function is the test itself, or has another of the check's leaks.
+/// type if its function is a test's, or has another of the check's leaks.
 pub fn for_group(group: &SiteGroup, check: &Check) -> Option<String> {
     let is_in_group = |site: &Site| group.sites.iter().any(|own| std::ptr::eq(*own, site));
     let others = Vec::from_iter(check.sites().filter(|site| site.leaks() && !is_in_group(site)));
@@ -78,7 +80,7 @@ pub fn for_group(group: &SiteGroup, check: &Check) -> Option<String> {
         {
             pattern.caller = Some(leading.clone());
         }
-        let is_broad = is_test(&pattern.function, check)
+        let is_broad = site.stack.lead().is_some_and(|lead| is_test_code(lead, check))
             || others.iter().any(|other| pattern.matches(&other.stack));
         let entry = pattern.entry(is_broad.then_some(site.type_name.as_str()));
         if !entries.contains(&entry) {
@@ -92,7 +94,17 @@ fn has_function(stack: &Stack, function: &str) -> bool {
     stack.relevant_frames().iter().any(|frame| frame.plain_name() == function)
 }
 
-/// Whether a function is a check's test. The check's name ends with its path below the crate.
-fn is_test(function: &str, check: &Check) -> bool {
-    function.split_once("::").is_some_and(|(_, path)| check.name.ends_with(&format!(" {path}")))
+/// Whether a frame is of a check's test, or of a helper among the tests. All that the test does may
+/// go through it.
+fn is_test_code(frame: &Frame, check: &Check) -> bool {
+    let function = frame.plain_name();
+    // A check's name ends with the path of its test below the crate.
+    let is_test = function
+        .split_once("::")
+        .is_some_and(|(_, path)| check.name.ends_with(&format!(" {path}")));
+    let folder = frame.file.as_deref().and_then(|file| Path::new(file).parent());
+    is_test
+        || function.contains("::tests::")
+        || folder
+            .is_some_and(|folder| folder.ends_with("tests") || folder.ends_with("tests/common"))
 }

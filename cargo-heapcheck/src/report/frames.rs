@@ -28,7 +28,12 @@ pub enum Extent {
 
 /// Returns what a headline calls the code with this leading frame.
 pub fn name(lead: Option<&Frame>) -> String {
-    lead.map_or_else(|| "unknown code".to_owned(), Frame::location)
+    match lead {
+        Some(lead) => {
+            short_place(lead).filter(|_| lead.line.is_some()).unwrap_or_else(|| lead.location())
+        }
+        None => "unknown code".to_owned(),
+    }
 }
 
 /// Returns a site's type, with a remark if it is approximate.

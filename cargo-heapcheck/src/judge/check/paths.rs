@@ -53,7 +53,9 @@ impl<'a> PathNames<'a> {
                 site.also_held_by.push(types);
             }
             let short = self.in_short(classifier, path, site);
-            site.held_in_short.push(short);
+            if !site.held_in_short.contains(&short) {
+                site.held_in_short.push(short);
+            }
         }
     }
 
@@ -99,7 +101,23 @@ impl<'a> PathNames<'a> {
             steps.push(Step::Container { type_name: site.type_name.as_str().into() });
         }
         steps.dedup();
+        // Within a task of a dependency, the fix is in that dependency's own types.
+        if let Some(lead) =
+            site.stack.lead().filter(|lead| lead.origin == Origin::Library && !lead.is_plumbing())
+            && let Some((package, _)) = lead.plain_name().split_once("::")
+        {
+            steps.iter_mut().for_each(|step| adopt(step, package));
+        }
         fold(&without_loops(steps, |step| matches!(step, Step::Field { .. })))
+    }
+}
+
+/// Makes a step the user's own if it is of this crate.
+fn adopt(step: &mut Step, package: &str) {
+    if let Step::Variable { name, origin } | Step::Field { type_name: name, origin, .. } = step
+        && name.split_once("::").is_some_and(|(own, _)| own == package)
+    {
+        *origin = Origin::User;
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use gimli::{AttributeValue, DebuggingInformationEntry, Operation, UnitOffset, UnitRef};
 use rustc_hash::FxHashMap;
+use xxhash_rust::xxh64::xxh64;
 
 use crate::observe::debug_info::Reader;
 use crate::observe::sites::Module;
@@ -54,8 +55,8 @@ pub(super) struct Contents {
     pub statics: Vec<(u64, Position)>,
     /// In the order of their offsets into the block of thread-locals.
     pub thread_locals: Vec<(u64, Position)>,
-    /// A closure or an `async` body in each namespace that has one.
-    pub closures: FxHashMap<Arc<str>, Position>,
+    /// The closures and `async` bodies, by the hashes of their paths, which can be very long.
+    pub closures: FxHashMap<u64, Position>,
     /// The structs of C and C++ by their paths, since a unit may only declare them.
     pub definitions: FxHashMap<String, Position>,
     /// A few functions of each Rust crate.
@@ -160,7 +161,7 @@ impl Pass<'_> {
     fn note(
         &mut self,
         entry: &DebuggingInformationEntry<Reader>,
-        namespace: &Arc<str>,
+        namespace: &str,
     ) -> gimli::Result<()> {
         let position = Position { unit: self.index, offset: entry.offset() };
         match entry.tag() {
@@ -195,9 +196,10 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn note_rust_function(&mut self, name: &str, namespace: &Arc<str>, position: Position) {
+    fn note_rust_function(&mut self, name: &str, namespace: &str, position: Position) {
         if name.starts_with('{') {
-            self.contents.closures.entry(Arc::clone(namespace)).or_insert(position);
+            let path = xxh64(format!("{namespace}{name}").as_bytes(), 0);
+            self.contents.closures.entry(path).or_insert(position);
         }
         let Some((package, _)) = namespace.split_once("::") else { return };
         match self.contents.crates.get_mut(package) {

@@ -4,6 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
 
 use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, UnitOffset};
+use xxhash_rust::xxh64::xxh64;
 
 use super::catalog::{Catalog, Position, Unit};
 use crate::observe::debug_info::{Reader, SourceFrame};
@@ -276,9 +277,16 @@ impl Entry {
         self.number(gimli::DW_AT_alignment).unwrap_or_else(|| self.size().min(16)).max(1)
     }
 
-    /// Returns a closure or an `async` body that is in the same function as this type.
-    pub fn closure_beside(self) -> Option<Self> {
-        Some(self.catalog.entry(*self.catalog.contents.closures.get(self.namespace())?))
+    /// Returns the code of the closure or the `async` body whose state has this type. The state of
+    /// `{closure#0}` is called `{closure_env#0}`.
+    pub fn function_of_closure(self) -> Option<Self> {
+        let name = self.name().filter(|name| name.starts_with('{'))?.replacen("_env#", "#", 1);
+        let position = self
+            .catalog
+            .contents
+            .closures
+            .get(&xxh64(format!("{}{name}", self.namespace()).as_bytes(), 0))?;
+        Some(self.catalog.entry(*position))
     }
 
     /// Returns the file and the line that declare it, as a place in the function with this symbol.

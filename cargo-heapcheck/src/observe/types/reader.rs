@@ -68,16 +68,18 @@ impl<'a> TypeReader<'a> {
 
     /// Returns the place at which an `async` body waits while it is in this variant.
     pub fn frame(&mut self, body: Entry, variant: Entry) -> Frame {
-        let frame =
-            declared_at(variant, body.closure_beside().and_then(Entry::symbol), self.symbols);
+        let function = body.function_of_closure();
+        let declaration =
+            function.and_then(|function| awaitee_in(function, variant)).unwrap_or(variant);
+        let frame = declared_at(declaration, function.and_then(Entry::symbol), self.symbols);
         Frame { function: Some(Arc::clone(&self.get(body).name)), address: None, ..frame }
     }
 
     fn read(&mut self, entry: Entry) -> Type {
         let whole_path = entry.path();
         let (path, _) = names::arguments(&whole_path);
-        let name: Arc<str> = match entry.closure_beside().and_then(Entry::symbol) {
-            Some(symbol) if path.ends_with('}') => names::plain_function(&elf::demangle(symbol)),
+        let name: Arc<str> = match entry.function_of_closure().and_then(Entry::symbol) {
+            Some(symbol) => names::plain_function(&elf::demangle(symbol)),
             _ if entry.is_rust() => names::simple_type(&whole_path),
             _ => whole_path.clone(),
         }
@@ -143,6 +145,19 @@ fn declared_at(entry: Entry, symbol: Option<&str>, symbols: &Symbols) -> Frame {
     symbols.frame(&entry.catalog.module, entry.declaration(symbol))
 }
 
+/// Finds the variable for what a variant awaits, if the `.await` is in a macro from another file.
+/// The variant then has the macro's own line, as in `select!`, and the variable that of its use.
+fn awaitee_in(function: Entry, variant: Entry) -> Option<Entry> {
+    if variant.declaration(None).file == function.declaration(None).file {
+        return None;
+    }
+    let awaited = |entry: &Entry| {
+        entry.type_entry().filter(|_| entry.name() == Some(internals::AWAITEE)).map(Entry::path)
+    };
+    let wanted = variant.type_entry()?.children().iter().rev().find_map(awaited)?;
+    function.variables().into_iter().find(|variable| awaited(variable).as_ref() == Some(&wanted))
+}
+
 fn shape(entry: Entry, parent: &Parent, known: Option<Known>) -> Shape {
     match entry.tag() {
         gimli::DW_TAG_base_type | gimli::DW_TAG_enumeration_type => Shape::Number,
@@ -154,6 +169,11 @@ fn shape(entry: Entry, parent: &Parent, known: Option<Known>) -> Shape {
         gimli::DW_TAG_union_type => Shape::Union(fields(entry, parent)),
         gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type => match known {
             Some(Known::Sequence) => sequence(entry).unwrap_or(Shape::Opaque),
+            Some(Known::Address) => Shape::Pointer {
+                kind: PointerKind::Raw,
+                pointee: entry.type_argument("T"),
+                metadata: Metadata::None,
+            },
             Some(Known::Table) => table(entry).unwrap_or(Shape::Opaque),
             _ => match entry.children_with(gimli::DW_TAG_variant_part).next() {
                 Some(part) => enumeration(part, parent),
