@@ -255,7 +255,7 @@ impl Judge<'_> {
                 self.history.sites.iter().filter(|(site, _)| !blamed.contains_key(site));
             self.last >= if self.can_go_on() { self.schedule.noisy } else { 2 * STILL }
                 && trend.is_noise()
-                && !others.any(|(_, series)| Trend::of(series, self.last).may_hide_a_leak())
+                && !others.any(|(_, series)| self.may_hide_a_leak(series))
         };
         if is_untouched || self.stands_still(remainder, trend) || is_noise() {
             Shape::Flat
@@ -264,6 +264,12 @@ impl Judge<'_> {
         } else {
             Shape::Unclear
         }
+    }
+
+    /// Whether a site's noise leaves room for a leak. With no more iterations to come, less proof will do.
+    fn may_hide_a_leak(&self, series: &Series) -> bool {
+        let trend = Trend::of(series, self.last);
+        trend.may_hide_a_leak() && (self.can_go_on() || !trend.had_fewer_blocks_than_iterations())
     }
 
     /// Whether a series has stood still for long enough to pass.

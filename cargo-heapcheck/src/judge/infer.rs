@@ -3,6 +3,7 @@
 //! A frame's file tells the container, and its name in the debug info has the type arguments.
 //! Neither depends on the mangling scheme.
 
+use crate::model::executors;
 use crate::model::library_internals;
 use crate::model::names::{self, simple_type};
 use crate::model::stack::{Frame, Stack};
@@ -150,7 +151,7 @@ pub fn by_allocating_type(stack: &Stack) -> Option<TypeName> {
         return None;
     }
     let path = method.plain_name();
-    if library_internals::allocates_task(&path) {
+    if executors::allocates_task(&path) {
         return Some(TypeName {
             name: library_internals::ASYNC_TASK_PARTS.to_owned(),
             is_approximate: false,

@@ -98,6 +98,12 @@ impl<'a> Trend<'a> {
         levelled.len() < 2 * LOWEST || levelled[..LOWEST].iter().any(|&(_, at)| at <= half)
     }
 
+    /// Whether there were at some time fewer blocks than iterations. That rules out a leak of one in
+    /// each, though not one that is a little rarer or has begun late.
+    pub fn had_fewer_blocks_than_iterations(&self) -> bool {
+        (self.last / 2 + 1..=self.last).any(|at| self.series.at(at).blocks < i64::from(at))
+    }
+
     /// Whether the series has gained for good in both of the last two spans, and may still be
     /// gaining.
     pub fn is_rising(&self) -> bool {

@@ -82,10 +82,11 @@ impl History {
         self.inspections.push(Inspection { at: self.iterations, writes });
     }
 
-    /// Adds a scan, taken after the latest iteration.
+    /// Adds a scan, taken after the latest iteration. It replaces any other from then.
     pub fn record_lost(&mut self, lost: &BTreeMap<SiteId, Amount>) {
         let own = lost.iter().filter(|(site, _)| self.sites.contains_key(site));
         let lost = own.map(|(&site, &amount)| (site, amount)).collect();
+        self.scans.pop_if(|scan| scan.at == self.iterations);
         self.scans.push(Scan { at: self.iterations, lost });
     }
 

@@ -1,4 +1,4 @@
-//! What heapcheck knows by name of the types and crates that programs are built from.
+//! What heapcheck knows by name of the types of containers and tasks.
 //!
 //! Like [`super::std_internals`], none of it is a stable interface. A name that no longer matches
 //! makes a path longer or approximate, and changes no verdict.
@@ -114,38 +114,4 @@ pub fn is_wrapper(path: &str) -> bool {
         "Atomic",
     ];
     NAMES.contains(&names::last_segment(path)) || path.starts_with("tokio::util::")
-}
-
-/// Whether a crate runs or wraps other people's futures: an executor, or middleware.
-pub fn is_plumbing(package: &str) -> bool {
-    const PREFIXES: [&str; 3] = ["tokio", "futures", "tower"];
-    const NAMES: [&str; 14] = [
-        "actix_rt",
-        "actix_service",
-        "async_executor",
-        "async_global_executor",
-        "async_io",
-        "async_std",
-        "async_task",
-        "axum",
-        "axum_core",
-        "hyper",
-        "hyper_util",
-        "pin_project_lite",
-        "smol",
-        "tracing",
-    ];
-    NAMES.contains(&package) || PREFIXES.iter().any(|prefix| package.starts_with(prefix))
-}
-
-/// Whether an executor polls a spawned task through this function. What called it has not caused
-/// what the task does.
-pub fn polls_task(function: &str) -> bool {
-    function == "tokio::runtime::task::raw::poll" || function == "async_task::raw::RawTask::run"
-}
-
-/// Whether a function is one of an executor's that allocate a task.
-pub fn allocates_task(function: &str) -> bool {
-    function == "tokio::runtime::task::raw::RawTask::new"
-        || function == "async_task::runnable::Builder::spawn_unchecked"
 }

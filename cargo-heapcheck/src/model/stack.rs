@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::std_internals::{self, TEST_BOUNDARIES};
-use super::{library_internals, names};
+use super::{executors, names};
 
 /// One function of a stack, which may have been inlined into the next.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -96,7 +96,7 @@ impl Frame {
             && self
                 .plain_name()
                 .split_once("::")
-                .is_some_and(|(package, _)| library_internals::is_plumbing(package))
+                .is_some_and(|(package, _)| executors::is_plumbing(package))
     }
 
     /// Whether it is one of an executor's functions for tasks, which `is_wanted` accepts by name.
@@ -191,7 +191,7 @@ impl Stack {
     pub fn frames_of_task(&self) -> Vec<&Frame> {
         let mut frames = self.relevant_frames();
         if let Some(poll) =
-            frames.iter().position(|frame| frame.is_for_tasks(library_internals::polls_task))
+            frames.iter().position(|frame| frame.is_for_tasks(executors::polls_task))
         {
             frames.truncate(poll + 1);
         }
@@ -212,8 +212,7 @@ impl Stack {
         let frames = self.frames_of_task();
         let own = frames.iter().position(|frame| frame.origin == Origin::User);
         let inner = &frames[..own.unwrap_or(frames.len())];
-        let is_task =
-            inner.iter().any(|frame| frame.is_for_tasks(library_internals::allocates_task));
+        let is_task = inner.iter().any(|frame| frame.is_for_tasks(executors::allocates_task));
         let only_spawns = |frame: &Frame| {
             is_task && names::last_segment(&frame.plain_name()).starts_with("spawn")
         };
@@ -251,6 +250,33 @@ pub mod tests {
             Frame { function, file, line, module, address: None, origin, detail: None }
         };
         Stack(frames.iter().map(frame).collect())
+    }
+
+    fn lead_among(frames: &[&str]) -> String {
+        let frame = |name: &&str| Frame {
+            origin: if name.starts_with("app::") { Origin::User } else { Origin::Library },
+            ..stack(&[name]).0.remove(0)
+        };
+        Stack(frames.iter().map(frame).collect()).lead().unwrap().name().to_owned()
+    }
+
+    #[test]
+    fn a_task_leads_with_the_line_that_spawns_it() {
+        let spawn = ["tokio::runtime::task::raw::RawTask::new", "tokio::task::spawn::spawn"];
+        assert_eq!(
+            lead_among(&[spawn[0], spawn[1], "pool::Pool::new", "app::test"]),
+            "pool::Pool::new"
+        );
+        assert_eq!(lead_among(&[spawn[0], spawn[1], "rt::spawn_named", "app::test"]), "app::test");
+    }
+
+    #[test]
+    fn what_runs_the_executor_does_not_lead_what_a_task_allocates() {
+        let outer =
+            ["tokio::runtime::task::raw::poll", "tokio::runtime::Runtime::block_on", "app::test"];
+        let lead = |inner: &[&str]| lead_among(&[inner, &outer].concat());
+        assert_eq!(lead(&["futures_util::stream::push", "rpc::ws::serve"]), "rpc::ws::serve");
+        assert_eq!(lead(&["json::parse", "app::handler", "rpc::ws::serve"]), "app::handler");
     }
 
     #[test]

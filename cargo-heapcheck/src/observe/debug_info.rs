@@ -259,7 +259,7 @@ fn is_rust(unit: &gimli::Unit<Reader>) -> bool {
     }
 }
 
-fn is_of_std(unit: &gimli::Unit<Reader>) -> bool {
+pub fn is_of_std(unit: &gimli::Unit<Reader>) -> bool {
     let folder = unit.comp_dir.map(|folder| folder.to_string_lossy()).unwrap_or_default();
     RUNTIME_FOLDERS.iter().any(|runtime| folder.contains(runtime))
 }

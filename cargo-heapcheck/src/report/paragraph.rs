@@ -65,7 +65,8 @@ impl Paragraph {
     pub fn field(&mut self, label: &str, lines: impl IntoIterator<Item = String>) {
         let mut lines = lines.into_iter();
         let Some(first) = lines.next() else { return };
-        self.gutter("", " =", &format!(" {} {first}", paint(STRONG, &format!("{label}:"))));
+        let line = format!(" {} {first}", paint(STRONG, &format!("{label}:")));
+        self.gutter("", " =", line.trim_end());
         let indent = " ".repeat(self.gutter.width + " = ".len() + label.len() + ": ".len());
         for line in lines {
             self.text += &format!("{indent}{line}\n");
@@ -107,7 +108,8 @@ impl Paragraph {
 
     /// Adds the `entries` of `heapcheck.toml` that would accept what the paragraph reports.
     pub fn allow(&mut self, aim: &str, entries: &str) {
-        self.field("allow", entries.lines().map(inert));
+        // The entries have their lines to themselves, so that they can be copied.
+        self.field("allow", [String::new()].into_iter().chain(entries.lines().map(inert)));
         self.advise(
             "help",
             &format!("if something is meant to {aim}, add its `allow` to heapcheck.toml"),

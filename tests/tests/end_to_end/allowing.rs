@@ -3,12 +3,17 @@
 use crate::command::{growth, in_crates, sites, text};
 use crate::project::{CLEAN_TEST, LEAKING_TEST, Project};
 
+fn printed_entries(output: &str) -> String {
+    let starts = ["[[allow]]", "stack = ", "type = ", "reason = "];
+    let lines = output.lines().map(str::trim);
+    Vec::from_iter(lines.filter(|line| starts.iter().any(|start| line.starts_with(start))))
+        .join("\n")
+}
+
 #[test]
 fn the_printed_entries_make_a_leaking_suite_pass_and_are_counted() {
     let failure = in_crates("test -p figures interns").exits(1).stderr;
-    let lines: Vec<&str> = failure.lines().collect();
-    let entries = lines.windows(3).filter(|entry| entry[0].trim() == "[[allow]]");
-    let config = entries.flatten().copied().collect::<Vec<_>>().join("\n");
+    let config = printed_entries(&failure);
     let outcome = in_crates("test -p figures interns").config(&config).exits(0);
     outcome.says("2 passed, 2 with allowed growth (");
     assert_eq!(growth(outcome.check("interns_and_leaks")), 42.0);
@@ -80,17 +85,16 @@ fn what_valgrind_itself_generates_suppresses_that_leak_alone() {
 }
 
 #[test]
-fn one_printed_entry_accepts_all_that_a_test_leaks_and_nothing_of_another() {
+fn one_entry_accepts_all_that_a_test_leaks_and_nothing_of_another() {
     let on_purpose = "#[test]\nfn on_purpose() {
         std::mem::forget(std::hint::black_box(vec![1u8; 10]));
         std::mem::forget(std::hint::black_box(vec![1u8; 20]));
         std::mem::forget(std::fs::File::open(\"/dev/null\"));
     }\n";
     let project = Project::library(&[on_purpose, LEAKING_TEST].concat());
-    let failure = project.heapcheck("test --max-iterations 300").exits(1).stderr;
-    let entry = failure.lines().skip_while(|line| line.trim() != "[[test]]").take(3);
-    assert_eq!(failure.matches("[[test]]").count(), 1);
-    let outcome = project.heapcheck("test").config(&Vec::from_iter(entry).join("\n")).exits(1);
+    let entry = "[[test]]\nmatch = 'on_purpose'\nallow = 'it leaks on purpose'";
+    let outcome = project.heapcheck("test").config(entry).exits(1);
+    assert!(!outcome.stderr.contains("[[test]]"), "no printed entry is for a whole test");
     assert_eq!(outcome.verdicts(), ["leaks fail", "on_purpose pass"]);
     assert_eq!(growth(outcome.check("on_purpose")), 30.0);
     project.heapcheck("test").config("[defaults]\nallow = 'all'").exits(2).says("[[test]]");

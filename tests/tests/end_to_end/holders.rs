@@ -40,8 +40,7 @@ fn a_reachable_leak_is_one_finding_with_its_path_from_a_named_root() {
         assert_eq!((text(&owner["type"]), &owner["retains"]["bytes"]), (container, &json!(live)));
     }
     assert_eq!(outcome.stderr.matches("error: ").count(), 3, "{}", outcome.stderr);
-    outcome
-        .says("SESSIONS → HashMap<usize, Arc<holders::Session>> → Arc<holders::Session> → String");
+    outcome.says("SESSIONS → HashMap<usize, Arc<Session>>\n");
 }
 
 #[test]

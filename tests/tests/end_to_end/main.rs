@@ -36,4 +36,5 @@ mod slow;
 mod stacks;
 mod surroundings;
 mod tracer;
+mod typed;
 mod types;

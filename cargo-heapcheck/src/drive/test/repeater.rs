@@ -216,14 +216,14 @@ impl<'r, 'a> Repeater<'r, 'a> {
             exit::scan_at_exit(self.process.require_traced()?, &mut self.tracker, Depth::Words)?;
             ending = self.process.wait(limit, has_events.then_some(&mut self.tracker))?;
         }
-        self.fastest = self.fastest.min(start.elapsed());
-        self.slowest = self.slowest.max(start.elapsed());
+        let time = start.elapsed();
+        (self.fastest, self.slowest) = (self.fastest.min(time), self.slowest.max(time));
         self.process.require_traced()?.heap.ledger.validate()?;
         let (iteration, output) = (self.iterations() + 1, self.process.output.tail()?);
         if let Some(failure) = self.failure(ending, iteration, output)? {
             return Ok(Some(failure));
         }
-        self.settler.settle();
+        self.settler.settle(time);
         self.tracker.end_iteration(&mut self.process.traced)?;
         if self.context.policy.needs_classes() && (is_sampled || progress::is_checkpoint(iteration))
         {

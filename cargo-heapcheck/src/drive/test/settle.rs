@@ -7,6 +7,9 @@ use crate::os::process::{has_busy_thread, thread_count};
 const LONGEST: Duration = Duration::from_millis(40);
 const SHORTEST: Duration = Duration::from_micros(300);
 
+/// A slow test may wait for this part of its iteration, in which many threads can end.
+const SHARE_OF_ITERATION: u32 = 20;
+
 /// With more threads than this, asking each of them takes longer than waiting would.
 const MOST_ASKED: usize = 32;
 
@@ -23,15 +26,16 @@ impl Settler {
         Self { pid, threads: 1, patience: LONGEST }
     }
 
-    pub fn settle(&mut self) {
-        let start = Instant::now();
+    /// `iteration` is the time that the iteration has taken.
+    pub fn settle(&mut self, iteration: Duration) {
+        let (start, limit) = (Instant::now(), self.patience.max(iteration / SHARE_OF_ITERATION));
         loop {
             let threads = thread_count(self.pid);
             let is_settled = threads <= 1
                 || (threads <= self.threads
                     && (threads > MOST_ASKED || !has_busy_thread(self.pid)));
             let waited = start.elapsed();
-            if is_settled || waited >= self.patience {
+            if is_settled || waited >= limit {
                 self.patience =
                     if is_settled { self.patience } else { (self.patience / 2).max(SHORTEST) };
                 self.threads = threads.max(1);

@@ -212,6 +212,22 @@ fn deferred_reclamation_does_not_hide_a_leak() {
 }
 
 #[test]
+fn blocks_that_come_and_go_pass_in_a_slow_test_unless_they_could_hide_one_for_each_iteration() {
+    let verdict = |least: i64| {
+        let mut history = History::default();
+        let blocks = |at: i64| if at == 0 { 0 } else { least + [0, 20, 10, 22][at as usize % 4] };
+        for at in 1..=32 {
+            let change = blocks(at) - blocks(at - 1);
+            history.record([(SiteId(0), Amount { bytes: 64 * change, blocks: change })]);
+        }
+        let deadline = Deadline::OutOfTime(Duration::from_secs(30));
+        judge(&history, Bytes(0), Schedule::for_test(0), deadline)
+    };
+    assert!(matches!(verdict(22), GrowthVerdict::Clean(_)));
+    assert!(matches!(verdict(40), GrowthVerdict::Undecided(..)));
+}
+
+#[test]
 fn noise_passes() {
     for seed in 0..20 {
         (1..20)

@@ -7,7 +7,7 @@ use gimli::{AttributeValue, DebuggingInformationEntry, Operation, UnitOffset, Un
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh64::xxh64;
 
-use crate::observe::debug_info::Reader;
+use crate::observe::debug_info::{self, Reader};
 use crate::observe::sites::Module;
 
 /// So many of a crate's functions are noted. Their files tell whose crate it is.
@@ -79,7 +79,10 @@ impl Catalog {
                 namespaces: Vec::new(),
                 contents: &mut catalog.contents,
             };
-            pass.run().ok();
+            // std comes compiled without types, and is most of a small program's debug info.
+            if !debug_info::is_of_std(&unit) {
+                pass.run().ok();
+            }
             let Pass { is_rust, namespaces, .. } = pass;
             catalog.units.push(Unit { dwarf, unit, is_rust, namespaces });
         }

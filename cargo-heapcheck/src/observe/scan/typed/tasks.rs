@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::blocks::{self, Labeller};
 use super::site_types::SiteType;
+use crate::model::executors;
 use crate::model::library_internals::{self as internals, Known};
 use crate::model::pointer::PointerKind;
 use crate::model::process_report::Tasks;
@@ -142,7 +143,7 @@ fn describe(labeller: &mut Labeller, state: &State, count: u64) -> Tasks {
     let named = users
         .first()
         .copied()
-        .or_else(|| state.bodies.iter().find(|body| !internals::is_plumbing(package(body))))
+        .or_else(|| state.bodies.iter().find(|body| !executors::is_plumbing(package(body))))
         .or(state.bodies.first());
     let is_alike = |body: &&Body| users.contains(body) || Some(package(body)) == named.map(package);
     let waiting = state
