@@ -89,9 +89,12 @@ impl Assessment {
         self.decision.reason = Reason::Qualified(reason, qualifier);
     }
 
-    /// Adds a finding. Every finding fails the check, except lost blocks that are not denied.
+    /// Adds a finding. Every finding fails the check, except warnings and lost blocks that are not denied.
     pub(super) fn add_finding(&mut self, finding: Finding) {
-        let fails = finding.kind() != FindingKind::Lost || finding.is_denied;
+        let fails = finding.kind().always_fails() || finding.is_denied;
+        if finding.kind().is_warning() && self.decision.reason == Reason::NoGrowth {
+            self.decision.reason = Reason::NothingKeptBetweenRuns;
+        }
         if fails && !self.is(Verdict::Fail) {
             if self.is(Verdict::Error) {
                 self.note(Note::Outranked(self.decision.reason.clone()));
@@ -146,7 +149,7 @@ impl Assessment {
         let Self { decision, details, used, .. } = part;
         for finding in details.findings {
             let finding = Finding { scope: Some(Scope::Part(details.name.clone())), ..finding };
-            if finding.kind() == FindingKind::Lost {
+            if !finding.kind().always_fails() {
                 self.add_finding(finding);
             } else {
                 self.add_leaks([finding]);
@@ -166,14 +169,13 @@ impl Assessment {
         self.used.add(&used);
     }
 
-    /// Fails the check if its lost blocks, or its cause for being inconclusive, are `denied`.
+    /// Fails the check if its lost blocks, its warnings or its cause for being inconclusive, are `denied`.
     fn deny(&mut self, denied: &[Denial]) {
-        if denied.contains(&Denial::Lost) {
-            let is_undenied =
-                |finding: &mut Finding| finding.kind() == FindingKind::Lost && !finding.is_denied;
-            for finding in Vec::from_iter(self.details.findings.extract_if(.., is_undenied)) {
-                self.add_finding(Finding { is_denied: true, ..finding });
-            }
+        let is_due = |finding: &mut Finding| {
+            !finding.is_denied && denied.iter().any(|denial| denial.covers(finding.kind()))
+        };
+        for finding in Vec::from_iter(self.details.findings.extract_if(.., is_due)) {
+            self.add_finding(Finding { is_denied: true, ..finding });
         }
         if let Some(cause) = self.cause()
             && denied.contains(&cause.into())

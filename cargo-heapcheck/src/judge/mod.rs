@@ -18,6 +18,7 @@ pub mod progress;
 mod review;
 pub mod rules;
 pub mod suite;
+mod suspects;
 mod trend;
 
 pub use self::assessment::Assessment;

@@ -17,7 +17,7 @@ pub struct Finding {
     pub problem: Problem,
     /// The part of the check that has the problem, if it has several.
     pub scope: Option<Scope>,
-    /// Whether lost blocks fail the check.
+    /// Whether it fails the check only because `deny` names its kind.
     pub is_denied: bool,
     /// The sites that weigh most.
     pub sites: Vec<Share>,
@@ -43,6 +43,8 @@ impl Finding {
         match self.problem {
             Problem::Growth { .. } => FindingKind::Growth,
             Problem::Lost { .. } => FindingKind::Lost,
+            Problem::Buildup { .. } => FindingKind::Buildup,
+            Problem::Slack { .. } => FindingKind::Slack,
             Problem::OverBudget { .. } => FindingKind::Budget,
             Problem::MissingBaseline | Problem::OverBaseline { .. } => FindingKind::Baseline,
             Problem::ResourceLeak { .. }
@@ -65,6 +67,18 @@ pub enum Problem {
     /// A single run has left blocks that nothing points to.
     Lost {
         amount: Amount,
+        from: Option<Frame>,
+    },
+    /// Within one run of a test, a line's blocks have climbed to `bytes` in so many steps.
+    Buildup {
+        bytes: i64,
+        steps: u64,
+        from: Option<Frame>,
+    },
+    /// A container keeps a block of `bytes`, of which it uses few.
+    Slack {
+        bytes: i64,
+        used: u64,
         from: Option<Frame>,
     },
     OverBudget {
@@ -111,6 +125,20 @@ pub enum FindingKind {
     Baseline,
     Resource,
     Idle,
+    Buildup,
+    Slack,
+}
+
+impl FindingKind {
+    /// Whether it is probably a leak, and cannot be proved to be one.
+    pub fn is_warning(self) -> bool {
+        matches!(self, Self::Buildup | Self::Slack)
+    }
+
+    /// Whether it fails a check even where it is not denied.
+    pub fn always_fails(self) -> bool {
+        self != Self::Lost && !self.is_warning()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

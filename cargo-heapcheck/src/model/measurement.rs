@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::budget::Budgets;
+use super::course::Suspects;
 use super::error::{AccessFailure, MeasureError};
 use super::failure::TestFailure;
 use super::history::History;
@@ -104,6 +105,7 @@ pub struct Repetition {
     pub is_warm: bool,
     /// What the first iteration had lost, if the heap was scanned then.
     pub first_losses: Option<Vec<Loss>>,
+    pub suspects: Suspects,
     pub notes: Vec<Note>,
 }
 

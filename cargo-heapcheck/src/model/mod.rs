@@ -6,6 +6,7 @@ pub mod baseline;
 pub mod budget;
 pub mod checks;
 pub mod containers;
+pub mod course;
 pub mod error;
 pub mod executors;
 pub mod exit;

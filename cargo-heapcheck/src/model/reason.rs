@@ -14,6 +14,8 @@ use super::verdict::Cause;
 pub enum Reason {
     // A pass.
     NoGrowth,
+    /// Nothing grows from one iteration to the next, though there is a warning about what does within one.
+    NothingKeptBetweenRuns,
     NoProcessGrows,
     AcceptedGrowth {
         bytes: f64,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::budget::Budgets;
+use super::finding::FindingKind;
 use super::units::Iteration;
 use super::verdict::Cause;
 
@@ -26,6 +27,12 @@ pub enum Denial {
     CannotRepeat,
     /// A single run has left blocks that nothing points to.
     Lost,
+    /// Memory climbed for as long as a test worked.
+    Buildup,
+    /// A large container has been emptied, and keeps its capacity.
+    Slack,
+    /// Any kind of warning.
+    Warnings,
 }
 
 impl Denial {
@@ -36,6 +43,20 @@ impl Denial {
             Self::TooSlow => Cause::TooSlow.name(),
             Self::CannotRepeat => Cause::CannotRepeat.name(),
             Self::Lost => "lost",
+            Self::Buildup => "buildup",
+            Self::Slack => "slack",
+            Self::Warnings => "warnings",
+        }
+    }
+
+    /// Whether it makes a kind of finding fail.
+    pub fn covers(self, kind: FindingKind) -> bool {
+        match self {
+            Self::Lost => kind == FindingKind::Lost,
+            Self::Buildup => kind == FindingKind::Buildup,
+            Self::Slack => kind == FindingKind::Slack,
+            Self::Warnings => kind.is_warning(),
+            Self::StillGrowing | Self::TooSlow | Self::CannotRepeat => false,
         }
     }
 }

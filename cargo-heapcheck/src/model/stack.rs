@@ -99,6 +99,25 @@ impl Frame {
                 .is_some_and(|(package, _)| executors::is_plumbing(package))
     }
 
+    /// Whether it is of the test with this path below its crate, or of a helper among the tests.
+    pub fn is_test_code(&self, test: &str) -> bool {
+        let function = self.plain_name();
+        let is_among_tests =
+            |name: &str| ["test", "tests"].contains(&name) || name.ends_with("_tests");
+        let file = self.file.as_deref().unwrap_or_default();
+        self.origin == Origin::User
+            && (function.split_once("::").is_some_and(|(_, path)| {
+                path.strip_prefix(test)
+                    .is_some_and(|rest| rest.is_empty() || rest.starts_with("::"))
+            }) || function.split("::").skip(1).any(is_among_tests)
+                || file
+                    .split("/src/")
+                    .last()
+                    .unwrap_or(file)
+                    .split('/')
+                    .any(|folder| folder == "tests"))
+    }
+
     /// Whether it is one of an executor's functions for tasks, which `is_wanted` accepts by name.
     fn is_for_tasks(&self, is_wanted: fn(&str) -> bool) -> bool {
         // Most frames are ruled out without taking their names apart.
@@ -196,6 +215,11 @@ impl Stack {
             frames.truncate(poll + 1);
         }
         frames
+    }
+
+    /// Whether it is within a task that has been spawned.
+    pub fn is_in_task(&self) -> bool {
+        self.0.iter().any(|frame| frame.is_for_tasks(executors::polls_task))
     }
 
     /// Returns the innermost frame of the user's own, or else the innermost relevant one.

@@ -61,3 +61,36 @@ pub fn take(ledger: &Ledger, reader: Reader, has_ended: bool) -> Vec<Event> {
     release(ledger, reader, next);
     events
 }
+
+/// Where a thread is to be held within the next iteration.
+#[derive(Clone, Copy)]
+pub enum HoldPoint {
+    /// After so many events.
+    After(u64),
+    /// Before a block of this size is released.
+    ReleaseOf(u64),
+}
+
+/// Asks a process that is between iterations to hold a thread in the next, or withdraws that.
+pub fn ask_for_hold(ledger: &Ledger, point: Option<HoldPoint>) {
+    let Some(ring) = ledger.ring(Reader::Judge) else { return };
+    let written = ring.written.0.load(Acquire);
+    let (from, size) = match point {
+        Some(HoldPoint::After(events)) => (written.wrapping_add(events.max(1)), 0),
+        Some(HoldPoint::ReleaseOf(size)) => (1, size),
+        None => (0, 0),
+    };
+    ring.hold.size.store(size, Relaxed);
+    ring.hold.from.store(from, Release);
+}
+
+pub fn is_held(ledger: &Ledger) -> bool {
+    ledger.ring(Reader::Judge).is_some_and(|ring| ring.hold.is_held.load(Acquire) != 0)
+}
+
+/// Lets a thread that is held go on.
+pub fn end_hold(ledger: &Ledger) {
+    if let Some(ring) = ledger.ring(Reader::Judge) {
+        ring.hold.is_held.store(0, Release);
+    }
+}

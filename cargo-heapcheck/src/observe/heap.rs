@@ -14,8 +14,10 @@ use heapcheck_tracer::ledger::{EventKind, Page, PageKind, Reader, Site, slot};
 use rustc_hash::FxHashMap;
 
 use super::events;
+use super::events::Event;
 use super::ledger::{LabelIds, Ledger};
 use super::sites::{Call, CallTree, Sites};
+use crate::model::course::{Change, ChangeKind};
 use crate::model::error::MeasureError;
 use crate::model::units::{Amount, SiteId};
 
@@ -80,17 +82,21 @@ impl Heap {
         self.sites.stacks.calls(site)
     }
 
-    /// Takes the events that are waiting, in order, each as a site and its change in bytes.
-    pub fn take_events(&mut self, has_ended: bool) -> Result<Vec<(SiteId, i64)>, MeasureError> {
+    /// Takes the events that are waiting, in order.
+    pub fn take_events(&mut self, has_ended: bool) -> Result<Vec<Change>, MeasureError> {
         let events = events::take(&self.ledger, Reader::Judge, has_ended);
         let mut changes = Vec::with_capacity(events.len());
-        for event in events {
-            let size = event.size as i64;
-            let change = if event.kind == EventKind::Acquired { size } else { -size };
-            changes.push((SiteId(event.site), change));
+        for Event { kind, thread, site, address, size, .. } in events {
+            let kind = match kind {
+                EventKind::Acquired => ChangeKind::Acquired,
+                EventKind::Moving => ChangeKind::Moving,
+                EventKind::Released => ChangeKind::Released,
+                EventKind::Snapshot | EventKind::Exiting => continue,
+            };
+            changes.push(Change { kind, site: SiteId(site), thread, address, size });
         }
         self.ledger.catch_up()?;
-        self.merge_sites(changes.iter_mut().map(|(site, _)| site))?;
+        self.merge_sites(changes.iter_mut().map(|change| &mut change.site))?;
         Ok(changes)
     }
 

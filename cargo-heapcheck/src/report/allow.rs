@@ -1,7 +1,5 @@
 //! Writes the `[[allow]]` entries that accept one leak, and as little else as entries can.
 
-use std::path::Path;
-
 use super::leaks::SiteGroup;
 use super::schema::Check;
 use crate::model::process_report::Site;
@@ -69,8 +67,10 @@ pub fn for_group(group: &SiteGroup, check: &Check) -> Option<String> {
     let is_in_group = |site: &Site| group.sites.iter().any(|own| std::ptr::eq(*own, site));
     let others = Vec::from_iter(check.sites().filter(|site| site.leaks() && !is_in_group(site)));
     // The lost blocks of a single run are accepted with their retainer.
-    let needs_entry = |site: &&&Site| site.growth.is_some() || site.retainer.is_none();
+    let needs_entry = |site: &&&Site| !site.is_lost() || site.retainer.is_none();
     let leading = Pattern::of(&group.retainer().stack)?.function;
+    // A test's check is named after its binary, and then the test.
+    let test = check.name.rsplit(' ').next().unwrap_or_default();
     let mut entries = Vec::new();
     for site in group.sites.iter().filter(needs_entry) {
         let mut pattern = Pattern::of(&site.stack)?;
@@ -80,7 +80,7 @@ pub fn for_group(group: &SiteGroup, check: &Check) -> Option<String> {
         {
             pattern.caller = Some(leading.clone());
         }
-        let is_broad = site.stack.lead().is_some_and(|lead| is_test_code(lead, check))
+        let is_broad = site.stack.lead().is_some_and(|lead| lead.is_test_code(test))
             || others.iter().any(|other| pattern.matches(&other.stack));
         let entry = pattern.entry(is_broad.then_some(site.type_name.as_str()));
         if !entries.contains(&entry) {
@@ -92,19 +92,4 @@ pub fn for_group(group: &SiteGroup, check: &Check) -> Option<String> {
 
 fn has_function(stack: &Stack, function: &str) -> bool {
     stack.relevant_frames().iter().any(|frame| frame.plain_name() == function)
-}
-
-/// Whether a frame is of a check's test, or of a helper among the tests. All that the test does may
-/// go through it.
-fn is_test_code(frame: &Frame, check: &Check) -> bool {
-    let function = frame.plain_name();
-    // A check's name ends with the path of its test below the crate.
-    let is_test = function
-        .split_once("::")
-        .is_some_and(|(_, path)| check.name.ends_with(&format!(" {path}")));
-    let folder = frame.file.as_deref().and_then(|file| Path::new(file).parent());
-    is_test
-        || function.contains("::tests::")
-        || folder
-            .is_some_and(|folder| folder.ends_with("tests") || folder.ends_with("tests/common"))
 }

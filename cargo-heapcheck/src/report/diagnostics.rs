@@ -4,7 +4,7 @@ use super::details::Details;
 use super::paragraph::{self, Paragraph, note};
 use super::schema::Check;
 use super::style::{FAINT, STRONG, Severity, inert, paint};
-use super::{allow, breaches, growth, idle, leaks, live, resources};
+use super::{allow, breaches, growth, idle, leaks, live, resources, warnings};
 use crate::model::finding::FindingKind;
 use crate::model::process_report::Site;
 use crate::model::units::count;
@@ -22,7 +22,7 @@ pub fn paragraphs(checks: &[Check], details: Details) -> Vec<String> {
             paragraphs.extend(run.notes.iter().map(|text| note(text)));
         }
     }
-    paragraphs.extend(warnings(checks, details));
+    paragraphs.extend(doubts(checks, details));
     paragraphs.extend(errors(checks, details));
     paragraphs.extend(allow_whole_tests(checks));
     paragraph::texts(paragraphs)
@@ -34,7 +34,7 @@ pub fn plain_paragraphs(checks: &[Check], details: Details) -> Vec<String> {
     paragraphs(checks, details).iter().map(plain).collect()
 }
 
-fn warnings(checks: &[Check], details: Details) -> Vec<Paragraph> {
+fn doubts(checks: &[Check], details: Details) -> Vec<Paragraph> {
     let severity = Severity::Warning;
     let mut paragraphs = Vec::new();
     for check in checks {
@@ -50,6 +50,7 @@ fn warnings(checks: &[Check], details: Details) -> Vec<Paragraph> {
     paragraphs.extend(growth::paragraphs(&leaks::growing(doubtful), severity, details));
     paragraphs.extend(growth::paragraphs(&leaks::lost(checks, severity), severity, details));
     paragraphs.extend(resources::paragraphs(checks, severity, details));
+    paragraphs.extend(warnings::paragraphs(checks, severity, details));
     paragraphs
 }
 
@@ -67,6 +68,7 @@ fn errors(checks: &[Check], details: Details) -> Vec<Paragraph> {
         paragraphs.push(reason_and_output(alike, severity, details));
     }
 
+    paragraphs.extend(warnings::paragraphs(checks, severity, details));
     paragraphs.extend(breaches::paragraphs(checks, details));
     paragraphs.extend(checks.iter().flat_map(|check| idle::paragraphs(check, details)));
     // A leak of resources can cause a leak of blocks, and a cause comes before its effect.

@@ -7,9 +7,11 @@ use anyhow::{Context, Result};
 
 use super::details::Details;
 use super::json::Report;
+use super::leaks::SiteGroup;
 use super::leaks::{Leak, Occurrence};
 use super::schema::{Check, Finding};
 use super::style::{Severity, inert};
+use super::warnings::{self, Warning};
 use super::{breaches, holders, leaks, markdown, resources};
 use crate::model::finding::FindingKind;
 use crate::model::process_report::Site;
@@ -54,9 +56,12 @@ pub fn commands(checks: &[Check], root: &Path, repository: &Path) -> String {
     let mut warnings = annotate_leaks(&leaks::growing(still_growing), root);
     warnings.extend(annotate_leaks(&leaks::lost(checks, Severity::Warning), root));
 
+    warnings.extend(annotate_warnings(checks, Severity::Warning, root));
+
     let growing = checks.iter().filter(|check| leaks::has_failed_for_growth(check));
     let mut errors = annotate_leaks(&leaks::growing(growing), root);
     errors.extend(annotate_leaks(&leaks::lost(checks, Severity::Error), root));
+    errors.extend(annotate_warnings(checks, Severity::Error, root));
     for check in checks {
         if matches!(check.verdict, Verdict::Fail | Verdict::Error) {
             errors.extend(annotate_other_failures(check, root));
@@ -122,15 +127,32 @@ fn annotate_leaks(leaks: &[Leak], root: &Path) -> Vec<Annotation> {
 
 fn annotate_leak(leak: &Leak, root: &Path) -> Annotation {
     let Occurrence { check, group } = &leak[0];
-    let mut lines = vec![group.headline(check), format!("type: {}", group.type_names())];
+    let checks = Vec::from_iter(leak.iter().map(|occurrence| occurrence.check));
+    annotate_group(group.headline(check), group, &checks, root)
+}
+
+fn annotate_warnings(checks: &[Check], severity: Severity, root: &Path) -> Vec<Annotation> {
+    let annotate = |warning: Warning| {
+        annotate_group(warning.finding.message.clone(), &warning.group, &warning.checks, root)
+    };
+    warnings::all(checks, severity).into_iter().map(annotate).collect()
+}
+
+fn annotate_group(
+    headline: String,
+    group: &SiteGroup,
+    checks: &[&Check],
+    root: &Path,
+) -> Annotation {
+    let mut lines = vec![headline, format!("type: {}", group.type_names())];
     lines.extend(holders::task_lines(group, false));
     if let Some(path) = holders::paths(group.retainer(), false).first() {
         lines.push(format!("held by: {}", anstream::adapter::strip_str(path)));
     }
-    for other in leak[1..].iter().take(MOST_ANNOTATIONS) {
-        lines.push(format!("also in: {}", other.check.name));
+    for other in checks[1..].iter().take(MOST_ANNOTATIONS) {
+        lines.push(format!("also in: {}", other.name));
     }
-    Annotation::new(place(group.retainer().stack.own_frame(), root), check, lines)
+    Annotation::new(place(group.retainer().stack.own_frame(), root), checks[0], lines)
 }
 
 /// Annotates all that is wrong with a check, apart from blocks that grow or are lost.
@@ -140,7 +162,7 @@ fn annotate_other_failures(check: &Check, root: &Path) -> Vec<Annotation> {
         annotations.push(Annotation::new(place(group.lead(), root), check, vec![group.headline()]));
     }
     for finding in &check.findings {
-        let is_about_blocks = matches!(finding.kind, FindingKind::Growth | FindingKind::Lost);
+        let is_about_blocks = finding.kind == FindingKind::Growth || !finding.kind.always_fails();
         if !is_about_blocks && finding.resource.is_none() {
             annotations.push(annotate_finding(check, finding, root));
         }

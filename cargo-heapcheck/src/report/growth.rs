@@ -41,13 +41,10 @@ fn paragraph(leak: &Leak, severity: Severity, details: Details) -> Paragraph {
     let mut paragraph = Paragraph::new(style, severity.name(), &group.headline(check));
     paragraph.frame(style, group.lead, details.root);
     add_process(&mut paragraph, check, site);
-    let types = group.types().into_iter().filter(|site| site.tasks.is_empty() || details.verbose);
-    paragraph.field("type", types.map(|site| type_line(site, details)));
-    paragraph.field("tasks", holders::task_lines(group, details.verbose));
+    add_blocks(&mut paragraph, group, details);
     paragraph.text_field("cause", &cause(check, site));
     let labels = group.heaviest().labels.iter();
     paragraph.field("for", labels.map(|part| resources::labelled(part, &size(part.growth))));
-    holders::describe(&mut paragraph, group, details);
     let bytes = |value| size(value as f64);
     paragraph.field("live", plot::captioned(style, &group.series(), check.iterations, bytes));
     add_stack(&mut paragraph, group, details);
@@ -60,6 +57,14 @@ fn paragraph(leak: &Leak, severity: Severity, details: Details) -> Paragraph {
         paragraph.allow(if site.growth.is_some() { "grow" } else { "stay" }, &entries);
     }
     paragraph
+}
+
+/// Adds what a group's blocks are, and who holds them.
+pub fn add_blocks(paragraph: &mut Paragraph, group: &SiteGroup, details: Details) {
+    let types = group.types().into_iter().filter(|site| site.tasks.is_empty() || details.verbose);
+    paragraph.field("type", types.map(|site| type_line(site, details)));
+    paragraph.field("tasks", holders::task_lines(group, details.verbose));
+    holders::describe(paragraph, group, details);
 }
 
 /// Returns a site's type and, for a container with spare capacity, how much of it is in use.
@@ -99,7 +104,7 @@ fn cause(check: &Check, site: &Site) -> Option<String> {
     Some(format!("it goes in step with the leak of `{}` in `{}`", resource.name, process.name))
 }
 
-fn add_stack(paragraph: &mut Paragraph, group: &SiteGroup, details: Details) {
+pub fn add_stack(paragraph: &mut Paragraph, group: &SiteGroup, details: Details) {
     let stack = &group.retainer().stack;
     let mut lines = frames::stack_lines(stack, details.extent(), frames::MOST_FRAMES);
     if group.own_sites() > 1 {

@@ -23,6 +23,10 @@ pub fn of(report: &Report, details: Details) -> quick_junit::Report {
         };
         let mut case = TestCase::new(xml_text(name), status(check, details));
         case.set_classname(xml_text(suite)).set_time(seconds(check.seconds));
+        // JUnit has no status for a warning, and shows a passing case's output.
+        if check.verdict == Verdict::Pass && check.has_warning() {
+            case.set_system_out(description(check, details));
+        }
         suites
             .entry(xml_text(suite))
             .or_insert_with_key(|name| TestSuite::new(name.as_str()))
@@ -49,13 +53,17 @@ fn status(check: &Check, details: Details) -> TestCaseStatus {
             (TestCaseStatus::skipped(), format!("inconclusive: {}", check.reason))
         }
     };
-    let description =
-        diagnostics::plain_paragraphs(std::slice::from_ref(check), details).join("\n");
     status.set_message(xml_text(&message));
+    let description = description(check, details);
     if !description.is_empty() {
-        status.set_description(Vec::from_iter(description.lines().map(xml_text)).join("\n"));
+        status.set_description(description);
     }
     status
+}
+
+fn description(check: &Check, details: Details) -> String {
+    let text = diagnostics::plain_paragraphs(std::slice::from_ref(check), details).join("\n");
+    Vec::from_iter(text.lines().map(xml_text)).join("\n")
 }
 
 /// Replaces the characters that XML cannot hold, even as references.

@@ -23,6 +23,12 @@ pub struct SiteGroup<'a> {
 }
 
 impl<'a> SiteGroup<'a> {
+    /// Makes the group for the sites of one leak, if there are any.
+    pub fn of_one_leak(mut sites: Vec<&'a Site>) -> Option<Self> {
+        sites.sort_by_key(|site| site.retainer.is_some());
+        Some(Self { lead: sites.first()?.stack.lead(), sites })
+    }
+
     fn is_own(&self, site: &Site) -> bool {
         location(site.stack.lead()) == location(self.lead)
     }

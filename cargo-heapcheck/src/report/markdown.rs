@@ -31,6 +31,12 @@ pub fn of(report: &Report, details: Details, room: usize) -> String {
     parts.extend(list("Failed", with(Verdict::Fail)));
     parts.extend(list("Not measured", with(Verdict::Error)));
     parts.extend(list("Inconclusive", with(Verdict::Inconclusive)));
+    let warnings = checks.iter().flat_map(|check| {
+        let undenied =
+            check.findings.iter().filter(|finding| finding.kind.is_warning() && !finding.is_denied);
+        undenied.map(|finding| item(check, &finding.message))
+    });
+    parts.extend(list("Warnings", warnings));
     parts.extend(list("Allowed", checks.iter().filter_map(allowed)));
     let loose = breaches::baselines_in(checks, BaselineState::Loose);
     let loose = loose.into_iter().map(|(check, baseline)| item(check, &baseline.accept));

@@ -29,5 +29,6 @@ pub mod terminal;
 #[cfg(test)]
 pub mod tests;
 mod verdicts;
+mod warnings;
 
 pub use self::sentences::check;

@@ -9,7 +9,7 @@ use crate::model::units::{Figure, Iteration, iterations};
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 /// Returns a bar for each value, scaled from the least value to the greatest.
-fn bars(values: &[i64]) -> String {
+pub fn bars(values: &[i64]) -> String {
     let least = values.iter().copied().min().unwrap_or(0) as f64;
     let most = values.iter().copied().max().unwrap_or(0) as f64;
     let height = |value: i64| (value as f64 - least) / (most - least).max(1.0) * BARS.len() as f64;

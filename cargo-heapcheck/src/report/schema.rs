@@ -59,9 +59,13 @@ impl Check {
         self.findings.iter().any(|finding| finding.kind == kind)
     }
 
-    /// Whether a finding has failed it. Lost blocks do so only if they are denied.
+    /// Whether a finding has failed it. Warnings and lost blocks do so only if they are denied.
     pub fn has_failing_finding(&self) -> bool {
-        self.findings.iter().any(|finding| finding.kind != FindingKind::Lost || finding.is_denied)
+        self.findings.iter().any(|finding| finding.kind.always_fails() || finding.is_denied)
+    }
+
+    pub fn has_warning(&self) -> bool {
+        self.findings.iter().any(|finding| finding.kind.is_warning())
     }
 
     pub fn is_ignored(&self) -> bool {
@@ -88,7 +92,7 @@ pub struct Finding {
     /// For a budget, the message without the place where the budget is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub headline: Option<String>,
-    /// Whether lost blocks fail the check.
+    /// Whether it fails the check only because `deny` names its kind.
     #[serde(rename = "denied", default, skip_serializing_if = "Not::not")]
     pub is_denied: bool,
     #[serde(flatten)]

@@ -17,6 +17,8 @@ pub struct Summary {
     pub inconclusive: usize,
     pub errors: usize,
     pub skipped: usize,
+    /// The number of checks, of any verdict, that have a warning.
+    pub warnings: usize,
     /// The number of checks, of any verdict, that have a site which is allowed.
     pub allowed: usize,
     /// The bytes per iteration that those sites gain.
@@ -39,6 +41,7 @@ impl Summary {
             allowed_growth: allowed
                 .filter_map(|site| site.growth)
                 .fold(0.0, |sum, rate| sum + rate.bytes),
+            warnings: checks.iter().filter(|check| check.has_warning()).count(),
             passed: with(Verdict::Pass).count(),
             failed: with(Verdict::Fail).count(),
             inconclusive: with(Verdict::Inconclusive).count(),
@@ -72,6 +75,9 @@ impl fmt::Display for Summary {
         }
         if self.skipped > 0 {
             parts.push(numbered(self.skipped, "skipped"));
+        }
+        if self.warnings > 0 {
+            parts.push(numbered(self.warnings, "with a warning"));
         }
         if self.allowed > 0 && self.allowed_growth > 0.0 {
             let what = format!("with allowed growth ({} per iteration)", size(self.allowed_growth));

@@ -106,7 +106,7 @@ pub struct Limits {
     /// The most iterations of one check [default: 65536]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(Iteration).range(1..=i64::from(MOST_ITERATIONS)))]
     pub max_iterations: Option<Iteration>,
-    /// Fail checks that are inconclusive for this cause, or lose blocks in a single run
+    /// Fail checks that are inconclusive for this cause, lose blocks in a single run, or have this warning
     #[arg(long, value_name = "CAUSE", value_delimiter = ',')]
     pub deny: Vec<Denial>,
 }
@@ -291,7 +291,15 @@ impl BudgetFlags {
 
 impl ValueEnum for Denial {
     fn value_variants<'a>() -> &'a [Self] {
-        &[Self::StillGrowing, Self::TooSlow, Self::CannotRepeat, Self::Lost]
+        &[
+            Self::StillGrowing,
+            Self::TooSlow,
+            Self::CannotRepeat,
+            Self::Lost,
+            Self::Buildup,
+            Self::Slack,
+            Self::Warnings,
+        ]
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
@@ -302,6 +310,9 @@ impl ValueEnum for Denial {
             Self::TooSlow => "Too few iterations fitted into its time",
             Self::CannotRepeat => "It works only once in a process",
             Self::Lost => "A single run has left blocks that nothing points to",
+            Self::Buildup => "Memory climbed for as long as a test worked",
+            Self::Slack => "A large container has been emptied, and keeps its capacity",
+            Self::Warnings => "Any kind of warning",
         }))
     }
 }

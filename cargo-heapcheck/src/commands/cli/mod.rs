@@ -238,7 +238,7 @@ pub struct RunOptions {
     /// Read types and allowed sites from this file, in place of the nearest heapcheck.toml
     #[arg(long, value_name = "FILE")]
     pub config_file: Option<PathBuf>,
-    /// With `lost`, fail if a process leaves blocks that nothing points to
+    /// Fail if a process leaves `lost` blocks, or a container with `slack`
     #[arg(long, value_name = "CAUSE", value_delimiter = ',')]
     pub deny: Vec<Denial>,
     #[command(flatten)]

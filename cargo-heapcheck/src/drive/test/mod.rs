@@ -7,6 +7,7 @@ mod repeater;
 mod settle;
 mod statics;
 mod strategy;
+mod suspects;
 mod workload;
 
 pub use self::attempt::measure;

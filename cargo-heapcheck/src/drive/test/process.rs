@@ -80,9 +80,8 @@ pub struct TestProcess {
 
 impl TestProcess {
     pub fn start(test: &TestCheck, threading: Threading, context: &Context) -> Result<Self> {
-        // The first iteration may turn out to be the only one, so it has events too.
-        let events = context.policy.needs_events(&test.settings.budgets);
-        let options = TracerOptions { events, resources: true, ..TracerOptions::default() };
+        // The first iteration has events, for its course and in case it is the only one.
+        let options = TracerOptions { events: true, resources: true, ..TracerOptions::default() };
         let listener = LedgerListener::open(context, options)?;
         let (launch, harness, output) = (&test.binary.launch, test.binary.harness, Capture::new()?);
         let mode = match (harness, threading) {

@@ -12,6 +12,7 @@ use crate::drive::session::{Context, Event};
 use crate::drive::tracker::{Tracker, Watch};
 use crate::judge::progress::{self, Outlook, Spent};
 use crate::model::checks::TestCheck;
+use crate::model::course::{Course, Suspects};
 use crate::model::error::MeasureError;
 use crate::model::failure::{Ending, TestFailure};
 use crate::model::harness::Harness;
@@ -20,6 +21,7 @@ use crate::model::note::Note;
 use crate::model::reach::Loss;
 use crate::model::units::Iteration;
 use crate::observe::allocator;
+use crate::observe::events::{self, HoldPoint};
 use crate::observe::scan::Depth;
 use crate::observe::statics::Static;
 
@@ -28,10 +30,10 @@ const SHORTEST_HANG: Duration = Duration::from_secs(10);
 const HANG_FACTOR: u32 = 20;
 
 pub struct Repeater<'r, 'a> {
-    test: &'r TestCheck,
-    context: &'a Context<'a>,
-    process: &'r mut TestProcess,
-    tracker: Tracker<'a>,
+    pub(super) test: &'r TestCheck,
+    pub(super) context: &'a Context<'a>,
+    pub(super) process: &'r mut TestProcess,
+    pub(super) tracker: Tracker<'a>,
     /// Whether it is a section that repeats, and not the whole test.
     is_section: bool,
     resets: Resets,
@@ -88,12 +90,18 @@ impl<'r, 'a> Repeater<'r, 'a> {
 
     /// If the test calls `iterate` in its first iteration, this stops there, having judged none.
     pub fn run(mut self) -> Result<Repetition, MeasureError> {
-        let stop = match self.first_iteration()? {
+        if !self.is_section {
+            self.tracker.begin_course();
+        }
+        let stop = self.first_iteration()?;
+        let course = self.tracker.take_course();
+        let stop = match stop {
             Some(stop) => stop,
             None => self.repeat()?,
         };
         let judged = self.iterations();
         self.tracker.describe_resources(self.process.require_traced()?)?;
+        let is_clean = self.outlook.as_ref().is_some_and(|outlook| !outlook.has_suspect_blocks());
         let is_warm = match self.outlook.take() {
             Some(outlook) if outlook.deadline == Deadline::Exhausted => {
                 self.tracker.measurement.samples.clear();
@@ -101,6 +109,12 @@ impl<'r, 'a> Repeater<'r, 'a> {
             }
             Some(outlook) => self.sample_warm(&outlook)?,
             None => false,
+        };
+        let suspects = match stop {
+            // A leak that has been proved needs no warning beside it.
+            StopReason::Decided if !is_clean => Suspects::default(),
+            _ if self.process.last_ending == Ending::SectionBegins => Suspects::default(),
+            _ => self.find_suspects(&course, is_clean)?,
         };
         self.tracker.list_allocating_sites(self.process.require_traced()?)?;
         let (first_losses, notes) = (self.first_losses, self.notes);
@@ -110,6 +124,7 @@ impl<'r, 'a> Repeater<'r, 'a> {
             judged,
             is_warm,
             first_losses,
+            suspects,
             notes,
         })
     }
@@ -179,6 +194,25 @@ impl<'r, 'a> Repeater<'r, 'a> {
         }
     }
 
+    /// Runs one more iteration, with a hold if one is given, and returns its course. Returns `None`
+    /// if the test may not run again, or has failed.
+    pub(super) fn follow_iteration(
+        &mut self,
+        hold: Option<HoldPoint>,
+    ) -> Result<Option<Course>, MeasureError> {
+        if self.iterations() >= self.test.settings.max_iterations
+            || self.process.last_ending != Ending::Returned(0)
+        {
+            return Ok(None);
+        }
+        events::ask_for_hold(&self.process.require_traced()?.heap.ledger, hold);
+        self.tracker.begin_course();
+        let failure = self.iterate(self.hang_limit(), false)?;
+        events::ask_for_hold(&self.process.require_traced()?.heap.ledger, None);
+        let course = self.tracker.take_course();
+        Ok(failure.is_none().then_some(course))
+    }
+
     /// Waits for a job slot, which a test that mostly sleeps does not need.
     fn take_turn(&self) {
         let session = self.context.session;
@@ -210,7 +244,9 @@ impl<'r, 'a> Repeater<'r, 'a> {
         is_sampled: bool,
     ) -> Result<Option<TestFailure>, MeasureError> {
         self.reset_statics()?;
-        let (start, has_events) = (Instant::now(), is_sampled && self.tracker.needs_events());
+        let has_events =
+            self.tracker.follows_course() || (is_sampled && self.tracker.needs_events());
+        let start = Instant::now();
         let mut ending = self.process.iterate(limit, has_events.then_some(&mut self.tracker))?;
         if ending == Ending::WaitsAtExit {
             exit::scan_at_exit(self.process.require_traced()?, &mut self.tracker, Depth::Words)?;

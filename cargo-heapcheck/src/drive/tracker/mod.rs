@@ -1,5 +1,6 @@
 //! Measures traced processes, whether they belong to a test, to a loop or to a run.
 
+mod course;
 mod filter;
 mod peaks;
 mod processes;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
 
+use super::course::CourseRecorder;
 use super::filter::SiteFilter;
 use super::resources::{self, ResourceHistory};
 use super::sampler::Sampler;
@@ -11,6 +12,7 @@ use crate::drive::process_tree::TracedProcess;
 use crate::drive::session::Context;
 use crate::judge::progress::{Outlook, Progress};
 use crate::model::budget::Budgets;
+use crate::model::course::Course;
 use crate::model::error::MeasureError;
 use crate::model::harness::{Attribution, Harness};
 use crate::model::history::{FirstWrites, History};
@@ -22,7 +24,8 @@ use crate::model::sample::{Group, Sample};
 use crate::model::units::{Amount, Iteration, SiteId};
 use crate::observe::contents::Contents;
 use crate::observe::resources::{HeldResource, ResourceWatcher};
-use crate::observe::{classes, scan};
+use crate::observe::scan::{self, Depth};
+use crate::observe::{classes, events};
 
 type Amounts = BTreeMap<SiteId, Amount>;
 
@@ -71,6 +74,10 @@ pub struct Tracker<'a> {
     /// What the members that have ended in this iteration took with them.
     departed: Amounts,
     sampler: Sampler,
+    /// It follows the current iteration, if that has been asked for.
+    course: Option<CourseRecorder>,
+    /// What a scan has found while a thread was held within an iteration.
+    pub held: Option<Reach>,
     resources: ResourceHistory,
 }
 
@@ -91,6 +98,8 @@ impl<'a> Tracker<'a> {
             members: BTreeMap::new(),
             departed: Amounts::new(),
             sampler: Sampler::default(),
+            course: None,
+            held: None,
             resources: ResourceHistory::default(),
         }
     }
@@ -113,6 +122,10 @@ impl<'a> Tracker<'a> {
 
     pub fn is_counted(&mut self, site: SiteId) -> bool {
         self.filter.is_counted(site)
+    }
+
+    pub fn bears_on_growth(&mut self, site: SiteId) -> bool {
+        self.filter.bears_on_growth(site)
     }
 
     /// Whether the harness's own sites have been recognised, which takes symbols.
@@ -219,8 +232,42 @@ impl<'a> Tracker<'a> {
     ) -> Result<bool, MeasureError> {
         let events = process.heap.take_events(has_ended)?;
         let has_events = !events.is_empty();
-        self.add_events(events);
+        if let Some(course) = &mut self.course {
+            events.iter().for_each(|change| course.add(change));
+        }
+        if self.needs_events() {
+            self.add_events(events.iter().map(|change| (change.site, change.bytes())));
+        }
+        if !has_ended && events::is_held(&process.heap.ledger) {
+            let scanned = self.look(process, Depth::TypesInTeardown);
+            events::end_hold(&process.heap.ledger);
+            self.held = scanned?;
+        }
         Ok(has_events)
+    }
+
+    /// Follows the events from now on, until [`Self::take_course`].
+    pub fn begin_course(&mut self) {
+        self.course = Some(CourseRecorder::default());
+    }
+
+    pub fn follows_course(&self) -> bool {
+        self.course.is_some()
+    }
+
+    pub fn take_course(&mut self) -> Course {
+        self.course.take().map(CourseRecorder::finish).unwrap_or_default()
+    }
+
+    /// Scans a process, if the system allows that, and leaves no trace in the measurement.
+    pub fn look(
+        &self,
+        process: &mut TracedProcess,
+        depth: Depth,
+    ) -> Result<Option<Reach>, MeasureError> {
+        let scanned =
+            scan::scan(process.pid, &mut process.heap, self.context.session.symbols, depth)?;
+        Ok(scanned.ok().map(|scanned| scanned.reach))
     }
 
     fn add_events(&mut self, events: impl IntoIterator<Item = (SiteId, i64)>) {
@@ -298,7 +345,7 @@ impl<'a> Tracker<'a> {
     pub fn scan<'p>(
         &mut self,
         running: impl IntoIterator<Item = &'p mut TracedProcess>,
-        depth: scan::Depth,
+        depth: Depth,
     ) -> Result<(), MeasureError> {
         (self.measurement.observed.reach, self.measurement.unscanned) = (None, None);
         let mut all: Option<Reach> = None;

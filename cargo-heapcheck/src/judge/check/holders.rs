@@ -55,10 +55,11 @@ pub fn enter_retainers(
     observed: &Observations,
     listed: &BTreeMap<SiteId, usize>,
     sites: &mut [Site],
+    is_leaking: fn(&Site) -> bool,
 ) {
     let Some(reach) = &observed.reach else { return };
     let leaking =
-        |site: SiteId| listed.get(&site).copied().filter(|&index| sites[index].grows_unaccepted());
+        |site: SiteId| listed.get(&site).copied().filter(|&index| is_leaking(&sites[index]));
     let (losses, reachable_cycles) =
         (heaviest_losses(&reach.losses), heaviest_losses(&reach.reachable_cycles));
     let mut retainers: BTreeMap<usize, usize> = BTreeMap::new();

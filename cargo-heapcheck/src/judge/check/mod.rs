@@ -16,6 +16,7 @@ mod sites;
 mod test;
 #[cfg(test)]
 pub mod tests;
+mod warnings;
 
 pub use self::idle::excesses as idle_excesses;
 pub use self::measured::check;

@@ -2,6 +2,7 @@
 
 use super::budgets;
 use super::sites::Listing;
+use super::warnings;
 use crate::judge::assessment::Assessment;
 use crate::judge::policy::Policy;
 use crate::model::error::{MeasureError, UnscannedProcesses};
@@ -99,6 +100,9 @@ fn judge_process(listing: &mut Listing) -> Vec<Finding> {
     }
     let mut findings = budgets::findings(listing, &samples);
     findings.extend(lost.into_iter().flatten());
+    findings.extend(
+        (0..listing.report.sites.len()).filter_map(|index| warnings::slack(listing, index)),
+    );
     findings
 }
 

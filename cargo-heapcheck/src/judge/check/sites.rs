@@ -250,6 +250,7 @@ impl<'a> Listing<'a> {
             observed,
             &self.listed,
             &mut self.report.sites,
+            Site::grows_unaccepted,
         );
         self.report.growth = Some(growing.total());
     }

@@ -2,7 +2,7 @@
 
 use super::process::{self, Effort};
 use super::sites::Listing;
-use super::{budgets, resources};
+use super::{budgets, resources, warnings};
 use crate::judge::assessment::Assessment;
 use crate::judge::growth::Growth;
 use crate::judge::parts::GrowthByGroup;
@@ -125,6 +125,11 @@ impl Judge<'_> {
         let is_single_run = assessment.cause() == Some(Cause::CannotRepeat);
         if is_single_run && let Some(losses) = &repetition.first_losses {
             for finding in listing.list_lost(losses) {
+                assessment.add_finding(finding);
+            }
+        }
+        if is_single_run || assessment.is(Verdict::Pass) {
+            for finding in warnings::findings(&mut listing, &repetition.suspects) {
                 assessment.add_finding(finding);
             }
         }

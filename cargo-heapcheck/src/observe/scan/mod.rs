@@ -44,6 +44,8 @@ pub enum Depth {
     Words,
     /// Also which words are pointers, and in which fields. That reads all the debug info.
     Types,
+    /// The same while values are being dropped, so that an `Arc` without references has its own yet.
+    TypesInTeardown,
 }
 
 /// The result of a scan.
@@ -126,7 +128,10 @@ fn read(
     thread_records::remove_stale_edges(&mut graph, heap, symbols);
     let mut reach = match depth {
         Depth::Words => Reach::default(),
-        Depth::Types => typed::label(&mut graph, &edges.offsets, &space, heap, symbols),
+        Depth::Types | Depth::TypesInTeardown => {
+            let is_teardown = depth == Depth::TypesInTeardown;
+            typed::label(&mut graph, &edges.offsets, &space, heap, symbols, is_teardown)
+        }
     };
     drop(edges.offsets);
     let mut pages = Pages::new(memory);

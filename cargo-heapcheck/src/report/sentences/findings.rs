@@ -3,8 +3,8 @@
 use super::phrases::{self, amount};
 use crate::model::finding::{Breach, Effect, Finding, IdleExcess, IdleFigure, Problem, Scope};
 use crate::model::std_internals::Scarce;
-use crate::model::units::{decimal, size};
-use crate::report::schema;
+use crate::model::units::{count, decimal, size};
+use crate::report::{frames, schema};
 
 /// Returns a finding as the JSON report has it.
 pub fn finding(finding: Finding) -> schema::Finding {
@@ -36,7 +36,11 @@ pub fn finding(finding: Finding) -> schema::Finding {
             entry.breach = Some(breach.clone());
         }
         Problem::NotIdle { index, .. } => entry.idle = Some(*index),
-        Problem::Lost { .. } | Problem::MissingBaseline | Problem::Exhausted { .. } => {}
+        Problem::Lost { .. }
+        | Problem::Buildup { .. }
+        | Problem::Slack { .. }
+        | Problem::MissingBaseline
+        | Problem::Exhausted { .. } => {}
     }
     entry.sites = finding.sites;
     entry
@@ -54,6 +58,8 @@ fn scoped(finding: &Finding, text: String) -> String {
             | Problem::OverBudget { .. }
             | Problem::OverBaseline { .. }
             | Problem::NotIdle { .. }
+            | Problem::Buildup { .. }
+            | Problem::Slack { .. }
     );
     match &finding.scope {
         None => text,
@@ -79,6 +85,19 @@ fn problem(problem: &Problem) -> String {
             format!("has lost {amount} from {}", frame.location())
         }
         Problem::Lost { amount, from: None } => format!("has lost {amount}"),
+        Problem::Buildup { bytes, steps, from } => format!(
+            "{} builds up {} while the test works, in {} of about {}",
+            frames::name(from.as_ref()),
+            size(*bytes as f64),
+            count(*steps as usize, "step"),
+            size((*bytes / (*steps).max(1) as i64) as f64)
+        ),
+        Problem::Slack { bytes, used, from } => format!(
+            "{} keeps a container of {}, of which only {} is in use",
+            frames::name(from.as_ref()),
+            size(*bytes as f64),
+            size(*used as f64)
+        ),
         Problem::OverBudget { type_name, breach } => {
             format!("{} ({})", over_budget(type_name.as_deref(), breach), breach.set_at)
         }

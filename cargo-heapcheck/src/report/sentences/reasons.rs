@@ -11,6 +11,9 @@ use crate::report::schema::IGNORED;
 pub fn reason(why: &Reason) -> String {
     match why {
         Reason::NoGrowth => "does not grow".to_owned(),
+        Reason::NothingKeptBetweenRuns => {
+            "keeps nothing more from one run to the next, and has a warning".to_owned()
+        }
         Reason::NoProcessGrows => "no process grows".to_owned(),
         Reason::AcceptedGrowth { bytes, why } => {
             format!("grows by {} per iteration, {}", size(*bytes), acceptance(*why))

@@ -24,7 +24,19 @@ pub struct Ring {
     pub read: Cursor,
     /// Whether the command wants no more events.
     pub declined: Cursor,
+    pub hold: Hold,
     pub events: [Event; RING_EVENTS],
+}
+
+/// The command's request to hold a thread in the middle of an iteration, so that it can be scanned.
+#[repr(C, align(128))]
+pub struct Hold {
+    /// The next thread to allocate or release is held once `written` has reached this. 0 is never.
+    pub from: AtomicU64,
+    /// Unless this is 0, only the release of a block of this size is held.
+    pub size: AtomicU64,
+    /// 1 from when a thread is held until the command lets it go on.
+    pub is_held: AtomicU32,
 }
 
 /// A counter that shares its cache lines with nothing else.

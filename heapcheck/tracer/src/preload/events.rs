@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::process::{JUDGE_EVENTS, PROCESS, RECORDER_EVENTS};
-use super::{kernel, thread};
+use super::{arch, kernel, thread};
 use crate::ledger::{
     EventKind, HEADER_BYTES, Header, RING_EVENTS, Reader, Ring, Stamp, TraceFailure,
 };
@@ -30,6 +30,34 @@ pub fn wake_command(header: &Header) {
 pub fn write(kind: EventKind, address: usize, site: u32, size: u64) {
     for reader in [Reader::Judge, Reader::Recorder] {
         write_to(reader, kind, address, site, size);
+    }
+}
+
+/// Waits for the command, if it has asked for a hold at this point. `released` is the size of the
+/// block that is about to be released, and still in the ledger, or 0 after an allocation.
+#[inline(always)]
+pub fn hold_if_asked(released: u64) {
+    if let Some((header, ring)) = ring(Reader::Judge)
+        && ring.hold.from.load(Relaxed) != 0
+    {
+        hold(header, ring, released);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn hold(header: &Header, ring: &Ring, released: u64) {
+    let hold = &ring.hold;
+    let is_due = ring.written.0.load(Relaxed) >= hold.from.load(Acquire)
+        && [0, released].contains(&hold.size.load(Relaxed));
+    // Within `realloc`, a block is in no ledger.
+    if !is_due || arch::is_moving() || hold.from.swap(0, AcqRel) == 0 {
+        return;
+    }
+    hold.is_held.store(1, Release);
+    wake_command(header);
+    for _ in (0..MOST_POLLS).take_while(|_| hold.is_held.load(Acquire) != 0) {
+        kernel::sleep(POLL_NANOSECONDS);
     }
 }
 

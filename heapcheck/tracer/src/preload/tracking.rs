@@ -140,6 +140,7 @@ unsafe fn fill_and_write_event(block: *mut c_void, size: usize, written: usize, 
     }
     if flags & (JUDGE_EVENTS | RECORDER_EVENTS) != 0 {
         events::write(EventKind::Acquired, block as usize, site, size as u64);
+        events::hold_if_asked(0);
     }
 }
 
@@ -169,6 +170,7 @@ pub fn remove(block: *mut c_void, kind: EventKind) -> Option<Block> {
 pub fn remove_from(table: &BlockTable, block: *mut c_void, kind: EventKind) -> Option<Block> {
     let slots = table.find(block as usize)?;
     let entry = Block::load(slots)?;
+    events::hold_if_asked(entry.size);
     slots[0].store(0, Release);
     write_event(kind, block, entry);
     Some(entry)

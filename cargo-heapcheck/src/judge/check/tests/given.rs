@@ -101,7 +101,15 @@ pub fn failure(iteration: Iteration, output: &str) -> TestFailure {
 pub fn repetition(process: ProcessMeasurement, stop: StopReason) -> Repetition {
     let judged = process.observed.history.iterations;
     let is_warm = matches!(stop, StopReason::Decided);
-    Repetition { process, stop, judged, is_warm, first_losses: None, notes: Vec::new() }
+    Repetition {
+        process,
+        stop,
+        judged,
+        is_warm,
+        first_losses: None,
+        suspects: Default::default(),
+        notes: Vec::new(),
+    }
 }
 
 pub fn decided(process: ProcessMeasurement, deadline: Deadline) -> Repetition {

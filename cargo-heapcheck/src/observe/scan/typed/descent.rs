@@ -60,6 +60,8 @@ pub struct Descent<'a> {
     pub pages: Pages<'a>,
     /// The steps to the latest word.
     pub steps: Vec<Rc<Step>>,
+    /// Whether the value of an `Rc` without references may be in the middle of being dropped.
+    pub is_teardown: bool,
 }
 
 impl Descent<'_> {
@@ -105,7 +107,9 @@ impl Descent<'_> {
                 is_doubtful: false,
             },
             Shape::Struct(_)
-                if value.known == Some(Known::Counts) && self.pages.word(start) == 0 =>
+                if value.known == Some(Known::Counts)
+                    && !self.is_teardown
+                    && self.pages.word(start) == 0 =>
             {
                 Word::plain(PointerKind::Stale)
             }

@@ -27,6 +27,7 @@ pub fn label(
     space: &AddressSpace,
     heap: &Heap,
     symbols: &Symbols,
+    is_teardown: bool,
 ) -> Reach {
     let catalogs = Vec::from_iter(
         space.modules.0.iter().filter_map(|module| symbols.catalog(&module.binary.module)),
@@ -43,6 +44,7 @@ pub fn label(
             types: TypeReader::new(symbols),
             pages: Pages::new(space.memory),
             steps: Vec::new(),
+            is_teardown,
         },
         sites: SiteTypes::new(heap, symbols),
         modules: space.modules,

@@ -1,0 +1,100 @@
+//! Describes what happens within one run of a test, which its teardown then undoes.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::reach::Reach;
+use super::units::{Amount, SiteId};
+
+/// The least size of a container whose spare capacity is worth a warning.
+pub const LARGE_BLOCK: u64 = 1 << 20;
+
+/// An allocation or a release, as the tracer reports it.
+#[derive(Clone, Copy, Debug)]
+pub struct Change {
+    pub kind: ChangeKind,
+    pub site: SiteId,
+    pub thread: u32,
+    pub address: u64,
+    pub size: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChangeKind {
+    Acquired,
+    Released,
+    /// `realloc` has released the block. The same thread's next new block replaces it.
+    Moving,
+}
+
+impl Change {
+    /// Returns what it adds to the live bytes of its site.
+    pub fn bytes(&self) -> i64 {
+        if self.kind == ChangeKind::Acquired { self.size as i64 } else { -(self.size as i64) }
+    }
+}
+
+/// The course of one iteration. Its clock is the number of allocations so far, which no machine's
+/// speed changes.
+#[derive(Clone, Debug, Default)]
+pub struct Course {
+    pub allocations: u64,
+    /// The highest climb of each site that has had one.
+    pub climbs: Vec<Climb>,
+    /// The containers that have grown to [`LARGE_BLOCK`] or more.
+    pub large_blocks: Vec<LargeBlock>,
+}
+
+/// A time in which a site's live bytes reached one new high after another, and never fell by half.
+#[derive(Clone, Debug, Default)]
+pub struct Climb {
+    /// The site, and those that have reallocated its blocks.
+    pub sites: BTreeSet<SiteId>,
+    pub top: Amount,
+    /// The number of its new highs.
+    pub steps: u64,
+    /// The number of those, in a row at its end, that were a third or more above the one before.
+    pub doublings: u64,
+    /// The clock and the live bytes at some of its steps, among them the first and the last.
+    pub points: Vec<(u64, i64)>,
+    /// The number of events in the iteration before its last step.
+    pub events_before_top: u64,
+    /// Whether most of it is still live when the iteration ends.
+    pub outlives_test: bool,
+}
+
+impl Climb {
+    pub fn began(&self) -> u64 {
+        self.points.first().map_or(0, |&(clock, _)| clock)
+    }
+
+    pub fn ended(&self) -> u64 {
+        self.points.last().map_or(0, |&(clock, _)| clock)
+    }
+
+    /// Returns its live bytes at evenly spaced times, from its first step to its last.
+    pub fn outline(&self, length: u64) -> Vec<i64> {
+        let length = length.min(self.ended() - self.began() + 1);
+        let at = |index: u64| {
+            let clock = self.began() + index * (self.ended() - self.began()) / (length - 1).max(1);
+            self.points.iter().rfind(|point| point.0 <= clock).map_or(0, |&(_, bytes)| bytes)
+        };
+        (0..length).map(at).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LargeBlock {
+    pub site: SiteId,
+    pub size: u64,
+    pub outlives_test: bool,
+}
+
+/// What a test's runs give reason to warn of, each with a scan from before its teardown.
+#[derive(Default)]
+pub struct Suspects {
+    pub climbs: Vec<Climb>,
+    /// `None` if the test could not be run again to be stopped there.
+    pub at_top: Option<Rc<Reach>>,
+    pub large_blocks: Vec<(LargeBlock, Rc<Reach>)>,
+}
