@@ -54,6 +54,11 @@ pub fn lasts(climb: &Climb, course: &Course) -> bool {
         && rest <= longest_rest
 }
 
+/// Whether a climb begins only when a heavier one has ended, as when that is being taken apart.
+pub fn is_part_of_teardown(climb: &Climb, heavier: &[Climb]) -> bool {
+    heavier.iter().any(|other| other.ended() < climb.began())
+}
+
 /// Whether it is the code under test that keeps a site's blocks, and not the test's own.
 pub fn is_under_test(stack: &Stack, test: &str) -> bool {
     let frames = stack.frames_of_task();

@@ -1,6 +1,7 @@
 //! Describes what happens within one run of a test, which its teardown then undoes.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::reach::Reach;
@@ -57,13 +58,18 @@ pub struct Climb {
     pub doublings: u64,
     /// The clock and the live bytes at some of its steps, among them the first and the last.
     pub points: Vec<(u64, i64)>,
-    /// The number of events in the iteration before its last step.
-    pub events_before_top: u64,
+    /// The numbers of events in the iteration before its first step, and before its last.
+    pub events: Range<u64>,
     /// Whether most of it is still live when the iteration ends.
     pub outlives_test: bool,
 }
 
 impl Climb {
+    /// Whether it is a container that has doubled a few times, and not a count of blocks.
+    pub fn is_doubling(&self) -> bool {
+        self.doublings * 2 > self.steps
+    }
+
     pub fn began(&self) -> u64 {
         self.points.first().map_or(0, |&(clock, _)| clock)
     }

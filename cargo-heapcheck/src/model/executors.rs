@@ -22,6 +22,12 @@ pub fn is_plumbing(package: &str) -> bool {
     NAMES.contains(&package) || PREFIXES.iter().any(|prefix| package.starts_with(prefix))
 }
 
+/// Whether a source file has tokio's macros, whose closures are named after the function that uses
+/// them.
+pub fn has_macros(file: &str) -> bool {
+    file.contains("/tokio-") && file.contains("/src/macros/")
+}
+
 /// Whether an executor polls a spawned task through this function. What called it has not caused
 /// what the task does.
 pub fn polls_task(function: &str) -> bool {

@@ -73,6 +73,8 @@ pub enum Problem {
     Buildup {
         bytes: i64,
         steps: u64,
+        /// Whether each step has doubled a container. Otherwise it is likely to be a pass of a loop.
+        is_doubling: bool,
         from: Option<Frame>,
     },
     /// A container keeps a block of `bytes`, of which it uses few.

@@ -92,11 +92,13 @@ impl Frame {
 
     /// Whether it is a dependency's that only runs or wraps other code: an executor, or middleware.
     pub fn is_plumbing(&self) -> bool {
-        self.origin == Origin::Library
-            && self
-                .plain_name()
+        let is_by_name = || {
+            self.plain_name()
                 .split_once("::")
                 .is_some_and(|(package, _)| executors::is_plumbing(package))
+        };
+        self.origin == Origin::Library
+            && (self.file.as_deref().is_some_and(executors::has_macros) || is_by_name())
     }
 
     /// Whether it is of the test with this path below its crate, or of a helper among the tests.

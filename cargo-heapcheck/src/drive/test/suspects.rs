@@ -42,7 +42,8 @@ impl Repeater<'_, '_> {
         }
         if let Some(climb) = suspects.climbs.first() {
             // The threads of one run may be a little ahead of those of another.
-            let hold = HoldPoint::After(climb.events_before_top - climb.events_before_top / 20);
+            let hold =
+                HoldPoint::After(climb.events.end - (climb.events.end - climb.events.start) / 20);
             suspects.at_top = self.scan_within((!climb.outlives_test).then_some(hold))?;
         }
         let mut large = first.large_blocks.clone();
@@ -58,6 +59,9 @@ impl Repeater<'_, '_> {
     fn suspect_climbs(&mut self, course: &Course) -> Vec<Climb> {
         let mut climbs = Vec::new();
         for climb in course.climbs.iter().filter(|climb| progress::lasts(climb, course)) {
+            if progress::is_part_of_teardown(climb, &climbs) {
+                continue;
+            }
             let stack = climb.sites.first().and_then(|&site| self.stack_under_test(site));
             if stack.is_some_and(|stack| !progress::is_asked_for(&stack, &self.test.test_name)) {
                 climbs.push(climb.clone());

@@ -98,7 +98,8 @@ impl Level {
         let climb = &mut self.current;
         let is_doubling = self.live.bytes * 3 >= climb.top.bytes * 4;
         climb.doublings = if is_doubling { climb.doublings + 1 } else { 0 };
-        (climb.top, climb.events_before_top) = (self.live, events);
+        climb.events = if climb.steps == 0 { events..events } else { climb.events.start..events };
+        climb.top = self.live;
         climb.steps += 1;
         if climb.steps >= FEWEST_STEPS {
             climb.sites.insert(site);

@@ -146,7 +146,9 @@ fn fields(path: &Path) -> Vec<String> {
 fn fold(steps: &[Step]) -> Vec<String> {
     let is_users = |step: &Step| step.origin() == Origin::User;
     let Some(first) = steps.iter().position(is_users) else {
-        let mut all = Vec::from_iter(steps.iter().map(short_name));
+        // A variable of std's own code, such as that which drops a value, says nothing.
+        let is_std = matches!(steps, [Step::Variable { origin: Origin::Runtime, .. }, _, ..]);
+        let mut all = Vec::from_iter(steps[usize::from(is_std)..].iter().map(short_name));
         if all.len() > LAST_STEPS + 2 {
             all.splice(1..all.len() - LAST_STEPS, [OMITTED.to_owned()]);
         }

@@ -61,14 +61,14 @@ fn scanned_site(listing: &mut Listing, scan: &Observations, id: SiteId, live: Am
 fn buildups(listing: &mut Listing, climbs: &[Climb], reach: Option<Rc<Reach>>) -> Vec<Finding> {
     let scan = Observations { reach, ..Observations::default() };
     let held = |site: &SiteId| scan.reach.as_ref()?.reachable.get(site).copied();
-    let (mut listed, mut steps) = (BTreeMap::new(), BTreeMap::new());
+    let (mut listed, mut by_index) = (BTreeMap::new(), BTreeMap::new());
     for climb in climbs {
         let Some(&id) = climb.sites.iter().max_by_key(|site| held(site)) else { continue };
         let series = climb.outline(PLOT_POINTS.into());
         // The scan comes a little before the top, so its figures are not the site's.
         let site = Site { series, used: None, ..scanned_site(listing, &scan, id, climb.top) };
         listed.insert(id, listing.report.sites.len());
-        steps.insert(listing.report.sites.len(), climb.steps);
+        by_index.insert(listing.report.sites.len(), climb);
         listing.report.sites.push(site);
     }
     let sites = &mut listing.report.sites;
@@ -80,7 +80,7 @@ fn buildups(listing: &mut Listing, climbs: &[Climb], reach: Option<Rc<Reach>>) -
     let line_of =
         |index: usize| sites[sites[index].retainer.unwrap_or(index)].stack.lead().cloned();
     let mut by_line: BTreeMap<Option<String>, Vec<usize>> = BTreeMap::new();
-    for &index in steps.keys().filter(|&&index| sites[index].allowed.is_none()) {
+    for &index in by_index.keys().filter(|&&index| sites[index].allowed.is_none()) {
         by_line.entry(line_of(index).map(|lead| lead.location())).or_default().push(index);
     }
     let finding = |indices: Vec<usize>| {
@@ -89,9 +89,11 @@ fn buildups(listing: &mut Listing, climbs: &[Climb], reach: Option<Rc<Reach>>) -
             site: index,
             value: sites[index].live.bytes as f64,
         };
+        let longest = indices.iter().map(|index| by_index[index]).max_by_key(|climb| climb.steps);
         let problem = Problem::Buildup {
             bytes: indices.iter().map(|&index| sites[index].live.bytes).sum(),
-            steps: indices.iter().map(|index| steps[index]).max().unwrap_or(0),
+            steps: longest.map_or(0, |climb| climb.steps),
+            is_doubling: longest.is_some_and(Climb::is_doubling),
             from: line_of(indices[0]),
         };
         Finding { sites: indices.iter().map(share).collect(), ..Finding::new(problem) }

@@ -85,15 +85,24 @@ fn problem(problem: &Problem) -> String {
             format!("has lost {amount} from {}", frame.location())
         }
         Problem::Lost { amount, from: None } => format!("has lost {amount}"),
-        Problem::Buildup { bytes, steps, from } => format!(
-            "{} builds up {} while the test works, in {} of about {}",
-            frames::name(from.as_ref()),
-            size(*bytes as f64),
-            count(*steps as usize, "step"),
-            size((*bytes / (*steps).max(1) as i64) as f64)
-        ),
+        &Problem::Buildup { bytes, steps, is_doubling, ref from } => {
+            let pace = if is_doubling {
+                format!(
+                    "in a container that grows {}",
+                    count(steps.saturating_sub(1) as usize, "time")
+                )
+            } else {
+                let each = size((bytes as f64 / steps as f64).round());
+                format!("in {} of about {each}", count(steps as usize, "step"))
+            };
+            format!(
+                "{} builds up {} while the test works, {pace}",
+                frames::name(from.as_ref()),
+                size(bytes as f64)
+            )
+        }
         Problem::Slack { bytes, used, from } => format!(
-            "{} keeps a container of {}, of which only {} is in use",
+            "{} keeps a container of {}, and uses {} of it",
             frames::name(from.as_ref()),
             size(*bytes as f64),
             size(*used as f64)

@@ -44,12 +44,14 @@ impl Variables {
         }
     }
 
-    /// A word can be in several locals, as when one has been passed on. The innermost names it.
+    /// A word can be in several locals, as when one has been passed on. The innermost names it. A word
+    /// in none may be in a value that a local refers to, such as one that is being dropped.
     pub fn label_locals(&mut self, labeller: &mut Labeller, space: &AddressSpace) {
         let roots = labeller.graph.roots.iter().map(|root| root.address);
         let mut by_address = Vec::from_iter(roots.zip(0..));
         by_address.sort_unstable();
         let mut unwinder = Unwinder::new(space.modules);
+        let mut locals = Vec::new();
         for thread in space.threads {
             let frames = unwinder.frames(thread.position, |address| space.memory.word(address));
             for (frame, caller) in frames.iter().zip(frames.iter().skip(1)) {
@@ -59,32 +61,44 @@ impl Variables {
                 let position = Position { instruction: call.address, ..*frame };
                 let bases = FrameBases { position, cfa: caller.stack_pointer };
                 let pages = &mut labeller.descent.pages;
-                for local in dwarf::locals_at(catalog, bases, &mut |address| pages.word(address)) {
-                    self.label_local(labeller, &local, &by_address);
-                }
+                locals.extend(dwarf::locals_at(catalog, bases, &mut |address| pages.word(address)));
+            }
+        }
+        for local in &locals {
+            if let Some(value) = local.variable.type_entry() {
+                self.label_local(labeller, local, (value, local.address), &by_address);
+            }
+        }
+        // The outermost refers to the most whole value.
+        for local in locals.iter().rev() {
+            let pointer =
+                local.variable.type_entry().filter(|value| value.is_rust() && value.is_pointer());
+            if let Some(pointee) = pointer.and_then(Entry::type_entry) {
+                let address = labeller.descent.pages.word(local.address);
+                self.label_local(labeller, local, (pointee, address), &by_address);
             }
         }
     }
 
+    /// Labels the roots in a value, which is given by its type and its address.
     fn label_local(
         &mut self,
         labeller: &mut Labeller,
         local: &dwarf::Local,
+        (value, start): (Entry, u64),
         roots: &[(u64, usize)],
     ) {
-        let (Some(name), Some(value)) = (local.variable.name(), local.variable.type_entry()) else {
-            return;
-        };
-        let (first, size) =
-            (roots.partition_point(|&(address, _)| address < local.address), value.size());
+        // The parameter of `drop_in_place` has no name.
+        let name = local.variable.name().unwrap_or("0");
+        let (first, size) = (roots.partition_point(|&(address, _)| address < start), value.size());
         for &(address, index) in
-            roots[first..].iter().take_while(|(address, _)| address - local.address < size)
+            roots[first..].iter().take_while(|(address, _)| address - start < size)
         {
             let earlier = labeller.graph.roots[index].pointer;
             if earlier != UNTYPED && !labeller.graph.kind(earlier).is_approximate() {
                 continue;
             }
-            let view = View::one(labeller.descent.types.get(value), local.address);
+            let view = View::one(labeller.descent.types.get(value), start);
             let word = labeller.descent.word_in(&view, address);
             let symbol = local.function.symbol().unwrap_or_default();
             let function = names::plain_function(&elf::demangle(symbol));
