@@ -18,6 +18,7 @@ pub mod history;
 pub mod idle;
 pub mod launch;
 pub mod library_internals;
+pub mod loggers;
 pub mod loop_spec;
 pub mod measurement;
 pub mod names;

@@ -26,6 +26,7 @@ pub enum Note {
 
     // How a test was repeated.
     NeedsNewThreads,
+    LoggerReplaced,
     StaticsReset(Vec<String>),
     StaticsNotReset(AccessFailure),
     ChildrenNotJudged(Vec<String>),

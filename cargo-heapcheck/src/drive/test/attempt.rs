@@ -66,6 +66,9 @@ fn start_and_repeat(
         Err(error) => Body::Unmeasured(Unmeasured { error, output }),
     };
     let mut notes = Vec::new();
+    if strategy.replaces_logger() {
+        notes.push(Note::LoggerReplaced);
+    }
     if !ended.children.is_empty() {
         notes.push(Note::ChildrenNotJudged(Vec::from_iter(ended.children)));
     }

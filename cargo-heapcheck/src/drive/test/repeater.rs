@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::deferred_free;
 use super::process::TestProcess;
 use super::settle::Settler;
-use super::statics::Resets;
+use super::statics::{self, Resets};
 use super::workload::Workload;
 use crate::drive::exit;
 use crate::drive::session::{Context, Event};
@@ -320,6 +320,10 @@ impl<'r, 'a> Repeater<'r, 'a> {
             return Ok(());
         }
         if self.resets.needs_scan(&self.tracker) {
+            if self.resets.replace_logger() {
+                self.scan(Depth::Types)?;
+                statics::forget_logger(&mut self.tracker);
+            }
             self.scan(Depth::Words)?;
             self.resets.spare_holders(&mut self.tracker);
         }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use crate::drive::tracker::Tracker;
 use crate::model::checks::TestCheck;
 use crate::model::error::AccessFailure;
+use crate::model::loggers;
+use crate::model::reach::Path;
 use crate::observe::binary::Binary;
 use crate::observe::statics::{Resetter, Static};
 use crate::observe::symbols::Symbols;
@@ -12,6 +14,19 @@ use crate::observe::symbols::Symbols;
 /// Returns the file of a test's binary, if it is still there.
 pub fn binary(test: &TestCheck, symbols: &Symbols) -> Option<Arc<Binary>> {
     symbols.binary(&test.binary.launch.path().canonicalize().ok()?)
+}
+
+/// Leaves what the global logger holds out of growth. A program sets one, which is never freed, and
+/// only the resets make that happen again.
+pub fn forget_logger(tracker: &mut Tracker) {
+    let Some(reach) = tracker.observed().reach.clone() else { return };
+    let is_loggers = |path: &Path| {
+        loggers::HOLDERS.contains(&&*path.root)
+            && path.pointers.iter().all(|pointer| pointer.kind.can_retain())
+    };
+    for (&site, _) in reach.paths.iter().filter(|(_, paths)| is_loggers(&paths[0])) {
+        tracker.forget(site);
+    }
 }
 
 pub struct Resets {
@@ -44,6 +59,11 @@ impl Resets {
                 self.wanted.retain(|variable| *path.root != variable.name);
             }
         }
+    }
+
+    /// Whether the test sets a new global logger in each iteration.
+    pub fn replace_logger(&self) -> bool {
+        self.wanted.iter().any(|variable| loggers::FLAGS.contains(&variable.name.as_str()))
     }
 
     /// Puts back what the statics held at the start. After a failure it does not try again.

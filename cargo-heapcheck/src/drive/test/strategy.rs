@@ -5,6 +5,7 @@ use super::statics;
 use crate::model::checks::TestCheck;
 use crate::model::failure::{Ending, TestFailure};
 use crate::model::harness::Harness;
+use crate::model::{loggers, names};
 use crate::observe::binary::Binary;
 use crate::observe::statics::Static;
 use crate::observe::symbols::Symbols;
@@ -18,6 +19,8 @@ pub struct RepeatStrategy {
     pub(super) threading: Threading,
     /// The statics of insta that are reset before each iteration.
     insta: Vec<Static>,
+    /// The flags of `log` and `tracing` that are, so that the test can set its logger again.
+    logger: Vec<Static>,
     /// The test's own statics that are.
     pub own: Vec<Static>,
 }
@@ -27,7 +30,7 @@ impl RepeatStrategy {
         // A test that must not run twice gets no second try, so its only one is as `cargo test` has it.
         let threading =
             if test.settings.repeat { Threading::OneThread } else { Threading::NewThreads };
-        Self { threading, insta: Vec::new(), own: Vec::new() }
+        Self { threading, insta: Vec::new(), logger: Vec::new(), own: Vec::new() }
     }
 
     /// Returns the next strategy to try, if one might mend the failure. Each changes a little more
@@ -47,6 +50,14 @@ impl RepeatStrategy {
         if failure.iteration > 1
             && let Some(binary) = statics::binary(test, symbols)
         {
+            if self.logger.is_empty() && loggers::says_already_set(&failure.output) {
+                let find =
+                    |flag| Static::find(&binary, names::last_segment(flag), |name| name == flag);
+                let logger = Vec::from_iter(loggers::FLAGS.into_iter().flat_map(find));
+                if !logger.is_empty() {
+                    return Some(Self { logger, ..self.clone() });
+                }
+            }
             let insta = Static::find(&binary, "insta", |name| INSTA.contains(&name));
             if insta != self.insta {
                 return Some(Self { insta, ..self.clone() });
@@ -68,7 +79,11 @@ impl RepeatStrategy {
     }
 
     pub(super) fn resets(&self) -> Vec<Static> {
-        [&self.insta[..], &self.own].concat()
+        [&self.insta[..], &self.logger, &self.own].concat()
+    }
+
+    pub(super) fn replaces_logger(&self) -> bool {
+        !self.logger.is_empty()
     }
 
     pub(super) fn needs_new_threads(&self, test: &TestCheck) -> bool {

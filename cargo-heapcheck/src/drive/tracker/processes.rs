@@ -215,7 +215,7 @@ impl<'a> Tracker<'a> {
         Ok(weights)
     }
 
-    /// Takes a site out of the histories, because other threads free what it gains.
+    /// Takes a site out of the histories, because what it gains is no growth: other threads free it, say.
     pub fn forget(&mut self, site: SiteId) {
         let observed = &mut self.measurement.observed;
         for history in observed.resources.values_mut().chain([&mut observed.history]) {

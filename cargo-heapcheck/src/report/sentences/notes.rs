@@ -29,6 +29,7 @@ pub fn note(note: &Note) -> String {
         Note::FreedByOtherThreads => "what piled up was given back by other threads when the test paused, and is not counted".to_owned(),
 
         Note::NeedsNewThreads => "it works only on a new thread each time, so a thread-local that grows would not be seen".to_owned(),
+        Note::LoggerReplaced => "it sets the global logger, so each iteration was allowed to set a new one, and what a logger holds is not judged".to_owned(),
         Note::StaticsReset(names) => {
             let names = Vec::from_iter(names.iter().map(|name| format!("`{name}`"))).join(", ");
             format!("it repeats only with these statics of its own reset: {names}")
