@@ -15,6 +15,7 @@ use crate::model::baseline::{BaselineFile, BaselineMode};
 use crate::model::checks::{LoopCheck, RunCheck, TestCheck};
 use crate::model::error::MeasureError;
 use crate::model::failure::TestFailure;
+use crate::model::harness::Harness;
 use crate::model::launch::Launch;
 use crate::model::measurement::Body;
 use crate::model::note::Note;
@@ -114,8 +115,11 @@ impl Checker<'_> {
             tries_every_rule: self.tries_every_rule,
             used_before: lock(&self.used).clone(),
         };
-        let context =
+        let mut context =
             Context::new(&self.session, &policy, self.sinks.for_check(name, harness), notify);
+        if let (CheckSpec::Test(test, _), Some(Harness::Doctest)) = (check, harness) {
+            context.doctest = Some(&test.test_name);
+        }
         let measurement = drive::measure(check, &context)?;
         let assessment = judge::check(&measurement, &policy, &context);
         lock(&self.used).add(&assessment.used);

@@ -31,7 +31,7 @@ use self::cli::Subcommand;
 use crate::model::error::UsageError;
 use crate::model::status::Status;
 use crate::os::{interrupt, supervisor, watchdog};
-use crate::plan::launch;
+use crate::plan::{doctests, launch};
 use crate::report::terminal::Terminal;
 
 pub fn main() -> ExitCode {
@@ -60,6 +60,9 @@ pub fn main() -> ExitCode {
 
 /// The command starts itself in these roles too.
 fn serve_command(words: &[OsString]) -> Option<Result<()>> {
+    if let Some(folder) = std::env::var_os(doctests::FOLDER) {
+        return Some(doctests::serve(folder.as_ref(), words.get(2)));
+    }
     Some(match words.get(1..)? {
         [role, program, ..] if role == launch::DESCRIBE => launch::describe(program.clone()),
         [role] if role == supervisor::ARGUMENT => supervisor::serve().map_err(Into::into),

@@ -10,6 +10,7 @@ use crate::model::status::Status;
 use crate::plan::binaries::{self, Built};
 use crate::plan::cargo::Cargo;
 use crate::plan::config::LoopEntry;
+use crate::plan::doctests;
 use crate::plan::filter::IgnoredTests;
 use crate::plan::loops::LoopPlanner;
 use crate::plan::selection::{Plan, Selection};
@@ -40,8 +41,15 @@ pub fn perform(options: &TestOptions, scope: Scope, terminal: &Terminal) -> Resu
         return Ok(suite::list(&plan, terminal));
     }
     let filter = &project.selection.filter;
+    if let Some(workspace) = &project.suite.workspace
+        && project.selection.target_flags.is_empty()
+        && !filter.has_patterns()
+        && let left_out @ 1.. = doctests::count(&project.built, workspace)
+    {
+        terminal.note(&warnings::doctests_left_out(left_out));
+    }
     let help = if !filter.has_patterns() && filter.ignored != IgnoredTests::Only {
-        "the selected targets have no tests (doctests are not checked); try --workspace or --all-features"
+        "the selected targets have no tests; try --workspace, --all-features or --doc"
     } else {
         "no test matches the filters; `cargo heapcheck --list` shows the names"
     };
@@ -69,6 +77,10 @@ impl<'a> Project<'a> {
             suite = Suite::new(Some(Workspace::find(&cargo)?), limits, execution, terminal)?;
         }
         let built = match &suite.workspace {
+            Some(workspace) if options.targets.doc => {
+                terminal.status("Building", "the doctests");
+                doctests::build(&cargo, workspace, &selection)?
+            }
             Some(workspace) => binaries::build(&cargo, workspace, &selection)?,
             None => Built::default(),
         };

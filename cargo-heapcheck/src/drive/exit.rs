@@ -21,12 +21,20 @@ pub fn scan_at_exit(
     tracker: &mut Tracker,
     depth: Depth,
 ) -> Result<(), MeasureError> {
+    hold(process, |process| tracker.scan([process], depth))
+}
+
+/// Does `work` on a process, unless it has given up waiting, and lets it exit.
+pub fn hold(
+    process: &mut TracedProcess,
+    work: impl FnOnce(&mut TracedProcess) -> Result<(), MeasureError>,
+) -> Result<(), MeasureError> {
     let state = &process.heap.ledger.header().exit_state;
     let held =
         state.compare_exchange(ExitState::Waiting as u32, ExitState::Held as u32, AcqRel, Acquire);
-    let scanned = if held.is_ok() { tracker.scan([&mut *process], depth) } else { Ok(()) };
+    let result = if held.is_ok() { work(process) } else { Ok(()) };
     resume_exit(process.heap.ledger.header());
-    scanned
+    result
 }
 
 /// Lets a process that waits for a scan exit.

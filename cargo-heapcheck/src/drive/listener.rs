@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use heapcheck_tracer::protocol::{SOCKET_SUFFIX, TRACER_SUFFIX, TracerOptions};
+use heapcheck_tracer::protocol::{SOCKET_SUFFIX, TRACER_SUFFIX, TracerOptions, WATCHED_SUFFIX};
 use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
@@ -33,6 +33,18 @@ pub struct LedgerListener {
     /// The stacks of the check, which the sites of each ledger go into.
     pub calls: CallTree,
     pub watchdog: Arc<Watchdog>,
+}
+
+/// The link that makes the programs below a folder wait at their exits, for as long as it exists.
+pub struct Watched {
+    pub folder: PathBuf,
+    link: PathBuf,
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.link);
+    }
 }
 
 impl LedgerListener {
@@ -56,6 +68,13 @@ impl LedgerListener {
             calls: context.calls.clone(),
             watchdog: Arc::clone(&scratch.watchdog),
         })
+    }
+
+    pub fn watch(&self, folder: PathBuf) -> Result<Watched> {
+        let link = PathBuf::from(format!("{}{WATCHED_SUFFIX}", self.tracer.display()));
+        std::os::unix::fs::symlink(folder.join(""), &link)
+            .with_context(|| format!("cannot create {}", link.display()))?;
+        Ok(Watched { folder, link })
     }
 
     /// Returns `LD_PRELOAD` for the first process, with this tracer in place of any outer one.

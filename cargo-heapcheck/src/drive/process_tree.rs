@@ -35,6 +35,12 @@ pub struct TracedProcess {
     pub arrival: usize,
 }
 
+impl TracedProcess {
+    pub fn is_running(&self) -> bool {
+        self.identity.is_some_and(Identity::is_running)
+    }
+}
+
 /// A program that a traced process, or a `vfork` child of it, has executed.
 struct Executed {
     pid: u32,
@@ -171,7 +177,7 @@ impl ProcessTree {
         // A process may have sent another ledger just before its end, and another process may have
         // started meanwhile, so this is done when looking and receiving agree.
         self.receive()?;
-        let is_gone = |traced: &&TracedProcess| !traced.identity.is_some_and(Identity::is_running);
+        let is_gone = |traced: &&TracedProcess| !traced.is_running();
         let gone: Vec<(u32, usize)> = self
             .running
             .values()

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::scratch::Scratch;
 use crate::judge::progress::Policy;
+use crate::model::doctest;
 use crate::model::idle::IdleProbe;
 use crate::model::note::ProcessName;
 use crate::model::stack::Stack;
@@ -78,6 +79,8 @@ pub struct Context<'a> {
     pub(super) notify: &'a dyn Fn(Event),
     /// The stacks of all the check's processes.
     pub(super) calls: CallTree,
+    /// The name of the check's test, if that is a doctest.
+    pub doctest: Option<&'a str>,
     waited: Cell<Duration>,
 }
 
@@ -88,7 +91,15 @@ impl<'a> Context<'a> {
         sink: Option<Rc<dyn LedgerSink>>,
         notify: &'a dyn Fn(Event),
     ) -> Self {
-        Self { session, policy, sink, notify, calls: CallTree::default(), waited: Cell::default() }
+        Self {
+            session,
+            policy,
+            sink,
+            notify,
+            calls: CallTree::default(),
+            doctest: None,
+            waited: Cell::default(),
+        }
     }
 
     /// Returns how long the check has waited for its turn.
@@ -106,6 +117,10 @@ impl<'a> Context<'a> {
 
 impl Stacks for Context<'_> {
     fn stack(&self, site: SiteId) -> Stack {
-        self.session.symbols.stack(&self.calls.calls(site))
+        let mut stack = self.session.symbols.stack(&self.calls.calls(site));
+        if let Some(name) = self.doctest {
+            doctest::name_frames(&mut stack, name);
+        }
+        stack
     }
 }

@@ -92,8 +92,10 @@ impl Assessment {
     /// Adds a finding. Every finding fails the check, except warnings and lost blocks that are not denied.
     pub(super) fn add_finding(&mut self, finding: Finding) {
         let fails = finding.kind().always_fails() || finding.is_denied;
-        if finding.kind().is_warning() && self.decision.reason == Reason::NoGrowth {
-            self.decision.reason = Reason::NothingKeptBetweenRuns;
+        match &mut self.decision.reason {
+            reason @ (Reason::NoGrowth | Reason::NoProcessGrows) => *reason = Reason::OnlyWarnings,
+            Reason::DoctestRan { has_warning } => *has_warning = true,
+            _ => {}
         }
         if fails && !self.is(Verdict::Fail) {
             if self.is(Verdict::Error) {

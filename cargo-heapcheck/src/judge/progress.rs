@@ -21,7 +21,9 @@ use crate::model::units::{Amount, Iteration, SiteId};
 
 pub use super::growth::is_checkpoint;
 pub use super::policy::Policy;
-pub use super::suspects::{is_asked_for, is_part_of_teardown, is_under_test, lasts};
+pub use super::suspects::{
+    is_asked_for, is_part_of_teardown, is_under_test, lasts, spawns_under_test,
+};
 
 /// The most warm iterations whose figures are taken.
 pub const MOST_SAMPLES: usize = 16;

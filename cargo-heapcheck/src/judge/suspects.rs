@@ -12,6 +12,9 @@ const FEWEST_STEPS: u64 = 32;
 const FEWEST_DOUBLINGS: u64 = 6;
 const LEAST_BYTES: i64 = 4 << 10;
 
+/// A climb of descriptors or threads needs only so many.
+const FEWEST_RESOURCES: u64 = 16;
+
 /// The allocations that a teardown and the harness may make after any climb, however short.
 const TEARDOWN: u64 = 64;
 
@@ -49,9 +52,11 @@ pub fn lasts(climb: &Climb, course: &Course) -> bool {
     let is_doubling = climb.doublings >= FEWEST_DOUBLINGS;
     // A container takes as long to fill after its last doubling as it has taken until then.
     let longest_rest = TEARDOWN + length / 10 + if is_doubling { length } else { 0 };
-    (climb.steps >= FEWEST_STEPS || is_doubling)
-        && climb.top.bytes >= LEAST_BYTES
-        && rest <= longest_rest
+    let is_high = match climb.resource {
+        Some(_) => climb.steps >= FEWEST_RESOURCES,
+        None => (climb.steps >= FEWEST_STEPS || is_doubling) && climb.top.bytes >= LEAST_BYTES,
+    };
+    is_high && rest <= longest_rest
 }
 
 /// Whether a climb begins only when a heavier one has ended, as when that is being taken apart.
@@ -78,9 +83,28 @@ pub fn is_asked_for(stack: &Stack, test: &str) -> bool {
     !stack.is_in_task() && verb.is_some_and(|verb| STORING_VERBS.contains(&verb))
 }
 
+/// Whether a site's blocks are tasks that the code under test has spawned. What the test or
+/// middleware spawns, such as a server and its connections, is meant to last until the end.
+pub fn spawns_under_test(stack: &Stack, test: &str) -> bool {
+    stack.allocates_task()
+        && is_under_test(stack, test)
+        && stack.lead().is_some_and(|lead| !lead.is_plumbing() && !lead.is_test_code(test))
+}
+
+/// Whether such tasks belong to a value that the test has had, and so should end with that. They do
+/// if the test has called a function of a type, and not one that starts a service.
+pub fn belongs_to_value(stack: &Stack, test: &str) -> bool {
+    let frames = stack.frames_of_task();
+    let caller = frames.iter().position(|frame| frame.is_test_code(test)).unwrap_or(0);
+    frames[..caller].iter().filter(|frame| !frame.is_plumbing()).any(|frame| {
+        frame.plain_name().split("::").any(|segment| segment.starts_with(char::is_uppercase))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::stack::tests::stack;
     use crate::model::units::Amount;
 
     fn lasts_with(steps: u64, doublings: u64, bytes: i64, allocations_after: u64) -> bool {
@@ -93,6 +117,35 @@ mod tests {
             ..Climb::default()
         };
         lasts(&climb, &Course { allocations: 1500 + allocations_after, ..Course::default() })
+    }
+
+    const SPAWN: [&str; 2] = [
+        "tokio::runtime::task::raw::RawTask::new@dependency/raw.rs:1",
+        "tokio::task::spawn::spawn@dependency/spawn.rs:1",
+    ];
+    const TEST: &str = "api::works@tests/api.rs:5";
+
+    #[test]
+    fn only_a_task_that_the_code_under_test_spawns_is_suspect() {
+        let by = |callers: &[&str]| stack(&[&SPAWN, callers].concat());
+        let pool = by(&["app::Pool::new@src/pool.rs:9", TEST]);
+        assert!(spawns_under_test(&pool, "works") && belongs_to_value(&pool, "works"));
+        let service = by(&["app::serve@src/lib.rs:9", TEST]);
+        assert!(spawns_under_test(&service, "works") && !belongs_to_value(&service, "works"));
+        assert!(!spawns_under_test(&by(&[TEST]), "works"));
+        assert!(!spawns_under_test(
+            &by(&["api::common::start@tests/common/mod.rs:3", TEST]),
+            "works"
+        ));
+    }
+
+    #[test]
+    fn what_a_test_stores_by_name_or_in_its_own_variables_is_no_buildup() {
+        let push = "alloc::vec::Vec<T>::push@std/vec.rs:1";
+        let through = |function: &str| stack(&[push, &format!("{function}@src/lib.rs:2"), TEST]);
+        assert!(!is_under_test(&stack(&[push, TEST]), "works"));
+        assert!(is_asked_for(&through("app::Map::insert"), "works"));
+        assert!(!is_asked_for(&through("app::Store::logout"), "works"));
     }
 
     #[test]

@@ -18,6 +18,8 @@ pub struct Change {
     pub thread: u32,
     pub address: u64,
     pub size: u64,
+    /// The number of its kind, if it is a resource and not a block. Its size is then 1.
+    pub resource: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +46,40 @@ pub struct Course {
     pub climbs: Vec<Climb>,
     /// The containers that have grown to [`LARGE_BLOCK`] or more.
     pub large_blocks: Vec<LargeBlock>,
+    /// The sites that have allocated often enough to be in a loop.
+    pub loops: Vec<Activity>,
+}
+
+impl Course {
+    /// Counts the passes of the loop that a climb goes along with. Most lines of a loop allocate once
+    /// in each pass, so that is the commonest count among the sites that were active all along, or
+    /// the least of several.
+    pub fn passes_during(&self, climb: &Climb) -> Option<u64> {
+        let (began, ended) = (climb.began(), climb.ended());
+        let margin = (ended - began) / 4;
+        let is_along = |site: &&Activity| site.first <= began + margin && site.last + margin >= ended;
+        let mut counts = Vec::from_iter(self.loops.iter().filter(is_along).map(|site| site.allocations));
+        counts.sort_unstable();
+        let commonest = counts.chunk_by(u64::eq).rev().max_by_key(|same| same.len())?;
+        (commonest.len() * 4 >= counts.len()).then_some(commonest[0])
+    }
+}
+
+/// How often a site has allocated, and the clock at the first time and the last.
+#[derive(Clone, Debug, Default)]
+pub struct Activity {
+    pub allocations: u64,
+    first: u64,
+    last: u64,
+}
+
+impl Activity {
+    pub fn add(&mut self, clock: u64) {
+        if self.allocations == 0 {
+            self.first = clock;
+        }
+        (self.allocations, self.last) = (self.allocations + 1, clock);
+    }
 }
 
 /// A time in which a site's live bytes reached one new high after another, and never fell by half.
@@ -51,11 +87,15 @@ pub struct Course {
 pub struct Climb {
     /// The site, and those that have reallocated its blocks.
     pub sites: BTreeSet<SiteId>,
+    /// The number of its kind, if it is a climb of resources.
+    pub resource: Option<u8>,
     pub top: Amount,
     /// The number of its new highs.
     pub steps: u64,
     /// The number of those, in a row at its end, that were a third or more above the one before.
     pub doublings: u64,
+    /// The passes of the loop that it goes along with, if they can be counted.
+    pub passes: Option<u64>,
     /// The clock and the live bytes at some of its steps, among them the first and the last.
     pub points: Vec<(u64, i64)>,
     /// The numbers of events in the iteration before its first step, and before its last.
@@ -103,4 +143,25 @@ pub struct Suspects {
     /// `None` if the test could not be run again to be stopped there.
     pub at_top: Option<Rc<Reach>>,
     pub large_blocks: Vec<(LargeBlock, Rc<Reach>)>,
+    /// The scans from before each shutdown of a runtime that had tasks of the code under test.
+    pub at_shutdowns: Vec<Rc<Reach>>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_passes_of_a_loop_are_the_count_that_most_of_its_sites_share() {
+        let passes = |counts: &[u64]| {
+            let along = counts.iter().map(|&allocations| Activity { allocations, first: 110, last: 9000 });
+            let before = vec![Activity { allocations: 23, first: 1, last: 90 }; 9];
+            let course = Course { loops: along.chain(before).collect(), ..Course::default() };
+            course.passes_during(&Climb { points: vec![(100, 1), (9010, 2)], ..Climb::default() })
+        };
+        assert_eq!(passes(&[31, 500, 500, 500, 1500]), Some(500));
+        assert_eq!(passes(&[100, 100, 300, 300]), Some(100));
+        assert_eq!(passes(&[20, 31, 45, 77, 90]), None);
+        assert_eq!(passes(&[]), None);
+    }
 }

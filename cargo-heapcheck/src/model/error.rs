@@ -95,6 +95,8 @@ pub enum MeasureError {
         program: String,
     },
     UnknownLibtest,
+    /// rustdoc has run the doctests itself.
+    DoctestsIgnoreRunner,
     MainCannotRunTwice,
     FirstIterationFailed(FailedIteration),
     SectionOnAnotherThread {

@@ -39,3 +39,30 @@ pub fn allocates_task(function: &str) -> bool {
     function == "tokio::runtime::task::raw::RawTask::new"
         || function == "async_task::runnable::Builder::spawn_unchecked"
 }
+
+/// Whether a function shuts a runtime down, and with that drops its tasks.
+pub fn shuts_down(function: &str) -> bool {
+    let dropped = function.strip_suffix(" as core::ops::drop::Drop>::drop");
+    matches!(dropped, Some("<tokio::runtime::runtime::Runtime" | "<tokio::task::local::LocalSet"))
+}
+
+/// Whether the first word of a tokio task says that it waits: it is not running, complete, scheduled
+/// or cancelled.
+pub fn is_idle(state: u64) -> bool {
+    state & 0b10_0111 == 0
+}
+
+/// Whether a field is a part of the list with which tokio finds its tasks at shutdown.
+pub fn lists_tasks(type_name: &str, field: &str) -> bool {
+    type_name.starts_with("tokio::runtime::task::list::")
+        || (type_name, field) == ("tokio::runtime::task::core::Trailer", "owned")
+}
+
+pub fn is_timer(type_name: &str) -> bool {
+    type_name.starts_with("tokio::runtime::time")
+}
+
+/// Whether every task may have a value of this type, whatever has started it.
+pub fn is_ambient(type_name: &str) -> bool {
+    type_name.starts_with("tokio::runtime::") || type_name.starts_with("tracing")
+}

@@ -7,6 +7,7 @@ use std::time::Duration;
 use signal_hook::consts::SIGKILL;
 
 use super::harness::Harness;
+use super::stack::Frame;
 use super::std_internals::{self, Scarce};
 use super::units::Iteration;
 
@@ -42,7 +43,7 @@ impl Ending {
     pub fn is_pass(self, harness: Harness, output: &str) -> bool {
         match self {
             Self::Returned(0) => {
-                harness == Harness::Other || std_internals::says_test_passed(output)
+                !harness.is_like_libtest() || std_internals::says_test_passed(output)
             }
             Self::SectionIterated => true,
             _ => false,
@@ -57,6 +58,13 @@ pub struct FailedIteration {
     pub iteration: Iteration,
     /// Whether libtest reported the test as failed.
     pub is_reported: bool,
+}
+
+/// The user's line that has led to a panic, and the function that it calls, if that is known.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FailedCall {
+    pub line: Frame,
+    pub function: Option<String>,
 }
 
 /// A failed iteration, with the end of what the test printed in it.

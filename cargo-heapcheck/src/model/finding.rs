@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::baseline::LineName;
 use super::budget::Budget;
 use super::failure::FailedIteration;
+use super::reach::Stuck;
 use super::resource_report::ResourceRef;
 use super::stack::Frame;
 use super::std_internals::Scarce;
@@ -44,6 +45,7 @@ impl Finding {
             Problem::Growth { .. } => FindingKind::Growth,
             Problem::Lost { .. } => FindingKind::Lost,
             Problem::Buildup { .. } => FindingKind::Buildup,
+            Problem::StuckTasks { .. } => FindingKind::Task,
             Problem::Slack { .. } => FindingKind::Slack,
             Problem::OverBudget { .. } => FindingKind::Budget,
             Problem::MissingBaseline | Problem::OverBaseline { .. } => FindingKind::Baseline,
@@ -69,12 +71,18 @@ pub enum Problem {
         amount: Amount,
         from: Option<Frame>,
     },
-    /// Within one run of a test, a line's blocks have climbed to `bytes` in so many steps.
+    /// Within one run of a test, a line's blocks have climbed to `top` bytes, or its resources of
+    /// some kind to that number.
     Buildup {
-        bytes: i64,
-        steps: u64,
-        /// Whether each step has doubled a container. Otherwise it is likely to be a pass of a loop.
-        is_doubling: bool,
+        top: i64,
+        resource: Option<Arc<str>>,
+        pace: Pace,
+        from: Option<Frame>,
+    },
+    /// So many tasks that a line has spawned are not going to end.
+    StuckTasks {
+        count: u64,
+        why: Stuck,
         from: Option<Frame>,
     },
     /// A container keeps a block of `bytes`, of which it uses few.
@@ -117,6 +125,15 @@ pub enum Problem {
     },
 }
 
+/// How a climb has come to its top.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// In so many passes of a loop.
+    Passes(u64),
+    Steps(u64),
+    Doublings(u64),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum FindingKind {
@@ -128,13 +145,14 @@ pub enum FindingKind {
     Resource,
     Idle,
     Buildup,
+    Task,
     Slack,
 }
 
 impl FindingKind {
     /// Whether it is probably a leak, and cannot be proved to be one.
     pub fn is_warning(self) -> bool {
-        matches!(self, Self::Buildup | Self::Slack)
+        matches!(self, Self::Buildup | Self::Task | Self::Slack)
     }
 
     /// Whether it fails a check even where it is not denied.

@@ -8,6 +8,15 @@ pub enum Harness {
     Mimic,
     /// Any other harness that takes libtest's arguments. Its sites count as the test's.
     Other,
+    /// rustdoc's, in which `main` is one doctest.
+    Doctest,
+}
+
+impl Harness {
+    /// Whether it has libtest's flags, its summary, and a frame around each test.
+    pub fn is_like_libtest(self) -> bool {
+        matches!(self, Self::Libtest | Self::Mimic)
+    }
 }
 
 /// Whose code a site in a test process belongs to.

@@ -4,10 +4,11 @@
 pub const FLAGS: [&str; 2] = ["log::STATE", "tracing_core::dispatcher::GLOBAL_INIT"];
 
 /// The statics that lead to the logger.
-pub const HOLDERS: [&str; 3] = [
+pub const HOLDERS: [&str; 4] = [
     "log::LOGGER",
     "tracing_core::dispatcher::GLOBAL_DISPATCH",
     "tracing_core::callsite::DISPATCHERS",
+    "tracing_core::callsite::dispatchers::LOCKED_DISPATCHERS",
 ];
 
 /// Whether a test's output says that it could not set a second logger.

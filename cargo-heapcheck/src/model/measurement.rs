@@ -9,7 +9,8 @@ use std::time::Duration;
 use super::budget::Budgets;
 use super::course::Suspects;
 use super::error::{AccessFailure, MeasureError};
-use super::failure::TestFailure;
+use super::failure::{FailedCall, TestFailure};
+use super::harness::Harness;
 use super::history::History;
 use super::idle::Idle;
 use super::loop_spec::IdleBudgets;
@@ -51,11 +52,21 @@ impl<E: Into<MeasureError>> From<E> for Unmeasured {
 pub struct TestMeasurement {
     /// The name of its binary's Cargo target.
     pub binary_name: String,
+    /// Its name as its harness knows it.
+    pub test_name: String,
+    pub harness: Harness,
     pub repeated: Repeated,
+    pub children: Vec<Child>,
     /// Whether it had to be repeated on a new thread each time.
     pub needs_new_threads: bool,
     /// The statics of its own that had to be reset before each iteration.
     pub reset_statics: Vec<String>,
+}
+
+/// A process that a test has started in its first iteration, as it was at its end.
+pub struct Child {
+    pub process: ProcessMeasurement,
+    pub suspects: Suspects,
 }
 
 /// What part of a test was repeated.
@@ -74,6 +85,13 @@ pub enum Repeated {
 }
 
 impl Repeated {
+    pub fn repetitions(&self) -> &[Repetition] {
+        match self {
+            Self::Whole(repetition) => std::slice::from_ref(repetition),
+            Self::Sections { sections, .. } => sections,
+        }
+    }
+
     pub fn repetitions_mut(&mut self) -> &mut [Repetition] {
         match self {
             Self::Whole(repetition) => std::slice::from_mut(repetition),
@@ -106,6 +124,10 @@ pub struct Repetition {
     /// What the first iteration had lost, if the heap was scanned then.
     pub first_losses: Option<Vec<Loss>>,
     pub suspects: Suspects,
+    /// The children that have lasted through all its iterations.
+    pub children: Vec<ProcessMeasurement>,
+    /// Where a repeat has panicked.
+    pub failed_call: Option<FailedCall>,
     pub notes: Vec<Note>,
 }
 

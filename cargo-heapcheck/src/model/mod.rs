@@ -7,6 +7,7 @@ pub mod budget;
 pub mod checks;
 pub mod containers;
 pub mod course;
+pub mod doctest;
 pub mod error;
 pub mod executors;
 pub mod exit;

@@ -51,6 +51,15 @@ pub struct Loss {
     pub overcounted: Vec<SiteId>,
 }
 
+/// Why a task is not going to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Stuck {
+    /// Nothing that can run has a waker for it.
+    ForEver,
+    /// Only its own timers wake it, and all else that it shared anything with is gone.
+    Orphaned,
+}
+
 /// The reachable and the lost blocks of a process, by site.
 #[derive(Clone, Debug, Default)]
 pub struct Reach {
@@ -65,6 +74,8 @@ pub struct Reach {
     pub used: BTreeMap<SiteId, u64>,
     /// What the blocks are doing, at each site whose blocks are tasks.
     pub tasks: BTreeMap<SiteId, Vec<Tasks>>,
+    /// Those of the tasks that are stuck.
+    pub stuck: BTreeMap<(SiteId, Stuck), Vec<Tasks>>,
     /// Whether the debug info has lines, and no types.
     pub lacks_types: bool,
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::checks::Skip;
 use super::error::MeasureError;
-use super::failure::FailedIteration;
+use super::failure::{FailedCall, FailedIteration};
 use super::finding::Finding;
 use super::units::{Amount, Iteration};
 use super::verdict::Cause;
@@ -14,8 +14,12 @@ use super::verdict::Cause;
 pub enum Reason {
     // A pass.
     NoGrowth,
-    /// Nothing grows from one iteration to the next, though there is a warning about what does within one.
-    NothingKeptBetweenRuns,
+    /// Nothing grows from one iteration to the next, though there is a warning.
+    OnlyWarnings,
+    /// A doctest has had its one run.
+    DoctestRan {
+        has_warning: bool,
+    },
     NoProcessGrows,
     AcceptedGrowth {
         bytes: f64,
@@ -47,7 +51,7 @@ pub enum Reason {
         limit: Limit,
     },
     RanOnce,
-    CannotRepeat(FailedIteration),
+    CannotRepeat(FailedIteration, Option<Box<FailedCall>>),
     /// So many calls of `iterate` began during another.
     OverlappingSections(u32),
 

@@ -29,6 +29,8 @@ pub enum Denial {
     Lost,
     /// Memory climbed for as long as a test worked.
     Buildup,
+    /// Async tasks are left that are not going to end.
+    Task,
     /// A large container has been emptied, and keeps its capacity.
     Slack,
     /// Any kind of warning.
@@ -44,6 +46,7 @@ impl Denial {
             Self::CannotRepeat => Cause::CannotRepeat.name(),
             Self::Lost => "lost",
             Self::Buildup => "buildup",
+            Self::Task => "task",
             Self::Slack => "slack",
             Self::Warnings => "warnings",
         }
@@ -54,6 +57,7 @@ impl Denial {
         match self {
             Self::Lost => kind == FindingKind::Lost,
             Self::Buildup => kind == FindingKind::Buildup,
+            Self::Task => kind == FindingKind::Task,
             Self::Slack => kind == FindingKind::Slack,
             Self::Warnings => kind.is_warning(),
             Self::StillGrowing | Self::TooSlow | Self::CannotRepeat => false,
@@ -81,9 +85,9 @@ pub struct Settings {
     pub tolerance: f64,
     /// How long a growing check may spend on further iterations.
     pub time: Duration,
-    /// How long one iteration may take before it counts as a hang.
     /// Whether `time` is the default, which stretches for a check that grows steadily.
     pub time_can_stretch: bool,
+    /// How long one iteration may take before it counts as a hang.
     pub timeout: Duration,
     /// There is no pass before this many iterations.
     pub min_iterations: Iteration,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::std_internals::{self, TEST_BOUNDARIES};
-use super::{executors, names};
+use super::{doctest, executors, names};
 
 /// One function of a stack, which may have been inlined into the next.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -108,10 +108,12 @@ impl Frame {
             |name: &str| ["test", "tests"].contains(&name) || name.ends_with("_tests");
         let file = self.file.as_deref().unwrap_or_default();
         self.origin == Origin::User
-            && (function.split_once("::").is_some_and(|(_, path)| {
-                path.strip_prefix(test)
-                    .is_some_and(|rest| rest.is_empty() || rest.starts_with("::"))
-            }) || function.split("::").skip(1).any(is_among_tests)
+            && (function.starts_with(doctest::PREFIX)
+                || function.split_once("::").is_some_and(|(_, path)| {
+                    path.strip_prefix(test)
+                        .is_some_and(|rest| rest.is_empty() || rest.starts_with("::"))
+                })
+                || function.split("::").skip(1).any(is_among_tests)
                 || file
                     .split("/src/")
                     .last()
@@ -217,6 +219,14 @@ impl Stack {
             frames.truncate(poll + 1);
         }
         frames
+    }
+
+    /// Whether its blocks are tasks.
+    pub fn allocates_task(&self) -> bool {
+        let frames = self.frames_of_task().into_iter();
+        frames
+            .take_while(|frame| frame.is_plumbing())
+            .any(|frame| frame.is_for_tasks(executors::allocates_task))
     }
 
     /// Whether it is within a task that has been spawned.

@@ -92,6 +92,11 @@ pub fn spawns_thread(function: &str) -> bool {
     function.contains("::spawn_unchecked")
 }
 
+/// Whether a function begins to unwind, for which it allocates.
+pub fn starts_panic(function: &str) -> bool {
+    function.contains("rust_start_panic") || function.starts_with("panic_unwind::")
+}
+
 /// Whether a function prints a panic's message and backtrace.
 pub fn prints_panic(function: &str) -> bool {
     function.starts_with("std::panicking::default_hook")

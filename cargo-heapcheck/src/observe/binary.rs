@@ -13,7 +13,11 @@ use super::allocator_hint::AllocatorHint;
 use super::elf::{self, Elf, SymbolTable};
 use super::origin::module_name;
 use super::sites::Module;
+use crate::model::executors;
 use crate::os::arch::PAGE;
+
+/// A function of fewer bytes has no room for the tracer's detour.
+const LEAST_FOR_DETOUR: u64 = 16;
 
 /// The opened file of an executable or a library.
 ///
@@ -30,6 +34,7 @@ pub struct Binary {
     pub has_classes: bool,
     allocator_hint: OnceLock<AllocatorHint>,
     variables: OnceLock<Variables>,
+    shutdowns: OnceLock<Vec<u64>>,
 }
 
 struct Variables {
@@ -61,12 +66,27 @@ impl Binary {
             has_classes: has_type_information(&elf),
             allocator_hint: OnceLock::new(),
             variables: OnceLock::new(),
+            shutdowns: OnceLock::new(),
             elf,
         })
     }
 
     pub(super) fn allocator_hint(&self) -> AllocatorHint {
         *self.allocator_hint.get_or_init(|| AllocatorHint::of(&self.elf))
+    }
+
+    /// Returns the addresses of the functions that shut an async runtime down.
+    pub fn shutdowns(&self) -> &[u64] {
+        self.shutdowns.get_or_init(|| {
+            let shuts_down = |name: &str| {
+                (name.contains("Runtime") || name.contains("LocalSet"))
+                    && name.contains("Drop")
+                    && executors::shuts_down(&elf::demangle(name))
+            };
+            let symbols = self.elf.symbols().filter(|symbol| symbol.size() >= LEAST_FOR_DETOUR);
+            let wanted = symbols.filter(|symbol| symbol.name().is_ok_and(shuts_down));
+            wanted.map(|symbol| symbol.address()).collect()
+        })
     }
 
     /// Opens the file that has its symbols, if it has been stripped of them.

@@ -4,7 +4,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use heapcheck_tracer::ledger::{EventKind, RING_EVENTS, Reader, Stamp};
+use heapcheck_tracer::ledger::{EventKind, HoldCause, RING_EVENTS, Reader, Stamp};
 
 use super::ledger::Ledger;
 
@@ -84,13 +84,16 @@ pub fn ask_for_hold(ledger: &Ledger, point: Option<HoldPoint>) {
     ring.hold.from.store(from, Release);
 }
 
-pub fn is_held(ledger: &Ledger) -> bool {
-    ledger.ring(Reader::Judge).is_some_and(|ring| ring.hold.is_held.load(Acquire) != 0)
+/// Returns why a thread is held, if one is.
+pub fn hold_cause(ledger: &Ledger) -> Option<HoldCause> {
+    let cause = ledger.ring(Reader::Judge)?.hold.cause.load(Acquire);
+    let causes = [HoldCause::Asked, HoldCause::Shutdown, HoldCause::Signal];
+    causes.into_iter().find(|&known| known as u32 == cause)
 }
 
 /// Lets a thread that is held go on.
 pub fn end_hold(ledger: &Ledger) {
     if let Some(ring) = ledger.ring(Reader::Judge) {
-        ring.hold.is_held.store(0, Release);
+        ring.hold.cause.store(0, Release);
     }
 }

@@ -128,6 +128,12 @@ pub fn has_own_debug_info(path: &Path) -> bool {
     read().unwrap_or(false)
 }
 
+/// Whether a binary is one in which rustdoc has merged several doctests.
+pub fn has_merged_doctests(binary: &Path) -> bool {
+    std::fs::read(binary)
+        .is_ok_and(|file| memchr::memmem::find(&file, b"RUSTDOC_DOCTEST_RUN_NB_TEST").is_some())
+}
+
 /// Tells what runs the tests of a target that has `harness = false`.
 pub fn harness(binary: &Path) -> Harness {
     let Some(elf) = elf::open(binary) else { return Harness::Other };

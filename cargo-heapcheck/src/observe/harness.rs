@@ -85,7 +85,7 @@ impl NamedStack<'_> {
     fn is_in_test(&self, harness: Harness) -> bool {
         match harness {
             Harness::Libtest | Harness::Mimic => self.has_path_with_prefix(&TEST_BOUNDARIES),
-            Harness::Other => self.has_path_with_prefix(&[LANG_START]),
+            Harness::Other | Harness::Doctest => self.has_path_with_prefix(&[LANG_START]),
         }
     }
 

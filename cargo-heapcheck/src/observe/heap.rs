@@ -85,18 +85,25 @@ impl Heap {
     /// Takes the events that are waiting, in order.
     pub fn take_events(&mut self, has_ended: bool) -> Result<Vec<Change>, MeasureError> {
         let events = events::take(&self.ledger, Reader::Judge, has_ended);
+        self.ledger.catch_up()?;
         let mut changes = Vec::with_capacity(events.len());
-        for Event { kind, thread, site, address, size, .. } in events {
-            let kind = match kind {
-                EventKind::Acquired => ChangeKind::Acquired,
+        for Event { kind: event, thread, site, address, size, .. } in events {
+            let kind = match event {
+                EventKind::Acquired | EventKind::Opened => ChangeKind::Acquired,
                 EventKind::Moving => ChangeKind::Moving,
-                EventKind::Released => ChangeKind::Released,
+                EventKind::Released | EventKind::Closed => ChangeKind::Released,
                 EventKind::Snapshot | EventKind::Exiting => continue,
             };
-            changes.push(Change { kind, site: SiteId(site), thread, address, size });
+            let mut change =
+                Change { kind, site: SiteId(site), thread, address, size, resource: None };
+            if let EventKind::Opened | EventKind::Closed = event {
+                (change.site, change.size) = (self.site_of_node(site)?, 1);
+                change.resource = Some(size as u8);
+            }
+            changes.push(change);
         }
-        self.ledger.catch_up()?;
-        self.merge_sites(changes.iter_mut().map(|change| &mut change.site))?;
+        let of_blocks = changes.iter_mut().filter(|change| change.resource.is_none());
+        self.merge_sites(of_blocks.map(|change| &mut change.site))?;
         Ok(changes)
     }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use cargo_metadata::Message;
 use cargo_metadata::diagnostic::DiagnosticLevel;
+use tempfile::TempDir;
 
 use super::cargo::{self, Cargo};
 use super::launch;
@@ -25,6 +26,8 @@ const BUILD: &str = "build";
 pub struct Binary {
     pub target: Target,
     pub launch: Launch,
+    /// The name of the one doctest that it runs, if it is rustdoc's.
+    pub doctest: Option<String>,
 }
 
 /// The result of building the selected targets.
@@ -33,6 +36,8 @@ pub struct Built {
     pub binaries: Vec<Binary>,
     /// The id of each target that cannot be run, and why.
     pub failures: Vec<(String, MeasureError)>,
+    /// The folder that has the binaries, if cargo has not kept them. Dropping it deletes them.
+    pub _folder: Option<TempDir>,
 }
 
 /// A test binary that cargo has built, before it is known how cargo would start it.
@@ -48,7 +53,7 @@ pub fn build(cargo: &Cargo, workspace: &Workspace, selection: &Selection) -> Res
         && triple != "host-tuple"
     {
         let error = MeasureError::UnsupportedTarget { triple: triple.clone() };
-        return Ok(Built { binaries: Vec::new(), failures: vec![(BUILD.to_owned(), error)] });
+        return Ok(Built { failures: vec![(BUILD.to_owned(), error)], ..Built::default() });
     }
     let mut flags = [selection.package_flags.as_slice(), &selection.target_flags].concat();
     let output =
@@ -122,7 +127,11 @@ impl Built {
                 launches.iter().position(|launch| launch.path() == path)
             };
             if let Some(index) = index {
-                self.binaries.push(Binary { target, launch: launches.swap_remove(index) });
+                self.binaries.push(Binary {
+                    target,
+                    launch: launches.swap_remove(index),
+                    doctest: None,
+                });
                 continue;
             }
             let error = match executable::inspect(&path) {

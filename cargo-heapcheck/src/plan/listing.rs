@@ -40,6 +40,11 @@ pub struct ListedTest {
 /// Lists the tests of a binary. It fails only if the command is interrupted.
 pub fn list(binary: &Binary) -> Result<Listing> {
     let path = binary.launch.path();
+    if let Some(name) = binary.doctest.clone() {
+        let (tests, untraceable) =
+            (vec![ListedTest { name, is_ignored: false }], executable::inspect(&path).err());
+        return Ok(Listing::Tests { tests, harness: Harness::Doctest, untraceable });
+    }
     let harness =
         if binary.target.has_harness() { Harness::Libtest } else { executable::harness(&path) };
     let untraceable = executable::inspect_test(&path).err();

@@ -7,6 +7,7 @@ pub mod binaries;
 pub mod cargo;
 pub mod config;
 mod debug_info;
+pub mod doctests;
 pub mod filter;
 pub mod launch;
 mod listing;

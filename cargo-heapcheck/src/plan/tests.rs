@@ -16,6 +16,7 @@ use super::settings::{self, Overrides};
 use super::workspace::{Target, Workspace};
 use crate::model::checks::{NotRun, Skip, TestBinary, TestCheck};
 use crate::model::error::MeasureError;
+use crate::model::harness::Harness;
 use crate::model::partition;
 use crate::model::rules::UnusedRule;
 use crate::model::verdict::Kind;
@@ -93,8 +94,12 @@ impl<'a> TestPlanner<'a> {
 
     fn check(&self, test: ListedTest, target: &Target, binary: Arc<TestBinary>) -> TestCheck {
         let name = format!("{} {}", binary.id, test.name);
-        let settings =
+        let mut settings =
             settings::for_test(self.config, self.overrides, &target.package, &test.name, &name);
+        // A doctest is named by its line, which any edit above it changes.
+        if binary.harness == Harness::Doctest {
+            (settings.repeat, settings.baseline) = (false, false);
+        }
         let arguments = self.rerun_arguments(&test, target);
         let baseline = settings.baseline.then(|| {
             let accept = format!("cargo heapcheck accept {arguments}");

@@ -21,7 +21,7 @@ pub struct Workspace {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     pub package: String,
-    /// Cargo's flag for it, without the dashes: `lib`, `bin`, `test`, `example` or `bench`.
+    /// Cargo's flag for it, without the dashes: `lib`, `bin`, `test`, `example`, `bench` or `doc`.
     pub kind: &'static str,
     pub name: String,
     pub manifest: PathBuf,
@@ -86,6 +86,24 @@ impl Workspace {
         }
         let package = self.metadata.packages.iter().find(|package| has_settings(&package.metadata));
         Some(package?.manifest_path.clone().into())
+    }
+
+    /// Whether `cargo test` runs the doctests of a member.
+    pub fn has_doctests(&self, name: &str) -> bool {
+        let mut members = self.metadata.packages.iter().filter(|package| *package.name == name);
+        members.any(|package| package.targets.iter().any(|target| target.doctest))
+    }
+
+    /// Returns the target that stands for the doctests of a package.
+    pub fn doctests_of(&self, name: &str) -> Target {
+        let member = self.metadata.packages.iter().find(|package| *package.name == name);
+        Target {
+            package: name.to_owned(),
+            kind: "doc",
+            name: "doc".to_owned(),
+            manifest: member.map(|member| member.manifest_path.clone().into()).unwrap_or_default(),
+            features: Vec::new(),
+        }
     }
 
     /// Returns the binary id of every target, built or not.
@@ -175,7 +193,7 @@ impl Target {
     pub fn id(&self) -> String {
         match self.kind {
             "lib" => self.package.clone(),
-            "test" => format!("{}::{}", self.package, self.name),
+            "test" | "doc" => format!("{}::{}", self.package, self.name),
             kind => format!("{}::{kind}/{}", self.package, self.name),
         }
     }
@@ -183,7 +201,7 @@ impl Target {
     /// Returns cargo's flags that select it within its package.
     pub fn flags(&self) -> Vec<String> {
         let mut flags = vec![format!("--{}", self.kind)];
-        if self.kind != "lib" {
+        if !["lib", "doc"].contains(&self.kind) {
             flags.push(self.name.clone());
         }
         flags

@@ -80,14 +80,17 @@ fn type_line(site: &Site, details: Details) -> String {
 }
 
 /// Names the process or the section that has the site, if the check can have several.
-fn add_process(paragraph: &mut Paragraph, check: &Check, site: &Site) {
-    if check.kind != Kind::Loop && check.processes.len() <= 1 {
-        return;
-    }
+pub fn add_process(paragraph: &mut Paragraph, check: &Check, site: &Site) {
     let is_site = |other: &Site| std::ptr::eq(other, site);
     let process = check.processes.iter().find(|process| process.sites.iter().any(is_site));
-    let field = if check.kind == Kind::Test { "within" } else { "process" };
-    paragraph.text_field(field, process.map(|process| &process.name));
+    let Some(process) = process else { return };
+    // The sections of a test have its pid, and its children have others.
+    let sections = check.processes.iter().filter(|other| other.pid == check.processes[0].pid);
+    if check.kind == Kind::Test && process.pid == check.processes[0].pid {
+        paragraph.text_field("within", (sections.count() > 1).then_some(&process.name));
+    } else if check.kind == Kind::Loop || check.processes.len() > 1 {
+        paragraph.text_field("process", [&process.name]);
+    }
 }
 
 fn findings_about<'a>(check: &'a Check, site: &'a Site) -> impl Iterator<Item = &'a Finding> {

@@ -36,8 +36,10 @@ pub fn all(checks: &[Check], severity: Severity) -> Vec<Warning<'_>> {
     }
     each.sort_by_key(|warning| Reverse(warning.group.live()));
     let mut warnings: Vec<Warning> = Vec::new();
-    let key =
-        |warning: &Warning| (warning.finding.kind, warning.group.lead.map(|lead| lead.location()));
+    // A line can build up both memory and descriptors, which have no bytes.
+    let key = |Warning { finding, group, .. }: &Warning| {
+        (finding.kind, group.lead.map(|lead| lead.location()), group.live().bytes == 0)
+    };
     for warning in each {
         match warnings.iter_mut().find(|other| key(other) == key(&warning)) {
             Some(other) => other.checks.extend(warning.checks),
@@ -66,9 +68,12 @@ fn paragraph(warning: &Warning, severity: Severity, details: Details) -> Paragra
     let style = severity.style();
     let mut paragraph = Paragraph::new(style, severity.name(), &finding.message);
     paragraph.frame(style, group.lead, details.root);
-    growth::add_blocks(&mut paragraph, group, details);
-    let series = group.series();
-    let top = size(group.live().bytes as f64);
+    growth::add_process(&mut paragraph, checks[0], group.retainer());
+    let (series, live) = (group.series(), group.live());
+    let top = if live.bytes == 0 { live.blocks.to_string() } else { size(live.bytes as f64) };
+    if live.bytes > 0 {
+        growth::add_blocks(&mut paragraph, group, details);
+    }
     let plot =
         format!("{} to {top}, within one run of the test", paint(style, &plot::bars(&series)));
     paragraph.field("live", series.first().map(|_| plot));
@@ -81,6 +86,10 @@ fn paragraph(warning: &Warning, severity: Severity, details: Details) -> Paragra
         FindingKind::Slack => (
             "slack",
             "`shrink_to` gives spare capacity back, or replace a container that has grown past a limit",
+        ),
+        FindingKind::Task => (
+            "task",
+            "a task keeps all that it has until it ends, so abort it or close its channel; for proof, put the call in `heapcheck::iterate_async`",
         ),
         _ => (
             "buildup",

@@ -50,11 +50,22 @@ impl TracerOptions {
 /// The suffix that turns the tracer's path into that of the socket which receives ledgers.
 pub const SOCKET_SUFFIX: &str = "ck";
 
+/// The suffix that turns it into the path of a link to a folder. While that link exists, the
+/// programs below the folder wait at their exits.
+pub const WATCHED_SUFFIX: &str = ".watched";
+
 /// The longest path of a tracer: the socket's must fit `sockaddr_un`.
 pub const LONGEST_TRACER_PATH: usize = 107 - SOCKET_SUFFIX.len();
 
 /// The variable that makes the first process call `main` repeatedly. The tracer removes it.
 pub const REPEAT_VARIABLE: &CStr = c"HEAPCHECK_REPEAT";
+
+/// The variable with the link-time addresses of the functions that shut an async runtime down, in
+/// hexadecimal and with commas between them. The tracer removes it.
+pub const DETOURS_VARIABLE: &CStr = c"HEAPCHECK_DETOURS";
+
+/// The most addresses in that variable.
+pub const MOST_DETOURS: usize = 4;
 
 /// The mode that repeats on the main thread, so that thread-locals last. It fills the first
 /// iterations' new blocks with a pattern, so that a zero written to spare capacity is a change.

@@ -53,6 +53,9 @@ pub struct Targets {
     /// Check the tests of all targets
     #[arg(long)]
     pub all_targets: bool,
+    /// Check the library's doctests, with one run of each
+    #[arg(long, conflicts_with_all = ["lib", "bin", "bins", "example", "examples", "test", "tests", "bench", "benches", "all_targets"])]
+    pub doc: bool,
 }
 
 #[derive(Args, Default)]
@@ -147,6 +150,7 @@ impl Targets {
             .values("--bench", &self.bench)
             .switch("--benches", self.benches)
             .switch("--all-targets", self.all_targets)
+            .switch("--doc", self.doc)
             .into_words()
     }
 }

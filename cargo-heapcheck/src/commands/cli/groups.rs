@@ -297,6 +297,7 @@ impl ValueEnum for Denial {
             Self::CannotRepeat,
             Self::Lost,
             Self::Buildup,
+            Self::Task,
             Self::Slack,
             Self::Warnings,
         ]
@@ -311,6 +312,7 @@ impl ValueEnum for Denial {
             Self::CannotRepeat => "It works only once in a process",
             Self::Lost => "A single run has left blocks that nothing points to",
             Self::Buildup => "Memory climbed for as long as a test worked",
+            Self::Task => "Async tasks are left that are not going to end",
             Self::Slack => "A large container has been emptied, and keeps its capacity",
             Self::Warnings => "Any kind of warning",
         }))

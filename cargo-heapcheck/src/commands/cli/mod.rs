@@ -350,7 +350,6 @@ mod tests {
     #[test]
     fn a_flag_of_cargo_test_without_a_meaning_here_is_explained() {
         let cases = [
-            ("--doc", "doctests are not checked"),
             ("test -- --logfile=log", "--report"),
             ("-- --format json", "--report"),
             ("-- -Zunstable-options --shuffle", "order"),

@@ -21,9 +21,6 @@ pub fn explain(error: clap::Error) -> clap::Error {
 
 fn help_for(flag: &str) -> Option<&'static str> {
     Some(match flag {
-        "--doc" => {
-            "doctests are not checked, since cargo keeps no binary of them; make the example a #[test]"
-        }
         "--logfile" | "--format json" => "--report FILE writes the results as JSON",
         "--format junit" => "--junit FILE writes the results as JUnit XML",
         "--fail-fast" | "--keep-going" => {

@@ -9,6 +9,7 @@ use crate::drive::process_tree::TracedProcess;
 use crate::drive::session::Event;
 use crate::drive::tracker::Watch;
 use crate::judge::progress::{self, MOST_SAMPLES, Outlook, Spent};
+use crate::model::course::LARGE_BLOCK;
 use crate::model::error::MeasureError;
 use crate::model::measurement::{Deadline, IterationCost, Unmeasured};
 use crate::model::note::Note;
@@ -71,6 +72,7 @@ impl<'r, 'a> LoopRunner<'r, 'a> {
             let is_suspect = outlooks.iter().any(Outlook::has_suspect_blocks);
             self.scan(if is_suspect { Depth::Types } else { Depth::Words })?;
         }
+        self.scan_for_slack()?;
         if self.environment.activity()? == activity
             && !outlooks.iter().any(Outlook::has_growing_resource)
         {
@@ -218,6 +220,19 @@ impl<'r, 'a> LoopRunner<'r, 'a> {
             } else {
                 Ok(())
             }
+        })
+    }
+
+    /// Scans the processes of each role that has a large block, to see how much of that is in use.
+    fn scan_for_slack(&mut self) -> Result<(), MeasureError> {
+        self.each_role(|role, members| {
+            let mut live = role.tracker.history().sites.values().map(|series| series.last());
+            let has_large = live.any(|live| live.bytes >= LARGE_BLOCK as i64 * live.blocks.max(1));
+            let reach = role.tracker.observed().reach.as_ref();
+            if has_large && reach.is_none_or(|reach| reach.used.is_empty()) {
+                role.tracker.scan(members, Depth::Types)?;
+            }
+            Ok(())
         })
     }
 

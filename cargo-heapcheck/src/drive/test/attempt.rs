@@ -58,7 +58,10 @@ fn start_and_repeat(
             }
             Body::Test(TestMeasurement {
                 binary_name: test.binary.name.clone(),
+                test_name: test.test_name.clone(),
+                harness: test.binary.harness,
                 repeated,
+                children: ended.children,
                 needs_new_threads: strategy.needs_new_threads(test),
                 reset_statics: strategy.own_names(),
             })
@@ -69,17 +72,17 @@ fn start_and_repeat(
     if strategy.replaces_logger() {
         notes.push(Note::LoggerReplaced);
     }
-    if !ended.children.is_empty() {
-        notes.push(Note::ChildrenNotJudged(Vec::from_iter(ended.children)));
+    if !ended.unmeasured.is_empty() {
+        notes.push(Note::ChildrenNotJudged(Vec::from_iter(ended.unmeasured)));
     }
     Ok(measurement(body, notes))
 }
 
-fn repeat(
+fn repeat<'a>(
     test: &TestCheck,
     strategy: &RepeatStrategy,
-    process: &mut TestProcess,
-    context: &Context,
+    process: &mut TestProcess<'a>,
+    context: &'a Context<'a>,
 ) -> Result<Repeated, MeasureError> {
     let subject = Subject {
         name: test.binary.name.clone(),
@@ -112,11 +115,11 @@ fn repeat(
 }
 
 /// Repeats the call of `iterate` at whose start the process waits. `index` counts those calls.
-fn repeat_section(
+fn repeat_section<'a>(
     test: &TestCheck,
     index: usize,
-    process: &mut TestProcess,
-    context: &Context,
+    process: &mut TestProcess<'a>,
+    context: &'a Context<'a>,
 ) -> Result<Repetition, MeasureError> {
     let traced = process.require_traced()?;
     traced.heap.start_afresh()?;

@@ -1,7 +1,10 @@
 //! Measures a test by repeating it in one process.
 
 mod attempt;
+mod children;
 mod deferred_free;
+mod follow_up;
+mod once;
 mod process;
 mod repeater;
 mod settle;

@@ -1,18 +1,23 @@
 //! One process that runs one test, an iteration at a time.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::process::Stdio;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use heapcheck_tracer::ledger::{Handshake, Reader, Reply, Stage};
+use heapcheck_tracer::ledger::{Handshake, HoldCause, Reply, Stage};
 use heapcheck_tracer::protocol::{
-    REPEAT_ON_NEW_THREADS, REPEAT_ON_ONE_THREAD, REPEAT_OWN_HARNESS, REPEAT_PAST_EXIT,
-    REPEAT_VARIABLE, TracerOptions,
+    DETOURS_VARIABLE, REPEAT_ON_NEW_THREADS, REPEAT_ON_ONE_THREAD, REPEAT_OWN_HARNESS,
+    REPEAT_PAST_EXIT, REPEAT_VARIABLE, TracerOptions,
 };
 use rustix::thread::futex;
 
+use super::children::Children;
+use super::statics;
+use super::suspects::SuspectFilter;
 use crate::drive::exit;
 use crate::drive::listener::LedgerListener;
 use crate::drive::process_tree::{Containment, ProcessTree, TracedProcess};
@@ -23,7 +28,11 @@ use crate::model::error::MeasureError;
 use crate::model::exit::exit_code;
 use crate::model::failure::Ending;
 use crate::model::harness::Harness;
+use crate::model::measurement::Child;
+use crate::model::reach::Reach;
 use crate::model::units::Iteration;
+use crate::observe::events;
+use crate::observe::scan::Depth;
 use crate::observe::symbols::module_name;
 use crate::os::capture::Capture;
 use crate::os::interrupt::{self, TICK};
@@ -58,14 +67,15 @@ struct Looks {
 /// What is known of a test process once it has ended.
 pub struct Ended {
     pub exit: Option<i32>,
-    /// The programs of the processes that the test has started.
-    pub children: BTreeSet<String>,
+    pub children: Vec<Child>,
+    /// The programs of the other processes that the test has started.
+    pub unmeasured: BTreeSet<String>,
 }
 
-pub struct TestProcess {
-    tree: ProcessTree,
-    /// The name of the binary's Cargo target.
-    program: String,
+pub struct TestProcess<'a> {
+    pub tree: ProcessTree,
+    test: &'a TestCheck,
+    context: &'a Context<'a>,
     /// `None` until the process has handed in its ledger.
     pub traced: Option<TracedProcess>,
     pub output: Capture,
@@ -74,12 +84,20 @@ pub struct TestProcess {
     pub last_ending: Ending,
     /// Whether its first blocks start with a pattern, against which a zero that is written shows.
     pub fills_blocks: bool,
-    children: BTreeSet<String>,
+    pub children: Children<'a>,
+    /// What a scan has found while a thread was held where the command had asked.
+    pub held: Option<Reach>,
+    /// What one has found before each shutdown of a runtime with tasks of the code under test.
+    pub at_shutdowns: Vec<Rc<Reach>>,
     looks: Looks,
 }
 
-impl TestProcess {
-    pub fn start(test: &TestCheck, threading: Threading, context: &Context) -> Result<Self> {
+impl<'a> TestProcess<'a> {
+    pub fn start(
+        test: &'a TestCheck,
+        threading: Threading,
+        context: &'a Context<'a>,
+    ) -> Result<Self> {
         // The first iteration has events, for its course and in case it is the only one.
         let options = TracerOptions { events: true, resources: true, ..TracerOptions::default() };
         let listener = LedgerListener::open(context, options)?;
@@ -88,12 +106,14 @@ impl TestProcess {
             (Harness::Libtest, Threading::OneThread) => REPEAT_ON_ONE_THREAD,
             (Harness::Libtest, Threading::NewThreads) => REPEAT_ON_NEW_THREADS,
             (Harness::Mimic, _) => REPEAT_PAST_EXIT,
-            (Harness::Other, _) => REPEAT_OWN_HARNESS,
+            (Harness::Other | Harness::Doctest, _) => REPEAT_OWN_HARNESS,
         };
         let mut command = launch.command();
-        // Capturing makes libtest itself keep a little of every iteration.
-        command.args([&test.test_name, "--nocapture", "--exact"]);
-        if harness != Harness::Other {
+        if harness != Harness::Doctest {
+            // Capturing makes libtest itself keep a little of every iteration.
+            command.args([&test.test_name, "--nocapture", "--exact"]);
+        }
+        if harness.is_like_libtest() {
             command.args(["--test-threads=1", "--color=never"]);
         }
         if test.is_ignored {
@@ -103,18 +123,26 @@ impl TestProcess {
             .envs(NO_FILES)
             .env("LD_PRELOAD", listener.preload(launch.variable("LD_PRELOAD")))
             .env(REPEAT_VARIABLE.to_str()?, mode.to_str()?);
+        if let Some(binary) = statics::binary(test, context.session.symbols) {
+            let addresses = binary.shutdowns().iter().map(|address| format!("{address:x}"));
+            command.env(DETOURS_VARIABLE.to_str()?, Vec::from_iter(addresses).join(","));
+        }
+        let children = Children::new(listener.watch(folder_of_build(test))?, context);
         command.stdin(Stdio::null()).stdout(output.stdio()?).stderr(output.stdio()?);
         let tree = ProcessTree::start(&mut command, listener, Containment::Group)
             .with_context(|| format!("cannot start {}", launch.path().display()))?;
         Ok(Self {
             tree,
-            program: test.binary.name.clone(),
+            test,
+            context,
             traced: None,
             output,
             iterations: 0,
             last_ending: Ending::TimedOut(Duration::ZERO),
             fills_blocks: mode != REPEAT_ON_NEW_THREADS,
-            children: BTreeSet::new(),
+            children,
+            held: None,
+            at_shutdowns: Vec::new(),
             looks: Looks::default(),
         })
     }
@@ -124,7 +152,9 @@ impl TestProcess {
     }
 
     pub fn require_traced(&mut self) -> Result<&mut TracedProcess, MeasureError> {
-        self.traced.as_mut().ok_or_else(|| MeasureError::Untraced { program: self.program.clone() })
+        self.traced
+            .as_mut()
+            .ok_or_else(|| MeasureError::Untraced { program: self.test.binary.name.clone() })
     }
 
     /// Whether its latest iteration mostly waited, and not for a child or for a processor.
@@ -136,7 +166,7 @@ impl TestProcess {
     pub fn iterate(
         &mut self,
         limit: Duration,
-        tracker: Option<&mut Tracker>,
+        tracker: Option<&mut Tracker<'a>>,
     ) -> Result<Ending, MeasureError> {
         if self.iterations > 0 {
             self.output.clear()?;
@@ -155,7 +185,7 @@ impl TestProcess {
     pub fn wait(
         &mut self,
         limit: Duration,
-        mut tracker: Option<&mut Tracker>,
+        mut tracker: Option<&mut Tracker<'a>>,
     ) -> Result<Ending, MeasureError> {
         (self.last_ending, self.looks) = (Ending::TimedOut(limit), Looks::default());
         let start = Instant::now();
@@ -164,8 +194,11 @@ impl TestProcess {
             // This is read first, so that what the process did before it ended is sure to be seen.
             let status = self.tree.first.status();
             self.poll()?;
+            let wakeups = self.traced.as_ref().map_or(0, exit::wakeups);
+            if let Some(tracker) = &mut tracker {
+                self.answer_hold(tracker)?;
+            }
             if let Some(traced) = &mut self.traced {
-                let wakeups = exit::wakeups(traced);
                 let has_asked = |traced: &TracedProcess| {
                     handshake(traced).ended.load(Acquire) == self.iterations + 1
                 };
@@ -184,7 +217,9 @@ impl TestProcess {
                     self.iterations += 1;
                     break;
                 }
-                exit::await_wakeup(traced, wakeups, TICK);
+                // A child that waits for the command cannot wake it.
+                let pause = if self.children.are_watched() { TICK / 20 } else { TICK };
+                exit::await_wakeup(traced, wakeups, pause);
                 if has_asked(traced) {
                     continue;
                 }
@@ -200,7 +235,30 @@ impl TestProcess {
                 break;
             }
         }
+        self.children.end_watch(&mut self.tree)?;
         Ok(self.last_ending)
+    }
+
+    /// Takes the look that a thread is held for, if one is, and lets it go on.
+    fn answer_hold(&mut self, tracker: &mut Tracker<'a>) -> Result<(), MeasureError> {
+        let Some(traced) = &mut self.traced else { return Ok(()) };
+        let Some(cause) = events::hold_cause(&traced.heap.ledger) else { return Ok(()) };
+        match cause {
+            HoldCause::Asked => self.held = tracker.look(traced, Depth::TypesInTeardown)?,
+            HoldCause::Shutdown => {
+                let (context, test) = (self.context, self.test.test_name.as_str());
+                if (SuspectFilter { tracker, context, test }).has_tasks(traced)? {
+                    self.at_shutdowns.extend(tracker.look(traced, Depth::Types)?.map(Rc::new));
+                }
+            }
+            HoldCause::Signal => {
+                self.tree.poll()?;
+                self.children.poll(&mut self.tree)?;
+                self.children.measure_running(&mut self.tree)?;
+            }
+        }
+        events::end_hold(&traced.heap.ledger);
+        Ok(())
     }
 
     /// Looks whether the process is asleep. It does so ever more seldom, since a look asks each thread.
@@ -215,19 +273,13 @@ impl TestProcess {
         }
     }
 
-    fn poll(&mut self) -> Result<()> {
+    fn poll(&mut self) -> Result<(), MeasureError> {
         if self.traced.is_none() {
             self.traced = self.tree.receive_first()?;
             return Ok(());
         }
         self.tree.poll()?;
-        for child in self.tree.running() {
-            child.heap.ledger.decline_events(Reader::Judge);
-        }
-        for child in self.tree.take_ended().into_iter().filter(|child| !child.was_replaced) {
-            self.children.insert(module_name(&child.heap.ledger.program()));
-        }
-        Ok(())
+        self.children.poll(&mut self.tree)
     }
 
     fn reply(&self, reply: Reply) {
@@ -245,11 +297,20 @@ impl TestProcess {
             self.tree.first.wait(EXIT_LIMIT)?;
         }
         self.tree.kill();
-        self.poll()?;
+        self.tree.poll()?;
+        self.children.note_ended(&mut self.tree);
         let launched = self.traced.iter().flat_map(|traced| traced.heap.ledger.launches());
-        self.children.extend(launched.map(|(_, program)| module_name(&program)));
-        Ok(Ended { exit: self.tree.first.status().map(exit_code), children: self.children })
+        let launched = launched.map(|(_, program)| module_name(&program)).collect();
+        let (children, unmeasured) = self.children.finish(launched);
+        Ok(Ended { exit: self.tree.first.status().map(exit_code), children, unmeasured })
     }
+}
+
+/// Returns the folder that has a test's binary in `deps`, and the programs of its package.
+fn folder_of_build(test: &TestCheck) -> PathBuf {
+    let path = test.binary.launch.path();
+    let path = path.canonicalize().unwrap_or(path);
+    path.ancestors().nth(2).unwrap_or(&path).to_owned()
 }
 
 fn handshake(traced: &TracedProcess) -> &Handshake {

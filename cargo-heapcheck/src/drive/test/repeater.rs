@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use super::children::Lasting;
 use super::deferred_free;
+use super::once;
 use super::process::TestProcess;
 use super::settle::Settler;
 use super::statics::{self, Resets};
@@ -32,10 +34,11 @@ const HANG_FACTOR: u32 = 20;
 pub struct Repeater<'r, 'a> {
     pub(super) test: &'r TestCheck,
     pub(super) context: &'a Context<'a>,
-    pub(super) process: &'r mut TestProcess,
+    pub(super) process: &'r mut TestProcess<'a>,
     pub(super) tracker: Tracker<'a>,
     /// Whether it is a section that repeats, and not the whole test.
     is_section: bool,
+    lasting: Lasting<'a>,
     resets: Resets,
     settler: Settler,
     workload: Workload,
@@ -60,7 +63,7 @@ impl<'r, 'a> Repeater<'r, 'a> {
     /// `statics` are reset before each repeat.
     pub fn new(
         test: &'r TestCheck,
-        process: &'r mut TestProcess,
+        process: &'r mut TestProcess<'a>,
         tracker: Tracker<'a>,
         statics: Vec<Static>,
         context: &'a Context<'a>,
@@ -72,6 +75,7 @@ impl<'r, 'a> Repeater<'r, 'a> {
             is_section: process.last_ending == Ending::SectionBegins,
             process,
             tracker,
+            lasting: Lasting::default(),
             resets: Resets::new(statics),
             workload: Workload::default(),
             worth_running_to: None,
@@ -101,6 +105,19 @@ impl<'r, 'a> Repeater<'r, 'a> {
         };
         let judged = self.iterations();
         self.tracker.describe_resources(self.process.require_traced()?)?;
+        let (lasting, cost) = (std::mem::take(&mut self.lasting), self.cost());
+        let children = match &self.outlook {
+            Some(outlook) => lasting.stop(&mut self.process.tree, outlook.deadline, cost)?,
+            None => Vec::new(),
+        };
+        let failed_call = match &stop {
+            StopReason::Failed(failure) if failure.iteration > 1 => once::failed_call(
+                &mut self.process.require_traced()?.heap,
+                &self.tracker,
+                self.context,
+            )?,
+            _ => None,
+        };
         let is_clean = self.outlook.as_ref().is_some_and(|outlook| !outlook.has_suspect_blocks());
         let is_warm = match self.outlook.take() {
             Some(outlook) if outlook.deadline == Deadline::Exhausted => {
@@ -125,6 +142,8 @@ impl<'r, 'a> Repeater<'r, 'a> {
             is_warm,
             first_losses,
             suspects,
+            children,
+            failed_call,
             notes,
         })
     }
@@ -261,6 +280,10 @@ impl<'r, 'a> Repeater<'r, 'a> {
         }
         self.settler.settle(time);
         self.tracker.end_iteration(&mut self.process.traced)?;
+        if iteration == 1 {
+            self.lasting = Lasting::find(&self.process.children, &mut self.process.tree);
+        }
+        self.lasting.end_iteration(&mut self.process.tree, time)?;
         if self.context.policy.needs_classes() && (is_sampled || progress::is_checkpoint(iteration))
         {
             self.tracker.find_classes(self.process.require_traced()?)?;
@@ -352,8 +375,12 @@ impl<'r, 'a> Repeater<'r, 'a> {
         Ok(())
     }
 
+    fn cost(&self) -> IterationCost {
+        IterationCost::Test { fastest: self.fastest }
+    }
+
     fn outlook(&mut self, deadline: Deadline) -> Outlook {
-        self.tracker.outlook(deadline, IterationCost::Test { fastest: self.fastest })
+        self.tracker.outlook(deadline, self.cost())
     }
 
     /// Takes the looks that the judge needs, and asks it whether to go on.
@@ -382,10 +409,13 @@ impl<'r, 'a> Repeater<'r, 'a> {
             // The rules may say something else of a site now.
             outlook = self.outlook(deadline);
         }
-        self.worth_running_to = outlook.worth_running_to();
-        if outlook.goes_on() {
+        let (mut outlooks, cost) = (vec![outlook], self.cost());
+        outlooks.extend(self.lasting.outlooks(&mut self.process.tree, deadline, cost)?);
+        self.worth_running_to = outlooks.iter().filter_map(Outlook::worth_running_to).max();
+        if progress::goes_on(&outlooks) {
             return Ok(None);
         }
+        let outlook = outlooks.swap_remove(0);
         self.tracker.stop_at(&outlook);
         self.outlook = Some(outlook);
         Ok(Some(StopReason::Decided))
@@ -429,7 +459,7 @@ impl<'r, 'a> Repeater<'r, 'a> {
             return Ok(());
         }
         self.tracker.measurement.samples = vec![self.tracker.sample(&mut self.process.traced)?];
-        if self.test.binary.harness == Harness::Other {
+        if !self.test.binary.harness.is_like_libtest() {
             self.notes.push(Note::FiguresIncludeHarness);
         } else if !self.tracker.has_seen_harness() {
             return Err(MeasureError::NoSymbols);

@@ -1,86 +1,72 @@
-//! Follows up what the first run of a test gives reason to warn of.
-//!
-//! A second run shows whether a climb comes again, and when it ends. A third is held just before
-//! that, so that a scan can see who holds the blocks.
+//! Picks out what may be worth a warning, and so a closer look. A site is named only once it has
+//! passed every test that needs no debug info.
 
-use std::rc::Rc;
-
-use super::repeater::Repeater;
+use crate::drive::process_tree::TracedProcess;
+use crate::drive::session::Context;
+use crate::drive::tracker::Tracker;
 use crate::judge::progress;
-use crate::model::course::{Climb, Course, Suspects};
+use crate::model::course::{Climb, Course, LargeBlock};
 use crate::model::error::MeasureError;
-use crate::model::reach::Reach;
 use crate::model::stack::Stack;
 use crate::model::stacks::Stacks;
 use crate::model::units::SiteId;
-use crate::observe::events::HoldPoint;
-use crate::observe::scan::Depth;
+use crate::model::{executors, names};
 
 /// Each large container takes a run of its own.
 const MOST_LARGE_BLOCKS: usize = 3;
 
-impl Repeater<'_, '_> {
-    /// `first` is the course of the first iteration. Without `can_repeat`, that is all there is.
-    pub(super) fn find_suspects(
-        &mut self,
-        first: &Course,
-        can_repeat: bool,
-    ) -> Result<Suspects, MeasureError> {
-        let mut suspects = Suspects { climbs: self.suspect_climbs(first), ..Suspects::default() };
-        if !can_repeat {
-            return Ok(suspects);
-        }
-        if suspects.climbs.iter().any(|climb| !climb.outlives_test)
-            && let Some(warm) = self.follow_iteration(None)?
-        {
-            // What stays is there already, and does not climb again.
-            suspects.climbs.retain(|climb| climb.outlives_test);
-            suspects.climbs.splice(
-                ..0,
-                self.suspect_climbs(&warm).into_iter().filter(|climb| !climb.outlives_test),
-            );
-        }
-        if let Some(climb) = suspects.climbs.first() {
-            // The threads of one run may be a little ahead of those of another.
-            let hold =
-                HoldPoint::After(climb.events.end - (climb.events.end - climb.events.start) / 20);
-            suspects.at_top = self.scan_within((!climb.outlives_test).then_some(hold))?;
-        }
-        let mut large = first.large_blocks.clone();
-        large.retain(|block| self.stack_under_test(block.site).is_some());
-        large.dedup_by_key(|block| block.site);
-        for block in large.into_iter().take(MOST_LARGE_BLOCKS) {
-            let hold = (!block.outlives_test).then_some(HoldPoint::ReleaseOf(block.size));
-            suspects.large_blocks.extend(self.scan_within(hold)?.map(|reach| (block, reach)));
-        }
-        Ok(suspects)
-    }
+/// The most calls between `malloc` and the executor's function that allocates a task.
+const MOST_CALLS: usize = 16;
 
-    fn suspect_climbs(&mut self, course: &Course) -> Vec<Climb> {
+pub struct SuspectFilter<'f, 'a> {
+    pub tracker: &'f mut Tracker<'a>,
+    pub context: &'a Context<'a>,
+    /// The name of the test, whose own code is not under test.
+    pub test: &'f str,
+}
+
+impl SuspectFilter<'_, '_> {
+    pub fn climbs(&mut self, course: &Course) -> Vec<Climb> {
         let mut climbs = Vec::new();
         for climb in course.climbs.iter().filter(|climb| progress::lasts(climb, course)) {
             if progress::is_part_of_teardown(climb, &climbs) {
                 continue;
             }
             let stack = climb.sites.first().and_then(|&site| self.stack_under_test(site));
-            if stack.is_some_and(|stack| !progress::is_asked_for(&stack, &self.test.test_name)) {
-                climbs.push(climb.clone());
+            if stack.is_some_and(|stack| !progress::is_asked_for(&stack, self.test)) {
+                climbs.push(Climb { passes: course.passes_during(climb), ..climb.clone() });
             }
         }
         climbs
     }
 
-    fn stack_under_test(&mut self, site: SiteId) -> Option<Stack> {
-        let stack = self.tracker.bears_on_growth(site).then(|| self.context.stack(site))?;
-        progress::is_under_test(&stack, &self.test.test_name).then_some(stack)
+    pub fn large_blocks(&mut self, course: &Course) -> Vec<LargeBlock> {
+        let mut large = course.large_blocks.clone();
+        large.retain(|block| self.stack_under_test(block.site).is_some());
+        large.dedup_by_key(|block| block.site);
+        large.truncate(MOST_LARGE_BLOCKS);
+        large
     }
 
-    /// Scans the test at a point within one more run or, without one, as it is now.
-    fn scan_within(&mut self, hold: Option<HoldPoint>) -> Result<Option<Rc<Reach>>, MeasureError> {
-        let reach = match hold {
-            Some(_) => self.follow_iteration(hold)?.and(self.tracker.held.take()),
-            None => self.tracker.look(self.process.require_traced()?, Depth::Types)?,
+    /// Whether a process has tasks that the code under test has spawned.
+    pub fn has_tasks(&mut self, process: &mut TracedProcess) -> Result<bool, MeasureError> {
+        let context = self.context;
+        let is_task = |site: SiteId| {
+            let calls = context.calls.calls(site);
+            let functions = calls
+                .iter()
+                .take(MOST_CALLS)
+                .filter_map(|call| context.session.symbols.function(call));
+            functions
+                .filter(|name| name.contains("RawTask"))
+                .any(|name| executors::allocates_task(&names::plain_function(&name)))
         };
-        Ok(reach.map(Rc::new))
+        let mut tasks = process.heap.live()?.into_keys().filter(|&site| is_task(site));
+        Ok(tasks.any(|site| progress::spawns_under_test(&context.stack(site), self.test)))
+    }
+
+    fn stack_under_test(&mut self, site: SiteId) -> Option<Stack> {
+        let stack = self.tracker.bears_on_growth(site).then(|| self.context.stack(site))?;
+        progress::is_under_test(&stack, self.test).then_some(stack)
     }
 }

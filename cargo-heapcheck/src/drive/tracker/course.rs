@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::model::course::{Change, ChangeKind, Climb, Course, LARGE_BLOCK, LargeBlock};
+use crate::model::course::{Activity, Change, ChangeKind, Climb, Course, LARGE_BLOCK, LargeBlock};
 use crate::model::units::{Amount, SiteId};
 
 /// Two points of a climb are at least its length so far, divided by this, apart.
@@ -11,6 +11,9 @@ const RESOLUTION: u64 = 64;
 
 /// A shorter climb is of no interest, and most are.
 const FEWEST_STEPS: u64 = 4;
+
+/// A site that allocates less often is not taken to be in a loop.
+const FEWEST_PASSES: u64 = 16;
 
 #[derive(Default)]
 pub struct CourseRecorder {
@@ -29,6 +32,8 @@ pub struct CourseRecorder {
 
 #[derive(Default)]
 struct Level {
+    activity: Activity,
+    resource: Option<u8>,
     live: Amount,
     current: Climb,
     highest: Option<Climb>,
@@ -61,6 +66,8 @@ impl CourseRecorder {
             self.origins.insert(change.address, origin);
         }
         let level = self.sites.entry(origin).or_default();
+        level.activity.add(self.allocations);
+        level.resource = change.resource;
         let before = level.live.bytes + old_size as i64;
         // A hash table gets its new block before it gives up the old one.
         let has_grown = (1..change.size as i64).contains(&before);
@@ -78,18 +85,20 @@ impl CourseRecorder {
     }
 
     pub fn finish(self) -> Course {
+        let activities = self.sites.values().map(|level| level.activity.clone());
+        let loops = activities.filter(|activity| activity.allocations >= FEWEST_PASSES).collect();
         let mut climbs = Vec::new();
         for mut level in self.sites.into_values() {
             level.current.outlives_test = level.live.bytes * 2 >= level.current.top.bytes;
             level.end_climb();
-            climbs.extend(level.highest);
+            climbs.extend(level.highest.map(|climb| Climb { resource: level.resource, ..climb }));
         }
         climbs.sort_by_key(|climb| (-climb.top.bytes, climb.began()));
         let live =
             self.large.into_values().map(|block| LargeBlock { outlives_test: true, ..block });
         let mut large_blocks = Vec::from_iter(live.chain(self.released));
         large_blocks.sort_by_key(|block| (u64::MAX - block.size, block.site));
-        Course { allocations: self.allocations, climbs, large_blocks }
+        Course { allocations: self.allocations, climbs, large_blocks, loops }
     }
 }
 
@@ -136,7 +145,14 @@ mod tests {
     fn course(changes: impl IntoIterator<Item = (ChangeKind, u32, u64)>) -> Course {
         let mut recorder = CourseRecorder::default();
         for (kind, site, size) in changes {
-            recorder.add(&Change { kind, site: SiteId(site), thread: 1, address: size, size });
+            recorder.add(&Change {
+                kind,
+                site: SiteId(site),
+                thread: 1,
+                address: size,
+                size,
+                resource: None,
+            });
         }
         recorder.finish()
     }

@@ -22,10 +22,10 @@ use crate::model::measurement::{
 use crate::model::reach::Reach;
 use crate::model::sample::{Group, Sample};
 use crate::model::units::{Amount, Iteration, SiteId};
+use crate::observe::classes;
 use crate::observe::contents::Contents;
 use crate::observe::resources::{HeldResource, ResourceWatcher};
 use crate::observe::scan::{self, Depth};
-use crate::observe::{classes, events};
 
 type Amounts = BTreeMap<SiteId, Amount>;
 
@@ -76,8 +76,6 @@ pub struct Tracker<'a> {
     sampler: Sampler,
     /// It follows the current iteration, if that has been asked for.
     course: Option<CourseRecorder>,
-    /// What a scan has found while a thread was held within an iteration.
-    pub held: Option<Reach>,
     resources: ResourceHistory,
 }
 
@@ -99,7 +97,6 @@ impl<'a> Tracker<'a> {
             departed: Amounts::new(),
             sampler: Sampler::default(),
             course: None,
-            held: None,
             resources: ResourceHistory::default(),
         }
     }
@@ -236,12 +233,8 @@ impl<'a> Tracker<'a> {
             events.iter().for_each(|change| course.add(change));
         }
         if self.needs_events() {
-            self.add_events(events.iter().map(|change| (change.site, change.bytes())));
-        }
-        if !has_ended && events::is_held(&process.heap.ledger) {
-            let scanned = self.look(process, Depth::TypesInTeardown);
-            events::end_hold(&process.heap.ledger);
-            self.held = scanned?;
+            let of_blocks = events.iter().filter(|change| change.resource.is_none());
+            self.add_events(of_blocks.map(|change| (change.site, change.bytes())));
         }
         Ok(has_events)
     }

@@ -1,8 +1,8 @@
 //! Judges a loop: each of its roles apart, and then all of them together.
 
 use super::process::{self, Effort};
-use super::sites::{Listing, PLOT_POINTS};
-use super::{budgets, causes, idle, resources};
+use super::sites::Listing;
+use super::{budgets, causes, idle, resources, warnings};
 use crate::judge::assessment::Assessment;
 use crate::judge::parts::GrowthByGroup;
 use crate::judge::policy::Policy;
@@ -75,34 +75,18 @@ fn is_worth_showing(role: &RoleMeasurement) -> bool {
 fn judge_role(
     whole: &mut Assessment,
     listing: &mut Listing,
-    mut growth: GrowthByGroup,
+    growth: GrowthByGroup,
     effort: Effort,
 ) -> Vec<Finding> {
     let measured = listing.process;
     let role = &measured.name;
-    // Another role's leak can end the loop while the verdict on this one is open.
-    let is_open = growth.is_open();
-    if is_open {
-        growth.parts.clear();
-        whole.note(Note::NoVerdictYet { role: role.clone() });
+    let established = process::judge_part(whole, listing, growth, effort);
+    if whole.is(Verdict::Pass) {
+        for finding in warnings::slack_at_end(listing) {
+            whole.add_finding(Finding { scope: Some(Scope::Part(role.clone())), ..finding });
+        }
     }
-    if let Some(failure) = &measured.unscanned {
-        whole.note(Note::Unscanned { role: Some(role.clone()), failure: failure.clone() });
-    }
-    listing.list_growth(&growth);
-    if is_open {
-        listing.report.growth = None;
-    }
-    let history = &measured.observed.history;
-    listing.report.series = history.total.outline(history.iterations, PLOT_POINTS);
-
-    let mut part = Assessment::pass(role, Kind::Loop, Reason::NoGrowth);
-    process::judge_blocks(&mut part, listing, &growth, effort);
-    process::judge_resources(&mut part, listing, &growth, effort);
-    part.details.notes.extend(resources::outliving_note(listing));
-    whole.absorb(part, !growth.accepted().sites.is_empty());
-
-    let samples = budgets::samples_with_growth(listing, &growth.established());
+    let samples = budgets::samples_with_growth(listing, &established);
     if samples.is_empty() {
         return Vec::new();
     }

@@ -2,9 +2,9 @@
 //! its resources. Tests, their sections and the roles of a loop all get their verdicts here.
 
 use super::resources;
-use super::sites::Listing;
+use super::sites::{Listing, PLOT_POINTS};
 use crate::judge::assessment::Assessment;
-use crate::judge::growth::{Evidence, GrowthVerdict};
+use crate::judge::growth::{Evidence, Growth, GrowthVerdict};
 use crate::judge::parts::{self, GrowthByGroup};
 use crate::model::finding::{Breach, Finding, Problem, Share};
 use crate::model::measurement::{Deadline, IterationCost};
@@ -179,4 +179,38 @@ pub fn judge_resources(
         assessment.note(Note::PoolMayFillLater(limit));
     }
     assessment.add_leaks(findings);
+}
+
+/// Adds the verdict on the growth of a role in a loop, or of a test's child, to that of its check.
+/// Returns the growth that is established.
+pub fn judge_part(
+    whole: &mut Assessment,
+    listing: &mut Listing,
+    mut growth: GrowthByGroup,
+    effort: Effort,
+) -> Growth {
+    let measured = listing.process;
+    let role = &measured.name;
+    // Another part's leak can end the check while the verdict on this one is open.
+    let is_open = growth.is_open();
+    if is_open {
+        growth.parts.clear();
+        whole.note(Note::NoVerdictYet { role: role.clone() });
+    }
+    if let Some(failure) = &measured.unscanned {
+        whole.note(Note::Unscanned { role: Some(role.clone()), failure: failure.clone() });
+    }
+    listing.list_growth(&growth);
+    if is_open {
+        listing.report.growth = None;
+    }
+    let history = &measured.observed.history;
+    listing.report.series = history.total.outline(history.iterations, PLOT_POINTS);
+
+    let mut part = Assessment::pass(role, whole.details.kind, Reason::NoGrowth);
+    judge_blocks(&mut part, listing, &growth, effort);
+    judge_resources(&mut part, listing, &growth, effort);
+    part.details.notes.extend(resources::outliving_note(listing));
+    whole.absorb(part, !growth.accepted().sites.is_empty());
+    growth.established()
 }

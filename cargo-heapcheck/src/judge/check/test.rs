@@ -9,8 +9,11 @@ use crate::judge::parts::GrowthByGroup;
 use crate::judge::policy::Policy;
 use crate::model::error::MeasureError;
 use crate::model::failure::TestFailure;
-use crate::model::finding::{Finding, Problem};
-use crate::model::measurement::{Repeated, Repetition, StopReason, TestMeasurement};
+use crate::model::finding::{Finding, Problem, Scope};
+use crate::model::harness::Harness;
+use crate::model::measurement::{
+    Child, ProcessMeasurement, Repeated, Repetition, StopReason, TestMeasurement,
+};
 use crate::model::note::Note;
 use crate::model::reason::{Help, Qualifier, Reason};
 use crate::model::stacks::Stacks;
@@ -44,6 +47,7 @@ pub fn assess(
             whole
         }
     };
+    judge.add_children(&mut assessment);
     assessment.details.notes.extend_from_slice(notes);
     if test.needs_new_threads && !judge.has_sections() && assessment.is(Verdict::Pass) {
         assessment.note(Note::NeedsNewThreads);
@@ -75,6 +79,55 @@ fn fail_with_sections(
 impl Judge<'_> {
     fn has_sections(&self) -> bool {
         matches!(self.test.repeated, Repeated::Sections { .. })
+    }
+
+    fn is_doctest(&self) -> bool {
+        self.test.harness == Harness::Doctest
+    }
+
+    /// Adds the growth of the children that have lasted, and what the one run of the others shows.
+    fn add_children(&self, whole: &mut Assessment) {
+        if whole.is(Verdict::Error) {
+            return;
+        }
+        let mut lasting = Vec::new();
+        for repetition in self.test.repeated.repetitions() {
+            let effort = Effort { judged: repetition.judged, iterations: repetition.judged };
+            for child in &repetition.children {
+                lasting.push(child.pid);
+                self.add_process(whole, child, |whole, listing| {
+                    let growth = process::growth(listing).unwrap_or_default();
+                    process::judge_part(whole, listing, growth, effort);
+                });
+            }
+        }
+        for Child { process, suspects } in &self.test.children {
+            let Some(reach) = &process.observed.reach else { continue };
+            if !lasting.contains(&process.pid) {
+                self.add_process(whole, process, |whole, listing| {
+                    let mut findings = listing.list_lost(&reach.losses);
+                    findings.extend(warnings::findings(listing, suspects, ""));
+                    let scope = Some(Scope::Part(process.name.clone()));
+                    for finding in findings {
+                        whole.add_finding(Finding { scope: scope.clone(), ..finding });
+                    }
+                });
+            }
+        }
+    }
+
+    fn add_process(
+        &self,
+        whole: &mut Assessment,
+        process: &ProcessMeasurement,
+        judge: impl FnOnce(&mut Assessment, &mut Listing),
+    ) {
+        let index = whole.details.processes.len();
+        let mut listing = Listing::new(process, index, self.policy, self.stacks);
+        judge(whole, &mut listing);
+        let (report, used) = listing.finish();
+        whole.details.processes.push(report);
+        whole.used.add(&used);
     }
 
     fn sections(&self, name: &str, sections: &[Repetition]) -> Assessment {
@@ -112,24 +165,29 @@ impl Judge<'_> {
             StopReason::Decided => {
                 process::judge_blocks(&mut assessment, &listing, &growth, effort);
             }
+            StopReason::RanOnce if self.is_doctest() => {
+                assessment.set_reason(Reason::DoctestRan { has_warning: false });
+            }
             StopReason::RanOnce => assessment.add_doubt(Cause::CannotRepeat, Reason::RanOnce, None),
             StopReason::Failed(failure) => {
-                self.judge_failure(&mut assessment, &listing, &growth, failure)
+                self.judge_failure(&mut assessment, &listing, &growth, failure, repetition)
             }
         }
         process::judge_resources(&mut assessment, &mut listing, &growth, effort);
-        if effort.judged <= 1 && !assessment.is(Verdict::Pass) {
+        if effort.judged <= 1 && (self.is_doctest() || !assessment.is(Verdict::Pass)) {
             listing.report.growth = None;
         }
 
-        let is_single_run = assessment.cause() == Some(Cause::CannotRepeat);
+        let is_single_run = assessment.cause() == Some(Cause::CannotRepeat) || self.is_doctest();
         if is_single_run && let Some(losses) = &repetition.first_losses {
             for finding in listing.list_lost(losses) {
                 assessment.add_finding(finding);
             }
         }
         if is_single_run || assessment.is(Verdict::Pass) {
-            for finding in warnings::findings(&mut listing, &repetition.suspects) {
+            for finding in
+                warnings::findings(&mut listing, &repetition.suspects, &self.test.test_name)
+            {
                 assessment.add_finding(finding);
             }
         }
@@ -163,6 +221,7 @@ impl Judge<'_> {
         listing: &Listing,
         growth: &GrowthByGroup,
         failure: &TestFailure,
+        repetition: &Repetition,
     ) {
         let summary = failure.summary();
         assessment.details.output = Some(failure.output.clone());
@@ -186,7 +245,9 @@ impl Judge<'_> {
         } else if let Some(what) = failure.exhausted(listing.process.observed.history.gained()) {
             assessment.add_finding(Finding::new(Problem::Exhausted { what, failure: summary }));
         } else {
-            assessment.add_doubt(Cause::CannotRepeat, Reason::CannotRepeat(summary), None);
+            let reason =
+                Reason::CannotRepeat(summary, repetition.failed_call.clone().map(Box::new));
+            assessment.add_doubt(Cause::CannotRepeat, reason, None);
         }
     }
 

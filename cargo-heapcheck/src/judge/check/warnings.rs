@@ -6,28 +6,112 @@ use std::rc::Rc;
 use super::holders;
 use super::paths::PathNames;
 use super::sites::{Listing, PLOT_POINTS};
+use crate::judge::suspects;
 use crate::model::course::{Climb, LARGE_BLOCK, Suspects};
-use crate::model::finding::{Finding, Problem, Share};
+use crate::model::finding::{Finding, Pace, Problem, Share};
 use crate::model::measurement::Observations;
 use crate::model::process_report::Site;
-use crate::model::reach::Reach;
+use crate::model::reach::{Reach, Stuck};
 use crate::model::units::{Amount, SiteId};
 
 /// A container has slack if it uses less than this part of its block.
 const USED_PART: u64 = 10;
 
-pub fn findings(listing: &mut Listing, suspects: &Suspects) -> Vec<Finding> {
-    let mut findings = buildups(listing, &suspects.climbs, suspects.at_top.clone());
+/// `test` is the name of the test, whose own code is not under test.
+pub fn findings(listing: &mut Listing, suspects: &Suspects, test: &str) -> Vec<Finding> {
+    let (of_resources, of_blocks): (Vec<&Climb>, Vec<&Climb>) =
+        suspects.climbs.iter().partition(|climb| climb.resource.is_some());
+    let mut findings = buildups(listing, &of_blocks, suspects.at_top.clone());
+    findings.extend(of_resources.into_iter().filter_map(|climb| resource_buildup(listing, climb)));
+    for reach in &suspects.at_shutdowns {
+        findings.extend(stuck_tasks(listing, reach, test));
+    }
     for (block, reach) in &suspects.large_blocks {
-        let live = reach.reachable.get(&block.site).copied().unwrap_or_default();
-        if has_slack(live, reach.used.get(&block.site).copied()) {
-            let scan = Observations { reach: Some(Rc::clone(reach)), ..Observations::default() };
-            let site = scanned_site(listing, &scan, block.site, live);
-            listing.report.sites.push(site);
-            findings.extend(slack(listing, listing.report.sites.len() - 1));
-        }
+        findings.extend(list_slack(listing, reach, block.site));
     }
     findings
+}
+
+/// Returns a finding for each container that has slack in the latest scan of a process.
+pub fn slack_at_end(listing: &mut Listing) -> Vec<Finding> {
+    let Some(reach) = &listing.process.observed.reach else { return Vec::new() };
+    reach.used.keys().filter_map(|&site| list_slack(listing, reach, site)).collect()
+}
+
+/// Lists a site and returns its finding, if a scan has found it to be a container with slack.
+fn list_slack(listing: &mut Listing, reach: &Rc<Reach>, id: SiteId) -> Option<Finding> {
+    let live = *reach.reachable.get(&id)?;
+    if !has_slack(live, reach.used.get(&id).copied()) {
+        return None;
+    }
+    let scan = Observations { reach: Some(Rc::clone(reach)), ..Observations::default() };
+    let site = scanned_site(listing, &scan, id, live);
+    listing.report.sites.push(site);
+    slack(listing, listing.report.sites.len() - 1)
+}
+
+/// Lists a site, and returns a finding for it unless it is allowed.
+fn warn_of(listing: &mut Listing, site: Site, problem: Problem) -> Option<Finding> {
+    let (index, value) = (listing.report.sites.len(), site.live.bytes as f64);
+    let sites = vec![Share { process: listing.index, site: index, value }];
+    let finding = site.allowed.is_none().then(|| Finding { sites, ..Finding::new(problem) });
+    listing.report.sites.push(site);
+    finding
+}
+
+fn stuck_tasks(listing: &mut Listing, reach: &Reach, test: &str) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (&(id, why), tasks) in &reach.stuck {
+        let stack = listing.stack(id);
+        if !suspects::spawns_under_test(&stack, test)
+            || (why == Stuck::Orphaned && !suspects::belongs_to_value(&stack, test))
+        {
+            continue;
+        }
+        let count: u64 = tasks.iter().map(|tasks| tasks.count).sum();
+        let all = reach.reachable.get(&id).copied().unwrap_or_default();
+        let live =
+            Amount { bytes: all.bytes / all.blocks.max(1) * count as i64, blocks: count as i64 };
+        let site = Site {
+            live,
+            reachable: Some(true),
+            tasks: tasks.clone(),
+            allowed: listing.allowance(id),
+            ..listing.site(id)
+        };
+        let problem = Problem::StuckTasks { count, why, from: stack.lead().cloned() };
+        findings.extend(warn_of(listing, site, problem));
+    }
+    findings
+}
+
+/// The site of such a finding has the kind as its type, and counts resources as blocks of no size.
+fn resource_buildup(listing: &mut Listing, climb: &Climb) -> Option<Finding> {
+    let kinds = listing.policy.resource_kinds();
+    let kind = &kinds.entries.get(usize::from(climb.resource?))?.name;
+    let id = *climb.sites.first().filter(|_| kinds.is_on(kind))?;
+    let site = Site {
+        type_name: kind.to_string(),
+        live: Amount { bytes: 0, blocks: climb.top.blocks },
+        series: climb.outline(PLOT_POINTS.into()),
+        stack: listing.stack(id),
+        allowed: listing.allowance(id),
+        ..Site::default()
+    };
+    let (top, from) = (climb.top.blocks, site.stack.lead().cloned());
+    warn_of(
+        listing,
+        site,
+        Problem::Buildup { top, resource: Some(kind.clone()), pace: pace(climb), from },
+    )
+}
+
+fn pace(climb: &Climb) -> Pace {
+    match climb.passes {
+        Some(passes) => Pace::Passes(passes),
+        None if climb.is_doubling() => Pace::Doublings(climb.steps - 1),
+        None => Pace::Steps(climb.steps),
+    }
 }
 
 fn has_slack(live: Amount, used: Option<u64>) -> bool {
@@ -58,11 +142,11 @@ fn scanned_site(listing: &mut Listing, scan: &Observations, id: SiteId, live: Am
 }
 
 /// Returns a finding for each climb that no other drags along.
-fn buildups(listing: &mut Listing, climbs: &[Climb], reach: Option<Rc<Reach>>) -> Vec<Finding> {
+fn buildups(listing: &mut Listing, climbs: &[&Climb], reach: Option<Rc<Reach>>) -> Vec<Finding> {
     let scan = Observations { reach, ..Observations::default() };
     let held = |site: &SiteId| scan.reach.as_ref()?.reachable.get(site).copied();
     let (mut listed, mut by_index) = (BTreeMap::new(), BTreeMap::new());
-    for climb in climbs {
+    for &climb in climbs {
         let Some(&id) = climb.sites.iter().max_by_key(|site| held(site)) else { continue };
         let series = climb.outline(PLOT_POINTS.into());
         // The scan comes a little before the top, so its figures are not the site's.
@@ -91,9 +175,9 @@ fn buildups(listing: &mut Listing, climbs: &[Climb], reach: Option<Rc<Reach>>) -
         };
         let longest = indices.iter().map(|index| by_index[index]).max_by_key(|climb| climb.steps);
         let problem = Problem::Buildup {
-            bytes: indices.iter().map(|&index| sites[index].live.bytes).sum(),
-            steps: longest.map_or(0, |climb| climb.steps),
-            is_doubling: longest.is_some_and(Climb::is_doubling),
+            top: indices.iter().map(|&index| sites[index].live.bytes).sum(),
+            resource: None,
+            pace: longest.map_or(Pace::Steps(1), pace),
             from: line_of(indices[0]),
         };
         Finding { sites: indices.iter().map(share).collect(), ..Finding::new(problem) }

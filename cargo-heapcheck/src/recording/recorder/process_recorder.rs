@@ -158,6 +158,7 @@ impl ProcessRecorder {
                 }
             }
             EventKind::Moving => self.begin_move(address, event.thread, sink),
+            EventKind::Opened | EventKind::Closed => {}
             EventKind::Snapshot => {
                 // In this event, the address is the id of the label that has the snapshot's name.
                 let (name, _) = self.heap.ledger.label(address as u32).unwrap_or_default();

@@ -144,6 +144,9 @@ pub fn explain(error: &MeasureError) -> Explanation {
         Error::UnknownLibtest => {
             say("libtest did not start the test in the way that heapcheck knows", UPDATE)
         }
+        Error::DoctestsIgnoreRunner => {
+            say("rustdoc has run the doctests itself", "`--doc` needs Rust 1.89 or later")
+        }
         Error::MainCannotRunTwice => {
             say("this version of Rust's standard library does not let `main` run twice", UPDATE)
         }

@@ -1,9 +1,12 @@
 //! Says what a finding is.
 
 use super::phrases::{self, amount};
-use crate::model::finding::{Breach, Effect, Finding, IdleExcess, IdleFigure, Problem, Scope};
+use crate::model::finding::{
+    Breach, Effect, Finding, IdleExcess, IdleFigure, Pace, Problem, Scope,
+};
+use crate::model::reach::Stuck;
 use crate::model::std_internals::Scarce;
-use crate::model::units::{count, decimal, size};
+use crate::model::units::{count, decimal, grouped, size};
 use crate::report::{frames, schema};
 
 /// Returns a finding as the JSON report has it.
@@ -38,6 +41,7 @@ pub fn finding(finding: Finding) -> schema::Finding {
         Problem::NotIdle { index, .. } => entry.idle = Some(*index),
         Problem::Lost { .. }
         | Problem::Buildup { .. }
+        | Problem::StuckTasks { .. }
         | Problem::Slack { .. }
         | Problem::MissingBaseline
         | Problem::Exhausted { .. } => {}
@@ -59,6 +63,7 @@ fn scoped(finding: &Finding, text: String) -> String {
             | Problem::OverBaseline { .. }
             | Problem::NotIdle { .. }
             | Problem::Buildup { .. }
+            | Problem::StuckTasks { .. }
             | Problem::Slack { .. }
     );
     match &finding.scope {
@@ -85,20 +90,36 @@ fn problem(problem: &Problem) -> String {
             format!("has lost {amount} from {}", frame.location())
         }
         Problem::Lost { amount, from: None } => format!("has lost {amount}"),
-        &Problem::Buildup { bytes, steps, is_doubling, ref from } => {
-            let pace = if is_doubling {
-                format!(
-                    "in a container that grows {}",
-                    count(steps.saturating_sub(1) as usize, "time")
-                )
-            } else {
-                let each = size((bytes as f64 / steps as f64).round());
-                format!("in {} of about {each}", count(steps as usize, "step"))
+        &Problem::Buildup { top, ref resource, pace, ref from } => {
+            let shown = |value: f64| match resource {
+                Some(kind) => amount(kind, value),
+                None => size(value.round()),
+            };
+            let each = |number: u64| shown(top as f64 / number as f64);
+            let pace = match pace {
+                Pace::Passes(passes) => {
+                    format!("about {} in each of {} passes", each(passes), grouped(passes as i64))
+                }
+                Pace::Steps(steps) => {
+                    format!("in {} of about {}", count(steps as usize, "step"), each(steps))
+                }
+                Pace::Doublings(times) => {
+                    format!("in a container that grows {}", count(times as usize, "time"))
+                }
+            };
+            let name = frames::name(from.as_ref());
+            format!("{name} builds up {} while the test works, {pace}", shown(top as f64))
+        }
+        &Problem::StuckTasks { count: tasks, why, ref from } => {
+            let what = match why {
+                Stuck::ForEver => "that nothing can wake",
+                Stuck::Orphaned if tasks == 1 => "that outlives what started it",
+                Stuck::Orphaned => "that outlive what started them",
             };
             format!(
-                "{} builds up {} while the test works, {pace}",
+                "{} leaves {} {what}",
                 frames::name(from.as_ref()),
-                size(bytes as f64)
+                count(tasks as usize, "task")
             )
         }
         Problem::Slack { bytes, used, from } => format!(

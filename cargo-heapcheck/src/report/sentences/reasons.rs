@@ -3,6 +3,7 @@
 use super::phrases::{self, amount, limit_reached, raise};
 use super::{errors, findings};
 use crate::model::checks::Skip;
+use crate::model::failure::FailedCall;
 use crate::model::outcome::Decision;
 use crate::model::reason::{Acceptance, Help, Qualifier, Reason};
 use crate::model::units::{count, grouped, size};
@@ -11,9 +12,11 @@ use crate::report::schema::IGNORED;
 pub fn reason(why: &Reason) -> String {
     match why {
         Reason::NoGrowth => "does not grow".to_owned(),
-        Reason::NothingKeptBetweenRuns => {
-            "keeps nothing more from one run to the next, and has a warning".to_owned()
+        Reason::OnlyWarnings => {
+            "keeps nothing more from one iteration to the next, but has a warning".to_owned()
         }
+        Reason::DoctestRan { has_warning: false } => "ran once, and lost nothing".to_owned(),
+        Reason::DoctestRan { has_warning: true } => "ran once, and has a warning".to_owned(),
         Reason::NoProcessGrows => "no process grows".to_owned(),
         Reason::AcceptedGrowth { bytes, why } => {
             format!("grows by {} per iteration, {}", size(*bytes), acceptance(*why))
@@ -49,8 +52,17 @@ pub fn reason(why: &Reason) -> String {
         Reason::RanOnce => {
             "ran once, since it has `repeat = false`, so its growth is unknown".to_owned()
         }
-        Reason::CannotRepeat(failure) => {
-            format!("cannot repeat: it {}", phrases::what_happened_when(failure))
+        Reason::CannotRepeat(failure, call) => {
+            let place = match call.as_deref() {
+                Some(FailedCall { line, function: Some(function) }) => {
+                    format!(", where {} calls `{function}`", line.location())
+                }
+                Some(FailedCall { line, function: None }) => {
+                    format!(", in `{}` at {}", line.plain_name(), line.location())
+                }
+                None => String::new(),
+            };
+            format!("cannot repeat: it {}{place}", phrases::what_happened_when(failure))
         }
         Reason::OverlappingSections(calls) => format!(
             "{} of `iterate` began during another, and so had no verdict",

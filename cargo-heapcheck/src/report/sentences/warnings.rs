@@ -39,3 +39,10 @@ pub fn waiting(limit: Duration, stragglers: &[ProcessName]) -> String {
 pub fn unfinished(missing: usize, planned: usize) -> String {
     format!("{} of {} did not finish", grouped(missing as i64), count(planned, "check"))
 }
+
+pub fn doctests_left_out(doctests: usize) -> String {
+    format!(
+        "this leaves out {}; `cargo heapcheck test --doc` checks those",
+        count(doctests, "doctest")
+    )
+}

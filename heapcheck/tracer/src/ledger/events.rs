@@ -35,8 +35,20 @@ pub struct Hold {
     pub from: AtomicU64,
     /// Unless this is 0, only the release of a block of this size is held.
     pub size: AtomicU64,
-    /// 1 from when a thread is held until the command lets it go on.
-    pub is_held: AtomicU32,
+    /// A [`HoldCause`] from when a thread is held until the command lets it go on, and otherwise 0.
+    pub cause: AtomicU32,
+}
+
+/// Why a thread is held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum HoldCause {
+    /// It has come to the point that the command has asked for.
+    Asked = 1,
+    /// It is about to shut an async runtime down.
+    Shutdown = 2,
+    /// It is about to send a signal that ends a process.
+    Signal = 3,
 }
 
 /// A counter that shares its cache lines with nothing else.
@@ -66,6 +78,10 @@ pub enum EventKind {
     /// The program asks for a snapshot. The address is the id of its [`super::Label`].
     Snapshot = 4,
     Exiting = 5,
+    /// A descriptor or a thread is held now. The site is its stack's node, and the size is its kind.
+    Opened = 6,
+    /// It has been released. The fields are those of its [`EventKind::Opened`].
+    Closed = 7,
 }
 
 /// The word that marks an event as finished, and says what kind it is and which thread wrote it.
@@ -90,12 +106,12 @@ impl Stamp {
     /// Returns the kind of the event with the number `sequence`, or `None` if it is not finished.
     #[inline]
     pub fn kind(self, sequence: u64) -> Option<EventKind> {
-        use EventKind::{Acquired, Exiting, Moving, Released, Snapshot};
+        use EventKind::{Acquired, Closed, Exiting, Moving, Opened, Released, Snapshot};
         if self.0 >> 4 & 0xf != Self::lap(sequence) {
             return None;
         }
         let index = (self.0 as usize & 0xf).wrapping_sub(1);
-        [Acquired, Released, Moving, Snapshot, Exiting].get(index).copied()
+        [Acquired, Released, Moving, Snapshot, Exiting, Opened, Closed].get(index).copied()
     }
 
     /// Returns the kernel's id of the thread that wrote the event.

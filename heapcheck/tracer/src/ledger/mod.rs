@@ -17,7 +17,7 @@ mod page;
 pub mod resources;
 pub mod slot;
 
-pub use events::{Event, EventKind, RING_EVENTS, Reader, Ring, Stamp};
+pub use events::{Event, EventKind, HoldCause, RING_EVENTS, Reader, Ring, Stamp};
 pub use header::{
     ExitState, Handshake, Header, MOVING_FLAGS, Pause, Reply, Section, Stage, TraceFailure,
 };

@@ -4,8 +4,9 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::process::{JUDGE_EVENTS, PROCESS, RECORDER_EVENTS};
 use super::{arch, kernel, thread};
+use crate::ledger::resources::{FDS, ResourceRecord, THREADS};
 use crate::ledger::{
-    EventKind, HEADER_BYTES, Header, RING_EVENTS, Reader, Ring, Stamp, TraceFailure,
+    EventKind, HEADER_BYTES, Header, HoldCause, RING_EVENTS, Reader, Ring, Stamp, TraceFailure,
 };
 
 /// The time between two looks at a ring whose reader is behind.
@@ -37,27 +38,41 @@ pub fn write(kind: EventKind, address: usize, site: u32, size: u64) {
 /// block that is about to be released, and still in the ledger, or 0 after an allocation.
 #[inline(always)]
 pub fn hold_if_asked(released: u64) {
-    if let Some((header, ring)) = ring(Reader::Judge)
+    if let Some((_, ring)) = ring(Reader::Judge)
         && ring.hold.from.load(Relaxed) != 0
     {
-        hold(header, ring, released);
+        hold_if_due(ring, released);
     }
 }
 
 #[cold]
 #[inline(never)]
-fn hold(header: &Header, ring: &Ring, released: u64) {
-    let hold = &ring.hold;
-    let is_due = ring.written.0.load(Relaxed) >= hold.from.load(Acquire)
-        && [0, released].contains(&hold.size.load(Relaxed));
+fn hold_if_due(ring: &Ring, released: u64) {
+    let is_due = ring.written.0.load(Relaxed) >= ring.hold.from.load(Acquire)
+        && [0, released].contains(&ring.hold.size.load(Relaxed));
     // Within `realloc`, a block is in no ledger.
-    if !is_due || arch::is_moving() || hold.from.swap(0, AcqRel) == 0 {
-        return;
+    if is_due && !arch::is_moving() && ring.hold.from.swap(0, AcqRel) != 0 {
+        hold(HoldCause::Asked);
     }
-    hold.is_held.store(1, Release);
-    wake_command(header);
-    for _ in (0..MOST_POLLS).take_while(|_| hold.is_held.load(Acquire) != 0) {
-        kernel::sleep(POLL_NANOSECONDS);
+}
+
+/// Waits until the command has scanned the process, if it is following events and no other thread
+/// is held.
+pub fn hold(cause: HoldCause) {
+    let Some((header, Ring { hold, .. })) = ring(Reader::Judge) else { return };
+    if hold.cause.compare_exchange(0, cause as u32, AcqRel, Acquire).is_ok() {
+        wake_command(header);
+        for _ in (0..MOST_POLLS).take_while(|_| hold.cause.load(Acquire) != 0) {
+            kernel::sleep(POLL_NANOSECONDS);
+        }
+    }
+}
+
+/// Tells the judge that a resource has come or gone, if it is a descriptor or a thread.
+pub fn write_resource(event: EventKind, record: &ResourceRecord) {
+    let kind = record.kind.load(Relaxed);
+    if kind == FDS || kind == THREADS {
+        write_to(Reader::Judge, event, 0, record.node.load(Relaxed), kind.into());
     }
 }
 

@@ -16,8 +16,13 @@ fn with_buffer<T>(work: impl FnOnce(&mut [u8]) -> Option<T>) -> Option<T> {
 
 /// Calls `use_path` with the path of the executable.
 pub fn with_program_path<T>(use_path: impl FnOnce(&[u8]) -> T) -> Option<T> {
+    with_link_target(c"/proc/self/exe", use_path)
+}
+
+/// Calls `use_path` with what a symbolic link points to.
+pub fn with_link_target<T>(link: &core::ffi::CStr, use_path: impl FnOnce(&[u8]) -> T) -> Option<T> {
     with_buffer(|buffer| {
-        let link = c"/proc/self/exe".as_ptr() as usize;
+        let link = link.as_ptr() as usize;
         let arguments = [libc::AT_FDCWD as usize, link, buffer.as_mut_ptr() as usize, BUFFER_BYTES];
         // SAFETY: the kernel writes within the buffer.
         let length = unsafe { syscall(libc::SYS_readlinkat, arguments) }.ok()?;

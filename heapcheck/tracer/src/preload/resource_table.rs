@@ -7,9 +7,9 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::hash_table::HashTable;
 use super::ledger_writer::{Appender, LedgerWriter};
-use super::{clock, kernel};
+use super::{clock, events, kernel};
 use crate::ledger::resources::{LOG_ENTRIES, Log, ResourceEvent, ResourceRecord};
-use crate::ledger::{LOG_OFFSET, Label, TraceFailure};
+use crate::ledger::{EventKind, LOG_OFFSET, Label, TraceFailure};
 
 /// The ids of the labels of an owner and an operation. An id of 0 means none.
 #[derive(Clone, Copy, Default)]
@@ -172,9 +172,13 @@ impl ResourceTable<'_> {
         self.index.acquisitions += 1;
         let resource =
             Resource { kind, serial: self.index.acquisitions, handle, extent, attribution };
-        if let Some(record) = self.get(kind, handle).or_else(|| self.new_record(key(kind, handle)))
-        {
+        let replaced = self.get(kind, handle);
+        if let Some(record) = replaced {
+            events::write_resource(EventKind::Closed, record);
+        }
+        if let Some(record) = replaced.or_else(|| self.new_record(key(kind, handle))) {
             resource.write_to(record);
+            events::write_resource(EventKind::Opened, record);
             self.log(ResourceEvent::Acquire, resource);
         }
     }
@@ -192,6 +196,7 @@ impl ResourceTable<'_> {
     pub fn release(&mut self, record: &'static ResourceRecord, attribution: Attribution) {
         let (kind, handle) = (record.kind.load(Relaxed), record.handle.load(Relaxed));
         let serial = record.serial.swap(0, Release);
+        events::write_resource(EventKind::Closed, record);
         self.log(ResourceEvent::Release, Resource { kind, serial, handle, extent: 0, attribution });
         if self.index.held.remove(key(kind, handle)).is_some() {
             self.index.push_free(record);

@@ -7,6 +7,7 @@ use crate::judge::rules::{AllowEntry, Imports, Rules};
 use crate::judge::{self, Assessment, Policy};
 use crate::model::budget::Budget;
 use crate::model::failure::{Ending, TestFailure};
+use crate::model::harness::Harness;
 use crate::model::history::History;
 use crate::model::measurement::{
     Body, Checkpoint, Deadline, IterationCost, LoopMeasurement, Measurement, ProcessMeasurement,
@@ -108,6 +109,8 @@ pub fn repetition(process: ProcessMeasurement, stop: StopReason) -> Repetition {
         is_warm,
         first_losses: None,
         suspects: Default::default(),
+        children: Vec::new(),
+        failed_call: None,
         notes: Vec::new(),
     }
 }
@@ -123,7 +126,10 @@ pub fn measurement(kind: Kind, body: Body) -> Measurement {
 fn repeated(repeated: Repeated) -> Measurement {
     let test = TestMeasurement {
         binary_name: "app".to_owned(),
+        test_name: "tests::works".to_owned(),
+        harness: Harness::Libtest,
         repeated,
+        children: Vec::new(),
         needs_new_threads: false,
         reset_statics: Vec::new(),
     };

@@ -6,6 +6,7 @@ mod site_types;
 mod tasks;
 mod variables;
 mod view;
+mod wakers;
 
 use self::blocks::{Labeller, Progress};
 use self::descent::Descent;
@@ -61,5 +62,7 @@ pub fn label(
     labeller.label_pending();
     labeller.label_by_site(|site_type| !matches!(site_type, SiteType::Elements(_)));
     labeller.label_by_site(|_| true);
-    Reach { tasks: tasks::by_site(&mut labeller), used: labeller.progress.used, ..Reach::default() }
+    let mut reach = Reach::default();
+    tasks::enter(&mut labeller, &mut reach);
+    Reach { used: labeller.progress.used, ..reach }
 }

@@ -1,16 +1,17 @@
 //! Reads from the blocks of async tasks which function each runs, and at which `.await` it waits.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
 use super::blocks::{self, Labeller};
 use super::site_types::SiteType;
+use super::wakers;
 use crate::model::executors;
 use crate::model::library_internals::{self as internals, Known};
 use crate::model::pointer::PointerKind;
 use crate::model::process_report::Tasks;
+use crate::model::reach::{Reach, Stuck};
 use crate::model::stack::Origin;
 use crate::model::units::SiteId;
 use crate::observe::dwarf::Entry;
@@ -31,14 +32,16 @@ struct Body {
 #[derive(PartialEq, Eq, Hash)]
 struct State {
     site: SiteId,
+    stuck: Option<Stuck>,
     future: Entry,
     is_finished: bool,
     /// The outermost body, the one that it awaits, and so on.
     bodies: Vec<Body>,
 }
 
-/// Describes the tasks of each site that has some.
-pub fn by_site(labeller: &mut Labeller) -> BTreeMap<SiteId, Vec<Tasks>> {
+/// Describes the tasks of each site that has some, and apart from that those that are stuck.
+pub fn enter(labeller: &mut Labeller, reach: &mut Reach) {
+    let stuck = wakers::stuck_tasks(labeller);
     let mut states: FxHashMap<State, u64> = FxHashMap::default();
     for index in 0..labeller.graph.nodes.len() {
         let node = labeller.graph.nodes[index];
@@ -47,18 +50,20 @@ pub fn by_site(labeller: &mut Labeller) -> BTreeMap<SiteId, Vec<Tasks>> {
             && let (Some(site), task) = (node.site, Rc::clone(task))
             && let Some(state) = state(labeller, site, task, node.address)
         {
-            *states.entry(state).or_default() += 1;
+            let stuck = stuck.get(&(index as u32)).copied();
+            *states.entry(State { stuck, ..state }).or_default() += 1;
         }
     }
     let mut all = Vec::from_iter(
-        states.iter().map(|(state, &count)| (state.site, describe(labeller, state, count))),
+        states.iter().map(|(state, &count)| (state, describe(labeller, state, count))),
     );
     all.sort_by_key(|(_, tasks)| (tasks.function.clone(), tasks.waiting_at.clone()));
-    let mut by_site: BTreeMap<SiteId, Vec<Tasks>> = BTreeMap::new();
-    for (site, tasks) in all {
-        tasks.add_to(by_site.entry(site).or_default());
+    for (&State { site, stuck, .. }, tasks) in all {
+        if let Some(stuck) = stuck {
+            tasks.clone().add_to(reach.stuck.entry((site, stuck)).or_default());
+        }
+        tasks.add_to(reach.tasks.entry(site).or_default());
     }
-    by_site
 }
 
 fn state(labeller: &mut Labeller, site: SiteId, task: Rc<Type>, address: u64) -> Option<State> {
@@ -70,7 +75,7 @@ fn state(labeller: &mut Labeller, site: SiteId, task: Rc<Type>, address: u64) ->
     let is_finished = live.name != internals::RUNNING_STAGE;
     let mut search = BodySearch { labeller, bodies: Vec::new() };
     search.enter(future.type_entry, (!is_finished).then_some(address + future.offset), 0);
-    Some(State { site, future: future.type_entry, is_finished, bodies: search.bodies })
+    Some(State { site, stuck: None, future: future.type_entry, is_finished, bodies: search.bodies })
 }
 
 /// Finds a task's stage among its fields, and its address.

@@ -1,6 +1,8 @@
 //! Everything in the tracer that depends on the processor, which is x86-64.
 
 #[macro_use]
+mod detour;
+#[macro_use]
 mod entry_points;
 mod escape;
 #[macro_use]
@@ -9,6 +11,7 @@ mod machine;
 mod registers;
 mod thread_local;
 
+pub use detour::{DETOUR_BYTES, SPIN, detour_to};
 pub use escape::{call_with_escape, escape};
 pub use forwarding::{ForwardTarget, SavedCall};
 pub use machine::{ADDRESS_BITS, PAGE, has_cxx_runtime, possible_references, system_call, ticks};

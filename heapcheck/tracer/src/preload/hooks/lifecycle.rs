@@ -1,14 +1,17 @@
 //! Hooks for the start, the forks and the end of a process.
 
-use core::ffi::{c_int, c_void};
+use core::ffi::{CStr, c_int, c_void};
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::{command_wait, cxx, descriptors, exec, jumps, malloc, mappings, repeat, tasks};
+use super::{
+    command_wait, cxx, descriptors, exec, jumps, malloc, mappings, repeat, tasks, teardown,
+};
 use crate::ledger::EventKind;
 use crate::preload::arch::SavedRegisters;
 use crate::preload::next::next_functions;
 use crate::preload::process::{self, PROCESS};
-use crate::preload::{environment, events, thread};
+use crate::preload::{environment, events, loader, memory_map, thread};
+use crate::protocol::{LONGEST_TRACER_PATH, WATCHED_SUFFIX};
 
 next_functions! {
     EXIT = c"_exit": fn(c_int) -> !;
@@ -37,6 +40,7 @@ extern "C" fn start() {
     descriptors::look_up_all();
     mappings::look_up_all();
     tasks::look_up_all();
+    teardown::look_up_all();
     look_up_all();
     // This also opens the ledger of a program that never allocates.
     thread::untracked(cxx::look_up_all);
@@ -89,12 +93,28 @@ fn note_exit(status: c_int, saved: &SavedRegisters, live_from: impl FnOnce() -> 
     }
     header.exit.store((status & 0xff) as u32 + 1, Release);
     events::sync_with_recorder(EventKind::Exiting, 0);
-    let is_only_run = status == 0
-        && repeat::driven_header().is_some()
-        && header.handshake.ended.load(Relaxed) == 0;
-    if is_only_run || process::options().wait_at_exit {
+    let is_wanted = match repeat::driven_header() {
+        // A test is scanned if this has been its only run.
+        Some(_) => status == 0 && header.handshake.ended.load(Relaxed) == 0,
+        None => process::options().wait_at_exit || is_watched_child(),
+    };
+    if is_wanted {
         command_wait::with_registers_published(header, saved, live_from(), || {
             command_wait::await_exit_scan(header)
         });
     }
+}
+
+/// Returns whether the command is watching a test's children, and this program is among those that
+/// it wants.
+fn is_watched_child() -> bool {
+    let mut link = [0; LONGEST_TRACER_PATH + WATCHED_SUFFIX.len() + 1];
+    let path = loader::tracer_path().unwrap_or_default().iter().chain(WATCHED_SUFFIX.as_bytes());
+    for (cell, &byte) in link.iter_mut().rev().skip(1).rev().zip(path) {
+        *cell = byte;
+    }
+    let link = CStr::from_bytes_until_nul(&link).unwrap_or_default();
+    let has_program =
+        |folder: &[u8]| memory_map::with_program_path(|path| path.starts_with(folder));
+    memory_map::with_link_target(link, has_program) == Some(Some(true))
 }

@@ -19,3 +19,4 @@ mod owners;
 mod pass_through;
 mod repeat;
 mod tasks;
+mod teardown;

@@ -5,15 +5,17 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::exit_guard::ExitGuard;
-use super::{command_wait, tasks};
+use super::{command_wait, tasks, teardown};
 use crate::ledger::{Header, Reply, Stage};
 use crate::preload::arch::{self, Caller, SavedRegisters};
 use crate::preload::environment::{self, StringList};
+use crate::preload::loader::LoadedObject;
 use crate::preload::next::next_functions;
 use crate::preload::process::{CALL_OBSERVER, FILL_BLOCKS, JUDGE_EVENTS, PROCESS, RECORDER_EVENTS};
 use crate::preload::{events, kernel, thread};
 use crate::protocol::{
-    REPEAT_ON_NEW_THREADS, REPEAT_ON_ONE_THREAD, REPEAT_PAST_EXIT, REPEAT_VARIABLE,
+    DETOURS_VARIABLE, REPEAT_ON_NEW_THREADS, REPEAT_ON_ONE_THREAD, REPEAT_PAST_EXIT,
+    REPEAT_VARIABLE,
 };
 
 type Main = unsafe extern "C" fn(c_int, StringList, StringList) -> c_int;
@@ -59,6 +61,15 @@ unsafe extern "C" fn __libc_start_main(
     loader_fini: Opaque,
     stack_end: Opaque,
 ) -> c_int {
+    let bias = LoadedObject::at(main as usize).map(|program| program.bias());
+    let place_detours = |rest: &[u8]| {
+        let Some((addresses, bias)) = rest.strip_prefix(b"=").zip(bias) else { return false };
+        // SAFETY: the command has found these functions in the program's symbols.
+        unsafe { teardown::place_detours(addresses, bias) };
+        true
+    };
+    // SAFETY: the program's `main` has not started, so none of its threads uses the environment.
+    unsafe { environment::remove_if(DETOURS_VARIABLE.to_bytes(), place_detours) };
     let take_mode = |rest: &[u8]| {
         let Some(mode) = rest.strip_prefix(b"=") else { return false };
         ON_ONE_THREAD.store(mode == REPEAT_ON_ONE_THREAD.to_bytes(), Relaxed);

@@ -1,0 +1,147 @@
+//! Finds the tokio tasks that nothing is going to wake, from who can reach their wakers.
+//!
+//! A waker is a pointer to its task. So is a handle that can abort it, and the node with which it
+//! waits in a queue. A task to which only the runtime's list of tasks leads is **stuck**.
+
+use std::collections::BTreeMap;
+
+use super::blocks::Labeller;
+use super::site_types::SiteType;
+use crate::model::executors;
+use crate::model::graph::{Graph, PointerId, Rank};
+use crate::model::library_internals::Known;
+use crate::model::pointer::{PointerKind, Step};
+use crate::model::reach::Stuck;
+
+/// What a pointer means for the task that it may lead to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lead {
+    Nothing,
+    Timer,
+    /// It counts unless its target is a task: the slots of run queues are full of old ones.
+    Doubtful,
+    Waker,
+}
+
+struct Search<'g> {
+    graph: &'g Graph,
+    leads: Vec<Lead>,
+    is_task: Vec<bool>,
+}
+
+/// Returns the tasks that are stuck, by their blocks.
+pub fn stuck_tasks(labeller: &mut Labeller) -> BTreeMap<u32, Stuck> {
+    let blocks = 0..labeller.graph.nodes.len() as u32;
+    let is_task = Vec::from_iter(blocks.clone().map(|block| is_a(labeller, block, Known::Task)));
+    let (idle, busy): (Vec<u32>, Vec<u32>) =
+        blocks.filter(|&block| is_task[block as usize]).partition(|&task| {
+            executors::is_idle(
+                labeller.descent.pages.word(labeller.graph.nodes[task as usize].address),
+            )
+        });
+    if idle.is_empty() {
+        return BTreeMap::new();
+    }
+    let watchers =
+        Vec::from_iter(idle.iter().copied().filter(|&task| watches_owner(labeller, task)));
+
+    let graph = &*labeller.graph;
+    let leads = Vec::from_iter((0..graph.pointers.len()).map(|id| lead(graph, id as PointerId)));
+    let search = Search { graph, leads, is_task };
+    // What an unknown part of a stack has of a task is left over from polling it.
+    let roots = graph.roots.iter().filter(|root| {
+        let is_leftover = root.rank != Rank::Variable
+            && graph.kind(root.pointer).is_approximate()
+            && search.is_task[root.block as usize];
+        !is_leftover && search.follows(root.pointer, root.block, false)
+    });
+    let mut starts = Vec::from_iter(roots.map(|root| root.block).chain(busy));
+    let by_timer = search.reach(&starts, true);
+    starts.extend(watchers.into_iter().filter(|&task| by_timer[task as usize]));
+    let is_live = loop {
+        let (is_live, known) = (search.reach(&starts, false), starts.len());
+        starts.extend(idle.iter().filter(|&&task| {
+            by_timer[task as usize]
+                && !is_live[task as usize]
+                && shared_edges(graph, task).any(|edge| is_live[graph.edges[edge] as usize])
+        }));
+        if starts.len() == known {
+            break is_live;
+        }
+    };
+    let why = |task: u32| if by_timer[task as usize] { Stuck::Orphaned } else { Stuck::ForEver };
+    idle.into_iter().filter(|&task| !is_live[task as usize]).map(|task| (task, why(task))).collect()
+}
+
+impl Search<'_> {
+    fn follows(&self, pointer: PointerId, target: u32, with_timers: bool) -> bool {
+        match self.leads[pointer as usize] {
+            Lead::Nothing => false,
+            Lead::Timer => with_timers,
+            Lead::Doubtful => !self.is_task[target as usize],
+            Lead::Waker => true,
+        }
+    }
+
+    /// Returns for each block whether one of `starts` leads to it.
+    fn reach(&self, starts: &[u32], with_timers: bool) -> Vec<bool> {
+        let mut is_reached = vec![false; self.graph.nodes.len()];
+        let mut pending = starts.to_vec();
+        while let Some(block) = pending.pop() {
+            if !std::mem::replace(&mut is_reached[block as usize], true) {
+                let edges = self.graph.edges_of(block);
+                let onward = edges.map(|edge| (self.graph.label(edge), self.graph.edges[edge]));
+                let followed = onward.filter(|&(label, to)| self.follows(label, to, with_timers));
+                pending.extend(followed.map(|(_, target)| target));
+            }
+        }
+        is_reached
+    }
+}
+
+fn lead(graph: &Graph, pointer: PointerId) -> Lead {
+    let kind = graph.kind(pointer);
+    let is_list = matches!(kind, PointerKind::ListEnd | PointerKind::Sibling);
+    if !kind.can_retain() || has_field(graph, pointer, executors::lists_tasks) {
+        Lead::Nothing
+    } else if is_list && has_field(graph, pointer, |type_name, _| executors::is_timer(type_name)) {
+        Lead::Timer
+    } else if kind.is_approximate() && !graph.pointers[pointer as usize].steps.is_empty() {
+        Lead::Doubtful
+    } else {
+        Lead::Waker
+    }
+}
+
+/// Whether a field on the way to a pointer is wanted, by the name of its type and its own.
+fn has_field(graph: &Graph, pointer: PointerId, is_wanted: fn(&str, &str) -> bool) -> bool {
+    graph.pointers[pointer as usize].steps.iter().any(
+        |step| matches!(step, Step::Field { type_name, field, .. } if is_wanted(type_name, field)),
+    )
+}
+
+/// Lists the edges to what a task shares with the code that has started it.
+fn shared_edges(graph: &Graph, task: u32) -> impl Iterator<Item = usize> {
+    // A large future is in a box of its own.
+    let own = graph.targets(task, |kind| kind == PointerKind::Owning).chain([task]);
+    own.flat_map(|block| graph.edges_of(block)).filter(|&edge| {
+        let pointer = graph.label(edge);
+        matches!(graph.kind(pointer), PointerKind::Counted | PointerKind::Borrowed)
+            && !has_field(graph, pointer, |type_name, _| executors::is_ambient(type_name))
+    })
+}
+
+/// Whether a task has a weak reference to a value that is gone, and so ends when it next looks.
+fn watches_owner(labeller: &mut Labeller, task: u32) -> bool {
+    let shared = shared_edges(labeller.graph, task).map(|edge| labeller.graph.edges[edge]);
+    Vec::from_iter(shared).into_iter().any(|block| {
+        is_a(labeller, block, Known::Counts)
+            && labeller.descent.pages.word(labeller.graph.nodes[block as usize].address) == 0
+    })
+}
+
+fn is_a(labeller: &mut Labeller, block: u32, known: Known) -> bool {
+    let node = labeller.graph.nodes[block as usize];
+    let site_type = labeller.sites.of(&node, &mut labeller.descent.types);
+    matches!(site_type, Some(SiteType::Value(value)) if value.known == Some(known))
+}
