@@ -44,9 +44,9 @@ pub struct Course {
     pub allocations: u64,
     /// The highest climb of each site that has had one.
     pub climbs: Vec<Climb>,
-    /// The containers that have grown to [`LARGE_BLOCK`] or more.
+    /// The blocks of [`LARGE_BLOCK`] or more, largest first.
     pub large_blocks: Vec<LargeBlock>,
-    /// The sites that have allocated often enough to be in a loop.
+    /// The sites that have allocated alike, and often enough to be in a loop.
     pub loops: Vec<Activity>,
 }
 
@@ -57,8 +57,10 @@ impl Course {
     pub fn passes_during(&self, climb: &Climb) -> Option<u64> {
         let (began, ended) = (climb.began(), climb.ended());
         let margin = (ended - began) / 4;
-        let is_along = |site: &&Activity| site.first <= began + margin && site.last + margin >= ended;
-        let mut counts = Vec::from_iter(self.loops.iter().filter(is_along).map(|site| site.allocations));
+        let is_along =
+            |site: &&Activity| site.first <= began + margin && site.last + margin >= ended;
+        let mut counts =
+            Vec::from_iter(self.loops.iter().filter(is_along).map(|site| site.allocations));
         counts.sort_unstable();
         let commonest = counts.chunk_by(u64::eq).rev().max_by_key(|same| same.len())?;
         (commonest.len() * 4 >= counts.len()).then_some(commonest[0])
@@ -71,13 +73,17 @@ pub struct Activity {
     pub allocations: u64,
     first: u64,
     last: u64,
+    first_size: u64,
+    /// Whether its blocks have become many times larger, as those of growing containers do.
+    pub is_growing: bool,
 }
 
 impl Activity {
-    pub fn add(&mut self, clock: u64) {
+    pub fn add(&mut self, clock: u64, size: u64) {
         if self.allocations == 0 {
-            self.first = clock;
+            (self.first, self.first_size) = (clock, size);
         }
+        self.is_growing |= size > 8 * self.first_size.max(8);
         (self.allocations, self.last) = (self.allocations + 1, clock);
     }
 }
@@ -133,6 +139,8 @@ impl Climb {
 pub struct LargeBlock {
     pub site: SiteId,
     pub size: u64,
+    /// Whether it has taken the place of a smaller one.
+    pub has_grown: bool,
     pub outlives_test: bool,
 }
 
@@ -154,8 +162,14 @@ mod tests {
     #[test]
     fn the_passes_of_a_loop_are_the_count_that_most_of_its_sites_share() {
         let passes = |counts: &[u64]| {
-            let along = counts.iter().map(|&allocations| Activity { allocations, first: 110, last: 9000 });
-            let before = vec![Activity { allocations: 23, first: 1, last: 90 }; 9];
+            let along = counts.iter().map(|&allocations| Activity {
+                allocations,
+                first: 110,
+                last: 9000,
+                ..Activity::default()
+            });
+            let before =
+                vec![Activity { allocations: 23, first: 1, last: 90, ..Activity::default() }; 9];
             let course = Course { loops: along.chain(before).collect(), ..Course::default() };
             course.passes_during(&Climb { points: vec![(100, 1), (9010, 2)], ..Climb::default() })
         };

@@ -1,31 +1,21 @@
 //! Names the code of doctests, which rustdoc compiles under names of its own.
 
-use super::stack::{Frame, Origin, Stack};
+use super::stack::{Origin, Stack};
 
 /// What the functions of a doctest are called in a report: this, and the item that it documents.
 pub const PREFIX: &str = "doctest::";
 
 /// Gives the frames of a doctest its name, which is like `src/lib.rs - Map::new (line 12)`.
 ///
-/// A merged doctest is compiled from a temporary file, so its frames get the example's first line.
+/// rustdoc compiles other text than the comment has, so the frames get the example's first line.
 pub fn name_frames(stack: &mut Stack, doctest: &str) {
     let Some((file, rest)) = doctest.split_once(" - ") else { return };
     let Some((item, line)) = rest.rsplit_once("(line ") else { return };
     let item = item.split(['<', ' ']).next().filter(|item| !item.is_empty()).unwrap_or("crate");
     for frame in &mut stack.0 {
-        let own = Frame {
-            function: Some(format!("{PREFIX}{item}").into()),
-            origin: Origin::User,
-            ..frame.clone()
-        };
-        if frame.name().starts_with("doctest_bundle_") {
-            *frame = Frame {
-                file: Some(file.into()),
-                line: line.trim_end_matches(')').parse().ok(),
-                ..own
-            };
-        } else if frame.name().starts_with("rust_out::") {
-            *frame = own;
+        if ["doctest_bundle_", "rust_out::"].iter().any(|start| frame.name().starts_with(start)) {
+            (frame.function, frame.origin) = (Some(format!("{PREFIX}{item}").into()), Origin::User);
+            (frame.file, frame.line) = (Some(file.into()), line.trim_end_matches(')').parse().ok());
         } else if frame.name().starts_with("doctest_runner_") {
             frame.origin = Origin::Runtime;
         }

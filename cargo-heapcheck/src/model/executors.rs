@@ -62,7 +62,17 @@ pub fn is_timer(type_name: &str) -> bool {
     type_name.starts_with("tokio::runtime::time")
 }
 
-/// Whether every task may have a value of this type, whatever has started it.
-pub fn is_ambient(type_name: &str) -> bool {
-    type_name.starts_with("tokio::runtime::") || type_name.starts_with("tracing")
+/// Whether a field of a task points to its runtime.
+pub fn is_scheduler(type_name: &str, field: &str) -> bool {
+    type_name.starts_with("tokio::runtime::task::core::Core<") && field == "scheduler"
+}
+
+/// Whether any task may have such a field, whatever has started it.
+pub fn is_ambient(type_name: &str, field: &str) -> bool {
+    let is_on_way_to_future = ["core", "stage", "0"].contains(&field)
+        && type_name.starts_with("tokio::runtime::task::core::");
+    let is_wrapper = type_name.starts_with("tracing::instrument::") && field == "inner";
+    ["tokio::runtime::", "tracing"].iter().any(|start| type_name.starts_with(start))
+        && !is_on_way_to_future
+        && !is_wrapper
 }

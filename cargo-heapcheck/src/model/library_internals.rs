@@ -13,6 +13,8 @@ pub enum Known {
     Sequence,
     /// hashbrown's table.
     Table,
+    /// `Bytes` and `BytesMut`, which use `len` bytes of a buffer from `ptr` on.
+    ByteView,
     /// The block of an `Rc` or an `Arc`, whose value is gone once its first word is 0.
     Counts,
     /// A node of a `BTreeMap`, whose arrays are in use as far as its `len` says.
@@ -46,6 +48,7 @@ pub fn known(path: &str) -> Option<Known> {
         "alloc::sync::ArcInner" | "alloc::rc::RcInner" | "alloc::rc::RcBox" => Known::Counts,
         "alloc::collections::btree::node::LeafNode"
         | "alloc::collections::btree::node::InternalNode" => Known::TreeNode,
+        "bytes::bytes::Bytes" | "bytes::bytes_mut::BytesMut" => Known::ByteView,
         "crossbeam_epoch::atomic::Atomic" => Known::Address,
         "tokio::runtime::task::core::Cell" => Known::Task,
         "tokio::runtime::task::core::Stage" => Known::TaskStage,
@@ -114,4 +117,9 @@ pub fn is_wrapper(path: &str) -> bool {
         "Atomic",
     ];
     NAMES.contains(&names::last_segment(path)) || path.starts_with("tokio::util::")
+}
+
+/// Whether a function is one with which a container makes more room.
+pub fn makes_room(function: &str) -> bool {
+    ["finish_grow", "reserve_rehash", "reserve_inner"].iter().any(|name| function.contains(name))
 }

@@ -42,6 +42,8 @@ pub fn all(checks: &[Check], severity: Severity) -> Vec<Warning<'_>> {
     };
     for warning in each {
         match warnings.iter_mut().find(|other| key(other) == key(&warning)) {
+            Some(other)
+                if other.checks.iter().any(|check| std::ptr::eq(*check, warning.checks[0])) => {}
             Some(other) => other.checks.extend(warning.checks),
             None => warnings.push(warning),
         }

@@ -38,3 +38,4 @@ mod surroundings;
 mod tracer;
 mod typed;
 mod types;
+mod warnings;

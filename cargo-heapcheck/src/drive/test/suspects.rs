@@ -1,12 +1,15 @@
 //! Picks out what may be worth a warning, and so a closer look. A site is named only once it has
 //! passed every test that needs no debug info.
 
+use std::collections::BTreeSet;
+
 use crate::drive::process_tree::TracedProcess;
 use crate::drive::session::Context;
 use crate::drive::tracker::Tracker;
 use crate::judge::progress;
 use crate::model::course::{Climb, Course, LargeBlock};
 use crate::model::error::MeasureError;
+use crate::model::library_internals::makes_room;
 use crate::model::stack::Stack;
 use crate::model::stacks::Stacks;
 use crate::model::units::SiteId;
@@ -41,11 +44,16 @@ impl SuspectFilter<'_, '_> {
     }
 
     pub fn large_blocks(&mut self, course: &Course) -> Vec<LargeBlock> {
-        let mut large = course.large_blocks.clone();
-        large.retain(|block| self.stack_under_test(block.site).is_some());
-        large.dedup_by_key(|block| block.site);
-        large.truncate(MOST_LARGE_BLOCKS);
-        large
+        let mut seen = BTreeSet::new();
+        // A container that is made large is meant to be.
+        let is_suspect = |block: &LargeBlock| {
+            let stack =
+                seen.insert(block.site).then(|| self.stack_under_test(block.site)).flatten();
+            stack.is_some_and(|stack| {
+                block.has_grown || stack.0.iter().any(|frame| makes_room(frame.name()))
+            })
+        };
+        course.large_blocks.iter().copied().filter(is_suspect).take(MOST_LARGE_BLOCKS).collect()
     }
 
     /// Whether a process has tasks that the code under test has spawned.

@@ -25,9 +25,9 @@ pub struct CourseRecorder {
     origins: FxHashMap<u64, SiteId>,
     /// That site and the old size, for the block that each thread is reallocating.
     moving: FxHashMap<u32, (SiteId, u64)>,
-    /// The large blocks that are live, by their addresses, and those that have been released.
+    /// The large blocks that are live, by their addresses, and each site's largest released one.
     large: FxHashMap<u64, LargeBlock>,
-    released: Vec<LargeBlock>,
+    released: FxHashMap<SiteId, LargeBlock>,
 }
 
 #[derive(Default)]
@@ -53,8 +53,11 @@ impl CourseRecorder {
             if change.size >= LARGE_BLOCK { self.large.remove(&change.address) } else { None };
         if change.kind == ChangeKind::Moving {
             self.moving.insert(change.thread, (origin, change.size));
-        } else if let Some(block) = large.filter(|block| !self.released.contains(block)) {
-            self.released.push(block);
+        } else if let Some(block) = large {
+            let largest = self.released.entry(block.site).or_insert(block);
+            if block.size > largest.size {
+                *largest = block;
+            }
         }
     }
 
@@ -66,13 +69,18 @@ impl CourseRecorder {
             self.origins.insert(change.address, origin);
         }
         let level = self.sites.entry(origin).or_default();
-        level.activity.add(self.allocations);
+        level.activity.add(self.allocations, change.size);
         level.resource = change.resource;
         let before = level.live.bytes + old_size as i64;
         // A hash table gets its new block before it gives up the old one.
         let has_grown = (1..change.size as i64).contains(&before);
-        if change.size >= LARGE_BLOCK && has_grown {
-            let block = LargeBlock { site: change.site, size: change.size, outlives_test: false };
+        if change.size >= LARGE_BLOCK {
+            let block = LargeBlock {
+                site: change.site,
+                size: change.size,
+                has_grown,
+                outlives_test: false,
+            };
             self.large.insert(change.address, block);
         }
         if before * 2 < level.current.top.bytes {
@@ -86,7 +94,9 @@ impl CourseRecorder {
 
     pub fn finish(self) -> Course {
         let activities = self.sites.values().map(|level| level.activity.clone());
-        let loops = activities.filter(|activity| activity.allocations >= FEWEST_PASSES).collect();
+        let loops = activities
+            .filter(|activity| activity.allocations >= FEWEST_PASSES && !activity.is_growing)
+            .collect();
         let mut climbs = Vec::new();
         for mut level in self.sites.into_values() {
             level.current.outlives_test = level.live.bytes * 2 >= level.current.top.bytes;
@@ -96,7 +106,7 @@ impl CourseRecorder {
         climbs.sort_by_key(|climb| (-climb.top.bytes, climb.began()));
         let live =
             self.large.into_values().map(|block| LargeBlock { outlives_test: true, ..block });
-        let mut large_blocks = Vec::from_iter(live.chain(self.released));
+        let mut large_blocks = Vec::from_iter(live.chain(self.released.into_values()));
         large_blocks.sort_by_key(|block| (u64::MAX - block.size, block.site));
         Course { allocations: self.allocations, climbs, large_blocks, loops }
     }
@@ -187,12 +197,14 @@ mod tests {
         assert_eq!((climb.doublings, climb.sites.len(), climb.outlives_test), (18, 3, true));
         assert_eq!(
             course.large_blocks,
-            [LargeBlock { site: SiteId(2), size: 1 << 20, outlives_test: true }]
+            [LargeBlock { site: SiteId(2), size: 1 << 20, has_grown: true, outlives_test: true }]
         );
     }
 
     #[test]
     fn a_block_that_is_large_from_the_start_has_not_grown() {
-        assert!(course([(Acquired, 0, 4 << 20), (Released, 0, 4 << 20)]).large_blocks.is_empty());
+        assert!(
+            !course([(Acquired, 0, 4 << 20), (Released, 0, 4 << 20)]).large_blocks[0].has_grown
+        );
     }
 }

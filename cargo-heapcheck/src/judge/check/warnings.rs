@@ -12,6 +12,7 @@ use crate::model::finding::{Finding, Pace, Problem, Share};
 use crate::model::measurement::Observations;
 use crate::model::process_report::Site;
 use crate::model::reach::{Reach, Stuck};
+use crate::model::stack::Frame;
 use crate::model::units::{Amount, SiteId};
 
 /// A container has slack if it uses less than this part of its block.
@@ -59,8 +60,9 @@ fn warn_of(listing: &mut Listing, site: Site, problem: Problem) -> Option<Findin
     finding
 }
 
+/// Returns a finding for each line that has spawned tasks which are stuck for one reason.
 fn stuck_tasks(listing: &mut Listing, reach: &Reach, test: &str) -> Vec<Finding> {
-    let mut findings = Vec::new();
+    let mut by_line: BTreeMap<(Option<String>, Stuck), Site> = BTreeMap::new();
     for (&(id, why), tasks) in &reach.stuck {
         let stack = listing.stack(id);
         if !suspects::spawns_under_test(&stack, test)
@@ -68,21 +70,25 @@ fn stuck_tasks(listing: &mut Listing, reach: &Reach, test: &str) -> Vec<Finding>
         {
             continue;
         }
-        let count: u64 = tasks.iter().map(|tasks| tasks.count).sum();
+        let site =
+            by_line.entry((stack.lead().map(Frame::location), why)).or_insert_with(|| Site {
+                live: Amount::default(),
+                reachable: Some(true),
+                allowed: listing.allowance(id),
+                ..listing.site(id)
+            });
         let all = reach.reachable.get(&id).copied().unwrap_or_default();
-        let live =
-            Amount { bytes: all.bytes / all.blocks.max(1) * count as i64, blocks: count as i64 };
-        let site = Site {
-            live,
-            reachable: Some(true),
-            tasks: tasks.clone(),
-            allowed: listing.allowance(id),
-            ..listing.site(id)
-        };
-        let problem = Problem::StuckTasks { count, why, from: stack.lead().cloned() };
-        findings.extend(warn_of(listing, site, problem));
+        for tasks in tasks {
+            let blocks = tasks.count as i64;
+            site.live += Amount { bytes: all.bytes / all.blocks.max(1) * blocks, blocks };
+            tasks.clone().add_to(&mut site.tasks);
+        }
     }
-    findings
+    let warn = |((_, why), site): ((Option<String>, Stuck), Site)| {
+        let (count, from) = (site.live.blocks as u64, site.stack.lead().cloned());
+        warn_of(listing, site, Problem::StuckTasks { count, why, from })
+    };
+    by_line.into_iter().filter_map(warn).collect()
 }
 
 /// The site of such a finding has the kind as its type, and counts resources as blocks of no size.

@@ -45,12 +45,19 @@ pub struct Progress {
     identity: Vec<usize>,
     /// The same by their values, since each unit of the debug info has its own copy of a type.
     by_value: FxHashMap<Arc<Pointer>, PointerId>,
-    pub used: BTreeMap<SiteId, u64>,
+    used: BTreeMap<SiteId, u64>,
+    /// The bytes that views of a shared buffer use. The `Vec` that owns it does not know.
+    viewed: BTreeMap<SiteId, u64>,
 }
 
 impl Progress {
     pub fn new(blocks: usize) -> Self {
         Self { is_done: vec![false; blocks], ..Self::default() }
+    }
+
+    /// Returns the bytes that hold elements, at each site whose blocks are the buffers of containers.
+    pub fn into_used(self) -> BTreeMap<SiteId, u64> {
+        self.used.into_iter().chain(self.viewed).collect()
     }
 }
 
@@ -146,6 +153,13 @@ impl Labeller<'_> {
                     self.claim(block, view);
                 }
                 fits
+            }
+            (_, Target::Bytes(length)) => {
+                let node = self.graph.nodes[block as usize];
+                if let Some(site) = node.site.filter(|_| length <= node.size) {
+                    *self.progress.viewed.entry(site).or_default() += length;
+                }
+                true
             }
             (PointerKind::Owning | PointerKind::Counted, Target::Value { pointee, metadata }) => {
                 self.follow_owner(pointee, metadata, address, block)

@@ -28,6 +28,8 @@ pub enum Target {
         pointee: Entry,
         metadata: Metadata,
     },
+    /// A buffer, of which so many bytes are in use from there on.
+    Bytes(u64),
     /// The buffer of a container, which must span these addresses.
     Buffer {
         view: View,
@@ -171,7 +173,14 @@ impl Descent<'_> {
             let edges = u64::from(field.name == "edges");
             context.length = self.length_of_node(value, start).map(|length| length + edges);
         }
-        self.descend_field(field, start, address, context)
+        let mut word = self.descend_field(field, start, address, context);
+        if value.known == Some(Known::ByteView)
+            && field.name == "ptr"
+            && let Some(length) = value.field("len")
+        {
+            word.target = Target::Bytes(self.pages.word(start + length.offset));
+        }
+        word
     }
 
     fn descend_field(

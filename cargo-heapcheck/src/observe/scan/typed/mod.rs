@@ -64,5 +64,5 @@ pub fn label(
     labeller.label_by_site(|_| true);
     let mut reach = Reach::default();
     tasks::enter(&mut labeller, &mut reach);
-    Reach { used: labeller.progress.used, ..reach }
+    Reach { used: labeller.progress.into_used(), ..reach }
 }

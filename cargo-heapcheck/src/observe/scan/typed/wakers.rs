@@ -32,7 +32,7 @@ struct Search<'g> {
 /// Returns the tasks that are stuck, by their blocks.
 pub fn stuck_tasks(labeller: &mut Labeller) -> BTreeMap<u32, Stuck> {
     let blocks = 0..labeller.graph.nodes.len() as u32;
-    let is_task = Vec::from_iter(blocks.clone().map(|block| is_a(labeller, block, Known::Task)));
+    let is_task = Vec::from_iter(blocks.clone().map(|block| is_task(labeller, block)));
     let (idle, busy): (Vec<u32>, Vec<u32>) =
         blocks.filter(|&block| is_task[block as usize]).partition(|&task| {
             executors::is_idle(
@@ -48,14 +48,17 @@ pub fn stuck_tasks(labeller: &mut Labeller) -> BTreeMap<u32, Stuck> {
     let graph = &*labeller.graph;
     let leads = Vec::from_iter((0..graph.pointers.len()).map(|id| lead(graph, id as PointerId)));
     let search = Search { graph, leads, is_task };
-    // What an unknown part of a stack has of a task is left over from polling it.
+    // Stacks are full of old words, which point to whatever has those addresses now.
     let roots = graph.roots.iter().filter(|root| {
-        let is_leftover = root.rank != Rank::Variable
-            && graph.kind(root.pointer).is_approximate()
-            && search.is_task[root.block as usize];
-        !is_leftover && search.follows(root.pointer, root.block, false)
+        let is_in_stack = matches!(root.rank, Rank::Local | Rank::Register);
+        !(is_in_stack && graph.kind(root.pointer).is_approximate())
+            && search.follows(root.pointer, root.block, false)
     });
+    let to_runtimes = idle.iter().flat_map(|&task| graph.edges_of(task));
+    let runtimes =
+        to_runtimes.filter(|&edge| has_field(graph, graph.label(edge), executors::is_scheduler));
     let mut starts = Vec::from_iter(roots.map(|root| root.block).chain(busy));
+    starts.extend(runtimes.map(|edge| graph.edges[edge]));
     let by_timer = search.reach(&starts, true);
     starts.extend(watchers.into_iter().filter(|&task| by_timer[task as usize]));
     let is_live = loop {
@@ -101,10 +104,9 @@ impl Search<'_> {
 
 fn lead(graph: &Graph, pointer: PointerId) -> Lead {
     let kind = graph.kind(pointer);
-    let is_list = matches!(kind, PointerKind::ListEnd | PointerKind::Sibling);
     if !kind.can_retain() || has_field(graph, pointer, executors::lists_tasks) {
         Lead::Nothing
-    } else if is_list && has_field(graph, pointer, |type_name, _| executors::is_timer(type_name)) {
+    } else if has_field(graph, pointer, |type_name, _| executors::is_timer(type_name)) {
         Lead::Timer
     } else if kind.is_approximate() && !graph.pointers[pointer as usize].steps.is_empty() {
         Lead::Doubtful
@@ -127,21 +129,23 @@ fn shared_edges(graph: &Graph, task: u32) -> impl Iterator<Item = usize> {
     own.flat_map(|block| graph.edges_of(block)).filter(|&edge| {
         let pointer = graph.label(edge);
         matches!(graph.kind(pointer), PointerKind::Counted | PointerKind::Borrowed)
-            && !has_field(graph, pointer, |type_name, _| executors::is_ambient(type_name))
+            && !has_field(graph, pointer, executors::is_ambient)
     })
 }
 
 /// Whether a task has a weak reference to a value that is gone, and so ends when it next looks.
 fn watches_owner(labeller: &mut Labeller, task: u32) -> bool {
-    let shared = shared_edges(labeller.graph, task).map(|edge| labeller.graph.edges[edge]);
-    Vec::from_iter(shared).into_iter().any(|block| {
-        is_a(labeller, block, Known::Counts)
-            && labeller.descent.pages.word(labeller.graph.nodes[block as usize].address) == 0
+    let (graph, pages) = (&*labeller.graph, &mut labeller.descent.pages);
+    let mut weak = shared_edges(graph, task)
+        .filter(|&edge| graph.kind(graph.label(edge)) == PointerKind::Borrowed);
+    weak.any(|edge| {
+        let counts = graph.nodes[graph.edges[edge] as usize].address;
+        pages.word(counts) == 0 && (1..=graph.edges.len() as u64).contains(&pages.word(counts + 8))
     })
 }
 
-fn is_a(labeller: &mut Labeller, block: u32, known: Known) -> bool {
+fn is_task(labeller: &mut Labeller, block: u32) -> bool {
     let node = labeller.graph.nodes[block as usize];
     let site_type = labeller.sites.of(&node, &mut labeller.descent.types);
-    matches!(site_type, Some(SiteType::Value(value)) if value.known == Some(known))
+    matches!(site_type, Some(SiteType::Value(value)) if value.known == Some(Known::Task))
 }
