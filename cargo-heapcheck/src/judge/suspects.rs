@@ -64,6 +64,12 @@ pub fn is_part_of_teardown(climb: &Climb, heavier: &[Climb]) -> bool {
     heavier.iter().any(|other| other.ended() < climb.began())
 }
 
+/// Whether a climb is one container that a single call fills, as `collect` does.
+pub fn is_one_call(climb: &Climb, stack: &Stack) -> bool {
+    let mut innermost = stack.callers().iter().take_while(|frame| frame.is_runtime());
+    climb.is_doubling() && innermost.any(|frame| std_internals::fills_at_once(frame.name()))
+}
+
 /// Whether it is the code under test that keeps a site's blocks, and not the test's own.
 pub fn is_under_test(stack: &Stack, test: &str) -> bool {
     let frames = stack.frames_of_task();
@@ -146,6 +152,17 @@ mod tests {
         assert!(!is_under_test(&stack(&[push, TEST]), "works"));
         assert!(is_asked_for(&through("app::Map::insert"), "works"));
         assert!(!is_asked_for(&through("app::Store::logout"), "works"));
+    }
+
+    #[test]
+    fn one_call_of_collect_is_no_buildup_and_many_are() {
+        let collect = stack(&["alloc::vec::Vec<T>::extend_desugared@std/vec.rs:1", TEST]);
+        let climb = |steps: u64, doublings: u64| Climb { steps, doublings, ..Climb::default() };
+        assert!(is_one_call(&climb(8, 8), &collect) && !is_one_call(&climb(100, 0), &collect));
+        assert!(!is_one_call(
+            &climb(8, 8),
+            &stack(&["alloc::vec::Vec<T>::push@std/vec.rs:1", TEST])
+        ));
     }
 
     #[test]

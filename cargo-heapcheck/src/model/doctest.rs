@@ -1,9 +1,6 @@
 //! Names the code of doctests, which rustdoc compiles under names of its own.
 
-use super::stack::{Origin, Stack};
-
-/// What the functions of a doctest are called in a report: this, and the item that it documents.
-pub const PREFIX: &str = "doctest::";
+use super::stack::{DOCTEST_PREFIX, Origin, Stack};
 
 /// Gives the frames of a doctest its name, which is like `src/lib.rs - Map::new (line 12)`.
 ///
@@ -14,15 +11,16 @@ pub fn name_frames(stack: &mut Stack, doctest: &str) {
     let item = item.split(['<', ' ']).next().filter(|item| !item.is_empty()).unwrap_or("crate");
     for frame in &mut stack.0 {
         if ["doctest_bundle_", "rust_out::"].iter().any(|start| frame.name().starts_with(start)) {
-            (frame.function, frame.origin) = (Some(format!("{PREFIX}{item}").into()), Origin::User);
+            (frame.function, frame.origin) =
+                (Some(format!("{DOCTEST_PREFIX}{item}").into()), Origin::User);
             (frame.file, frame.line) = (Some(file.into()), line.trim_end_matches(')').parse().ok());
         } else if frame.name().starts_with("doctest_runner_") {
             frame.origin = Origin::Runtime;
         }
     }
-    stack
-        .0
-        .dedup_by(|outer, inner| outer.name().starts_with(PREFIX) && outer.name() == inner.name());
+    stack.0.dedup_by(|outer, inner| {
+        outer.name().starts_with(DOCTEST_PREFIX) && outer.name() == inner.name()
+    });
 }
 
 /// Counts the examples in some documentation that rustdoc would run.

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::std_internals::{self, TEST_BOUNDARIES};
-use super::{doctest, executors, names};
+use super::{executors, names};
+
+/// What the functions of a doctest are called in a report: this, and the item that it documents.
+pub const DOCTEST_PREFIX: &str = "doctest::";
 
 /// One function of a stack, which may have been inlined into the next.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -108,7 +111,7 @@ impl Frame {
             |name: &str| ["test", "tests"].contains(&name) || name.ends_with("_tests");
         let file = self.file.as_deref().unwrap_or_default();
         self.origin == Origin::User
-            && (function.starts_with(doctest::PREFIX)
+            && (function.starts_with(DOCTEST_PREFIX)
                 || function.split_once("::").is_some_and(|(_, path)| {
                     path.strip_prefix(test)
                         .is_some_and(|rest| rest.is_empty() || rest.starts_with("::"))
@@ -291,7 +294,7 @@ pub mod tests {
     fn lead_among(frames: &[&str]) -> String {
         let frame = |name: &&str| Frame {
             origin: if name.starts_with("app::") { Origin::User } else { Origin::Library },
-            ..stack(&[name]).0.remove(0)
+            ..stack(&[&format!("{name}@src/lib.rs:1")]).0.remove(0)
         };
         Stack(frames.iter().map(frame).collect()).lead().unwrap().name().to_owned()
     }

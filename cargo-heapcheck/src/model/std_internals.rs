@@ -185,6 +185,13 @@ pub fn initialises_once(function: &str) -> bool {
     marks.iter().any(|mark| function.contains(mark))
 }
 
+/// Whether a function fills a container from start to end within one call.
+pub fn fills_at_once(function: &str) -> bool {
+    ["from_iter", "extend_desugared", "read_to_end", "format_inner"]
+        .iter()
+        .any(|name| function.contains(name))
+}
+
 /// Whether a function sets a variable of the environment, through the C library or as part of it.
 pub fn sets_variable(function: &str) -> bool {
     ["setenv", "__add_to_environ", "std::env::set_var", "std::env::_set_var"].contains(&function)

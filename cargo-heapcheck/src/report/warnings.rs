@@ -83,7 +83,6 @@ fn paragraph(warning: &Warning, severity: Severity, details: Details) -> Paragra
     if let Some(entries) = allow::for_group(group, checks[0]) {
         paragraph.allow("grow", &entries);
     }
-    paragraph.closing(checks);
     let (name, help) = match finding.kind {
         FindingKind::Slack => (
             "slack",
@@ -105,5 +104,6 @@ fn paragraph(warning: &Warning, severity: Severity, details: Details) -> Paragra
             &format!("to make this fail, add `deny = [\"{name}\"]` to heapcheck.toml"),
         );
     }
+    paragraph.closing(checks);
     paragraph
 }

@@ -35,7 +35,7 @@ fn the_example_has_one_warning_of_each_kind_and_fails_only_if_that_is_denied() {
     assert_eq!(outcome.report["summary"]["warnings"], 3);
     assert!(!outcome.stderr.contains("does not grow"), "{}", outcome.stderr);
     outcome.says("App.sessions → HashMap<u64, Session>").says("in each of 200 passes");
-    outcome.says("1 task of `App::open_outbox`, spawned at lib.rs:42, waiting at lib.rs:43");
+    outcome.says("1 task of `App::open_outbox`, spawned at lib.rs:41, waiting at lib.rs:42");
     outcome.says("keeps a container of 1.0 MiB, and uses 5 B of it").says("App.scratch → Vec<u8>");
 
     let denied = example("--deny task").exits(1);
@@ -105,7 +105,7 @@ fn a_test_that_sets_the_global_logger_gets_a_verdict() {
 
 #[test]
 fn the_projects_own_programs_are_checked_with_the_test_that_starts_them() {
-    let outcome = cases("child").arg("--live=1KB").exits(1);
+    let outcome = cases("child").config("[defaults]\nlive = \"1 KB\"").exits(1);
     let expected = [
         ("clean", &[][..]),
         ("exits", &["lost"]),

@@ -36,7 +36,10 @@ impl SuspectFilter<'_, '_> {
                 continue;
             }
             let stack = climb.sites.first().and_then(|&site| self.stack_under_test(site));
-            if stack.is_some_and(|stack| !progress::is_asked_for(&stack, self.test)) {
+            let is_meant = |stack: Stack| {
+                progress::is_asked_for(&stack, self.test) || progress::is_one_call(climb, &stack)
+            };
+            if !stack.is_none_or(is_meant) {
                 climbs.push(Climb { passes: course.passes_during(climb), ..climb.clone() });
             }
         }

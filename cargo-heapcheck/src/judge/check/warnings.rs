@@ -24,8 +24,14 @@ pub fn findings(listing: &mut Listing, suspects: &Suspects, test: &str) -> Vec<F
         suspects.climbs.iter().partition(|climb| climb.resource.is_some());
     let mut findings = buildups(listing, &of_blocks, suspects.at_top.clone());
     findings.extend(of_resources.into_iter().filter_map(|climb| resource_buildup(listing, climb)));
+    // A task of one runtime is still there when another shuts down.
+    let mut tasks = BTreeMap::new();
     for reach in &suspects.at_shutdowns {
-        findings.extend(stuck_tasks(listing, reach, test));
+        tasks.extend(stuck_tasks(listing, reach, test));
+    }
+    for ((_, why), site) in tasks {
+        let (count, from) = (site.live.blocks as u64, site.stack.lead().cloned());
+        findings.extend(warn_of(listing, site, Problem::StuckTasks { count, why, from }));
     }
     for (block, reach) in &suspects.large_blocks {
         findings.extend(list_slack(listing, reach, block.site));
@@ -60,9 +66,13 @@ fn warn_of(listing: &mut Listing, site: Site, problem: Problem) -> Option<Findin
     finding
 }
 
-/// Returns a finding for each line that has spawned tasks which are stuck for one reason.
-fn stuck_tasks(listing: &mut Listing, reach: &Reach, test: &str) -> Vec<Finding> {
-    let mut by_line: BTreeMap<(Option<String>, Stuck), Site> = BTreeMap::new();
+/// Returns a site for each line that has spawned tasks which are stuck for one reason.
+fn stuck_tasks(
+    listing: &mut Listing,
+    reach: &Reach,
+    test: &str,
+) -> BTreeMap<(Option<String>, Stuck), Site> {
+    let mut by_line = BTreeMap::new();
     for (&(id, why), tasks) in &reach.stuck {
         let stack = listing.stack(id);
         if !suspects::spawns_under_test(&stack, test)
@@ -84,11 +94,7 @@ fn stuck_tasks(listing: &mut Listing, reach: &Reach, test: &str) -> Vec<Finding>
             tasks.clone().add_to(&mut site.tasks);
         }
     }
-    let warn = |((_, why), site): ((Option<String>, Stuck), Site)| {
-        let (count, from) = (site.live.blocks as u64, site.stack.lead().cloned());
-        warn_of(listing, site, Problem::StuckTasks { count, why, from })
-    };
-    by_line.into_iter().filter_map(warn).collect()
+    by_line
 }
 
 /// The site of such a finding has the kind as its type, and counts resources as blocks of no size.

@@ -65,6 +65,15 @@ pub static PROCESS: Process = unsafe { core::mem::zeroed() };
 /// The header of this process's ledger or, in a forked child that has none yet, of its parent's.
 static INHERITED_HEADER: AtomicPtr<Header> = AtomicPtr::new(ptr::null_mut());
 
+/// The id of the process that the command drives.
+pub static DRIVEN_PID: AtomicU32 = AtomicU32::new(0);
+
+/// Returns the ledger's header, if this is the process that the command repeats.
+pub fn driven_header() -> Option<&'static Header> {
+    let header = PROCESS.ledger.header()?;
+    if DRIVEN_PID.load(Relaxed) == kernel::process_id() { Some(header) } else { None }
+}
+
 /// Returns the options that the command has encoded in the tracer's path.
 pub fn options() -> TracerOptions {
     loader::tracer_path().map(TracerOptions::of).unwrap_or_default()

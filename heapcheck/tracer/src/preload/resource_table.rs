@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::hash_table::HashTable;
 use super::ledger_writer::{Appender, LedgerWriter};
-use super::{clock, events, kernel};
+use super::{clock, kernel};
 use crate::ledger::resources::{LOG_ENTRIES, Log, ResourceEvent, ResourceRecord};
 use crate::ledger::{EventKind, LOG_OFFSET, Label, TraceFailure};
 
@@ -87,6 +87,7 @@ impl SharedResources {
     pub unsafe fn lock<T>(
         &self,
         ledger: &LedgerWriter,
+        announce: Announce,
         work: impl FnOnce(&mut ResourceTable) -> T,
     ) -> Option<T> {
         while self.is_locked.swap(true, Acquire) {
@@ -94,7 +95,7 @@ impl SharedResources {
         }
         // SAFETY: this thread holds the lock.
         let index = unsafe { &mut *self.index.get() };
-        let result = index.prepare().map(|()| work(&mut ResourceTable { ledger, index }));
+        let result = index.prepare().map(|()| work(&mut ResourceTable { ledger, index, announce }));
         self.is_locked.store(false, Release);
         result.or_else(|| ledger.fail(TraceFailure::Memory))
     }
@@ -148,7 +149,11 @@ impl ResourceIndex {
 pub struct ResourceTable<'a> {
     ledger: &'a LedgerWriter,
     index: &'a mut ResourceIndex,
+    announce: Announce,
 }
+
+/// A function that is told of each resource that comes or goes.
+type Announce = fn(EventKind, &ResourceRecord);
 
 impl ResourceTable<'_> {
     /// Returns the held resource with this handle.
@@ -174,11 +179,11 @@ impl ResourceTable<'_> {
             Resource { kind, serial: self.index.acquisitions, handle, extent, attribution };
         let replaced = self.get(kind, handle);
         if let Some(record) = replaced {
-            events::write_resource(EventKind::Closed, record);
+            (self.announce)(EventKind::Closed, record);
         }
         if let Some(record) = replaced.or_else(|| self.new_record(key(kind, handle))) {
             resource.write_to(record);
-            events::write_resource(EventKind::Opened, record);
+            (self.announce)(EventKind::Opened, record);
             self.log(ResourceEvent::Acquire, resource);
         }
     }
@@ -196,7 +201,7 @@ impl ResourceTable<'_> {
     pub fn release(&mut self, record: &'static ResourceRecord, attribution: Attribution) {
         let (kind, handle) = (record.kind.load(Relaxed), record.handle.load(Relaxed));
         let serial = record.serial.swap(0, Release);
-        events::write_resource(EventKind::Closed, record);
+        (self.announce)(EventKind::Closed, record);
         self.log(ResourceEvent::Release, Resource { kind, serial, handle, extent: 0, attribution });
         if self.index.held.remove(key(kind, handle)).is_some() {
             self.index.push_free(record);

@@ -3,6 +3,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::arch::Caller;
+use super::events;
 use super::kernel::BlockedSignals;
 use super::process::PROCESS;
 use super::resource_table::{Attribution, ResourceTable};
@@ -26,7 +27,7 @@ pub fn with_table<T>(work: impl FnOnce(&mut ResourceTable, &mut ThreadState) -> 
     thread::with_state(|state| {
         let work = |table: &mut ResourceTable| work(table, state);
         // SAFETY: this is the process's only ledger, and it has just been found to have room.
-        unsafe { PROCESS.resources.lock(&PROCESS.ledger, work) }
+        unsafe { PROCESS.resources.lock(&PROCESS.ledger, events::write_resource, work) }
     })?
 }
 

@@ -8,7 +8,7 @@ use crate::ledger::slot::Block;
 use crate::ledger::{EventKind, Reply, Stage};
 use crate::preload::arch::{self, Caller, Mover};
 use crate::preload::interface::{Interface, Limits, NOT_DRIVEN, STOP, VERSION};
-use crate::preload::process::{PROCESS, RECORDER_EVENTS};
+use crate::preload::process::{self, PROCESS, RECORDER_EVENTS};
 use crate::preload::{events, resources, thread, tracking};
 use crate::protocol::LIBRARY_VERSION;
 
@@ -112,7 +112,7 @@ unsafe extern "C" fn snapshot(name: *const u8, length: usize) {
 }
 
 unsafe extern "C" fn begin(file: *const u8, length: usize, line: u32, limits: &Limits) -> u32 {
-    let Some(header) = repeat::driven_header() else { return NOT_DRIVEN };
+    let Some(header) = process::driven_header() else { return NOT_DRIVEN };
     if IS_IN_SECTION.swap(true, Acquire) {
         header.section.overlaps.fetch_add(1, Relaxed);
         return NOT_DRIVEN;
@@ -140,7 +140,7 @@ extern "C" fn abandon() {
 /// forked does not ask, and stops.
 fn report_stage(stage: Stage) -> u32 {
     let next = ITERATIONS.fetch_add(1, Relaxed) + 1;
-    let reply = match repeat::driven_header() {
+    let reply = match process::driven_header() {
         Some(header) => repeat::ask_command(header, stage, 0, next),
         None => STOP,
     };

@@ -93,7 +93,7 @@ fn note_exit(status: c_int, saved: &SavedRegisters, live_from: impl FnOnce() -> 
     }
     header.exit.store((status & 0xff) as u32 + 1, Release);
     events::sync_with_recorder(EventKind::Exiting, 0);
-    let is_wanted = match repeat::driven_header() {
+    let is_wanted = match process::driven_header() {
         // A test is scanned if this has been its only run.
         Some(_) => status == 0 && header.handshake.ended.load(Relaxed) == 0,
         None => process::options().wait_at_exit || is_watched_child(),

@@ -11,7 +11,9 @@ use crate::preload::arch::{self, Caller, SavedRegisters};
 use crate::preload::environment::{self, StringList};
 use crate::preload::loader::LoadedObject;
 use crate::preload::next::next_functions;
-use crate::preload::process::{CALL_OBSERVER, FILL_BLOCKS, JUDGE_EVENTS, PROCESS, RECORDER_EVENTS};
+use crate::preload::process::{
+    CALL_OBSERVER, DRIVEN_PID, FILL_BLOCKS, JUDGE_EVENTS, PROCESS, RECORDER_EVENTS, driven_header,
+};
 use crate::preload::{events, kernel, thread};
 use crate::protocol::{
     DETOURS_VARIABLE, REPEAT_ON_NEW_THREADS, REPEAT_ON_ONE_THREAD, REPEAT_PAST_EXIT,
@@ -41,8 +43,6 @@ static FILLS_BLOCKS: AtomicBool = AtomicBool::new(false);
 static GOES_PAST_EXIT: AtomicBool = AtomicBool::new(false);
 /// The stack pointer that `exit` escapes to while `main` runs, or 0.
 static ESCAPE: AtomicUsize = AtomicUsize::new(0);
-/// The id of the process that the command drives.
-static DRIVEN_PID: AtomicU32 = AtomicU32::new(0);
 /// The id of the command's process.
 static COMMAND_PID: AtomicU32 = AtomicU32::new(0);
 /// The repeating thread's id, from the start of an iteration until libtest starts the test.
@@ -130,12 +130,6 @@ unsafe extern "C" fn repeat_main(count: c_int, arguments: StringList, _: StringL
         guard.get_or_insert_with(ExitGuard::find).clear();
     }
     0
-}
-
-/// Returns the ledger's header, if this is the process that the command repeats.
-pub fn driven_header() -> Option<&'static Header> {
-    let header = PROCESS.ledger.header()?;
-    if DRIVEN_PID.load(Relaxed) == kernel::process_id() { Some(header) } else { None }
 }
 
 /// Waits for the command's [`Reply`], and readies the tracer for iteration `next`.

@@ -7,11 +7,10 @@ use core::ffi::c_int;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicUsize};
 
-use super::repeat;
 use crate::ledger::HoldCause;
 use crate::preload::arch::{self, DETOUR_BYTES, PAGE};
 use crate::preload::next::next_functions;
-use crate::preload::{events, kernel};
+use crate::preload::{events, kernel, process};
 use crate::protocol::MOST_DETOURS;
 
 next_functions! {
@@ -87,7 +86,7 @@ extern "C" fn remove_and_hold(function: usize) {
         unsafe { overwrite(function, detour.own_bytes.each_ref().map(|byte| byte.load(Relaxed))) };
     }
     IS_REMOVING.store(false, Release);
-    if detour.is_some() && repeat::driven_header().is_some() {
+    if detour.is_some() && process::driven_header().is_some() {
         events::hold(HoldCause::Shutdown);
     }
 }
@@ -96,7 +95,7 @@ extern "C" fn remove_and_hold(function: usize) {
 #[cfg_attr(preload, unsafe(no_mangle))]
 unsafe extern "C" fn kill(process: c_int, signal: c_int) -> c_int {
     let ends = [libc::SIGKILL, libc::SIGTERM, libc::SIGINT].contains(&signal);
-    if ends && repeat::driven_header().is_some() {
+    if ends && process::driven_header().is_some() {
         events::hold(HoldCause::Signal);
     }
     // SAFETY: `kill` takes any numbers.
