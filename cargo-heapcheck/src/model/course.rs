@@ -141,7 +141,8 @@ pub struct LargeBlock {
     pub size: u64,
     /// Whether it has taken the place of a smaller one.
     pub has_grown: bool,
-    pub outlives_test: bool,
+    /// How many blocks of its size were released before it, or `None` if it outlives the test.
+    pub released_after: Option<u64>,
 }
 
 /// What a test's runs give reason to warn of, each with a scan from before its teardown.

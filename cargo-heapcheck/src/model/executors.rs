@@ -1,5 +1,7 @@
 //! Recognises the frames of async executors and of middleware, by their names.
 
+use super::library_internals::RUNNING_STAGE;
+
 /// Whether a crate runs or wraps other people's futures: an executor, or middleware.
 pub fn is_plumbing(package: &str) -> bool {
     const PREFIXES: [&str; 3] = ["tokio", "futures", "tower"];
@@ -69,7 +71,7 @@ pub fn is_scheduler(type_name: &str, field: &str) -> bool {
 
 /// Whether any task may have such a field, whatever has started it.
 pub fn is_ambient(type_name: &str, field: &str) -> bool {
-    let is_on_way_to_future = ["core", "stage", "0"].contains(&field)
+    let is_on_way_to_future = ["core", "stage", RUNNING_STAGE].contains(&field)
         && type_name.starts_with("tokio::runtime::task::core::");
     let is_wrapper = type_name.starts_with("tracing::instrument::") && field == "inner";
     ["tokio::runtime::", "tracing"].iter().any(|start| type_name.starts_with(start))

@@ -67,20 +67,21 @@ pub fn take(ledger: &Ledger, reader: Reader, has_ended: bool) -> Vec<Event> {
 pub enum HoldPoint {
     /// After so many events.
     After(u64),
-    /// Before a block of this size is released.
-    ReleaseOf(u64),
+    /// Before a block of this size is released, after so many others of the same size.
+    ReleaseOf { size: u64, earlier: u64 },
 }
 
 /// Asks a process that is between iterations to hold a thread in the next, or withdraws that.
 pub fn ask_for_hold(ledger: &Ledger, point: Option<HoldPoint>) {
     let Some(ring) = ledger.ring(Reader::Judge) else { return };
     let written = ring.written.0.load(Acquire);
-    let (from, size) = match point {
-        Some(HoldPoint::After(events)) => (written.wrapping_add(events.max(1)), 0),
-        Some(HoldPoint::ReleaseOf(size)) => (1, size),
-        None => (0, 0),
+    let (from, size, skipped) = match point {
+        Some(HoldPoint::After(events)) => (written.wrapping_add(events.max(1)), 0, 0),
+        Some(HoldPoint::ReleaseOf { size, earlier }) => (1, size, earlier),
+        None => (0, 0, 0),
     };
     ring.hold.size.store(size, Relaxed);
+    ring.hold.skipped.store(skipped, Relaxed);
     ring.hold.from.store(from, Release);
 }
 

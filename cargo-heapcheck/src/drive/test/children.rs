@@ -130,7 +130,7 @@ impl<'a> Children<'a> {
             tracker.scan([&mut *child], Depth::Types)?;
         }
         let Some(reach) = tracker.observed().reach.clone() else { return Ok(()) };
-        let still_live = large.into_iter().filter(|block| block.outlives_test);
+        let still_live = large.into_iter().filter(|block| block.released_after.is_none());
         let suspects = Suspects {
             climbs,
             large_blocks: still_live.map(|block| (block, Rc::clone(&reach))).collect(),

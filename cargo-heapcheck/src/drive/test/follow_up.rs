@@ -44,7 +44,9 @@ impl<'a> Repeater<'_, 'a> {
                 self.scan_within((!climb.outlives_test).then_some(hold), can_repeat)?;
         }
         for block in self.filter().large_blocks(first) {
-            let hold = (!block.outlives_test).then_some(HoldPoint::ReleaseOf(block.size));
+            let hold = block
+                .released_after
+                .map(|earlier| HoldPoint::ReleaseOf { size: block.size, earlier });
             suspects
                 .large_blocks
                 .extend(self.scan_within(hold, can_repeat)?.map(|reach| (block, reach)));

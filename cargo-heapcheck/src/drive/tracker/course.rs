@@ -28,6 +28,8 @@ pub struct CourseRecorder {
     /// The large blocks that are live, by their addresses, and each site's largest released one.
     large: FxHashMap<u64, LargeBlock>,
     released: FxHashMap<SiteId, LargeBlock>,
+    /// The number of large blocks of each size that have been released.
+    releases: FxHashMap<u64, u64>,
 }
 
 #[derive(Default)]
@@ -53,7 +55,10 @@ impl CourseRecorder {
             if change.size >= LARGE_BLOCK { self.large.remove(&change.address) } else { None };
         if change.kind == ChangeKind::Moving {
             self.moving.insert(change.thread, (origin, change.size));
-        } else if let Some(block) = large {
+        } else if let Some(mut block) = large {
+            let releases = self.releases.entry(block.size).or_default();
+            block.released_after = Some(*releases);
+            *releases += 1;
             let largest = self.released.entry(block.site).or_insert(block);
             if block.size > largest.size {
                 *largest = block;
@@ -79,7 +84,7 @@ impl CourseRecorder {
                 site: change.site,
                 size: change.size,
                 has_grown,
-                outlives_test: false,
+                released_after: None,
             };
             self.large.insert(change.address, block);
         }
@@ -104,8 +109,7 @@ impl CourseRecorder {
             climbs.extend(level.highest.map(|climb| Climb { resource: level.resource, ..climb }));
         }
         climbs.sort_by_key(|climb| (-climb.top.bytes, climb.began()));
-        let live =
-            self.large.into_values().map(|block| LargeBlock { outlives_test: true, ..block });
+        let live = self.large.into_values();
         let mut large_blocks = Vec::from_iter(live.chain(self.released.into_values()));
         large_blocks.sort_by_key(|block| (u64::MAX - block.size, block.site));
         Course { allocations: self.allocations, climbs, large_blocks, loops }
@@ -197,7 +201,7 @@ mod tests {
         assert_eq!((climb.doublings, climb.sites.len(), climb.outlives_test), (18, 3, true));
         assert_eq!(
             course.large_blocks,
-            [LargeBlock { site: SiteId(2), size: 1 << 20, has_grown: true, outlives_test: true }]
+            [LargeBlock { site: SiteId(2), size: 1 << 20, has_grown: true, released_after: None }]
         );
     }
 

@@ -35,6 +35,8 @@ pub struct Hold {
     pub from: AtomicU64,
     /// Unless this is 0, only the release of a block of this size is held.
     pub size: AtomicU64,
+    /// The number of such releases that are still to pass first.
+    pub skipped: AtomicU64,
     /// A [`HoldCause`] from when a thread is held until the command lets it go on, and otherwise 0.
     pub cause: AtomicU32,
 }

@@ -50,8 +50,9 @@ pub fn hold_if_asked(released: u64) {
 fn hold_if_due(ring: &Ring, released: u64) {
     let is_due = ring.written.0.load(Relaxed) >= ring.hold.from.load(Acquire)
         && [0, released].contains(&ring.hold.size.load(Relaxed));
+    let skip = || ring.hold.skipped.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
     // Within `realloc`, a block is in no ledger.
-    if is_due && !arch::is_moving() && ring.hold.from.swap(0, AcqRel) != 0 {
+    if is_due && !arch::is_moving() && skip().is_err() && ring.hold.from.swap(0, AcqRel) != 0 {
         hold(HoldCause::Asked);
     }
 }
