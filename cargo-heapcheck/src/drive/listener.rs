@@ -1,11 +1,10 @@
 //! The socket at which one check's processes hand in their ledgers.
 
 use std::ffi::OsString;
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::{ErrorKind, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -16,6 +15,7 @@ use heapcheck_tracer::protocol::{SOCKET_SUFFIX, TRACER_SUFFIX, TracerOptions, WA
 use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
+use super::scratch;
 use super::session::Context;
 use crate::observe::ledger::Ledger;
 use crate::observe::ledger::LedgerSink;
@@ -53,12 +53,8 @@ impl LedgerListener {
         let options = TracerOptions { record: sink.is_some(), ..options };
         let tracer = scratch.new_tracer_path(options)?;
         let socket = PathBuf::from(format!("{}{SOCKET_SUFFIX}", tracer.display()));
-        let listener = UnixListener::bind(&socket)
-            .with_context(|| format!("cannot listen at {}", socket.display()))?;
+        let listener = scratch::listen(&socket)?;
         listener.set_nonblocking(true)?;
-        // Only root's children can become another user.
-        let mode = if rustix::process::geteuid().is_root() { 0o666 } else { 0o600 };
-        fs::set_permissions(&socket, Permissions::from_mode(mode))?;
         Ok(Self {
             tracer,
             socket,

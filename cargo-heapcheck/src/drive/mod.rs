@@ -10,6 +10,7 @@ mod exports;
 mod listener;
 mod loops;
 mod measure;
+mod patch_server;
 mod process_tree;
 mod run;
 mod scratch;

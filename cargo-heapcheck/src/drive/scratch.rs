@@ -2,15 +2,18 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
+use heapcheck_tracer::patch::SOCKET_FILE;
 use heapcheck_tracer::protocol::{LONGEST_TRACER_PATH, TRACER_FILE, TRACER_SUFFIX, TracerOptions};
 use rustix::fs::StatVfsMountFlags;
 use tempfile::TempDir;
 
+use super::patch_server;
 use crate::model::resource_kinds::DeclaredFunction;
 use crate::os::watchdog::{Message, Watchdog};
 
@@ -33,6 +36,8 @@ impl Scratch {
         for parent in [std::env::temp_dir(), "/tmp".into(), "/dev/shm".into(), "/var/tmp".into()] {
             match Self::within(&parent, &tracer) {
                 Ok(folder) => {
+                    patch_server::start(listen(&folder.path().join(SOCKET_FILE))?)
+                        .context("cannot start a thread")?;
                     let watchdog = Watchdog::start().context("cannot start a helper process")?;
                     watchdog.tell(&Message::Scratch(folder.path().to_owned()));
                     return Ok(Self {
@@ -92,4 +97,14 @@ impl Scratch {
             .with_context(|| format!("cannot create {}", path.display()))?;
         Ok(path)
     }
+}
+
+/// Opens a socket for the traced processes.
+pub fn listen(path: &Path) -> Result<UnixListener> {
+    let listener =
+        UnixListener::bind(path).with_context(|| format!("cannot listen at {}", path.display()))?;
+    // Only root's children can become another user.
+    let mode = if rustix::process::geteuid().is_root() { 0o666 } else { 0o600 };
+    fs::set_permissions(path, Permissions::from_mode(mode))?;
+    Ok(listener)
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use heapcheck_tracer::ledger::TraceFailure;
 
+use super::allocators::Allocator;
 use super::failure::FailedIteration;
 use super::units::Iteration;
 
@@ -52,9 +53,18 @@ pub enum MeasureError {
         program: String,
         sanitizer: &'static str,
     },
+    /// It has an allocator that is not a well-known one, in a build with optimisation.
     BypassesMalloc {
         program: String,
-        allocator: Option<&'static str>,
+    },
+    StrippedAllocator {
+        program: String,
+        allocator: Allocator,
+    },
+    /// A function of its allocator has no room for a jump.
+    UnpatchableAllocator {
+        program: String,
+        function: String,
     },
     /// Its global allocator keeps freed blocks, and hands them out again.
     RecyclingAllocator {

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod allocators;
 pub mod baseline;
 pub mod budget;
 pub mod checks;

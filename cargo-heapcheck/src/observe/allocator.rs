@@ -1,11 +1,11 @@
-//! Notices a program whose allocations do not go through the `malloc` that the tracer hooks.
+//! Notices a program whose allocations go through no function that the tracer hooks or patches.
 
 #![forbid(unsafe_code)]
 
 use std::path::Path;
 use std::sync::atomic::Ordering::Acquire;
 
-use super::allocator_hint::{AllocatorHint, known_allocator};
+use super::allocator_hint::AllocatorHint;
 use super::heap::Heap;
 use super::origin::module_name;
 use super::sites::Call;
@@ -72,6 +72,5 @@ fn is_from_global_allocator(calls: &[Call], symbols: &Symbols) -> bool {
 }
 
 fn bypass_error(program: &Path) -> MeasureError {
-    let allocator = std::fs::read(program).ok().and_then(|file| known_allocator(&file));
-    MeasureError::BypassesMalloc { program: module_name(program), allocator }
+    MeasureError::BypassesMalloc { program: module_name(program) }
 }

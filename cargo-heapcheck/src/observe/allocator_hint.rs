@@ -2,21 +2,16 @@
 
 #![forbid(unsafe_code)]
 
-use object::{Object, ObjectSymbol};
+use object::{Object, ObjectSection, ObjectSymbol};
 
-use super::elf::Elf;
+use super::elf::{self, Elf};
+use crate::model::allocators::{Allocator, MARKERS};
 use crate::model::std_internals::{
     DEFAULT_ALLOCATOR_SYMBOL, RUST_MAIN_SYMBOL, STD_LIBRARY_PREFIX, STD_SOURCE_FOLDER,
 };
 
-/// For each well-known allocator, a text that its code contains even when stripped, and its name.
-const KNOWN_ALLOCATORS: [(&str, &str); 5] = [
-    ("<jemalloc>", "jemalloc"),
-    ("mimalloc: ", "mimalloc"),
-    ("snmalloc", "snmalloc"),
-    ("rpmalloc", "rpmalloc"),
-    ("tcmalloc", "tcmalloc"),
-];
+/// A program that has the library's `Traced` looks for this function of the tracer.
+const TRACED_MARKER: &str = "heapcheck_interface";
 
 /// What a program's file says about its allocator.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,8 +26,7 @@ pub enum AllocatorHint {
 
 impl AllocatorHint {
     pub fn of(elf: &Elf) -> Self {
-        let mut exports = elf.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
-        if exports.any(|symbol| symbol.name() == Ok("malloc")) {
+        if exports_malloc(elf) {
             Self::OwnMalloc
         } else if may_have_global_allocator(elf) {
             Self::GlobalAllocator
@@ -40,6 +34,23 @@ impl AllocatorHint {
             Self::System
         }
     }
+}
+
+pub fn exports_malloc(elf: &Elf) -> bool {
+    elf.dynamic_symbols().any(|symbol| !symbol.is_undefined() && symbol.name() == Ok("malloc"))
+}
+
+/// Returns the allocator that serves a stripped module's blocks where no hook can see them. A C
+/// program may have mimalloc and not use it, as Python does.
+pub fn hidden_allocator(elf: &Elf) -> Option<Allocator> {
+    let texts = elf.section_by_name(".rodata")?.data().ok()?;
+    let allocator = known_allocator(texts)?;
+    let is_used = if exports_malloc(elf) {
+        elf::is_program(elf)
+    } else {
+        allocator == Allocator::Jemalloc || contains(texts, STD_SOURCE_FOLDER)
+    };
+    (is_used && !contains(texts, TRACED_MARKER)).then_some(allocator)
 }
 
 fn may_have_global_allocator(elf: &Elf) -> bool {
@@ -55,9 +66,9 @@ fn may_have_global_allocator(elf: &Elf) -> bool {
         && !contains(elf.data(), STD_LIBRARY_PREFIX)
 }
 
-/// Names the well-known allocator whose code a file contains.
-pub fn known_allocator(file: &[u8]) -> Option<&'static str> {
-    KNOWN_ALLOCATORS.iter().find(|(text, _)| contains(file, text)).map(|&(_, name)| name)
+/// Returns the well-known allocator whose code some bytes of a file belong to.
+fn known_allocator(file: &[u8]) -> Option<Allocator> {
+    MARKERS.iter().find(|(text, _)| contains(file, text)).map(|&(_, allocator)| allocator)
 }
 
 fn contains(file: &[u8], text: &str) -> bool {

@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use object::read::elf::ElfFile64;
+use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{NativeEndian, Object, ObjectSymbol, SymbolKind};
 
 use crate::model::std_internals;
@@ -20,6 +20,12 @@ const DEBUG_FOLDER: &str = "/usr/lib/debug";
 /// the command ends, so callers open each file once.
 pub fn open(path: &Path) -> Option<Elf> {
     Elf::parse(mmap::binary(path).ok()?).ok()
+}
+
+/// Whether a file is an executable, and not a library.
+pub fn is_program(elf: &Elf) -> bool {
+    let mut headers = elf.elf_program_headers().iter();
+    headers.any(|header| header.p_type(NativeEndian) == object::elf::PT_INTERP)
 }
 
 /// Returns a file's build id, which is empty if it has none.

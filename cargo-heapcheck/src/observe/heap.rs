@@ -166,12 +166,12 @@ impl Heap {
         );
         pages.sort_by_key(|&(base, _)| base);
         for (base, page) in pages {
-            let granule_bits = page.count.load(Relaxed).clamp(1, 16);
+            let granule_bits = page.count.load(Relaxed).min(16);
             let words = copy_page(page);
             for position in changed_slots(&EMPTY_PAGE, &words) {
                 if let Some(block) = decode(&words, position) {
                     let offset =
-                        (position as u64 * 2 + u64::from(block.upper_half)) << (granule_bits - 1);
+                        (position as u64 * 2 + u64::from(block.upper_half)) << granule_bits >> 1;
                     visit(Block {
                         // Whatever the ledger says, the address plus the size cannot overflow.
                         address: base.wrapping_add(offset) % (1 << 48),

@@ -8,6 +8,7 @@ pub mod contents;
 mod debug_info;
 mod dwarf;
 pub mod elf;
+pub mod entry_points;
 pub mod events;
 pub mod executable;
 pub mod harness;

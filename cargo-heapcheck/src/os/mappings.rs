@@ -32,6 +32,11 @@ impl Mapping {
         self.name.is_empty() || self.name.starts_with("[anon")
     }
 
+    /// Whether an allocator other than glibc's has made it. The tracer marks those.
+    pub fn is_foreign_heap(&self) -> bool {
+        self.is_anonymous() && self.has_flag("rr")
+    }
+
     pub fn has_flag(&self, wanted: &str) -> bool {
         self.flags.split(' ').any(|flag| flag == wanted)
     }

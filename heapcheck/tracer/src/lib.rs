@@ -2,13 +2,14 @@
 //!
 //! This crate is a part of `cargo-heapcheck`, which pins its exact version. It has no stable API.
 //!
-//! As an ordinary dependency it has only [`declared`], [`ledger`] and [`protocol`]. Built with
+//! As an ordinary dependency it has only [`declared`], [`ledger`], [`patch`] and [`protocol`]. Built with
 //! `--cfg preload` as a shared library, it also exports the hooks.
 
 #![no_std]
 
 pub mod declared;
 pub mod ledger;
+pub mod patch;
 pub mod protocol;
 
 // Compiled in both builds, so that the linter and the unit tests see it.

@@ -29,7 +29,7 @@ pub fn is_next_chunk(block: &Node, address: u64) -> bool {
     address == block.address + chunk_size(block.size) - CHUNK_HEADER
 }
 
-/// The heaps of glibc's arenas, in which nothing but a block can hold a pointer.
+/// The heaps of a process's allocators, in which nothing but a block can hold a pointer.
 #[derive(Default)]
 pub struct Heaps {
     main: Option<Range<u64>>,
@@ -51,6 +51,15 @@ impl Heaps {
             }
         }
         heaps
+    }
+
+    /// Adds the heaps of other allocators. With `owns_break`, the main heap is theirs too.
+    pub fn add_foreign(&mut self, mappings: &[Mapping], owns_break: bool) {
+        let is_foreign = |mapping: &&Mapping| {
+            mapping.is_foreign_heap() || (owns_break && mapping.name == "[heap]")
+        };
+        self.others.extend(mappings.iter().filter(is_foreign).map(|mapping| mapping.range.clone()));
+        self.others.sort_by_key(|heap| heap.start);
     }
 
     pub fn ranges(&self) -> impl Iterator<Item = &Range<u64>> {

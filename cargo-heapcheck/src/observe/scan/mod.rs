@@ -113,11 +113,15 @@ fn read(
     let mappings = memory.mappings()?;
     let modules = Modules::of(&mappings, symbols);
     let mut heaps = Heaps::default();
-    if ledger.header().is_glibc_heap.load(Relaxed) != 0 {
+    let is_glibc = ledger.header().is_glibc_heap.load(Relaxed) != 0;
+    if is_glibc {
         heaps = Heaps::find(memory, &mappings);
-        if ledger.is_fork() {
-            heaps.add_inherited(memory, &mut blocks)?;
-        }
+    }
+    // A fork's heaps also have its parent's blocks, which are not in its ledger.
+    if ledger.is_fork() {
+        heaps.add_inherited(memory, &mut blocks)?;
+    } else {
+        heaps.add_foreign(&mappings, !is_glibc);
     }
     let index = Index::new(blocks, ledger.header().uses_slack.load(Relaxed) != 0);
     let space =

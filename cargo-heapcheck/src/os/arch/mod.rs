@@ -4,6 +4,7 @@
 
 #[cfg(feature = "probe")]
 pub mod calls;
+pub mod prologue;
 mod x86_64;
 
 pub use self::x86_64::*;

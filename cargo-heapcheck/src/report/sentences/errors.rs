@@ -71,12 +71,30 @@ pub fn explain(error: &MeasureError) -> Explanation {
             format!("`{program}` is built with {sanitizer}, which replaces malloc"),
             "build it without the sanitizer (`-Zsanitizer`, `-fsanitize`)",
         ),
-        Error::BypassesMalloc { program, allocator } => bypassed_malloc(program, *allocator),
+        Error::BypassesMalloc { program } => say(
+            format!(
+                "`{program}` has an allocator of its own that bypasses malloc, so its blocks cannot be seen"
+            ),
+            format!("{UNOPTIMISED}, or {WRAP_ALLOCATOR}"),
+        ),
+        Error::StrippedAllocator { program, allocator } => say(
+            format!(
+                "`{program}` has {} built in, and no symbols by which to find its functions",
+                allocator.name()
+            ),
+            "build it with `strip = \"debuginfo\"` or less, or put its separate debug file beside it",
+        ),
+        Error::UnpatchableAllocator { program, function } => say(
+            format!(
+                "the allocator of `{program}` cannot be measured, because `{function}` has no room for a jump at its start"
+            ),
+            format!("compile it with `-fpatchable-function-entry=5`, or {WRAP_ALLOCATOR}"),
+        ),
         Error::RecyclingAllocator { program } => say(
             format!(
                 "`{program}` has a global allocator that reuses freed blocks without calling malloc, so a leak could hide in its free lists"
             ),
-            bypassed_malloc(program, None).help,
+            format!("{UNOPTIMISED}, or {WRAP_ALLOCATOR}"),
         ),
         Error::Untraced { program } => say(
             format!(
@@ -243,24 +261,8 @@ pub fn explain(error: &MeasureError) -> Explanation {
     }
 }
 
-fn bypassed_malloc(program: &str, allocator: Option<&str>) -> Explanation {
-    let path = match allocator {
-        Some("jemalloc") => "tikv_jemallocator::Jemalloc",
-        Some("mimalloc") => "mimalloc::MiMalloc",
-        Some("snmalloc") => "snmalloc_rs::SnMalloc",
-        Some("rpmalloc") => "rpmalloc::RpMalloc",
-        _ => "YourAllocator",
-    };
-    let name = allocator.map(|name| format!(" ({name})")).unwrap_or_default();
-    say(
-        format!(
-            "`{program}` has a global allocator{name} that bypasses malloc, so its blocks cannot be seen"
-        ),
-        format!(
-            "wrap it, with the `heapcheck` crate as a dependency:\n#[global_allocator]\nstatic ALLOCATOR: heapcheck::Traced<{path}> = heapcheck::Traced::new({path});"
-        ),
-    )
-}
+const UNOPTIMISED: &str = "any global allocator is measured in a build with symbols and `opt-level = 0`, so check such a build";
+const WRAP_ALLOCATOR: &str = "wrap it, with the `heapcheck` crate as a dependency:\n#[global_allocator]\nstatic ALLOCATOR: heapcheck::Traced<YourAllocator> = heapcheck::Traced::new(YourAllocator);";
 
 fn tracer_failure(failure: TraceFailure) -> Explanation {
     let (what, help) = match failure {
@@ -290,7 +292,19 @@ fn tracer_failure(failure: TraceFailure) -> Explanation {
         TraceFailure::Jump => {
             return say(
                 "a thread jumped out of an allocation, so its later blocks were not recorded",
-                "block the signal whose handler jumps while the program allocates",
+                "block the signal whose handler jumps while the program allocates, or avoid the exception from `new`",
+            );
+        }
+        TraceFailure::Unpatched => {
+            return say(
+                "a process has loaded code whose allocator could not be measured",
+                "a program or library with jemalloc, mimalloc, snmalloc or tcmalloc needs its symbols; the process must also be able to reach heapcheck's scratch folder, and to write to its own code",
+            );
+        }
+        TraceFailure::UnseenRelease => {
+            return say(
+                "the program's allocator has reused a block that it was never seen to free",
+                "free each block with the allocator that made it, and link a C allocator without link-time optimisation",
             );
         }
         TraceFailure::Kernel => {

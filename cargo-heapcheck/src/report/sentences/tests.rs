@@ -37,8 +37,11 @@ fn an_error_says_what_happened_and_the_way_out() {
     let all = [
         UnsupportedTarget { triple: "wasm32-wasip1".to_owned() },
         UnsupportedProgram { program: app(), loader: Some("/lib/ld-musl-x86_64.so.1".to_owned()) },
-        BypassesMalloc { program: app(), allocator: Some("mimalloc") },
-        BypassesMalloc { program: app(), allocator: None },
+        BypassesMalloc { program: app() },
+        StrippedAllocator {
+            program: app(),
+            allocator: crate::model::allocators::Allocator::Mimalloc,
+        },
         UntracedForks { count: 2 },
         LibraryVersion { needed: 0 },
         LibraryVersion { needed: 9 },

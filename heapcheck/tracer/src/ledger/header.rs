@@ -145,10 +145,14 @@ pub enum TraceFailure {
     Spacing = 8,
     /// A thread has jumped out of a hook, and is not recorded any more.
     Jump = 9,
+    /// A module's own allocator could not be patched, or the command could not be asked about it.
+    Unpatched = 10,
+    /// A patched allocator has handed out a block that is still live, so it has another way to free.
+    UnseenRelease = 11,
 }
 
 impl TraceFailure {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::Memory,
         Self::Pages,
         Self::Sites,
@@ -158,5 +162,7 @@ impl TraceFailure {
         Self::Unread,
         Self::Spacing,
         Self::Jump,
+        Self::Unpatched,
+        Self::UnseenRelease,
     ];
 }

@@ -9,8 +9,11 @@ use super::{arch, kernel};
 use crate::ledger::TraceFailure;
 use crate::ledger::slot::{self, Block, Slots};
 
-/// The least distance between two blocks that any table can tell apart.
-pub const LEAST_SPACING: usize = 8;
+/// The least distance between two of glibc's blocks.
+pub const GLIBC_SPACING: usize = 32;
+
+/// The same for other allocators' blocks, unless they are packed without alignment.
+pub const USUAL_SPACING: usize = 8;
 
 const REGION_BITS: usize = 32;
 const PAGE_BITS: u32 = slot::PER_PAGE.ilog2();
@@ -28,10 +31,14 @@ pub struct BlockTable {
 }
 
 impl BlockTable {
-    /// Sets the bytes of address per slot. glibc's blocks are at least 32 bytes apart. Other
-    /// allocators' can be 8.
-    pub fn set_granule(&self, is_glibc: bool) {
-        self.granule.store(if is_glibc { 5 } else { LEAST_SPACING.ilog2() }, Relaxed);
+    /// Sets the bytes of address per slot, which must be a power of two.
+    pub fn set_spacing(&self, bytes: usize) {
+        self.granule.store(bytes.ilog2(), Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn has_spacing(&self, bytes: usize) -> bool {
+        self.granule.load(Relaxed) == bytes.ilog2()
     }
 
     /// Returns the slots of the block at `address`, if there has ever been a block near it.
@@ -52,6 +59,7 @@ impl BlockTable {
     }
 
     /// Returns whether a live block starts at `address`.
+    #[inline(always)]
     pub fn has(&self, address: usize) -> bool {
         let block = self.find(address).and_then(Block::load);
         block.is_some_and(|block| block.upper_half == self.is_upper_half(address))

@@ -2,10 +2,10 @@
 
 use core::ffi::CStr;
 use core::ops::Range;
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::loader::LoadedObject;
+use super::loader::{self, LoadedObject};
 use super::next;
 
 /// A range of addresses, which is empty until it is set.
@@ -35,6 +35,10 @@ impl CodeRange {
 }
 
 static LOADER: CodeRange = CodeRange::empty();
+static TRACER: CodeRange = CodeRange::empty();
+
+/// Whether the executable exports a `malloc` of its own, which comes before the tracer's.
+static HAS_OWN_MALLOC: AtomicBool = AtomicBool::new(false);
 
 /// The library that defines the real `malloc`. The range stays empty if that is glibc.
 static ALLOCATOR: CodeRange = CodeRange::empty();
@@ -55,11 +59,21 @@ pub fn detect_allocator() -> Allocator {
         {
             ALLOCATOR.set(allocator);
         }
+        if let Some(tracer) = loader::tracer() {
+            TRACER.set(tracer.range());
+        }
+        // SAFETY: the scope is `RTLD_DEFAULT`.
+        let first = unsafe { next::symbol_in(libc::RTLD_DEFAULT, c"malloc") };
+        HAS_OWN_MALLOC.store(loader::is_definition_in_program(first), Relaxed);
         if let Some(loader) = range_of_module_with(c"__tls_get_addr") {
             LOADER.set(loader);
         }
     }
-    if ALLOCATOR.is_empty() { Allocator::Glibc } else { Allocator::Other }
+    if ALLOCATOR.is_empty() && !HAS_OWN_MALLOC.load(Relaxed) {
+        Allocator::Glibc
+    } else {
+        Allocator::Other
+    }
 }
 
 /// Returns the addresses of the module that has the next definition of `symbol`.
@@ -73,7 +87,14 @@ pub fn is_in_loader(address: usize) -> bool {
     LOADER.contains(address)
 }
 
-/// Returns whether `address` lies within an allocator that is not glibc's.
+/// Returns whether `address` lies within the tracer.
+#[inline(always)]
+pub fn is_in_tracer(address: usize) -> bool {
+    TRACER.contains(address)
+}
+
+/// Returns whether `address` lies within the library that has the real `malloc`, unless that is glibc.
+#[inline(always)]
 pub fn is_in_allocator(address: usize) -> bool {
     ALLOCATOR.contains(address)
 }

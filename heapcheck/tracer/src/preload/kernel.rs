@@ -82,7 +82,7 @@ pub unsafe fn unmap<T>(start: *mut T, bytes: usize) {
 /// Calls `madvise`.
 ///
 /// # Safety
-/// The range must be the tracer's, and the advice must not discard anything that is in use.
+/// The advice must not discard anything that is in use.
 pub unsafe fn advise(start: usize, bytes: usize, advice: c_int) -> Result<usize, Errno> {
     // SAFETY: the caller guarantees that the advice suits the range.
     unsafe { syscall(libc::SYS_madvise, [start, bytes, advice as usize]) }

@@ -6,7 +6,7 @@ use core::ffi::c_int;
 use core::mem::zeroed;
 
 use super::kernel::{OwnedFd, syscall};
-use super::loader;
+use super::{loader, socket};
 use crate::ledger::CAPACITY;
 use crate::protocol::{LONGEST_TRACER_PATH, SOCKET_SUFFIX};
 
@@ -45,7 +45,7 @@ struct PassedDescriptor {
 /// Sends the file to the socket beside the tracer. It does not wait for the command.
 pub fn send(file: &OwnedFd) -> Option<()> {
     let tracer = loader::tracer_path().filter(|path| path.len() <= LONGEST_TRACER_PATH)?;
-    let socket = connect(tracer)?;
+    let socket = socket::connect(tracer, SOCKET_SUFFIX)?;
     // SAFETY: these C structures consist of integers and pointers, for which zero is valid.
     let (mut passed, mut message): (PassedDescriptor, libc::msghdr) = unsafe { zeroed() };
     passed.header.cmsg_len = size_of::<libc::cmsghdr>() + size_of::<c_int>();
@@ -62,21 +62,4 @@ pub fn send(file: &OwnedFd) -> Option<()> {
     // SAFETY: the message points only to locals, which outlive the call.
     unsafe { syscall(libc::SYS_sendmsg, arguments) }.ok()?;
     Some(())
-}
-
-/// Connects to the socket that belongs to the tracer at `tracer_path`.
-fn connect(tracer_path: &[u8]) -> Option<OwnedFd> {
-    let mut address = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; _] };
-    let path = tracer_path.iter().chain(SOCKET_SUFFIX.as_bytes());
-    for (cell, &byte) in address.sun_path.iter_mut().zip(path) {
-        *cell = byte as _;
-    }
-    let kind = (libc::SOCK_STREAM | libc::SOCK_CLOEXEC) as usize;
-    // SAFETY: the call takes only numbers.
-    let socket =
-        OwnedFd(unsafe { syscall(libc::SYS_socket, [libc::AF_UNIX as usize, kind]) }.ok()?);
-    let arguments = [socket.0, &raw const address as usize, size_of_val(&address)];
-    // SAFETY: the pointer and the size are those of `address`.
-    unsafe { syscall(libc::SYS_connect, arguments) }.ok()?;
-    Some(socket)
 }

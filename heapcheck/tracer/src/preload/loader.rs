@@ -3,7 +3,7 @@
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ops::Range;
 
-use super::{arch, kernel};
+use super::{arch, kernel, memory_map};
 
 /// The public start of the loader's `link_map`.
 #[repr(C)]
@@ -62,6 +62,22 @@ impl LoadedObject {
         // SAFETY: the loader keeps the `link_map` and its name, a C string, while the module is
         // loaded.
         unsafe { CStr::from_ptr((*self.link_map).name) }
+    }
+
+    /// Calls `use_path` with the best path that can be found for the module's file.
+    pub fn with_path<T>(&self, use_path: impl Fn(&[u8]) -> T) -> Option<T> {
+        let name = self.name().to_bytes();
+        if name.starts_with(b"/") {
+            return Some(use_path(name));
+        }
+        // Without a free descriptor, the memory map cannot be read.
+        memory_map::with_path_at(self.start, &use_path).or_else(|| {
+            if name.is_empty() {
+                memory_map::with_program_path(use_path)
+            } else {
+                Some(use_path(name))
+            }
+        })
     }
 
     /// Returns the module's GNU build id, or an empty slice if it has none.
@@ -124,7 +140,30 @@ fn build_id_in(mut notes: &[u8]) -> Option<&[u8]> {
     }
 }
 
-fn tracer() -> Option<LoadedObject> {
+/// Returns the executable, also if the loader has been run as a program to start it.
+pub fn program() -> Option<LoadedObject> {
+    // SAFETY: `getauxval` has no preconditions.
+    LoadedObject::at(unsafe { libc::getauxval(libc::AT_ENTRY) } as usize)
+}
+
+/// Returns whether an exported symbol is defined in the executable. One that is not position
+/// independent also has an address for each function of a library that it points to.
+pub fn is_definition_in_program(address: usize) -> bool {
+    const SYMBOL_ENTRY: c_int = 1;
+    if !program().is_some_and(|program| program.range().contains(&address)) {
+        return false;
+    }
+    // SAFETY: the structure consists of pointers, for which zero is valid.
+    let mut info: libc::Dl_info = unsafe { core::mem::zeroed() };
+    let mut symbol: *const libc::Elf64_Sym = core::ptr::null();
+    // SAFETY: both results are writable, and the symbol is null or in the executable's table.
+    unsafe {
+        libc::dladdr1(address as _, &mut info, (&raw mut symbol).cast(), SYMBOL_ENTRY);
+        symbol.as_ref().is_some_and(|symbol| symbol.st_shndx != 0)
+    }
+}
+
+pub fn tracer() -> Option<LoadedObject> {
     LoadedObject::at(tracer as *const () as usize)
 }
 

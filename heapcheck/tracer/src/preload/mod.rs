@@ -8,6 +8,7 @@ mod arch;
 
 mod blocks;
 mod clock;
+mod code;
 mod code_ranges;
 mod environment;
 mod errno;
@@ -26,6 +27,7 @@ mod process;
 mod resource_table;
 mod resources;
 mod sites;
+mod socket;
 mod thread;
 mod thread_pool;
 mod tracking;

@@ -6,7 +6,6 @@ use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
 use super::ledger_writer::LedgerWriter;
 use super::loader::LoadedObject;
-use super::memory_map;
 use crate::ledger::{Module, TraceFailure};
 
 const MOST_MODULES: usize = u16::MAX as usize;
@@ -46,37 +45,15 @@ impl ModuleTable {
         let link_map = object.link_map_address();
         let known =
             self.used_entries().iter().position(|entry| entry.link_map.load(Acquire) == link_map);
-        match known.or_else(|| self.register(ledger, object)) {
+        let register = || object.with_path(|path| self.register(ledger, object, path))?;
+        match known.or_else(register) {
             Some(index) => index as u16 + 1,
             None => 0,
         }
     }
 
-    /// Registers a module under the best path that can be found for it, and returns its index.
-    fn register(&self, ledger: &LedgerWriter, object: &LoadedObject) -> Option<usize> {
-        let register_as = |path: &[u8]| self.register_as(ledger, object, path);
-        let name = object.name().to_bytes();
-        if name.starts_with(b"/") {
-            return register_as(name);
-        }
-        if let Some(index) = memory_map::with_path_at(object.range().start, register_as) {
-            return index;
-        }
-        // Without a free descriptor, the memory map cannot be read.
-        if name.is_empty() {
-            memory_map::with_program_path(register_as)?
-        } else {
-            register_as(name)
-        }
-    }
-
     /// Ties a module to an entry, and returns the entry's index.
-    fn register_as(
-        &self,
-        ledger: &LedgerWriter,
-        object: &LoadedObject,
-        path: &[u8],
-    ) -> Option<usize> {
+    fn register(&self, ledger: &LedgerWriter, object: &LoadedObject, path: &[u8]) -> Option<usize> {
         let (bias, build_id) = (object.bias() as u64, object.build_id());
         // A plug-in that comes back to the same address keeps its number, and so its sites.
         let earlier =

@@ -7,7 +7,7 @@ use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
-use super::blocks::BlockTable;
+use super::blocks::{BlockTable, GLIBC_SPACING, USUAL_SPACING};
 use super::code_ranges::{self, Allocator};
 use super::ledger_writer::LedgerWriter;
 use super::modules::ModuleTable;
@@ -49,9 +49,11 @@ pub struct Process {
     pub threads_starting: AtomicU32,
     /// The blocks from `malloc`, and from an `operator new` that shares its heap.
     pub blocks: BlockTable,
-    /// The blocks that the library's `Traced` reports, and those from the pool of a replaced
-    /// `operator new`. They may lie within blocks from `malloc`.
+    /// The blocks that the library's `Traced` reports, those of a patched allocator, and those from
+    /// the pool of a replaced `operator new`. They may lie within blocks from `malloc`.
     pub wrapped_blocks: BlockTable,
+    /// The blocks of a patched allocator that are not aligned to 8 bytes.
+    pub packed_blocks: BlockTable,
     pub ledger: LedgerWriter,
     pub modules: ModuleTable,
     pub threads: ThreadPool,
@@ -100,6 +102,19 @@ impl Process {
         self.id.load(Relaxed) != kernel::process_id()
     }
 
+    /// Returns the table for a block of a patched allocator. If that allocator may also be the one
+    /// behind `malloc`, it is the table that `free` looks in.
+    #[inline(always)]
+    pub fn table_for(&self, address: usize) -> &BlockTable {
+        if !address.is_multiple_of(USUAL_SPACING) {
+            &self.packed_blocks
+        } else if self.blocks.has_spacing(USUAL_SPACING) {
+            &self.blocks
+        } else {
+            &self.wrapped_blocks
+        }
+    }
+
     fn open_ledger(&self) -> Option<()> {
         let parent = INHERITED_HEADER.swap(ptr::null_mut(), AcqRel);
         let created = self.create_ledger(!parent.is_null());
@@ -126,8 +141,9 @@ impl Process {
             self.apply(options());
         }
         let is_glibc = code_ranges::detect_allocator() == Allocator::Glibc;
-        self.blocks.set_granule(is_glibc);
-        self.wrapped_blocks.set_granule(false);
+        self.blocks.set_spacing(if is_glibc { GLIBC_SPACING } else { USUAL_SPACING });
+        self.wrapped_blocks.set_spacing(USUAL_SPACING);
+        self.packed_blocks.set_spacing(1);
         header.is_glibc_heap.store(is_glibc.into(), Relaxed);
         Some(())
     }

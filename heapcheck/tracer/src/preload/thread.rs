@@ -28,7 +28,7 @@ const IDLE: u32 = 1;
 const BUSY: u32 = 2;
 /// The status of a thread inside `operator new`, whose hook tracks the next block itself.
 const SKIP_ONE: u32 = 3;
-/// The status of a thread between [`pause`] and [`resume`].
+/// The status of a thread between [`pause`] and [`resume`], or [`in_allocator`].
 const PAUSED: u32 = 4;
 
 /// One thread's mapping. All zeroes is valid.
@@ -43,6 +43,8 @@ struct Thread {
     skipped: AtomicUsize,
     /// The block that [`while_deleting`] is running for, or 0.
     deleting: AtomicUsize,
+    /// While the thread is paused, any call of an allocator has its stack pointer below this.
+    paused_at: AtomicUsize,
 }
 
 /// The part of a thread's mapping that [`with_state`] lends. It is prepared before it is first
@@ -105,8 +107,41 @@ pub fn untracked<T>(call: impl FnOnce() -> T) -> T {
 /// Leaves this thread's allocations untracked until [`resume`] gets the result.
 pub extern "C" fn pause() -> bool {
     let Some(thread) = idle() else { return false };
+    thread.paused_at.store(usize::MAX, Relaxed);
     thread.status.store(PAUSED, Relaxed);
     true
+}
+
+/// Runs a call of a patched allocator, whose own allocations are not the program's. Returns its
+/// result, and whether it was the outermost such call of a traced thread.
+#[inline(always)]
+pub fn in_allocator<T>(caller: Caller, call: impl FnOnce() -> T) -> (T, bool) {
+    let thread = match current() {
+        Some(thread) if thread.status.load(Relaxed) == IDLE => Some(thread),
+        _ => set_up_for_allocator(caller),
+    };
+    let Some(thread) = thread else { return (call(), false) };
+    let before = thread.status.load(Relaxed);
+    thread.paused_at.store(caller.stack_pointer(), Relaxed);
+    thread.status.store(PAUSED, Relaxed);
+    let result = call();
+    thread.status.store(before, Relaxed);
+    (result, true)
+}
+
+/// Handles a call of a patched allocator by a thread that is not idle.
+#[inline(never)]
+fn set_up_for_allocator(caller: Caller) -> Option<&'static Thread> {
+    let Some(thread) = current() else { return set_up_unless_busy() };
+    match thread.status.load(Relaxed) {
+        WIPED => set_up_unless_busy(),
+        SKIP_ONE => Some(thread),
+        // An exception has left the allocator.
+        PAUSED if caller.stack_pointer() >= thread.paused_at.load(Relaxed) => {
+            PROCESS.ledger.fail(TraceFailure::Jump)
+        }
+        _ => None,
+    }
 }
 
 /// Returns whether this thread is between [`pause`] and [`resume`].

@@ -83,22 +83,13 @@ pub unsafe fn allocated_in(
 /// The block must have `size` bytes without values.
 #[inline(never)]
 pub unsafe fn allocated_in_pool(block: *mut c_void, size: usize, caller: Caller) {
-    if !(block as usize).is_multiple_of(blocks::LEAST_SPACING) {
+    if !(block as usize).is_multiple_of(blocks::USUAL_SPACING) {
         PROCESS.ledger.fail::<()>(TraceFailure::Spacing);
     }
     // SAFETY: the caller guarantees the block.
     if unsafe { allocated_in(&PROCESS.wrapped_blocks, block, size, 0, caller) } {
         call_observer(size, true);
     }
-}
-
-/// Removes a block that [`allocated_in_pool`] has tracked, and returns whether there was one.
-pub fn remove_from_pool(block: *mut c_void) -> bool {
-    let entry = remove_from(&PROCESS.wrapped_blocks, block, EventKind::Released);
-    if let Some(entry) = entry {
-        call_observer(entry.size as usize, false);
-    }
-    entry.is_some()
 }
 
 /// The library's [`Observer`], or 0.
@@ -112,7 +103,7 @@ pub extern "C" fn observe(observer: Observer) {
 
 #[cold]
 #[inline(never)]
-fn call_observer(size: usize, is_acquired: bool) {
+pub fn call_observer(size: usize, is_acquired: bool) {
     if PROCESS.flags.load(Acquire) & CALL_OBSERVER != 0 {
         // SAFETY: only `observe` sets the flag, after it has stored an `Observer`.
         let observer = unsafe { core::mem::transmute::<usize, Observer>(OBSERVER.load(Relaxed)) };
@@ -144,21 +135,21 @@ unsafe fn fill_and_write_event(block: *mut c_void, size: usize, written: usize, 
     }
 }
 
-/// Removes a block that is about to be freed. One that is not in the ledger, such as an inherited
+/// Removes a block that is about to be freed. One that is not in `table`, such as an inherited
 /// one, changes nothing.
 #[inline(always)]
-pub fn releasing(block: *mut c_void) {
+pub fn releasing(table: &BlockTable, block: *mut c_void) {
     if PROCESS.flags.load(Relaxed) & (JUDGE_EVENTS | RECORDER_EVENTS | CALL_OBSERVER) != 0 {
-        remove(block, EventKind::Released);
-    } else if let Some(slots) = PROCESS.blocks.find(block as usize) {
+        remove(table, block, EventKind::Released);
+    } else if let Some(slots) = table.find(block as usize) {
         slots[0].store(0, Release);
     }
 }
 
-/// Removes a block from `malloc`, and returns its entry.
+/// Does as [`remove_from`], and tells the library's observer.
 #[inline(never)]
-pub fn remove(block: *mut c_void, kind: EventKind) -> Option<Block> {
-    let entry = remove_from(&PROCESS.blocks, block, kind)?;
+pub fn remove(table: &BlockTable, block: *mut c_void, kind: EventKind) -> Option<Block> {
+    let entry = remove_from(table, block, kind)?;
     if PROCESS.flags.load(Relaxed) & CALL_OBSERVER != 0 {
         call_observer(entry.size as usize, false);
     }
@@ -178,8 +169,8 @@ pub fn remove_from(table: &BlockTable, block: *mut c_void, kind: EventKind) -> O
 
 /// Undoes [`remove`], after a reallocation has failed.
 #[cold]
-pub fn restore(block: *mut c_void, entry: Block) {
-    restore_in(&PROCESS.blocks, block, entry);
+pub fn restore(table: &BlockTable, block: *mut c_void, entry: Block) {
+    restore_in(table, block, entry);
     call_observer(entry.size as usize, true);
 }
 

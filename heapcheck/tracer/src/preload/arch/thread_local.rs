@@ -59,11 +59,12 @@ pub fn moving_offset() -> isize {
     first + 8
 }
 
-/// The code that reallocates a block. A `Traced` may call `realloc`, so each has its own flag.
+/// The code that reallocates a block. Another allocator may call `realloc`, so each has its own flag.
 #[derive(Clone, Copy)]
 pub enum Mover {
     Realloc = 0,
-    Traced = 1,
+    /// A `Traced`, or a patched allocator.
+    Wrapped = 1,
 }
 
 /// Tells the command whether this thread is reallocating a block.

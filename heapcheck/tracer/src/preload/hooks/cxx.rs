@@ -7,6 +7,7 @@
 use core::ffi::{CStr, c_void};
 
 use super::malloc::{FREE, MALLOC, MEMALIGN};
+use crate::ledger::EventKind;
 use crate::preload::arch::{self, Caller};
 use crate::preload::next::{self, Next};
 use crate::preload::process::PROCESS;
@@ -122,11 +123,11 @@ unsafe fn delete(next: &Next<Delete>, block: Pointer, second: usize, third: usiz
         if thread::is_deleting(block as usize) {
             return release();
         }
-        if tracking::remove_from_pool(block) {
+        if tracking::remove(&PROCESS.wrapped_blocks, block, EventKind::Released).is_some() {
             return thread::while_deleting(block as usize, release);
         }
     }
-    tracking::releasing(block);
+    tracking::releasing(&PROCESS.blocks, block);
     release();
 }
 

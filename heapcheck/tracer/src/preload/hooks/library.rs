@@ -80,7 +80,7 @@ extern "C" fn releasing(block: *mut u8) {
 /// Begins a reallocation, which lasts until [`acquired`] or [`restored`]. Meanwhile the ledger has
 /// the block at neither address, so the command does not scan.
 extern "C" fn moving(block: *mut u8) -> u32 {
-    arch::set_moving(Mover::Traced, true);
+    arch::set_moving(Mover::Wrapped, true);
     thread::set_up();
     let entry = tracking::remove_from(&PROCESS.wrapped_blocks, block.cast(), EventKind::Moving);
     entry.map_or(0, |entry| entry.site)
@@ -98,7 +98,7 @@ extern "C" fn restored(block: *mut u8, size: usize, site: u32) {
 /// the thread paused, and leaves that to the outer one.
 fn end_move() {
     if !thread::is_paused() {
-        arch::set_moving(Mover::Traced, false);
+        arch::set_moving(Mover::Wrapped, false);
     }
 }
 

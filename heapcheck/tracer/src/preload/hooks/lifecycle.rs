@@ -4,7 +4,8 @@ use core::ffi::{CStr, c_int, c_void};
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::{
-    command_wait, cxx, descriptors, exec, jumps, malloc, mappings, repeat, tasks, teardown,
+    command_wait, cxx, descriptors, exec, jumps, malloc, mappings, patching, repeat, tasks,
+    teardown,
 };
 use crate::ledger::EventKind;
 use crate::preload::arch::SavedRegisters;
@@ -44,6 +45,7 @@ extern "C" fn start() {
     look_up_all();
     // This also opens the ledger of a program that never allocates.
     thread::untracked(cxx::look_up_all);
+    patching::patch_program();
     // SAFETY: the program's `main` has not started, so none of its threads uses the environment.
     unsafe { environment::hide_added_preload() };
     // SAFETY: the handlers have the types that glibc calls them by, and the tracer is never

@@ -25,7 +25,7 @@ next_functions! {
 }
 
 /// The number of written bytes that keeps a whole block from being filled.
-const ALL_WRITTEN: usize = usize::MAX;
+pub const ALL_WRITTEN: usize = usize::MAX;
 
 entry_point!(malloc(usize) => traced_malloc);
 
@@ -107,8 +107,11 @@ unsafe extern "C" fn traced_realloc(old: Pointer, size: usize, caller: Caller) -
     arch::set_moving(Mover::Realloc, true);
     // A thread's first call needs its id for the event.
     thread::set_up();
-    let entry =
-        tracking::remove(old, if size == 0 { EventKind::Released } else { EventKind::Moving });
+    let entry = tracking::remove(
+        &PROCESS.blocks,
+        old,
+        if size == 0 { EventKind::Released } else { EventKind::Moving },
+    );
     // SAFETY: the program guarantees that `old` is null or a live block.
     let new = unsafe { REALLOC.get()(old, size) };
     // Null means "freed" for a size of 0, and otherwise "failed".
@@ -117,7 +120,7 @@ unsafe extern "C" fn traced_realloc(old: Pointer, size: usize, caller: Caller) -
         if size != 0
             && let Some(entry) = entry
         {
-            tracking::restore(old, entry);
+            tracking::restore(&PROCESS.blocks, old, entry);
         }
     }
     // C code may use more of a block than it asked for (`malloc_usable_size`), and that is copied.
@@ -151,7 +154,7 @@ unsafe extern "C" fn traced_free(block: Pointer, caller: Caller) {
     if code_ranges::is_in_loader(caller.return_address()) {
         PROCESS.modules.forget_link_map(block as usize, &PROCESS.unloads);
     }
-    tracking::releasing(block);
+    tracking::releasing(&PROCESS.blocks, block);
     // SAFETY: the program guarantees that the block is live.
     unsafe { FREE.get()(block) }
 }

@@ -9,7 +9,7 @@ use super::pass_through::{HookedCall, pass_through_hooks};
 use crate::ledger::resources::{MAPPINGS, ResourceRecord};
 use crate::preload::arch::{Caller, PAGE};
 use crate::preload::resource_table::{Attribution, ResourceTable};
-use crate::preload::{code_ranges, resources};
+use crate::preload::{code_ranges, kernel, resources, thread};
 
 const MAP_FAILED: usize = usize::MAX;
 
@@ -24,6 +24,12 @@ fn on_mmap(call: HookedCall) -> usize {
     let (length, flags, caller) = (call.argument(1), call.argument(3) as c_int, call.caller());
     let result = call.forward();
     if result != MAP_FAILED {
+        if flags & libc::MAP_ANONYMOUS != 0 && is_allocators(caller) {
+            // This advice means next to nothing for memory without a file. The kernel keeps it as
+            // a flag of the mapping, by which the command knows an allocator's heaps.
+            // SAFETY: the advice discards nothing.
+            let _ = unsafe { kernel::advise(result, length, libc::MADV_RANDOM) };
+        }
         let span = Span::of_pages(result, length);
         track(caller, |table, attribution| {
             // A fixed mapping within another only puts a part of that one to use.
@@ -125,10 +131,16 @@ fn release(table: &mut ResourceTable, span: Span, attribution: Attribution) -> O
     last_maker
 }
 
-/// Runs `work` on the table of resources, unless the caller is the allocator, whose mappings are
-/// counted as its blocks. An allocator inside a `Traced` is skipped because its thread is paused.
+/// Returns whether a call is from an allocator: the one behind `malloc`, a patched one, or one
+/// inside a `Traced`.
+fn is_allocators(caller: Caller) -> bool {
+    code_ranges::is_in_allocator(caller.return_address()) || thread::is_paused()
+}
+
+/// Runs `work` on the table of resources, unless the caller is an allocator, whose mappings are
+/// counted as its blocks.
 fn track<T>(caller: Caller, work: impl FnOnce(&mut ResourceTable, Attribution) -> T) -> Option<T> {
-    if code_ranges::is_in_allocator(caller.return_address()) {
+    if is_allocators(caller) {
         return None;
     }
     resources::track(caller, work)

@@ -3,6 +3,7 @@
 //! A hook is unsafe to call for the same reasons as the function that it replaces. Where a `SAFETY`
 //! comment says that the program guarantees something, that function's own contract requires it.
 
+mod allocator;
 mod command_wait;
 mod cxx;
 mod declared;
@@ -17,6 +18,7 @@ mod malloc;
 mod mappings;
 mod owners;
 mod pass_through;
+mod patching;
 mod repeat;
 mod tasks;
 mod teardown;

@@ -1,0 +1,100 @@
+//! What the tracer and the command tell each other to patch a module's own allocator.
+//!
+//! Before a module's constructors run, the tracer sends its path, after the path's length as a
+//! `u32`. The command replies with an [`Answer`]. If that has patches, the tracer maps an **island**
+//! for them near the module and sends a [`Placement`], and the command sends the island's contents.
+
+/// The name of the command's socket, which lies beside the tracer.
+pub const SOCKET_FILE: &str = "patches";
+
+/// The number of bytes that a patch overwrites at the start of a function.
+pub const JUMP_BYTES: usize = 5;
+
+/// The room for the instructions that those bytes were a part of, and for the jump back.
+pub const MOVED_BYTES: usize = 64;
+
+/// The room for the code that enters the tracer.
+pub const STUB_BYTES: usize = 32;
+
+/// The most arguments that a patched function may have.
+pub const MOST_ARGUMENTS: usize = 5;
+
+/// The number of patches that a module needs, or [`REFUSED`].
+pub type Answer = u32;
+
+/// The answer for a module whose allocator cannot be patched as a whole.
+pub const REFUSED: Answer = Answer::MAX;
+
+/// The module's load bias, and then the address of the island.
+pub type Placement = [u64; 2];
+
+/// What a function of an allocator does. A block that it takes is its first argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Action {
+    Allocate,
+    /// It allocates a block that has values, such as zeroes.
+    AllocateWritten,
+    /// It stores the block through its first argument, as `posix_memalign` does.
+    AllocateInto,
+    /// It returns a copy of a C string.
+    Duplicate,
+    Reallocate,
+    /// It returns either the old block with a new size, or a new one, and leaves the old one live.
+    GrowOrAllocate,
+    /// It changes a block's size where that is possible in place, and returns the size it has then.
+    Resize,
+    Release,
+    /// It sets the allocator up, so the memory that it maps is the allocator's.
+    SetUp,
+}
+
+/// A function's action, and which of its arguments give a new block's size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Role {
+    pub action: Action,
+    /// The position of the argument with the size, from 0.
+    pub size: u8,
+    /// The position of an argument by which that is multiplied. Any beyond the last means none.
+    pub count: u8,
+    /// The number of bytes that the size counts in.
+    pub unit: u8,
+}
+
+impl Role {
+    /// Returns the size that a call asks for.
+    #[inline(always)]
+    pub fn bytes(self, arguments: &[usize; MOST_ARGUMENTS]) -> usize {
+        let argument = |position: u8| arguments.get(usize::from(position)).copied();
+        let factor = argument(self.count).unwrap_or(self.unit.into());
+        argument(self.size).unwrap_or(0).saturating_mul(factor)
+    }
+}
+
+/// One function's part of an island.
+#[repr(C)]
+pub struct Patch {
+    /// The function's first instructions, and a jump to the rest. Calling this calls the function.
+    pub moved: [u8; MOVED_BYTES],
+    /// Where the function jumps to once it is patched. The tracer fills this in.
+    pub stub: [u8; STUB_BYTES],
+    /// The function's address in memory.
+    pub function: u64,
+    pub role: Role,
+    /// The bytes that the function must begin with, or else the file is not the one that is loaded.
+    pub own_bytes: [u8; JUMP_BYTES],
+    pub padding: [u8; 15],
+}
+
+impl Patch {
+    /// Returns the patch as it lies in an island.
+    pub fn to_bytes(&self) -> impl Iterator<Item = u8> {
+        let Role { action, size, count, unit } = self.role;
+        let code = self.moved.into_iter().chain(self.stub);
+        let data = self.function.to_ne_bytes().into_iter().chain([action as u8, size, count, unit]);
+        code.chain(data).chain(self.own_bytes).chain(self.padding)
+    }
+}
+
+const _: () = assert!(size_of::<Patch>() == 128);

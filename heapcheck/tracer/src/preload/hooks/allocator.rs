@@ -1,0 +1,189 @@
+//! Hooks for the functions of an allocator that have been patched, by what each does.
+//!
+//! Only the outermost call counts, since an allocator's functions call each other and `malloc`.
+
+use core::ffi::{CStr, c_int, c_void};
+
+use super::malloc::ALL_WRITTEN;
+use crate::ledger::{EventKind, TraceFailure};
+use crate::patch::{Action, MOST_ARGUMENTS, Patch};
+use crate::preload::arch::{self, Caller, Entered, Mover, PatchHook};
+use crate::preload::process::PROCESS;
+use crate::preload::{code_ranges, thread, tracking};
+
+/// A call of a patched function that has not reached that function yet.
+struct Call<'a> {
+    patch: &'a Patch,
+    arguments: [usize; MOST_ARGUMENTS],
+    caller: Caller,
+}
+
+impl Call<'_> {
+    fn block(&self) -> *mut c_void {
+        self.arguments[0] as *mut c_void
+    }
+
+    #[inline(always)]
+    fn size(&self) -> usize {
+        self.patch.role.bytes(&self.arguments)
+    }
+
+    /// Calls the real function, and returns its result.
+    #[inline(always)]
+    fn real(&self) -> usize {
+        type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> usize;
+        let [a, b, c, d, e] = self.arguments;
+        // SAFETY: the moved instructions begin the function, which ignores the registers that it
+        // does not take. These are the program's own arguments for it.
+        unsafe {
+            core::mem::transmute::<*const u8, Function>(self.patch.moved.as_ptr())(a, b, c, d, e)
+        }
+    }
+
+    /// Does as [`Self::real`] with the thread paused, and also tells whether the call counts.
+    #[inline(always)]
+    fn forward(&self) -> (usize, bool) {
+        thread::in_allocator(
+            self.caller,
+            #[inline(always)]
+            || self.real(),
+        )
+    }
+
+    /// Tracks the call's new block, unless it is null.
+    ///
+    /// # Safety
+    /// The block must have `size` bytes, of which all but the first `written` may be overwritten.
+    #[inline(always)]
+    unsafe fn track(&self, block: usize, size: usize, written: usize) {
+        let table = PROCESS.table_for(block);
+        if table.has(block) {
+            PROCESS.ledger.fail::<()>(TraceFailure::UnseenRelease);
+        }
+        // SAFETY: the caller guarantees the block.
+        if unsafe { tracking::allocated_in(table, block as _, size, written, self.caller) } {
+            tracking::call_observer(size, true);
+        }
+    }
+}
+
+/// Makes a [`PatchHook`] of a function that takes a [`Call`].
+macro_rules! hook {
+    ($handle:ident) => {{
+        unsafe extern "C" fn hook(
+            a: usize,
+            b: usize,
+            c: usize,
+            d: usize,
+            e: usize,
+            patch: &Patch,
+            entered: Entered,
+        ) -> usize {
+            let call = Call { patch, arguments: [a, b, c, d, e], caller: entered.caller() };
+            // The hooks of `malloc` and its siblings track the blocks of the library behind them.
+            let from = call.caller.return_address();
+            if code_ranges::is_in_allocator(patch.function as usize)
+                && (code_ranges::is_in_allocator(from) || code_ranges::is_in_tracer(from))
+            {
+                return call.real();
+            }
+            $handle(&call)
+        }
+        hook
+    }};
+}
+
+/// Returns the hook for the functions that have an action.
+pub fn hook_for(action: Action) -> PatchHook {
+    match action {
+        Action::Allocate | Action::AllocateWritten => hook!(allocate),
+        Action::AllocateInto | Action::Duplicate => hook!(allocate_otherwise),
+        Action::Reallocate => hook!(reallocate),
+        Action::GrowOrAllocate | Action::Resize => hook!(resize),
+        Action::Release => hook!(release),
+        Action::SetUp => hook!(set_up),
+    }
+}
+
+#[inline(always)]
+fn allocate(call: &Call) -> usize {
+    let size = call.size();
+    let (block, counts) = call.forward();
+    if counts {
+        let written = if call.patch.role.action == Action::Allocate { 0 } else { ALL_WRITTEN };
+        // SAFETY: the block is null or has that size, and has no values unless the action says so.
+        unsafe { call.track(block, size, written) };
+    }
+    block
+}
+
+fn allocate_otherwise(call: &Call) -> usize {
+    let (result, counts) = call.forward();
+    match call.patch.role.action {
+        // SAFETY: a call that succeeds has stored a block of that size, without values.
+        Action::AllocateInto if counts && result as c_int == 0 => unsafe {
+            call.track(*call.block().cast::<usize>(), call.size(), 0);
+        },
+        // SAFETY: the result is a new block with a C string.
+        Action::Duplicate if counts && result != 0 => unsafe {
+            call.track(result, CStr::from_ptr(result as _).count_bytes() + 1, ALL_WRITTEN);
+        },
+        _ => {}
+    }
+    result
+}
+
+fn reallocate(call: &Call) -> usize {
+    // A thread's first call needs its id for the event.
+    if !thread::set_up() {
+        return call.forward().0;
+    }
+    let (old, size) = (call.block(), call.size());
+    let table = PROCESS.table_for(old as usize);
+    arch::set_moving(Mover::Wrapped, true);
+    let kind = if size == 0 { EventKind::Released } else { EventKind::Moving };
+    let entry = tracking::remove(table, old, kind);
+    let (new, _) = call.forward();
+    // Null means "freed" for a size of 0, and otherwise "failed".
+    if let Some(entry) = entry.filter(|_| new == 0 && size != 0) {
+        tracking::restore(table, old, entry);
+    }
+    // SAFETY: the block is null or has `size` bytes, none of which is overwritten.
+    unsafe { call.track(new, size, ALL_WRITTEN) };
+    arch::set_moving(Mover::Wrapped, false);
+    new
+}
+
+fn resize(call: &Call) -> usize {
+    let (old, size) = (call.block(), call.size());
+    let (result, counts) = call.forward();
+    let new = match call.patch.role.action {
+        Action::Resize if result >= size => old as usize,
+        Action::Resize => 0,
+        _ => result,
+    };
+    if counts && new != 0 {
+        arch::set_moving(Mover::Wrapped, true);
+        if new == old as usize {
+            tracking::remove(PROCESS.table_for(new), old, EventKind::Moving);
+        }
+        // SAFETY: the block has `size` bytes, none of which is overwritten.
+        unsafe { call.track(new, size, ALL_WRITTEN) };
+        arch::set_moving(Mover::Wrapped, false);
+    }
+    result
+}
+
+#[inline(always)]
+fn release(call: &Call) -> usize {
+    let block = call.block();
+    if code_ranges::is_in_loader(call.caller.return_address()) {
+        PROCESS.modules.forget_link_map(block as usize, &PROCESS.unloads);
+    }
+    tracking::releasing(PROCESS.table_for(block as usize), block);
+    call.forward().0
+}
+
+fn set_up(call: &Call) -> usize {
+    call.forward().0
+}

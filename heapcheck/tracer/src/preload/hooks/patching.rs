@@ -1,0 +1,126 @@
+//! Patches the allocator that a module has of its own, as the command describes it.
+//!
+//! Its functions are called directly, so no exported hook can stand in for them. Each gets a jump
+//! to its hook, which calls the real function through a copy of the overwritten instructions.
+
+use core::ops::Range;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::allocator;
+use crate::ledger::TraceFailure;
+use crate::patch::{Answer, JUMP_BYTES, Patch, Placement, REFUSED, SOCKET_FILE};
+use crate::preload::arch::{self, Caller, ISLAND_REACH, PAGE};
+use crate::preload::kernel::{self, OwnedFd};
+use crate::preload::loader::{self, LoadedObject};
+use crate::preload::process::PROCESS;
+use crate::preload::{code, socket, thread};
+
+/// The distance between two addresses at which an island is tried.
+const STRIDE: usize = 256 << 10;
+
+static IS_PROGRAM_DONE: AtomicBool = AtomicBool::new(false);
+
+// Each module's `_init` calls this function of the profiler, if there is one. That is just before
+// its constructors, and unlike a hook of `dlopen` it changes nothing in how libraries are found.
+entry_point!(__gmon_start__(usize) => module_starts);
+
+extern "C" fn module_starts(_: usize, caller: Caller) {
+    // A library's constructor may already call the executable's `malloc`.
+    patch_program();
+    if let Some(module) = LoadedObject::at(caller.return_address())
+        && !module.name().is_empty()
+        && !loader::is_in_tracer(caller.return_address())
+    {
+        patch(&module);
+    }
+}
+
+/// Patches the executable, unless that has been done.
+pub fn patch_program() {
+    if !IS_PROGRAM_DONE.swap(true, Relaxed)
+        && let Some(program) = loader::program()
+    {
+        patch(&program);
+    }
+}
+
+fn patch(module: &LoadedObject) {
+    if thread::set_up() && try_to_patch(module).is_none() {
+        PROCESS.ledger.fail::<()>(TraceFailure::Unpatched);
+    }
+}
+
+fn try_to_patch(module: &LoadedObject) -> Option<()> {
+    let tracer = loader::tracer_path()?;
+    let folder = tracer.get(..=tracer.iter().rposition(|&byte| byte == b'/')?)?;
+    let command = socket::connect(folder, SOCKET_FILE)?;
+    module.with_path(|path| {
+        socket::send(&command, &(path.len() as u32).to_ne_bytes())?;
+        socket::send(&command, path)
+    })??;
+    let mut answer = [0; size_of::<Answer>()];
+    socket::receive(&command, &mut answer)?;
+    match Answer::from_ne_bytes(answer) {
+        0 => Some(()),
+        REFUSED => None,
+        count => install(receive_island(&command, module, count as usize)?, module),
+    }
+}
+
+/// Maps an island for a module, and has the command fill it with so many patches.
+fn receive_island(
+    command: &OwnedFd,
+    module: &LoadedObject,
+    count: usize,
+) -> Option<&'static [Patch]> {
+    let bytes = count * size_of::<Patch>();
+    let island = map_near(module.range(), bytes)?;
+    let placement: Placement = [module.bias() as u64, island as u64];
+    socket::send(command, placement.map(u64::to_ne_bytes).as_flattened())?;
+    // SAFETY: the island is new, has so many bytes, and is never unmapped.
+    socket::receive(command, unsafe { core::slice::from_raw_parts_mut(island as *mut u8, bytes) })?;
+    // SAFETY: the command has sent so many patches, and the island is aligned to a page.
+    let patches = unsafe { core::slice::from_raw_parts_mut(island as *mut Patch, count) };
+    for patch in patches.iter_mut() {
+        patch.stub = arch::stub_for(allocator::hook_for(patch.role.action));
+    }
+    // SAFETY: the island is complete.
+    unsafe { code::protect(island, bytes, 0) }?;
+    Some(patches)
+}
+
+/// Maps writable memory within reach of a module. Below comes first, since above an executable is
+/// where glibc's heap grows.
+fn map_near(module: Range<usize>, bytes: usize) -> Option<usize> {
+    let distances = (STRIDE..ISLAND_REACH).step_by(STRIDE);
+    let below = distances.clone().map_while(|distance| module.start.checked_sub(distance));
+    let above = distances.map(|distance| module.end + distance);
+    let rights = (libc::PROT_READ | libc::PROT_WRITE) as usize;
+    let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE) as usize;
+    below.chain(above).find_map(|address| {
+        let arguments = [address / PAGE * PAGE, bytes, rights, flags, usize::MAX];
+        // SAFETY: a new mapping, which replaces no other.
+        unsafe { kernel::syscall(libc::SYS_mmap, arguments) }.ok()
+    })
+}
+
+/// Writes the jumps, once every function is known to be as the command has read it.
+fn install(patches: &[Patch], module: &LoadedObject) -> Option<()> {
+    let jump_of = |patch: &Patch| arch::jump(patch.function as usize, patch.stub.as_ptr() as usize);
+    for patch in patches {
+        let function = patch.function as usize;
+        let is_mapped = [function, function + JUMP_BYTES - 1]
+            .iter()
+            .all(|address| module.range().contains(address) && kernel::is_readable(*address));
+        // SAFETY: the kernel has just confirmed that the bytes can be read.
+        if !is_mapped || unsafe { *(function as *const [u8; JUMP_BYTES]) } != patch.own_bytes {
+            return None;
+        }
+        jump_of(patch)?;
+    }
+    // SAFETY: no code of the module has run yet, and each jump leads to what the function does.
+    patches
+        .iter()
+        .try_for_each(|patch| unsafe { code::overwrite(patch.function as usize, &jump_of(patch)?) })
+}
