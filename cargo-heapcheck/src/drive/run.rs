@@ -153,7 +153,11 @@ impl Runner<'_> {
                 .trackers
                 .entry(process.arrival)
                 .or_insert_with(|| new_tracker(process, self.context));
-            self.errors.extend(exit::scan_at_exit(process, tracker, Depth::Types).err());
+            let looked = exit::hold(process, |process| {
+                tracker.measure_resident([&mut *process])?;
+                tracker.scan([process], Depth::Types)
+            });
+            self.errors.extend(looked.err());
         }
     }
 

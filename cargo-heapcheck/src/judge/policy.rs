@@ -34,7 +34,7 @@ impl Policy<'_> {
 
     /// Whether the figures of single iterations are needed.
     pub fn needs_samples(&self, budgets: &Budgets) -> bool {
-        self.limits(budgets, |figure| figure != Figure::Growth)
+        self.limits(budgets, |figure| !matches!(figure, Figure::Growth | Figure::Resident))
     }
 
     /// Whether every allocation and release is needed, to find a peak.

@@ -61,6 +61,10 @@ pub enum MeasureError {
         program: String,
         allocator: Allocator,
     },
+    /// It has a budget for resident memory, which could not be measured.
+    ResidentUnknown {
+        program: String,
+    },
     /// A function of its allocator has no room for a jump.
     UnpatchableAllocator {
         program: String,

@@ -8,6 +8,7 @@ use super::baseline::LineName;
 use super::budget::Budget;
 use super::failure::FailedIteration;
 use super::reach::Stuck;
+use super::resident::Parts;
 use super::resource_report::ResourceRef;
 use super::stack::Frame;
 use super::std_internals::Scarce;
@@ -20,6 +21,8 @@ pub struct Finding {
     pub scope: Option<Scope>,
     /// Whether it fails the check only because `deny` names its kind.
     pub is_denied: bool,
+    /// For a finding on resident memory, its process's place in the check.
+    pub process: Option<usize>,
     /// The sites that weigh most.
     pub sites: Vec<Share>,
     /// For a leak of a resource, the growth in other processes that goes in step with it.
@@ -34,6 +37,7 @@ impl Finding {
             problem,
             scope: None,
             is_denied: false,
+            process: None,
             sites: Vec::new(),
             effects: Vec::new(),
             caused_by: None,
@@ -47,6 +51,7 @@ impl Finding {
             Problem::Buildup { .. } => FindingKind::Buildup,
             Problem::StuckTasks { .. } => FindingKind::Task,
             Problem::Slack { .. } => FindingKind::Slack,
+            Problem::Resident { .. } => FindingKind::Resident,
             Problem::OverBudget { .. } => FindingKind::Budget,
             Problem::MissingBaseline | Problem::OverBaseline { .. } => FindingKind::Baseline,
             Problem::ResourceLeak { .. }
@@ -90,6 +95,12 @@ pub enum Problem {
         bytes: i64,
         used: u64,
         from: Option<Frame>,
+    },
+    /// Much of a process's resident memory is not live blocks. `first` is the total after a loop's
+    /// first iteration, if it has grown since.
+    Resident {
+        parts: Parts,
+        first: Option<u64>,
     },
     OverBudget {
         type_name: Option<String>,
@@ -147,6 +158,8 @@ pub enum FindingKind {
     Buildup,
     Task,
     Slack,
+    /// It never fails the check. A budget for `resident` does.
+    Resident,
 }
 
 impl FindingKind {
@@ -157,7 +170,7 @@ impl FindingKind {
 
     /// Whether it fails a check even where it is not denied.
     pub fn always_fails(self) -> bool {
-        self != Self::Lost && !self.is_warning()
+        !matches!(self, Self::Lost | Self::Resident) && !self.is_warning()
     }
 }
 

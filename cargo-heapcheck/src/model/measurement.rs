@@ -16,6 +16,7 @@ use super::idle::Idle;
 use super::loop_spec::IdleBudgets;
 use super::note::Note;
 use super::reach::{Loss, Reach};
+use super::resident::ResidentMeasurement;
 use super::resources::ResourceDetails;
 use super::sample::Sample;
 use super::units::{Iteration, SiteId};
@@ -190,6 +191,7 @@ pub struct ProcessMeasurement {
     pub checkpoint: Option<Checkpoint>,
     pub samples: Vec<Sample>,
     pub resources: ResourceDetails,
+    pub resident: ResidentMeasurement,
     /// Why the latest scan could not be made.
     pub unscanned: Option<AccessFailure>,
     /// Whether the scheduler has a say in what it allocates.

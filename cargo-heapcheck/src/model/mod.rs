@@ -32,6 +32,7 @@ pub mod pointer;
 pub mod process_report;
 pub mod reach;
 pub mod reason;
+pub mod resident;
 pub mod resource_kinds;
 pub mod resource_report;
 pub mod resources;

@@ -5,6 +5,7 @@ use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
 
+use super::resident::ResidentReport;
 use super::resource_report::{Labelled, Outliving, ResourceReport};
 use super::resources::Description;
 use super::stack::{Frame, Stack};
@@ -35,6 +36,9 @@ pub struct ProcessReport<Example = Description> {
     /// For a loop, live bytes at evenly spaced iterations.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub series: Vec<i64>,
+    /// For a loop or a run, the resident memory at its end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resident: Option<ResidentReport>,
     /// Whether the scan found debug info that has lines, and no types to follow pointers by.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub lacks_types: bool,
@@ -60,6 +64,7 @@ impl ProcessReport {
             allocated: None,
             allocations: None,
             series: Vec::new(),
+            resident: None,
             lacks_types: false,
             sites: Vec::new(),
             resources: Vec::new(),
@@ -81,6 +86,7 @@ impl ProcessReport {
             allocated: self.allocated,
             allocations: self.allocations,
             series: self.series,
+            resident: self.resident,
             lacks_types: self.lacks_types,
             sites: self.sites,
             resources: self.resources.into_iter().map(|resource| resource.worded(words)).collect(),

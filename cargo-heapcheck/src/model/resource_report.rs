@@ -23,6 +23,7 @@ impl ResourceReport {
         let sites = self.sites.into_iter().map(|site| ResourceSite {
             growth: site.growth,
             live: site.live,
+            bytes: site.bytes,
             allowed: site.allowed,
             within_budget: site.within_budget,
             series: site.series,
@@ -39,6 +40,9 @@ impl ResourceReport {
 pub struct ResourceSite<Example = Description> {
     pub growth: f64,
     pub live: i64,
+    /// For mappings, the bytes of those that are live.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowed: Option<String>,
     #[serde(default, skip_serializing_if = "Not::not")]

@@ -14,6 +14,8 @@ pub struct ResourceDetails {
     pub examples: BTreeMap<Source, Vec<Description>>,
     /// What each site has gained since the first iteration, by its labels.
     pub gains: BTreeMap<Source, BTreeMap<Labels, Amount>>,
+    /// The bytes of the mappings that each site has made and holds.
+    pub mapped: BTreeMap<Source, u64>,
     /// How many resources each owner that has gone has left behind, by the owner and the kind.
     pub outliving: BTreeMap<(String, Arc<str>), u64>,
     /// What was acquired and released in the last iteration that was judged.

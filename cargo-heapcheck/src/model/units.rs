@@ -51,9 +51,12 @@ pub enum Figure {
     Allocated,
     Allocations,
     Growth,
+    /// A whole process's resident memory, which no site has a share of.
+    Resident,
 }
 
 impl Figure {
+    /// The figures of blocks.
     pub const ALL: [Self; 5] =
         [Self::Live, Self::Peak, Self::Allocated, Self::Allocations, Self::Growth];
 
@@ -75,7 +78,9 @@ impl Figure {
 
 impl fmt::Display for Figure {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(["live", "peak", "allocated", "allocations", "growth"][*self as usize])
+        out.write_str(
+            ["live", "peak", "allocated", "allocations", "growth", "resident"][*self as usize],
+        )
     }
 }
 

@@ -43,7 +43,7 @@ pub fn exports_malloc(elf: &Elf) -> bool {
 /// Returns the allocator that serves a stripped module's blocks where no hook can see them. A C
 /// program may have mimalloc and not use it, as Python does.
 pub fn hidden_allocator(elf: &Elf) -> Option<Allocator> {
-    let texts = elf.section_by_name(".rodata")?.data().ok()?;
+    let texts = constants(elf);
     let allocator = known_allocator(texts)?;
     let is_used = if exports_malloc(elf) {
         elf::is_program(elf)
@@ -51,6 +51,15 @@ pub fn hidden_allocator(elf: &Elf) -> Option<Allocator> {
         allocator == Allocator::Jemalloc || contains(texts, STD_SOURCE_FOLDER)
     };
     (is_used && !contains(texts, TRACED_MARKER)).then_some(allocator)
+}
+
+/// Returns the well-known allocator that a module has built in.
+pub fn built_in_allocator(elf: &Elf) -> Option<Allocator> {
+    known_allocator(constants(elf))
+}
+
+fn constants(elf: &Elf) -> &'static [u8] {
+    elf.section_by_name(".rodata").and_then(|section| section.data().ok()).unwrap_or_default()
 }
 
 fn may_have_global_allocator(elf: &Elf) -> bool {

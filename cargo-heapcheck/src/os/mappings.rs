@@ -5,6 +5,8 @@
 use std::io;
 use std::ops::Range;
 
+use heapcheck_tracer::protocol::TRACER_SUFFIX;
+
 /// One range of a process's address space, as `maps` or `smaps` lists it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mapping {
@@ -17,6 +19,8 @@ pub struct Mapping {
     pub name: String,
     /// Whether any page has been touched. Only `smaps` tells.
     pub is_used: bool,
+    /// The bytes that are in memory. Only `smaps` tells.
+    pub resident: u64,
     /// The kernel's two-letter flags. Only `smaps` has them.
     pub flags: String,
 }
@@ -35,6 +39,16 @@ impl Mapping {
     /// Whether an allocator other than glibc's has made it. The tracer marks those.
     pub fn is_foreign_heap(&self) -> bool {
         self.is_anonymous() && self.has_flag("rr")
+    }
+
+    /// Whether it is the tracer's private state, a ledger, or the tracer's own file.
+    pub fn is_tracers(&self) -> bool {
+        let name = &self.name;
+        // The tracer has its state wiped on a fork, and kept out of huge pages.
+        (self.has_flag("wf") && self.has_flag("nh"))
+            || name.starts_with("/memfd:heapcheck-")
+            || (name.contains("/heapcheck-") && name.ends_with("/tracer.so"))
+            || name.ends_with(TRACER_SUFFIX)
     }
 
     pub fn has_flag(&self, wanted: &str) -> bool {
@@ -59,7 +73,12 @@ fn parse(text: &str) -> Vec<Mapping> {
     for line in text.lines() {
         match (line.split_once(':'), mappings.last_mut()) {
             (Some(("VmFlags", flags)), Some(last)) => flags.clone_into(&mut last.flags),
-            (Some(("Rss" | "Swap" | "Private_Hugetlb" | "Shared_Hugetlb", size)), Some(last)) => {
+            (Some(("Rss", size)), Some(last)) => {
+                last.resident =
+                    size.trim().trim_end_matches(" kB").parse().map_or(0, |kib: u64| kib << 10);
+                last.is_used |= last.resident > 0;
+            }
+            (Some(("Swap" | "Private_Hugetlb" | "Shared_Hugetlb", size)), Some(last)) => {
                 last.is_used |= size.trim() != "0 kB";
             }
             _ => {
@@ -99,7 +118,7 @@ mod tests {
         let [code, data] = &mappings[..] else { panic!("{mappings:?}") };
         assert_eq!((code.range.clone(), code.offset), (0x1000..0x3000, 0x2000));
         assert_eq!(code.name, "/my plug-ins/a: b.so");
-        assert!(code.is_used && !code.has_flag("wf"));
+        assert!(code.is_used && code.resident == 4096 && !code.has_flag("wf"));
         assert_eq!((data.range.clone(), data.offset), (0x3000..0x4000, 0));
         assert!(!data.is_used && data.has_flag("wf") && data.is_anonymous());
     }

@@ -117,6 +117,44 @@ impl Memory {
     }
 }
 
+/// Tells which pages of a process are in memory. It is quickest for addresses in order.
+pub struct PageMap {
+    file: Option<File>,
+    /// The addresses whose pages `entries` describes.
+    window: Range<u64>,
+    entries: Vec<u64>,
+}
+
+impl PageMap {
+    pub fn of(memory: &Memory) -> Self {
+        let file = File::open(format!("{}/pagemap", memory.folder)).ok();
+        Self { file, window: 0..0, entries: Vec::new() }
+    }
+
+    fn is_resident(&mut self, address: u64) -> bool {
+        const WINDOW: u64 = 2 << 20;
+        const PRESENT: u64 = 1 << 63;
+        if !self.window.contains(&address) {
+            let start = address / WINDOW * WINDOW;
+            self.window = start..start + WINDOW;
+            self.entries =
+                words(&pagemap_entries(self.file.as_ref(), start, WINDOW / PAGE)).collect();
+        }
+        self.entries[(address % WINDOW / PAGE) as usize] & PRESENT != 0
+    }
+
+    /// Counts the bytes of a range that are in memory.
+    pub fn resident_bytes(&mut self, range: Range<u64>) -> u64 {
+        let (mut bytes, mut start) = (0, range.start);
+        while start < range.end {
+            let end = range.end.min(start / PAGE * PAGE + PAGE);
+            bytes += if self.is_resident(start) { end - start } else { 0 };
+            start = end;
+        }
+        bytes
+    }
+}
+
 /// Reads one word for each page from `start`. If it cannot, every page counts as present.
 fn pagemap_entries(pagemap: Option<&File>, start: u64, pages: u64) -> Vec<u8> {
     let mut entries = vec![0; pages as usize * 8];

@@ -129,6 +129,14 @@ CREATE TABLE timeline (
     PRIMARY KEY (process, since)
 ) WITHOUT ROWID;
 
+-- Resident memory, without the tracer's own. Recordings of earlier releases lack this table.
+CREATE TABLE resident (
+    process INTEGER NOT NULL REFERENCES processes,
+    time INTEGER NOT NULL,
+    bytes INTEGER NOT NULL,
+    PRIMARY KEY (process, time)
+) WITHOUT ROWID;
+
 -- All allocations by lifespan, in two classes for each doubling.
 CREATE TABLE lifespans (
     process INTEGER NOT NULL REFERENCES processes,

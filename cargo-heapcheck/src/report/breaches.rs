@@ -7,6 +7,7 @@ use anstyle::AnsiColor;
 use super::details::Details;
 use super::frames::site_line;
 use super::paragraph::Paragraph;
+use super::resident;
 use super::schema::{Check, Finding};
 use super::style::{BAD, FAINT, paint};
 use crate::model::baseline::{BaselineReport, BaselineState};
@@ -54,6 +55,7 @@ fn budget(check: &Check, finding: &Finding, details: Details) -> Paragraph {
         let lines = sites
             .map(|(site, value)| site_line(&breach.figure.show(value), site, details.extent()));
         paragraph.field("most", lines);
+        paragraph.field("parts", resident::of_finding(check, finding).map(resident::parts));
     }
     paragraph.closing(&[check]);
     paragraph

@@ -4,7 +4,7 @@ use super::details::Details;
 use super::paragraph::{self, Paragraph, note};
 use super::schema::Check;
 use super::style::{FAINT, STRONG, Severity, inert, paint};
-use super::{allow, breaches, growth, idle, leaks, live, resources, warnings};
+use super::{allow, breaches, growth, idle, leaks, live, resident, resources, warnings};
 use crate::model::finding::FindingKind;
 use crate::model::process_report::Site;
 use crate::model::units::count;
@@ -50,6 +50,7 @@ fn doubts(checks: &[Check], details: Details) -> Vec<Paragraph> {
     paragraphs.extend(growth::paragraphs(&leaks::growing(doubtful), severity, details));
     paragraphs.extend(growth::paragraphs(&leaks::lost(checks, severity), severity, details));
     paragraphs.extend(resources::paragraphs(checks, severity, details));
+    paragraphs.extend(checks.iter().flat_map(|check| resident::paragraphs(check, details)));
     paragraphs.extend(warnings::paragraphs(checks, severity, details));
     paragraphs
 }

@@ -7,7 +7,7 @@ use super::leaks::{self, SiteGroup};
 use super::paragraph::{Paragraph, note};
 use super::schema::{Check, Process};
 use super::style::{MARGIN, STRONG, status};
-use super::{frames, holders};
+use super::{frames, holders, resident};
 use crate::model::units::{Amount, count, size};
 
 const MOST_FRAMES: usize = 6;
@@ -39,6 +39,10 @@ fn paragraph(process: &Process, details: Details) -> Paragraph {
     let groups = leaks::groups(sites);
     let (shown, hidden) = groups.split_at(groups.len().min(details.limit(MOST_GROUPS)));
     let mut lines = vec![heading(process)];
+    lines.extend(process.resident.iter().map(|resident| {
+        let total = size(resident.parts.total as f64);
+        status(MARGIN, "Resident", &format!("{total}: {}", resident::parts(resident)))
+    }));
     lines.extend(shown.iter().flat_map(|group| group_lines(group, details)));
     if !hidden.is_empty() {
         let live: Amount = hidden.iter().map(SiteGroup::live).sum();

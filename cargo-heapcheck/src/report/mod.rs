@@ -19,6 +19,7 @@ mod markdown;
 pub mod outputs;
 mod paragraph;
 mod plot;
+mod resident;
 mod resources;
 pub mod schema;
 pub mod sentences;

@@ -10,7 +10,7 @@ use super::style::{BAD, FAINT, Severity, inert, padded, paint};
 use super::{allow, frames, plot};
 use crate::model::resource_report::{Labelled, LoggedEvent};
 use crate::model::stack::Frame;
-use crate::model::units::{count, decimal, duration, grouped};
+use crate::model::units::{count, decimal, duration, grouped, size};
 use crate::model::verdict::{Cause, Kind};
 
 const MOST_GROUPS: usize = 8;
@@ -114,6 +114,7 @@ fn paragraph(groups: &[ResourceGroup], details: Details) -> Paragraph {
     }
     paragraph.text_field("effect", finding.iter().flat_map(|finding| &finding.effects));
     paragraph.field("such as", sites[0].examples.iter().map(|example| inert(example)));
+    paragraph.field("bytes", mapped_bytes(sites));
     let labels = sites.iter().flat_map(|site| &site.labels);
     paragraph.field("for", labels.map(|part| labelled(part, &decimal(part.growth))));
     let series = plot::sum(sites.iter().map(|site| &site.series));
@@ -138,6 +139,17 @@ fn paragraph(groups: &[ResourceGroup], details: Details) -> Paragraph {
         paragraph.allow("grow", &entry);
     }
     paragraph
+}
+
+/// Says how many bytes some sites' mappings have, and gain per iteration.
+fn mapped_bytes(sites: &[&ResourceSite]) -> Option<String> {
+    let (mut live, mut growth) = (0.0, 0.0);
+    for site in sites {
+        let bytes = site.bytes? as f64;
+        live += bytes;
+        growth += site.growth * bytes / site.live.max(1) as f64;
+    }
+    Some(format!("{} mapped, and {} more per iteration", size(live), size(growth)))
 }
 
 /// Returns a line for the growth under one label: "client 14, CreatePixmap: 1 per iteration".

@@ -111,4 +111,7 @@ pub struct Finding {
     /// For a process that is not idle, its index in the check's `idle`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle: Option<usize>,
+    /// For a finding on resident memory, the index of its process.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<usize>,
 }

@@ -201,6 +201,9 @@ pub struct BudgetFlags {
     /// The most live bytes that it may gain per iteration of a loop
     #[arg(long, value_name = "SIZE")]
     pub growth: Option<Bytes>,
+    /// The most resident memory that it may have at its end
+    #[arg(long, value_name = "SIZE")]
+    pub resident: Option<Bytes>,
 }
 
 impl ExecutionFlags {
@@ -278,6 +281,7 @@ impl BudgetFlags {
             (Figure::Allocated, bytes(self.allocated)),
             (Figure::Allocations, self.allocations),
             (Figure::Growth, bytes(self.growth)),
+            (Figure::Resident, bytes(self.resident)),
         ];
         let mut budgets = Budgets::new();
         for (figure, limit) in limits {

@@ -67,6 +67,7 @@ impl Role<'_> {
         is_sampling: bool,
     ) -> Result<(), MeasureError> {
         self.tracker.end_iteration(members.iter_mut().map(|process| &mut **process))?;
+        self.tracker.sample_resident(members.iter().map(|process| process.pid));
         if self.tracker.history().iterations == 1 {
             self.members_at_first = self.tracker.member_count();
         }

@@ -67,6 +67,7 @@ impl<'r, 'a> LoopRunner<'r, 'a> {
         self.environment.snapshot(LAST_SNAPSHOT);
 
         self.validate()?;
+        self.each_role(|role, members| role.tracker.measure_resident(members))?;
         self.each_process(|role, process| role.tracker.describe_resources(process))?;
         if outlooks.iter().any(Outlook::has_growing_blocks) {
             let is_suspect = outlooks.iter().any(Outlook::has_suspect_blocks);

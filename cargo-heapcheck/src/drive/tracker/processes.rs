@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::course::CourseRecorder;
 use super::filter::SiteFilter;
@@ -20,10 +21,12 @@ use crate::model::measurement::{
     Checkpoint, Deadline, IterationCost, Observations, ProcessMeasurement,
 };
 use crate::model::reach::Reach;
+use crate::model::resident::Residence;
 use crate::model::sample::{Group, Sample};
 use crate::model::units::{Amount, Iteration, SiteId};
 use crate::observe::classes;
 use crate::observe::contents::Contents;
+use crate::observe::resident::{self, Throttle};
 use crate::observe::resources::{HeldResource, ResourceWatcher};
 use crate::observe::scan::{self, Depth};
 
@@ -77,6 +80,7 @@ pub struct Tracker<'a> {
     /// It follows the current iteration, if that has been asked for.
     course: Option<CourseRecorder>,
     resources: ResourceHistory,
+    resident_looks: Throttle,
 }
 
 impl<'a> Tracker<'a> {
@@ -98,6 +102,7 @@ impl<'a> Tracker<'a> {
             sampler: Sampler::default(),
             course: None,
             resources: ResourceHistory::default(),
+            resident_looks: Throttle::default(),
         }
     }
 
@@ -357,6 +362,31 @@ impl<'a> Tracker<'a> {
             self.measurement.observed.history.record_lost(&reach.lost);
             self.measurement.observed.reach = Some(Rc::new(reach));
         }
+        Ok(())
+    }
+
+    /// Adds the members' resident memory to its series, unless a look would slow the check down.
+    pub fn sample_resident(&mut self, pids: impl IntoIterator<Item = u32>) {
+        let look = || pids.into_iter().map(resident::total).sum::<Option<u64>>();
+        if let Some(total) = self.resident_looks.run(Duration::ZERO, look) {
+            let (at, totals) = (self.history().iterations, &mut self.measurement.resident.totals);
+            totals.change(at, Amount { bytes: total as i64, blocks: 0 } - totals.last());
+        }
+    }
+
+    /// Divides the members' resident memory into its parts. A scan touches pages, so this comes first.
+    pub fn measure_resident<'p>(
+        &mut self,
+        running: impl IntoIterator<Item = &'p mut TracedProcess>,
+    ) -> Result<(), MeasureError> {
+        let mut all = Residence::default();
+        for process in running {
+            match resident::measure(process.pid, &mut process.heap, self.context.session.symbols)? {
+                Some(own) => all.join(own),
+                None => return Ok(()),
+            }
+        }
+        self.measurement.resident.at_end = Some(all);
         Ok(())
     }
 

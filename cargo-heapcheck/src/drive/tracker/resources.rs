@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use heapcheck_tracer::ledger::resources::ResourceEvent;
+use heapcheck_tracer::ledger::resources::{MAPPINGS, ResourceEvent};
 
 use crate::drive::process_tree::TracedProcess;
 use crate::drive::session::Context;
 use crate::model::error::MeasureError;
 use crate::model::history::History;
 use crate::model::measurement::Observations;
-use crate::model::resource_kinds::ResourceKinds;
+use crate::model::resource_kinds::{BUILT_IN, ResourceKinds};
 use crate::model::resources::{Labels, LogEntry, LoggedResource, Owner, ResourceDetails, Source};
 use crate::model::units::{Amount, SiteId};
 use crate::observe::heap::Heap;
@@ -87,6 +87,10 @@ impl ResourceHistory {
                     .outliving
                     .entry((name.clone(), Arc::clone(&resource.kind)))
                     .or_default() += 1;
+            }
+            if *resource.kind == *BUILT_IN[MAPPINGS as usize] {
+                let source = Source::Resources(Arc::clone(&resource.kind), resource.site);
+                *details.mapped.entry(source).or_default() += resource.extent;
             }
             if resource.is_new && changed.contains(&(&resource.kind, resource.site)) {
                 let source = Source::Resources(Arc::clone(&resource.kind), resource.site);

@@ -2,7 +2,7 @@
 
 use super::process::{self, Effort};
 use super::sites::Listing;
-use super::{budgets, causes, idle, resources, warnings};
+use super::{budgets, causes, idle, resident, resources, warnings};
 use crate::judge::assessment::Assessment;
 use crate::judge::parts::GrowthByGroup;
 use crate::judge::policy::Policy;
@@ -37,6 +37,7 @@ pub fn assess(
     let mut over_budget = Vec::new();
     for (mut listing, growth) in roles {
         over_budget.extend(judge_role(&mut whole, &mut listing, growth, effort));
+        over_budget.extend(judge_resident(&mut whole, &mut listing));
         if has_log {
             resources::add_to_log(&listing, &listing.process.name, &mut whole.details);
         }
@@ -61,6 +62,16 @@ pub fn assess(
         whole.details.idle.clone_from(processes);
     }
     whole
+}
+
+/// Returns the findings on a role's resident memory.
+fn judge_resident(whole: &mut Assessment, listing: &mut Listing) -> Vec<Finding> {
+    let scope = Some(Scope::Part(listing.process.name.clone()));
+    let findings = resident::findings(listing).unwrap_or_else(|error| {
+        whole.add_error(error, Note::Error);
+        Vec::new()
+    });
+    findings.into_iter().map(|finding| Finding { scope: scope.clone(), ..finding }).collect()
 }
 
 /// A shell that only waits for the real program says nothing.

@@ -10,6 +10,7 @@ mod loops;
 mod measured;
 mod paths;
 mod process;
+mod resident;
 mod resources;
 mod run;
 mod sites;

@@ -65,6 +65,7 @@ fn list_kind(
         sites.push(ResourceSite {
             growth: rate,
             live: series.last().bytes,
+            bytes: listing.process.resources.mapped.get(&source).copied(),
             allowed: if is_allowed { listing.allowance(id) } else { None },
             within_budget: within_budget.sites.contains_key(&id),
             series: series.outline(history.iterations, PLOT_POINTS),

@@ -1,8 +1,7 @@
 //! Judges a single run of a program, by what is live when each of its processes ends.
 
-use super::budgets;
 use super::sites::Listing;
-use super::warnings;
+use super::{budgets, resident, warnings};
 use crate::judge::assessment::Assessment;
 use crate::judge::policy::Policy;
 use crate::model::error::{MeasureError, UnscannedProcesses};
@@ -30,10 +29,16 @@ pub fn assess(
     stacks: &dyn Stacks,
 ) -> Assessment {
     let (mut processes, mut used) = (Vec::new(), RuleUsage::default());
+    let mut unknown = Vec::new();
     for ended in &run.processes {
         let policy = Policy { used_before: used.clone(), ..*policy };
         let mut listing = Listing::new(&ended.process, 0, &policy, stacks);
-        let findings = judge_process(&mut listing);
+        let mut findings = judge_process(&mut listing);
+        match resident::findings(&mut listing) {
+            Ok(own) => findings.extend(own),
+            Err(error) if !ended.was_replaced => unknown.push(error),
+            Err(_) => {}
+        }
         let (report, own) = listing.finish();
         used.add(&own);
         // A program that has executed another matters only for what it did before.
@@ -53,6 +58,7 @@ pub fn assess(
     } else if let Some(status) = run.status.filter(|status| !status.success()) {
         errors.push(MeasureError::ProgramFailed { program: run.program.clone(), status });
     }
+    errors.append(&mut unknown);
     let denies_lost = policy.settings.deny.contains(&Denial::Lost);
     match unscanned(run) {
         Some(unscanned) if denies_lost => errors.push(MeasureError::Unscanned(unscanned)),
@@ -79,6 +85,7 @@ pub fn assess(
                 finding.scope =
                     Some(Scope::Process { program: report.name.clone(), pid: report.pid });
             }
+            finding.process = finding.process.map(|_| index);
             for share in &mut finding.sites {
                 share.process = index;
             }

@@ -1,7 +1,7 @@
 //! Gathers what a scan knows of the memory of a stopped process, apart from its blocks.
 
-use super::glibc::Heaps;
 use super::threads::Thread;
+use crate::observe::heaps::Heaps;
 use crate::observe::loaded::Modules;
 use crate::os::mappings::Mapping;
 use crate::os::memory::Memory;

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::glibc;
 use crate::model::graph::Node;
+use crate::observe::heaps;
 
-/// The number of addresses that one word of bits stands for. Blocks are at least 8 bytes apart.
+/// The number of addresses that one word of bits stands for. Most blocks are at least 8 bytes apart.
 const SPAN: u64 = 64 * 8;
 
 /// The greatest distance between the starts of two neighbouring blocks in one region.
@@ -24,6 +24,8 @@ pub struct Index {
     /// The addresses outside which no word points to a block.
     bounds: Range<u64>,
     uses_slack: bool,
+    /// Whether some blocks start off a multiple of 8, so that the bitmap cannot tell them apart.
+    is_packed: bool,
 }
 
 /// A run of blocks without a wide gap between them.
@@ -52,8 +54,7 @@ impl Index {
         }
         // A block that has others inside is an allocator's arena, so the inner ones replace it.
         nodes.dedup_by(|inner, outer| {
-            let is_inside =
-                inner.address < (outer.address + outer.size).max(outer.address / 8 * 8 + 8);
+            let is_inside = inner.address < outer.address + outer.size.max(1);
             if is_inside {
                 *outer = *inner;
             }
@@ -75,7 +76,8 @@ impl Index {
         }
         let ends = nodes.first().zip(nodes.last());
         let bounds = ends.map_or(0..0, |(first, last)| first.address..last.address + last.size + 1);
-        Self { nodes, regions, spans, bounds, uses_slack }
+        let is_packed = nodes.iter().any(|node| node.address % 8 != 0);
+        Self { nodes, regions, spans, bounds, uses_slack, is_packed }
     }
 
     /// Returns the addresses at which a block may have pointers.
@@ -84,7 +86,7 @@ impl Index {
         let mut end = address + size;
         if self.uses_slack {
             let next = self.nodes.get(block + 1).map_or(u64::MAX, |next| next.address);
-            end = next.min(address + glibc::most_usable(size));
+            end = next.min(address + heaps::most_usable(size));
         }
         address.next_multiple_of(8)..end.max(address.next_multiple_of(8))
     }
@@ -92,6 +94,9 @@ impl Index {
     /// Returns the last block that starts at or before an address.
     #[inline]
     fn last_at_or_before(&self, address: u64) -> Option<usize> {
+        if self.is_packed {
+            return self.nodes.partition_point(|node| node.address <= address).checked_sub(1);
+        }
         let after = self.regions.partition_point(|region| region.start <= address);
         let Region { start, spans } = self.regions[..after].last()?;
         let offset = (address - start).min(spans.len() as u64 * SPAN - 1);

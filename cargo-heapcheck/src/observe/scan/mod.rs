@@ -8,7 +8,6 @@
 
 mod address_space;
 mod edges;
-mod glibc;
 mod holders;
 mod index;
 mod pages;
@@ -23,10 +22,10 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
 use self::address_space::AddressSpace;
-use self::glibc::Heaps;
 use self::index::Index;
 use self::pages::Pages;
 use super::heap::Heap;
+use super::heaps::Heaps;
 use super::loaded::Modules;
 use super::reach;
 use super::symbols::Symbols;

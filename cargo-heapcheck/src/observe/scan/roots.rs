@@ -3,13 +3,12 @@
 use std::io;
 use std::ops::Range;
 
-use heapcheck_tracer::protocol::TRACER_SUFFIX;
-
 use super::address_space::AddressSpace;
 use super::holders::{Holder, Holders};
 use super::index::Index;
-use super::{glibc, stacks, thread_locals};
+use super::{stacks, thread_locals};
 use crate::model::graph::Root;
+use crate::observe::heaps;
 use crate::observe::origin::LIBC_PREFIX;
 use crate::observe::symbols::Symbols;
 use crate::os::mappings::Mapping;
@@ -49,17 +48,7 @@ pub fn find(space: &AddressSpace, index: &Index, symbols: &Symbols) -> io::Resul
 fn may_hold_pointers(mapping: &Mapping) -> bool {
     let is_device = mapping.has_flag("io") || mapping.has_flag("pf");
     let was_written = mapping.allows('w') || mapping.is_anonymous();
-    mapping.is_used && mapping.allows('r') && was_written && !is_tracers(mapping) && !is_device
-}
-
-/// Whether a mapping is the tracer's private state, a ledger, or the tracer's own file.
-fn is_tracers(mapping: &Mapping) -> bool {
-    let name = &mapping.name;
-    // The tracer has its state wiped on a fork, and kept out of huge pages.
-    (mapping.has_flag("wf") && mapping.has_flag("nh"))
-        || name.starts_with("/memfd:heapcheck-")
-        || (name.contains("/heapcheck-") && name.ends_with("/tracer.so"))
-        || name.ends_with(TRACER_SUFFIX)
+    mapping.is_used && mapping.allows('r') && was_written && !mapping.is_tracers() && !is_device
 }
 
 struct RootFinder<'a> {
@@ -125,7 +114,7 @@ impl<'a> RootFinder<'a> {
     /// follows a block.
     fn is_arenas_pointer(&self, address: u64, word: u64, block: u32) -> bool {
         self.libc.contains(&address)
-            && glibc::is_next_chunk(&self.index.nodes[block as usize], word)
+            && heaps::is_next_chunk(&self.index.nodes[block as usize], word)
     }
 
     fn add(&mut self, holder: Holder<'a>, address: u64, block: u32) {

@@ -11,12 +11,13 @@ use super::budgets::with_budgets;
 use super::layer::Layer;
 use super::located::Located;
 use super::values::{BlockCount, Percentage, Skip, Time};
+use crate::model::budget::Budgets;
 use crate::model::loop_spec::{
     self, CargoTarget, IdleBudgets, LoopSpec, ProcessSpec, Ready, ReadyPort, Settle, Start,
     Variables,
 };
 use crate::model::settings::Denial;
-use crate::model::units::{Bytes, Iteration};
+use crate::model::units::{Bytes, Figure, Iteration};
 use crate::plan::source::Source;
 use crate::plan::variables;
 
@@ -50,6 +51,8 @@ with_budgets! {
         #[serde(default)]
         settle: SettleKeys,
         idle: Option<IdleKeys>,
+        /// The most resident memory that each process may have after the last step.
+        resident: Option<Located<Bytes>>,
         /// The processes, which are started in order and stopped in reverse.
         #[serde(default)]
         #[cfg_attr(test, schemars(length(min = 1)))]
@@ -161,6 +164,8 @@ with_budgets! {
         env: Environment,
         #[serde(default)]
         ready: ReadyKeys,
+        /// The most resident memory that it may have after the last step.
+        resident: Option<Located<Bytes>>,
     }
 }
 
@@ -182,7 +187,7 @@ struct ReadyKeys {
 
 pub fn read(source: &Source, name: Located<String>, keys: LoopKeys) -> Result<LoopEntry> {
     let Located { value: name, offset } = name;
-    let budgets = keys.budgets(source);
+    let budgets = with_resident(keys.budgets(source), keys.resident.as_ref(), source);
     let Some(step) = keys.step.filter(|step| !step.trim().is_empty()) else {
         return Err(source.error(offset, "this loop has no step\nadd `step = \"COMMAND\"`"));
     };
@@ -222,6 +227,11 @@ pub fn read(source: &Source, name: Located<String>, keys: LoopKeys) -> Result<Lo
     Ok(LoopEntry { name, spec: spec.with_default_readiness(), layer })
 }
 
+fn with_resident(mut budgets: Budgets, size: Option<&Located<Bytes>>, source: &Source) -> Budgets {
+    budgets.extend(size.map(|size| (Figure::Resident, size.budget(size.value.0, source))));
+    budgets
+}
+
 /// Reads the processes of a loop, whose names must differ.
 fn read_processes(source: &Source, entries: Vec<Located<ProcessKeys>>) -> Result<Vec<ProcessSpec>> {
     let mut processes: Vec<ProcessSpec> = Vec::new();
@@ -241,7 +251,7 @@ fn read_processes(source: &Source, entries: Vec<Located<ProcessKeys>>) -> Result
 
 fn read_process(source: &Source, entry: Located<ProcessKeys>) -> Result<ProcessSpec> {
     let Located { value: keys, offset } = entry;
-    let budgets = keys.budgets(source);
+    let budgets = with_resident(keys.budgets(source), keys.resident.as_ref(), source);
     let start = keys.start().map_err(|fault| source.error(offset, fault))?;
     let ready = read_ready(source, keys.ready)?;
     let name = keys.name.filter(|name| !name.trim().is_empty()).unwrap_or_else(|| start.name());

@@ -115,7 +115,7 @@ impl Section {
 impl Drag {
     fn new(view: View, graph: &Table) -> Self {
         let parameters = match view {
-            View::Footprint => "live-from live-to",
+            View::Footprint | View::Resident => "live-from live-to",
             View::Lifespans => "min-lifespan max-lifespan",
             _ => "allocated-from allocated-to",
         };

@@ -50,6 +50,11 @@ pub enum Update {
         time: Time,
         sizes: Vec<SizeCount>,
     },
+    Resident {
+        process: u32,
+        time: Time,
+        bytes: u64,
+    },
     Contents {
         snapshot: u32,
         address: u64,

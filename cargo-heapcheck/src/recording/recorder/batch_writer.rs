@@ -118,6 +118,10 @@ impl BatchWriter<'_> {
                     (classified.type_name.name, id),
                 )?;
             }
+            Update::Resident { process, time, bytes } => {
+                self.writer
+                    .execute("REPLACE INTO resident VALUES (?, ?, ?)", (process, time, bytes))?;
+            }
             Update::SiteSums(sites) => {
                 for (id, sums) in sites {
                     self.write_site_sums(id, sums)?;

@@ -62,6 +62,9 @@ pub fn run(sink: RowSink, requests: &Receiver<Request>, listener: &SnapshotListe
         };
         if last_poll.elapsed() >= POLL_INTERVAL {
             event_loop.finish_ended();
+            for process in &mut event_loop.processes {
+                process.sample_resident(&mut event_loop.sink);
+            }
             listener.answer_requests(|pid, name| event_loop.snapshot_and_commit(pid, name));
             last_poll = Instant::now();
         }

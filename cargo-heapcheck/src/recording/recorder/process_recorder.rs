@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use heapcheck_tracer::ledger::{EventKind, Reader};
 use rustc_hash::FxHashMap;
@@ -18,6 +19,7 @@ use crate::model::units::SiteId;
 use crate::observe::events::{self, Event};
 use crate::observe::heap::Heap;
 use crate::observe::ledger::Ledger;
+use crate::observe::resident::{self, Throttle};
 use crate::observe::symbols::module_name;
 use crate::observe::{classes, harness};
 use crate::os::memory::Memory;
@@ -28,6 +30,8 @@ use crate::report::sentences::errors;
 
 /// The most bytes of one block that `--record-contents` records.
 const MAX_CONTENTS_BYTES: u64 = 64 << 10;
+
+const RESIDENT_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The way in which a process image has ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,6 +69,7 @@ pub struct ProcessRecorder {
     last_snapshot_time: Time,
     /// Whether anything has changed since the sums were last sent to the file.
     is_dirty: bool,
+    resident_looks: Throttle,
 }
 
 impl ProcessRecorder {
@@ -95,6 +100,7 @@ impl ProcessRecorder {
             snapshot_names: [END_SNAPSHOT.to_owned()].into(),
             last_snapshot_time: 0,
             is_dirty: true,
+            resident_looks: Throttle::default(),
         }
     }
 
@@ -104,6 +110,21 @@ impl ProcessRecorder {
 
     pub fn has_ended(&self) -> bool {
         !self.identity.is_some_and(Identity::is_running)
+    }
+
+    /// Records the process's resident memory, if that is due. Looks get rarer as it gets older.
+    pub fn sample_resident(&mut self, sink: &mut RowSink) {
+        let age = Duration::from_nanos(sink.settings.now().saturating_sub(self.row.started));
+        let (interval, pid) = (RESIDENT_INTERVAL.max(age / 1024), self.row.pid);
+        let total = self.resident_looks.run(interval, || resident::total(pid));
+        self.record_resident(total, sink.settings.now(), sink);
+    }
+
+    fn record_resident(&self, total: Option<u64>, time: Time, sink: &mut RowSink) {
+        // A process that is ending has lost its mappings.
+        if let Some(bytes) = total.filter(|&bytes| bytes > 0) {
+            sink.push(Update::Resident { process: self.row.id, time, bytes });
+        }
     }
 
     /// Records the events that are waiting, and returns their number.
@@ -166,6 +187,7 @@ impl ProcessRecorder {
             }
             EventKind::Exiting => {
                 self.has_called_exit = true;
+                self.record_resident(resident::total(self.row.pid), self.time - 1, sink);
                 self.inspect_blocks(self.end_snapshot_id, sink);
             }
         }

@@ -1,9 +1,10 @@
-//! Makes the four bar graphs, as tables in which each row has a range of time and a value.
+//! Makes the bar graphs, as tables in which each row has a range of time and a value.
 
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
+use crate::model::error::usage;
 use crate::model::table::{Cell, Row, Table};
 use crate::recording::filter::Filter;
 use crate::recording::schema::{LIFESPAN_CLASSES, Time, class_start, lifespan_class};
@@ -14,6 +15,11 @@ const MAX_BINS: usize = 10_000;
 
 /// The number of times in each bin at which a filtered footprint is evaluated.
 const POINTS_PER_BIN: usize = 32;
+
+const TIMELINE: &str =
+    "SELECT since, until, live, peak FROM timeline WHERE process = ? ORDER BY since";
+const RESIDENT: &str =
+    "SELECT time, time, bytes, bytes FROM resident WHERE process = ? ORDER BY time";
 
 /// A graph whose axis is the time of the recording.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,6 +89,14 @@ impl Axis {
         Self { from, to, bins }
     }
 
+    /// Returns a graph with a value for each bin.
+    fn table(self, title: &str, column: &'static str, values: impl Iterator<Item = Cell>) -> Table {
+        let rows = values.enumerate().map(|(bin, value)| {
+            Row::new([Cell::Time(self.start_of(bin)), Cell::Time(self.start_of(bin + 1)), value])
+        });
+        Table::new(title, &["from", "to", column], "from", rows.collect())
+    }
+
     /// Returns the bin that contains a time, or else the nearest bin.
     fn bin_at(self, time: Time) -> usize {
         let offset = u128::from(time.clamp(self.from, self.to) - self.from);
@@ -126,7 +140,7 @@ pub(super) fn over_time(selection: &Selection, graph: TimeGraph) -> Result<Table
         selection.note_short_left_out()?;
     }
     let values = match graph {
-        TimeGraph::Footprint if uses_timeline => footprint_from_timeline(selection, axis)?,
+        TimeGraph::Footprint if uses_timeline => highest_per_bin(selection, axis, TIMELINE)?,
         TimeGraph::Footprint => footprint_from_allocations(selection, axis)?,
         TimeGraph::Allocations | TimeGraph::Weight => {
             allocated_per_bin(selection, axis, graph, uses_timeline)?
@@ -137,19 +151,26 @@ pub(super) fn over_time(selection: &Selection, graph: TimeGraph) -> Result<Table
         TimeGraph::Allocations => ("Allocations, by when they were made", "allocations"),
         TimeGraph::Weight => ("Weight, by when it was allocated", "weight"),
     };
-    let rows = values.into_iter().enumerate().map(|(bin, value)| {
-        Row::new([
-            Cell::Time(axis.start_of(bin)),
-            Cell::Time(axis.start_of(bin + 1)),
-            graph.cell(value),
-        ])
-    });
-    Ok(Table::new(title, &["from", "to", column], "from", rows.collect()))
+    Ok(axis.table(title, column, values.into_iter().map(|value| graph.cell(value))))
 }
 
-/// Returns for each bin the most bytes that the selected processes held together.
-fn footprint_from_timeline(selection: &Selection, axis: Axis) -> Result<Vec<f64>> {
-    let query = "SELECT since, until, live, peak FROM timeline WHERE process = ? ORDER BY since";
+/// Makes the view `resident`. Of the filters, only those of processes and of time apply to it.
+pub(super) fn resident(selection: &Selection) -> Result<Table> {
+    if !selection.recording.connection.table_exists(None, "resident")? {
+        return Err(usage(
+            "this recording has no figures of resident memory\nhelp: record it again with this heapcheck",
+        ));
+    }
+    let axis = Axis::new(selection, selection.filter.live_window());
+    let cells = highest_per_bin(selection, axis, RESIDENT)?
+        .into_iter()
+        .map(|bytes| Cell::Bytes(bytes as u64));
+    Ok(axis.table("Resident memory of whole processes over time", "bytes", cells))
+}
+
+/// Returns for each bin the most bytes that the selected processes held together. `query` gives a
+/// process's intervals, each with its bytes at the end and at the peak.
+fn highest_per_bin(selection: &Selection, axis: Axis, query: &str) -> Result<Vec<f64>> {
     let mut changes: Vec<(Time, f64)> = Vec::new();
     for (id, process) in &selection.processes {
         let end = process.ended.unwrap_or(Time::MAX);

@@ -49,6 +49,7 @@ pub fn table(
         View::Allocations => allocations::top(selection),
         View::Leaks => allocations::leaks(selection),
         View::Footprint => graphs::over_time(selection, TimeGraph::Footprint),
+        View::Resident => graphs::resident(selection),
         View::Times => graphs::over_time(selection, TimeGraph::Allocations),
         View::Weights => graphs::over_time(selection, TimeGraph::Weight),
         View::Lifespans => graphs::lifespans(selection),

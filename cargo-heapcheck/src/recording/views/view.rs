@@ -33,6 +33,8 @@ pub enum View {
     Leaks,
     /// A graph of live bytes over time
     Footprint,
+    /// A graph of resident memory over time
+    Resident,
     /// A graph of allocations by lifespan
     Lifespans,
     /// A graph of allocations by the time at which they were made
@@ -52,7 +54,10 @@ impl View {
 
     /// Tells whether the view is a bar graph. The flame graph is not.
     pub fn is_graph(self) -> bool {
-        matches!(self, Self::Footprint | Self::Lifespans | Self::Times | Self::Weights)
+        matches!(
+            self,
+            Self::Footprint | Self::Resident | Self::Lifespans | Self::Times | Self::Weights
+        )
     }
 
     /// Returns a link to this view that sets these filters.

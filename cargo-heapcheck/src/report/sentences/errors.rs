@@ -90,6 +90,10 @@ pub fn explain(error: &MeasureError) -> Explanation {
             ),
             format!("compile it with `-fpatchable-function-entry=5`, or {WRAP_ALLOCATOR}"),
         ),
+        Error::ResidentUnknown { program } => say(
+            format!("`{program}` has a budget for `resident`, which could not be measured"),
+            "that takes a process which exits normally, and whose memory heapcheck is allowed to read",
+        ),
         Error::RecyclingAllocator { program } => say(
             format!(
                 "`{program}` has a global allocator that reuses freed blocks without calling malloc, so a leak could hide in its free lists"

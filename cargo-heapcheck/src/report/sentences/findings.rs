@@ -22,6 +22,7 @@ pub fn finding(finding: Finding) -> schema::Finding {
         effects: finding.effects.iter().map(effect).collect(),
         caused_by: finding.caused_by.clone(),
         idle: None,
+        process: finding.process,
     };
     match &finding.problem {
         Problem::Growth { breach, .. } => entry.breach.clone_from(breach),
@@ -43,6 +44,7 @@ pub fn finding(finding: Finding) -> schema::Finding {
         | Problem::Buildup { .. }
         | Problem::StuckTasks { .. }
         | Problem::Slack { .. }
+        | Problem::Resident { .. }
         | Problem::MissingBaseline
         | Problem::Exhausted { .. } => {}
     }
@@ -65,6 +67,7 @@ fn scoped(finding: &Finding, text: String) -> String {
             | Problem::Buildup { .. }
             | Problem::StuckTasks { .. }
             | Problem::Slack { .. }
+            | Problem::Resident { .. }
     );
     match &finding.scope {
         None => text,
@@ -128,6 +131,16 @@ fn problem(problem: &Problem) -> String {
             size(*bytes as f64),
             size(*used as f64)
         ),
+        Problem::Resident { parts, first } => {
+            let (total, live) = (size(parts.total as f64), size(parts.live as f64));
+            match first {
+                Some(first) => format!(
+                    "resident memory has grown from {} to {total}, of which {live} is live blocks",
+                    size(*first as f64)
+                ),
+                None => format!("resident memory stays at {total}, of which {live} is live blocks"),
+            }
+        }
         Problem::OverBudget { type_name, breach } => {
             format!("{} ({})", over_budget(type_name.as_deref(), breach), breach.set_at)
         }

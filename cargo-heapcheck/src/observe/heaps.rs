@@ -1,4 +1,6 @@
-//! Finds the heaps of glibc's allocator, whose freed chunks are full of stale pointers.
+//! Finds the heaps of a process's allocators, whose free space is full of stale pointers.
+
+#![forbid(unsafe_code)]
 
 use std::io;
 use std::ops::Range;
