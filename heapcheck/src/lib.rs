@@ -7,7 +7,7 @@
 //! |---|---|
 //! | find what grows while a server, cache or connection lives | [`iterate`], [`iterate_async`] |
 //! | assert in code what a piece of it allocates | [`measure`], [`assert_no_allocations`], [`assert_allocations_at_most`] |
-//! | check a program that uses jemalloc, mimalloc or any other allocator | [`Traced`] |
+//! | measure under plain `cargo test`, or check an optimised build with an unusual allocator | [`Traced`] |
 //! | check resources of your own, and say on whose behalf they are held | [`acquired`], [`released`], [`Owner`] |
 //! | mark a moment in a recording | [`snapshot`] |
 //! | make such checks at run time, one for each fixture file | `Scenario`, with the feature `scenarios` |

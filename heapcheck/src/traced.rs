@@ -36,7 +36,7 @@ impl Drop for Counting {
 
 /// A global allocator that `cargo heapcheck` and [`measure`](crate::measure) can see into.
 ///
-/// The command hooks `malloc`, which jemalloc, mimalloc and others bypass. Wrapped in this, their
+/// The command finds the well-known allocators by itself. Wrapped in this, any allocator's
 /// blocks get stacks and types like any others. Each is counted once, also if the inner allocator
 /// calls `malloc`. While nothing is measuring, an allocation costs one more load and branch.
 ///

@@ -150,6 +150,7 @@ mod tests {
         let push = "alloc::vec::Vec<T>::push@std/vec.rs:1";
         let through = |function: &str| stack(&[push, &format!("{function}@src/lib.rs:2"), TEST]);
         assert!(!is_under_test(&stack(&[push, TEST]), "works"));
+        assert!(!is_under_test(&through("app::queue_test::consumer"), "works"));
         assert!(is_asked_for(&through("app::Map::insert"), "works"));
         assert!(!is_asked_for(&through("app::Store::logout"), "works"));
     }

@@ -107,8 +107,7 @@ impl Frame {
     /// Whether it is of the test with this path below its crate, or of a helper among the tests.
     pub fn is_test_code(&self, test: &str) -> bool {
         let function = self.plain_name();
-        let is_among_tests =
-            |name: &str| ["test", "tests"].contains(&name) || name.ends_with("_tests");
+        let is_among_tests = |name: &str| matches!(name.rsplit('_').next(), Some("test" | "tests"));
         let file = self.file.as_deref().unwrap_or_default();
         self.origin == Origin::User
             && (function.starts_with(DOCTEST_PREFIX)

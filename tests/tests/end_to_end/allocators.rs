@@ -1,29 +1,137 @@
-//! A global allocator that bypasses `malloc` is an error, never a pass, unless it is in a `Traced`.
+//! Programs with allocators of their own are measured as they are, or else refused.
 
-use crate::command::{Heapcheck, builds, growth, in_crates, live_below, sites, text};
+use serde_json::json;
+
+use crate::command::{Heapcheck, builds, growth, in_crates, list, live_below, sites, text};
 use crate::project::Project;
 
 /// Each feature gets a folder of its own, since the builds would replace each other's binary.
 fn with(feature: &str, words: &str) -> Heapcheck {
     in_crates(&format!("{words} -p allocators --features {feature}"))
         .env("CARGO_TARGET_DIR", builds(feature))
+        .env("CARGO_PROFILE_RELEASE_DEBUG", "true")
+}
+
+/// Requires that the figures on an allocator are those on the system's, with `lto` in a release build.
+pub fn require_exact(feature: &str, lto: Option<&str>) {
+    let build = |words: &str| match lto {
+        Some(lto) => {
+            with(feature, &format!("{words} --release")).env("CARGO_PROFILE_RELEASE_LTO", lto)
+        }
+        None => with(feature, words),
+    };
+    require_exact_with(build, &format!("{feature}, {lto:?}"));
+}
+
+fn require_exact_with(build: impl Fn(&str) -> Heapcheck, case: &str) {
+    let outcome = build("test --max-iterations 300").config("defaults.peak = '1 MB'").exits(1);
+    let (plain, awkward) = (outcome.check("leaks"), outcome.check("leaks_awkwardly"));
+    assert_eq!((growth(plain), growth(awkward)), (56.0, 1003.0), "{case}");
+    let process = &awkward["processes"][0];
+    assert_eq!(
+        [&process["peak"], &process["allocated"], &process["allocations"]],
+        [1003, 1006, 5],
+        "{case}"
+    );
+    let kinds = Vec::from_iter(sites(plain).map(|site| (text(&site["type"]), &site["reachable"])));
+    assert_eq!(kinds, [("Box<[u8; 56]>", &json!(false))], "{case}");
+    outcome.says("std::mem::forget(std::hint::black_box(Box::new([1u8; 56])));");
+
+    let run = build("run --bin allocators").arg("--").arg("under-load").exits(0);
+    let live = |function: &str| live_below(&run.checks()[0], |name| name == function);
+    assert_eq!(run.processes().len(), 4, "{case}");
+    assert_eq!(
+        [live("allocators::lose"), live("allocators::churn")],
+        [(4 * 56, 4), (4096, 5)],
+        "{case}"
+    );
+    let heaviest = list(&run.processes()[0]["sites"]).iter().find(|site| site["type"] == "Vec<u8>");
+    assert_eq!(heaviest.unwrap()["held_by"][0], "allocators::KEPT", "{case}");
 }
 
 #[test]
-fn mimalloc_is_named() {
-    for words in ["test", "run --bin allocators"] {
-        with("mimalloc", words).exits(3).says("global allocator (mimalloc) that bypasses malloc")
-            .says("static ALLOCATOR: heapcheck::Traced<mimalloc::MiMalloc> = heapcheck::Traced::new(mimalloc::MiMalloc);");
-    }
+fn the_systems_allocator_has_the_figures_that_all_others_must() {
+    require_exact("system", None);
 }
 
 #[test]
-fn an_allocator_of_the_users_own_is_noticed() {
-    for words in
-        ["test", "test --release", "run --bin allocators", "run --bin allocators --release"]
-    {
-        with("arena", words).exits(3).says("global allocator that bypasses malloc");
+fn mimalloc_is_measured_unless_it_is_stripped() {
+    require_exact("mimalloc", None);
+    let project = Project::empty();
+    let program = builds("mimalloc").join("debug/allocators");
+    project.run(&format!(
+        "strip -o bare '{0}'; objcopy --only-keep-debug '{0}' apart.debug",
+        program.display()
+    ));
+    project.run("objcopy --add-gnu-debuglink apart.debug bare linked");
+    project.heapcheck("run -- ./bare").exits(3).says("has mimalloc built in, and no symbols");
+    project.heapcheck("run -- sh -c ./bare").exits(3).says("needs its symbols");
+    project.heapcheck("run --deny lost -- ./linked").exits(1).says("has lost 56 B");
+}
+
+#[test]
+fn an_allocator_of_the_users_own_is_measured_unless_it_is_optimised() {
+    require_exact("arena", None);
+    for words in ["test --release", "run --bin allocators --release"] {
+        with("arena", words).exits(3).says("allocator of its own that bypasses malloc");
     }
+}
+
+const JEMALLOC_USER: &str = "#include <stdlib.h>
+    #include <string.h>
+    #include <jemalloc/jemalloc.h>
+    void *kept[4];
+    void keep(void) {
+        kept[0] = strdup(\"eleven long\");
+        kept[1] = rallocx(malloc(10), 100, 0);
+        posix_memalign(&kept[2], 64, 1000);
+        sdallocx(calloc(5, 8), 40, 0);
+        free(mallocx(7, 0));
+    }";
+
+fn kept(project: &Project, program: &str) -> (i64, i64) {
+    let outcome = project.heapcheck(&format!("run --deny lost -- ./{program}")).exits(0);
+    live_below(&outcome.checks()[0], |function| function == "keep")
+}
+
+#[test]
+#[cfg_attr(not(has = "jemalloc-archive"), ignore = "needs jemalloc's static library")]
+fn jemallocs_own_functions_count_once_however_it_is_linked() {
+    let program = format!("{JEMALLOC_USER} int main(void) {{ keep(); }}");
+    let loader = "#include <dlfcn.h>
+        int main(void) { ((void (*)(void))dlsym(dlopen(\"./plugin\", RTLD_NOW), \"keep\"))(); }";
+    let project = Project::empty()
+        .with_program("static", &program, "-fno-builtin -l:libjemalloc.a -lm")
+        .with_program("dynamic", &program, "-fno-builtin -ljemalloc");
+    assert_eq!([kept(&project, "static"), kept(&project, "dynamic")], [(1112, 3); 2]);
+
+    // jemalloc's thread-locals need more room than a library that is loaded later has by default.
+    let project = project
+        .with("exports", "{ global: keep; local: *; };")
+        .with_program(
+            "plugin",
+            JEMALLOC_USER,
+            "-fno-builtin -shared -fPIC -Wl,--version-script=exports -l:libjemalloc_pic.a -lm",
+        )
+        .with_program("loader", loader, "");
+    let outcome = project
+        .heapcheck("run -- ./loader")
+        .env("GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=8192")
+        .exits(0);
+    assert_eq!(live_below(&outcome.checks()[0], |function| function == "keep"), (1112, 3));
+}
+
+#[test]
+fn an_allocator_that_frees_in_an_unknown_way_is_an_error() {
+    let source = "static long pool[64], used;
+        void *sn_malloc(unsigned long size) { return &pool[used++ * 2]; }
+        void sn_free(void *block) {}
+        int main(void) { sn_malloc(16); used = 0; sn_malloc(16); }";
+    Project::empty()
+        .with_program("reset", source, "")
+        .heapcheck("run -- ./reset")
+        .exits(3)
+        .says("never seen to free");
 }
 
 #[test]
@@ -34,7 +142,7 @@ fn a_wrapper_of_the_systems_allocator_is_measured() {
     for words in ["run --bin allocators", "run --bin allocators --release"] {
         let outcome = with("wrapper", words).exits(0);
         assert_eq!(
-            live_below(&outcome.checks()[0], |function| function == "allocators::main"),
+            live_below(&outcome.checks()[0], |function| function == "allocators::lose"),
             (56, 1)
         );
     }
@@ -60,23 +168,7 @@ pub fn require_exact_in_traced(allocator: &str, folder: &str) {
         in_crates(&format!("{words} -p allocators --features traced-{allocator}"))
             .env("CARGO_TARGET_DIR", builds(folder))
     };
-    let outcome = traced("test --max-iterations 300").config("defaults.peak = '1 MB'").exits(1);
-    let (plain, awkward) = (outcome.check("leaks"), outcome.check("leaks_awkwardly"));
-    assert_eq!((growth(plain), growth(awkward)), (56.0, 1003.0), "{allocator}");
-    let process = &awkward["processes"][0];
-    assert_eq!(
-        [&process["peak"], &process["allocated"], &process["allocations"]],
-        [1003, 1006, 5],
-        "{allocator}"
-    );
-    assert_eq!(
-        Vec::from_iter(sites(plain).map(|site| text(&site["type"]))),
-        ["Box<[u8; 56]>"],
-        "{allocator}"
-    );
-    outcome.says("std::mem::forget(std::hint::black_box(Box::new([1u8; 56])));");
-    let run = traced("run --bin allocators").exits(0);
-    assert_eq!(live_below(&run.checks()[0], |function| function == "allocators::main"), (56, 1));
+    require_exact_with(traced, allocator);
 }
 
 #[test]

@@ -30,6 +30,7 @@ mod programs;
 mod published;
 mod pull_requests;
 mod recordings;
+mod resident;
 mod resources;
 mod run;
 mod slow;

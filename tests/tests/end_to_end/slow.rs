@@ -1,11 +1,44 @@
 //! Tests that spend most of their time compiling. `.ci/run` leaves them to `.ci/slow`.
 
-use crate::allocators::require_exact_in_traced;
+use crate::allocators::{require_exact, require_exact_in_traced};
 use crate::builds::{LINE, measure, with_profile};
 
 #[test]
 fn jemalloc_in_a_traced_is_exact_and_counted_once() {
     require_exact_in_traced("jemalloc", "traced-jemalloc");
+}
+
+fn require_exact_in_every_build(feature: &str) {
+    for lto in [None, Some("false"), Some("fat")] {
+        require_exact(feature, lto);
+    }
+}
+
+#[test]
+fn jemalloc_is_exact_in_every_build() {
+    require_exact_in_every_build("jemalloc");
+}
+
+#[test]
+fn jemalloc_in_place_of_malloc_is_exact_in_every_build() {
+    require_exact_in_every_build("jemalloc-as-malloc");
+}
+
+#[test]
+fn snmalloc_is_exact_in_every_build() {
+    require_exact_in_every_build("snmalloc");
+}
+
+#[test]
+#[cfg_attr(not(has = "tcmalloc"), ignore = "needs gperftools")]
+fn tcmalloc_is_exact_in_every_build() {
+    require_exact_in_every_build("tcmalloc");
+}
+
+#[test]
+fn mimalloc_is_exact_with_optimisation() {
+    require_exact("mimalloc", Some("false"));
+    require_exact("mimalloc", Some("fat"));
 }
 
 #[test]

@@ -13,7 +13,7 @@ const NESTED: [&str; 6] = ["checks", "findings", "processes", "sites", "log", "i
 const PROSE: [&str; 6] = ["reason", "help", "notes", "output", "baseline", "rerun"];
 
 /// Fields whose values differ from run to run.
-const VARYING: [&str; 6] = ["seconds", "pid", "time", "cpu", "wakeups", "syscalls"];
+const VARYING: [&str; 7] = ["seconds", "pid", "time", "cpu", "wakeups", "syscalls", "resident"];
 
 pub fn outline(report: &Value) -> String {
     let mut outline = String::new();

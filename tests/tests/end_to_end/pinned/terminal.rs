@@ -45,7 +45,9 @@ pub fn normalise(stderr: &str, report: &Value) -> String {
     let mut normalised = String::new();
     for line in lines {
         let frame = line.trim_start().trim_start_matches("= stack: ");
-        if !foreign.iter().any(|start| frame.starts_with(start)) {
+        if line.starts_with("    Resident ") {
+            normalised += "    Resident [parts]\n";
+        } else if !foreign.iter().any(|start| frame.starts_with(start)) {
             normalised += &hide_iterations(line, report);
             normalised += "\n";
         } else if !normalised.ends_with("[frames]\n") {
