@@ -19,11 +19,13 @@ const FEWEST_RESOURCES: u64 = 16;
 const TEARDOWN: u64 = 64;
 
 /// A test that calls a function whose name begins with one of these words wants something kept.
-const STORING_VERBS: [&str; 24] = [
+const STORING_VERBS: [&str; 27] = [
     "add",
     "alloc",
     "append",
+    "bounded",
     "build",
+    "channel",
     "clone",
     "collect",
     "deserialize",
@@ -42,6 +44,7 @@ const STORING_VERBS: [&str; 24] = [
     "send",
     "spawn",
     "to",
+    "unbounded",
     "with",
     "write",
 ];
@@ -64,10 +67,12 @@ pub fn is_part_of_teardown(climb: &Climb, heavier: &[Climb]) -> bool {
     heavier.iter().any(|other| other.ended() < climb.began())
 }
 
-/// Whether a climb is one container that a single call fills, as `collect` does.
+/// Whether a climb is one container that a single call fills, as `collect` and `format!` do.
 pub fn is_one_call(climb: &Climb, stack: &Stack) -> bool {
     let mut innermost = stack.callers().iter().take_while(|frame| frame.is_runtime());
-    climb.is_doubling() && innermost.any(|frame| std_internals::fills_at_once(frame.name()))
+    let is_formatting = stack.0.iter().any(|frame| std_internals::formats_string(frame.name()));
+    climb.is_doubling()
+        && (is_formatting || innermost.any(|frame| std_internals::fills_at_once(frame.name())))
 }
 
 /// Whether it is the code under test that keeps a site's blocks, and not the test's own.

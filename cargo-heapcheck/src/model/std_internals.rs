@@ -187,9 +187,12 @@ pub fn initialises_once(function: &str) -> bool {
 
 /// Whether a function fills a container from start to end within one call.
 pub fn fills_at_once(function: &str) -> bool {
-    ["from_iter", "extend_desugared", "read_to_end", "format_inner"]
-        .iter()
-        .any(|name| function.contains(name))
+    ["from_iter", "extend_desugared", "read_to_end"].iter().any(|name| function.contains(name))
+}
+
+/// Whether a function is the one behind `format!`.
+pub fn formats_string(function: &str) -> bool {
+    function.starts_with("alloc::fmt::format")
 }
 
 /// Whether a function sets a variable of the environment, through the C library or as part of it.
