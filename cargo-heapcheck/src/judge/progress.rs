@@ -22,7 +22,8 @@ use crate::model::units::{Amount, Iteration, SiteId};
 pub use super::growth::is_checkpoint;
 pub use super::policy::Policy;
 pub use super::suspects::{
-    is_asked_for, is_one_call, is_part_of_teardown, is_under_test, lasts, spawns_under_test,
+    is_asked_for, is_one_call, is_part_of_teardown, is_under_test, is_within_c_library, lasts,
+    spawns_under_test,
 };
 
 /// The most warm iterations whose figures are taken.

@@ -4,7 +4,7 @@
 
 use crate::model::course::{Climb, Course};
 use crate::model::names;
-use crate::model::stack::Stack;
+use crate::model::stack::{Frame, Origin, Stack};
 use crate::model::std_internals;
 
 /// A climb needs so many steps, or else so many doublings, and must reach so many bytes.
@@ -73,6 +73,15 @@ pub fn is_one_call(climb: &Climb, stack: &Stack) -> bool {
     let is_formatting = stack.0.iter().any(|frame| std_internals::formats_string(frame.name()));
     climb.is_doubling()
         && (is_formatting || innermost.any(|frame| std_internals::fills_at_once(frame.name())))
+}
+
+/// Whether a climb is of blocks that a C library allocates. Those fill their tables in a loop on
+/// first use, as OpenSSL does, and what they leak in each call is growth.
+pub fn is_within_c_library(climb: &Climb, stack: &Stack) -> bool {
+    let is_c = |frame: &&Frame| {
+        frame.origin == Origin::Library && !frame.name().contains("::") && !frame.lacks_path()
+    };
+    climb.resource.is_none() && stack.relevant_frames().first().is_some_and(is_c)
 }
 
 /// Whether it is the code under test that keeps a site's blocks, and not the test's own.
@@ -169,6 +178,15 @@ mod tests {
             &climb(8, 8),
             &stack(&["alloc::vec::Vec<T>::push@std/vec.rs:1", TEST])
         ));
+    }
+
+    #[test]
+    fn the_tables_of_a_c_library_are_no_buildup_and_its_descriptors_are() {
+        let from = |function: &str| stack(&[&format!("{function}@dependency/a:1"), TEST]);
+        let descriptors = Climb { resource: Some(0), ..Climb::default() };
+        assert!(is_within_c_library(&Climb::default(), &from("CRYPTO_zalloc")));
+        assert!(!is_within_c_library(&Climb::default(), &from("lru::Cache::get")));
+        assert!(!is_within_c_library(&descriptors, &from("BIO_new_file")));
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Recognises the frames of async executors and of middleware, by their names.
 
-use super::library_internals::RUNNING_STAGE;
+/// The variant of a task's stage that holds its future.
+pub const RUNNING_STAGE: &str = "Running";
 
 /// Whether a crate runs or wraps other people's futures: an executor, or middleware.
 pub fn is_plumbing(package: &str) -> bool {

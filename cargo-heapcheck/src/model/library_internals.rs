@@ -27,9 +27,6 @@ pub enum Known {
     TaskStage,
 }
 
-/// The variant of a task's stage that holds its future.
-pub const RUNNING_STAGE: &str = "Running";
-
 /// The field of an `async` body that holds the future which it awaits.
 pub const AWAITEE: &str = "__awaitee";
 

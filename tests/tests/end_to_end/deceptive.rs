@@ -55,7 +55,7 @@ fn a_leak_in_a_crate_named_test_is_not_taken_for_the_harness() {
 }
 
 #[test]
-fn an_allocator_with_free_lists_is_refused() {
+fn an_allocator_with_free_lists_is_measured_or_else_refused() {
     let source = "use std::alloc::{GlobalAlloc, Layout, System};
         struct Pooled(std::sync::Mutex<[usize; 64]>);
         #[global_allocator]
@@ -83,7 +83,10 @@ fn an_allocator_with_free_lists_is_refused() {
             (0..1000 * RUNS.fetch_add(1, std::sync::atomic::Ordering::Relaxed).min(1)).for_each(|_| drop(vec![1u8; 999]));
             forgets();
         }";
-    let (_, outcome) = Project::library(source).heapcheck("test").env("TERM", "xterm").ends();
+    let project = Project::library(source);
+    let outcome = project.heapcheck("test").exits(1);
+    assert_eq!(outcome.verdicts(), ["forgets fail", "works_harder_in_its_repeats fail"]);
+    let (_, outcome) = project.heapcheck("test --release").env("TERM", "xterm").ends();
     assert_eq!(outcome.verdicts(), ["forgets error", "works_harder_in_its_repeats error"]);
     outcome.says("reuses freed blocks");
 }

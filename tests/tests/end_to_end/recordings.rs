@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::command::{fixture, in_crates, list, text};
 use crate::project::Project;
 
-pub const VIEWS: [&str; 15] = [
+pub const VIEWS: [&str; 16] = [
     "processes",
     "snapshots",
     "types",
@@ -20,6 +20,7 @@ pub const VIEWS: [&str; 15] = [
     "allocations",
     "leaks",
     "footprint",
+    "resident",
     "lifespans",
     "times",
     "weights",

@@ -93,7 +93,11 @@ fn a_loop_says_when_resident_memory_grows_and_live_blocks_do_not() {
         )
     };
     let project = Project::empty().with_program("toucher", source, "");
-    let outcome = project.heapcheck("loop").config(&config("")).exits(0);
+    let check = |keys: &str| {
+        project.write("heapcheck.toml", config(keys));
+        project.heapcheck("loop")
+    };
+    let outcome = check("").exits(0);
     assert_eq!(findings(&outcome.checks()[0]), ["resident"]);
     assert!(
         text(&outcome.checks()[0]["findings"][0]["message"])
@@ -104,5 +108,5 @@ fn a_loop_says_when_resident_memory_grows_and_live_blocks_do_not() {
         mebibytes(resident, "mapped") >= 30 && list(&resident["series"]).len() > 8,
         "{resident}"
     );
-    project.heapcheck("loop").config(&config("resident = '20 MiB'")).exits(1).says("`resident` is");
+    check("resident = '20 MiB'").exits(1).says("`resident` is");
 }

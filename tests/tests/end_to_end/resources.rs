@@ -37,6 +37,7 @@ fn each_built_in_resource_is_found_at_its_line() {
     ] {
         assert_eq!(leaks(outcome.says(example).check(&format!("leaks::{test}"))), [leak]);
     }
+    outcome.says("and 8,192 B more per iteration");
     assert_eq!(list(&outcome.check("leaks::descriptor")["log"]).len(), 1, "the harness's own");
 }
 

@@ -37,7 +37,9 @@ impl SuspectFilter<'_, '_> {
             }
             let stack = climb.sites.first().and_then(|&site| self.stack_under_test(site));
             let is_meant = |stack: Stack| {
-                progress::is_asked_for(&stack, self.test) || progress::is_one_call(climb, &stack)
+                progress::is_asked_for(&stack, self.test)
+                    || progress::is_one_call(climb, &stack)
+                    || progress::is_within_c_library(climb, &stack)
             };
             if !stack.is_none_or(is_meant) {
                 climbs.push(Climb { passes: course.passes_during(climb), ..climb.clone() });

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::layout::{Field, Metadata, Shape, Tag, Type, Variant};
+use crate::model::executors;
 use crate::model::library_internals::{self as internals, Known};
 use crate::model::names;
 use crate::model::pointer::{PointerKind, Step};
@@ -125,7 +126,7 @@ impl<'a> TypeReader<'a> {
         };
         let (completed, closed) = (internals::ASYNC_TASK_COMPLETED, internals::ASYNC_TASK_CLOSED);
         let variants = vec![
-            variant(internals::RUNNING_STAGE, Some(0), Some(future)),
+            variant(executors::RUNNING_STAGE, Some(0), Some(future)),
             variant("Finished", Some(completed), Some(output)),
             variant("Closed", None, None),
         ];

@@ -69,10 +69,10 @@ pub fn enter(labeller: &mut Labeller, reach: &mut Reach) {
 fn state(labeller: &mut Labeller, site: SiteId, task: Rc<Type>, address: u64) -> Option<State> {
     let (stage, address) = stage(labeller, task, address, 0)?;
     let Shape::Enum { variants, .. } = &stage.shape else { return None };
-    let running = variants.iter().find(|variant| variant.name == internals::RUNNING_STAGE)?;
+    let running = variants.iter().find(|variant| variant.name == executors::RUNNING_STAGE)?;
     let future = running.fields.first()?;
     let live = stage.live_variant(|offset| labeller.descent.pages.word(address + offset))?;
-    let is_finished = live.name != internals::RUNNING_STAGE;
+    let is_finished = live.name != executors::RUNNING_STAGE;
     let mut search = BodySearch { labeller, bodies: Vec::new() };
     search.enter(future.type_entry, (!is_finished).then_some(address + future.offset), 0);
     Some(State { site, stuck: None, future: future.type_entry, is_finished, bodies: search.bodies })
