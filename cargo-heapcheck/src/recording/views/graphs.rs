@@ -4,7 +4,6 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
-use crate::model::error::usage;
 use crate::model::table::{Cell, Row, Table};
 use crate::recording::filter::Filter;
 use crate::recording::schema::{LIFESPAN_CLASSES, Time, class_start, lifespan_class};
@@ -156,16 +155,16 @@ pub(super) fn over_time(selection: &Selection, graph: TimeGraph) -> Result<Table
 
 /// Makes the view `resident`. Of the filters, only those of processes and of time apply to it.
 pub(super) fn resident(selection: &Selection) -> Result<Table> {
-    if !selection.recording.connection.table_exists(None, "resident")? {
-        return Err(usage(
-            "this recording has no figures of resident memory\nhelp: record it again with this heapcheck",
-        ));
-    }
+    const TITLE: &str = "Resident memory of whole processes over time";
     let axis = Axis::new(selection, selection.filter.live_window());
+    if !selection.recording.connection.table_exists(None, "resident")? {
+        selection.note("the release that made this recording did not record resident memory");
+        return Ok(axis.table(TITLE, "bytes", std::iter::empty()));
+    }
     let cells = highest_per_bin(selection, axis, RESIDENT)?
         .into_iter()
         .map(|bytes| Cell::Bytes(bytes as u64));
-    Ok(axis.table("Resident memory of whole processes over time", "bytes", cells))
+    Ok(axis.table(TITLE, "bytes", cells))
 }
 
 /// Returns for each bin the most bytes that the selected processes held together. `query` gives a
