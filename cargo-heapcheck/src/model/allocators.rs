@@ -36,7 +36,7 @@ impl Allocator {
 
 /// Returns the allocator that a module must have if it defines this symbol, and a prefix of that
 /// allocator's functions. A prefix alone shows nothing: MySQL has functions that begin with `mi_`.
-pub fn shown_by(symbol: &str) -> Option<(Allocator, &str)> {
+pub fn shown_by(symbol: &str, is_function: bool) -> Option<(Allocator, &str)> {
     Some(match symbol {
         "_mi_malloc_generic" | "mi_malloc_aligned" => (Allocator::Mimalloc, "mi_"),
         "sn_rust_alloc" | "sn_malloc" => (Allocator::Snmalloc, "sn_"),
@@ -45,6 +45,7 @@ pub fn shown_by(symbol: &str) -> Option<(Allocator, &str)> {
             (Allocator::Tcmalloc, "TCMallocInternal")
         }
         _ if symbol.starts_with("_ZN8snmalloc") => (Allocator::Snmalloc, "sn_"),
+        _ if is_function => return None,
         _ => (Allocator::Jemalloc, symbol.strip_suffix("malloc_message")?),
     })
 }
@@ -58,7 +59,7 @@ const fn role(action: Action, size: u8, count: u8) -> Role {
 const RELEASE: Role = role(Action::Release, NONE, NONE);
 
 /// What each function does, by its name in lower case, without a prefix and without underscores.
-const VERBS: [(Role, &[&str]); 17] = [
+const VERBS: [(Role, &[&str]); 18] = [
     (role(Action::Allocate, 0, NONE), &["malloc", "umalloc", "valloc", "pvalloc", "new"]),
     (role(Action::Allocate, 1, NONE), &["alignedalloc", "memalign", "rustalloc"]),
     (role(Action::Allocate, 0, 1), &["mallocn", "newn"]),
@@ -85,6 +86,10 @@ const VERBS: [(Role, &[&str]); 17] = [
     (role(Action::Reallocate, 2, 3), &["recallocsized", "recallocalignedsized"]),
     (role(Action::Reallocate, 3, NONE), &["rustrealloc"]),
     (role(Action::Resize, 1, NONE), &["xallocx"]),
+    (
+        role(Action::TellSize, NONE, NONE),
+        &["usablesize", "mallocsize", "mallocusablesize", "sallocx", "nallocx"],
+    ),
     (RELEASE, &["free", "ufree", "cfree", "dallocx", "sdallocx", "delete", "rustdealloc"]),
 ];
 
@@ -102,10 +107,6 @@ pub fn role_of(function: &str) -> Option<Role> {
     }
     // A name that begins with an underscore is an inner function's, with any arguments.
     if function.starts_with('_') {
-        return None;
-    }
-    // This one is a query, although its name fits.
-    if function == "malloc_size" {
         return None;
     }
     let name = function.replace('_', "").to_ascii_lowercase();
@@ -127,13 +128,14 @@ fn is_standard_operator(symbol: &str) -> bool {
 
 /// Whether a function is one of C's or C++'s own, for which the tracer exports a hook.
 pub fn is_standard(function: &str) -> bool {
-    const NAMES: [&str; 14] = [
+    const NAMES: [&str; 15] = [
         "aligned_alloc",
         "calloc",
         "free",
         "free_aligned_sized",
         "free_sized",
         "malloc",
+        "malloc_usable_size",
         "memalign",
         "posix_memalign",
         "pvalloc",
@@ -191,6 +193,7 @@ mod tests {
     fn a_function_has_the_role_of_its_longest_verb() {
         assert_eq!(asks("malloc_aligned_at"), Some((Action::Allocate, 2)));
         assert_eq!(asks("NewAlignedNothrow"), Some((Action::Allocate, 2)));
+        assert_eq!(asks("malloc_size"), Some((Action::TellSize, 0)));
         assert_eq!(asks("new_n"), Some((Action::Allocate, 6)));
         assert_eq!(asks("wmalloc_small"), Some((Action::Allocate, 16)));
         assert_eq!(asks("rezalloc_aligned"), Some((Action::Reallocate, 3)));
@@ -200,10 +203,8 @@ mod tests {
     }
 
     #[test]
-    fn inner_functions_and_queries_have_none() {
-        for function in
-            ["malloc_size", "malloc_usable_size", "free_generic", "free.part.0", "_free", "_ZnwmPv"]
-        {
+    fn inner_functions_have_none() {
+        for function in ["free_generic", "free.part.0", "_free", "_ZnwmPv"] {
             assert_eq!(asks(function), None, "{function}");
         }
     }

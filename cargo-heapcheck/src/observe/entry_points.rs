@@ -35,11 +35,14 @@ impl EntryPoints {
         let all = || files().flat_map(definitions);
         // That leaves few of a Rust program's.
         let is_plain = |symbol: &Definition| {
-            !symbol.name.starts_with("_ZN") || allocators::shown_by(symbol.name).is_some()
+            !symbol.name.starts_with("_ZN")
+                || allocators::shown_by(symbol.name, symbol.is_function).is_some()
         };
         let symbols = Vec::from_iter(all().filter(is_plain));
         let known = BTreeSet::from_iter(
-            symbols.iter().filter_map(|symbol| allocators::shown_by(symbol.name)),
+            symbols
+                .iter()
+                .filter_map(|symbol| allocators::shown_by(symbol.name, symbol.is_function)),
         );
         let program = module_name(path);
         if known.is_empty()

@@ -4,7 +4,9 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
+use super::ledger::Ledger;
 use crate::model::graph::Node;
 use crate::os::mappings::Mapping;
 use crate::os::memory::{Memory, PIECE, words};
@@ -24,6 +26,21 @@ fn chunk_size(requested: u64) -> u64 {
 /// be too small.
 pub fn most_usable(requested: u64) -> u64 {
     chunk_size(requested) + 8
+}
+
+/// Does the same for other allocators, whose classes of size are at most a quarter apart.
+pub fn most_usable_in_class(requested: u64) -> u64 {
+    most_usable(requested).max(requested.saturating_add(requested / 4))
+}
+
+/// Lists a process's mappings, and tells which of them the tracer has marked as heaps.
+pub fn mappings(memory: &Memory, ledger: &Ledger) -> io::Result<Vec<Mapping>> {
+    let has_marks = ledger.header().has_marked_heaps.load(Relaxed) != 0;
+    let mut mappings = memory.mappings()?;
+    for mapping in &mut mappings {
+        mapping.is_foreign_heap = has_marks && mapping.is_anonymous() && mapping.has_flag("rr");
+    }
+    Ok(mappings)
 }
 
 /// Whether this is the address of the chunk after a block, whose header overlaps the block's end.
@@ -58,7 +75,7 @@ impl Heaps {
     /// Adds the heaps of other allocators. With `owns_break`, the main heap is theirs too.
     pub fn add_foreign(&mut self, mappings: &[Mapping], owns_break: bool) {
         let is_foreign = |mapping: &&Mapping| {
-            mapping.is_foreign_heap() || (owns_break && mapping.name == "[heap]")
+            mapping.is_foreign_heap || (owns_break && mapping.name == "[heap]")
         };
         self.others.extend(mappings.iter().filter(is_foreign).map(|mapping| mapping.range.clone()));
         self.others.sort_by_key(|heap| heap.start);

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::allocator_hint;
 use super::heap::{Block, Heap};
-use super::heaps::Heaps;
+use super::heaps::{self, Heaps};
 use super::loaded::Modules;
 use super::symbols::Symbols;
 use crate::model::allocators::Allocator;
@@ -90,10 +90,10 @@ pub fn measure(
     symbols: &Symbols,
 ) -> Result<Option<Residence>, MeasureError> {
     let Ok(memory) = Memory::open(pid) else { return Ok(None) };
-    let Ok(mappings) = memory.mappings() else { return Ok(None) };
+    let Ok(mappings) = heaps::mappings(&memory, &heap.ledger) else { return Ok(None) };
     let heaps = Heaps::find(&memory, &mappings);
     let is_heap = |mapping: &Mapping| {
-        mapping.is_foreign_heap() || heaps.ranges().any(|heap| heap.contains(&mapping.range.start))
+        mapping.is_foreign_heap || heaps.ranges().any(|heap| heap.contains(&mapping.range.start))
     };
     let mut survey = Survey {
         mappings: &mappings,
@@ -105,13 +105,18 @@ pub fn measure(
     heap.each_block(|block| survey.add(block))?;
 
     let is_glibc = heap.ledger.header().is_glibc_heap.load(Relaxed) != 0
-        && !mappings.iter().any(Mapping::is_foreign_heap);
+        && !mappings.iter().any(|mapping| mapping.is_foreign_heap);
     let built_in = || {
         let modules = Modules::of(&mappings, symbols).0;
         modules.iter().find_map(|module| allocator_hint::built_in_allocator(&module.binary.elf))
     };
     let allocator = if is_glibc { Some(Allocator::Glibc) } else { built_in() };
-    let mut residence = Residence { parts: survey.parts(), allocator, ..Residence::default() };
+    let mut residence = Residence {
+        parts: survey.parts(),
+        allocator,
+        has_fork: heap.ledger.is_fork(),
+        ..Residence::default()
+    };
     for (ledger_site, bytes) in survey.pinned {
         *residence.pinned.entry(heap.site_of(ledger_site)?).or_default() += bytes;
     }
@@ -129,7 +134,7 @@ impl Survey<'_> {
         {
             let (usage, start) = (&mut self.usage[index], block.address.max(mapping.range.start));
             let end = mapping.range.end.min(block.address + block.size);
-            let reach = if mapping.is_foreign_heap() { SLAB } else { u64::MAX };
+            let reach = if mapping.is_foreign_heap { SLAB } else { u64::MAX };
             let gap = usage.end.max(mapping.range.start).max(start.saturating_sub(reach))..start;
             if self.is_heap[index] && gap.start + LEAST_GAP <= gap.end {
                 *self.pinned.entry(block.ledger_site).or_default() +=

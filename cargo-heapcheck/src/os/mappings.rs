@@ -23,6 +23,8 @@ pub struct Mapping {
     pub resident: u64,
     /// The kernel's two-letter flags. Only `smaps` has them.
     pub flags: String,
+    /// Whether an allocator other than glibc's has made it. That takes the ledger to tell.
+    pub is_foreign_heap: bool,
 }
 
 impl Mapping {
@@ -34,11 +36,6 @@ impl Mapping {
     /// Whether it is private memory without a file, other than the main heap and the main stack.
     pub fn is_anonymous(&self) -> bool {
         self.name.is_empty() || self.name.starts_with("[anon")
-    }
-
-    /// Whether an allocator other than glibc's has made it. The tracer marks those.
-    pub fn is_foreign_heap(&self) -> bool {
-        self.is_anonymous() && self.has_flag("rr")
     }
 
     /// Whether it is the tracer's private state, a ledger, or the tracer's own file.

@@ -45,6 +45,8 @@ pub enum Action {
     /// It changes a block's size where that is possible in place, and returns the size it has then.
     Resize,
     Release,
+    /// It tells how much of a block may be used.
+    TellSize,
     /// It sets the allocator up, so the memory that it maps is the allocator's.
     SetUp,
 }

@@ -122,6 +122,43 @@ fn jemallocs_own_functions_count_once_however_it_is_linked() {
 }
 
 #[test]
+#[cfg_attr(not(has = "jemalloc-archive"), ignore = "needs jemalloc's static library")]
+fn pointers_beyond_the_requested_size_count_and_jemalloc_is_named() {
+    let source = "#include <malloc.h>
+        void **table;
+        int main(void) {
+            table = malloc(1040);
+            for (size_t i = 0; i < malloc_usable_size(table) / 8; i++) table[i] = malloc(24);
+        }";
+    let project = Project::empty().with_program("slack", source, "-l:libjemalloc.a -lm");
+    project.heapcheck("run --deny lost -- ./slack").exits(0).says("kept by jemalloc");
+}
+
+#[test]
+fn what_only_looks_like_an_allocator_or_a_heap_is_left_alone() {
+    let source = "#include <stdlib.h>
+        #include <sys/mman.h>
+        void log_malloc_message(void) {}
+        void *log_new(const char *name) { return (void *)name; }
+        int main(void) {
+            void **table = mmap(0, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            madvise(table, 8192, MADV_RANDOM);
+            for (int i = 0; i < 1000; i++) table[i] = malloc(24);
+            log_new(\"main\");
+        }";
+    let project = Project::empty().with_program("plain", source, "");
+    project.heapcheck("run --deny lost --allocated 24000B -- ./plain").exits(0);
+}
+
+#[test]
+fn c_code_may_free_the_block_of_a_wrapper() {
+    let source = "#[global_allocator] static ALLOCATOR: std::alloc::System = std::alloc::System;
+        unsafe extern \"C\" { fn free(block: *mut std::ffi::c_char); }
+        #[test] fn hands_over() { unsafe { free(std::ffi::CString::new(\"text\").unwrap().into_raw()) } }";
+    Project::library(source).heapcheck("test").exits(0);
+}
+
+#[test]
 fn an_allocator_that_frees_in_an_unknown_way_is_an_error() {
     let source = "static long pool[64], used;
         void *sn_malloc(unsigned long size) { return &pool[used++ * 2]; }

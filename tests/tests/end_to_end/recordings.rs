@@ -159,7 +159,9 @@ fn every_view_shows_only_what_its_filters_select() {
         ("weights", "weight", "medium", 1_204_529.362),
         ("flame", "bytes", "medium", 2e6),
     ];
-    assert!(cases.iter().map(|(view, ..)| view).eq(VIEWS.iter().filter(|view| **view != "resident")));
+    assert!(
+        cases.iter().map(|(view, ..)| view).eq(VIEWS.iter().filter(|view| **view != "resident"))
+    );
     for (view, name, function, expected) in cases {
         let greatest = |filters: &str| {
             let values = column(&project, &format!("show heap.db {view} {filters}"), name);

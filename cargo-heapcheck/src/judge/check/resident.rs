@@ -34,10 +34,11 @@ pub fn findings(listing: &mut Listing) -> Result<Vec<Finding>, MeasureError> {
     let (first, gained) = (totals.at(1).bytes, history.total.last() - history.total.at(1));
     let has_grown = first > 0 && outgrows(parts.total as i64 - first, gained.bytes);
     let mut findings = Vec::new();
-    if has_grown || is_kept(parts) {
+    let is_kept = is_kept(parts) && !at_end.has_fork;
+    if has_grown || is_kept {
         let pinned = at_end.pinned.iter().map(|(&site, &bytes)| (site, bytes as f64));
         let weight = Weight { total: parts.allocator as f64, shares: pinned.collect() };
-        let mut sites = if is_kept(parts) { listing.list_heaviest(&weight) } else { Vec::new() };
+        let mut sites = if is_kept { listing.list_heaviest(&weight) } else { Vec::new() };
         sites.retain(|share| share.value as u64 * LEAST_PINNED_PART >= parts.allocator);
         let problem = Problem::Resident { parts, first: has_grown.then_some(first as u64) };
         findings.push(Finding { sites, ..Finding::new(problem) });

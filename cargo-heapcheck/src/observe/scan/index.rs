@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use crate::model::graph::Node;
-use crate::observe::heaps;
 
 /// The number of addresses that one word of bits stands for. Most blocks are at least 8 bytes apart.
 const SPAN: u64 = 64 * 8;
@@ -23,7 +22,7 @@ pub struct Index {
     spans: Vec<Span>,
     /// The addresses outside which no word points to a block.
     bounds: Range<u64>,
-    uses_slack: bool,
+    usable: Option<fn(u64) -> u64>,
     /// Whether some blocks start off a multiple of 8, so that the bitmap cannot tell them apart.
     is_packed: bool,
 }
@@ -46,9 +45,8 @@ struct Span {
 }
 
 impl Index {
-    /// Indexes blocks. With `uses_slack`, a block is searched as far as the allocator may have made
-    /// it.
-    pub fn new(mut nodes: Vec<Node>, uses_slack: bool) -> Self {
+    /// Indexes blocks. A block is searched as far as `usable` says of its size, if that is given.
+    pub fn new(mut nodes: Vec<Node>, usable: Option<fn(u64) -> u64>) -> Self {
         if !nodes.is_sorted_by(|node, next| node.address < next.address) {
             nodes.sort_by_key(|node| (node.address, u64::MAX - node.size));
         }
@@ -77,16 +75,16 @@ impl Index {
         let ends = nodes.first().zip(nodes.last());
         let bounds = ends.map_or(0..0, |(first, last)| first.address..last.address + last.size + 1);
         let is_packed = nodes.iter().any(|node| node.address % 8 != 0);
-        Self { nodes, regions, spans, bounds, uses_slack, is_packed }
+        Self { nodes, regions, spans, bounds, usable, is_packed }
     }
 
     /// Returns the addresses at which a block may have pointers.
     pub fn extent(&self, block: usize) -> Range<u64> {
         let Node { address, size, .. } = self.nodes[block];
         let mut end = address + size;
-        if self.uses_slack {
+        if let Some(usable) = self.usable {
             let next = self.nodes.get(block + 1).map_or(u64::MAX, |next| next.address);
-            end = next.min(address + heaps::most_usable(size));
+            end = next.min(address + usable(size));
         }
         address.next_multiple_of(8)..end.max(address.next_multiple_of(8))
     }
@@ -149,7 +147,7 @@ mod tests {
 
     fn index(blocks: &[(u64, u64)]) -> Index {
         let node = |&(address, size)| Node { address, size, site: None };
-        Index::new(blocks.iter().map(node).collect(), false)
+        Index::new(blocks.iter().map(node).collect(), None)
     }
 
     #[test]

@@ -25,7 +25,7 @@ use self::address_space::AddressSpace;
 use self::index::Index;
 use self::pages::Pages;
 use super::heap::Heap;
-use super::heaps::Heaps;
+use super::heaps::{self, Heaps};
 use super::loaded::Modules;
 use super::reach;
 use super::symbols::Symbols;
@@ -109,7 +109,7 @@ fn read(
     depth: Depth,
 ) -> io::Result<Scanned> {
     let ledger = &heap.ledger;
-    let mappings = memory.mappings()?;
+    let mappings = heaps::mappings(memory, ledger)?;
     let modules = Modules::of(&mappings, symbols);
     let mut heaps = Heaps::default();
     let is_glibc = ledger.header().is_glibc_heap.load(Relaxed) != 0;
@@ -122,7 +122,10 @@ fn read(
     } else {
         heaps.add_foreign(&mappings, !is_glibc);
     }
-    let index = Index::new(blocks, ledger.header().uses_slack.load(Relaxed) != 0);
+    let is_foreign = !is_glibc || mappings.iter().any(|mapping| mapping.is_foreign_heap);
+    let usable = if is_foreign { heaps::most_usable_in_class } else { heaps::most_usable };
+    let index =
+        Index::new(blocks, (ledger.header().uses_slack.load(Relaxed) != 0).then_some(usable));
     let space =
         AddressSpace { memory, mappings: &mappings, modules: &modules, threads, heaps: &heaps };
     let roots = roots::find(&space, &index, symbols)?;

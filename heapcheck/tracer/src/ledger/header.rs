@@ -31,6 +31,8 @@ pub struct Header {
     pub exit_state: AtomicU32,
     /// Whether `malloc` is glibc's.
     pub is_glibc_heap: AtomicU32,
+    /// Whether the tracer has marked a mapping as the heap of another allocator.
+    pub has_marked_heaps: AtomicU32,
     /// Whether the program has asked how much of a block it may use beyond the requested size.
     pub uses_slack: AtomicU32,
     /// The offset from a thread pointer to the word that has some of [`MOVING_FLAGS`] while that

@@ -62,9 +62,11 @@ pub fn detect_allocator() -> Allocator {
         if let Some(tracer) = loader::tracer() {
             TRACER.set(tracer.range());
         }
-        // SAFETY: the scope is `RTLD_DEFAULT`.
-        let first = unsafe { next::symbol_in(libc::RTLD_DEFAULT, c"malloc") };
-        HAS_OWN_MALLOC.store(loader::is_definition_in_program(first), Relaxed);
+        if let Some(program) = loader::program() {
+            // SAFETY: a `link_map` is a handle. The tracer's own scope would have its own hook first.
+            let first = unsafe { next::symbol_in(program.link_map_address() as _, c"malloc") };
+            HAS_OWN_MALLOC.store(loader::is_definition_in_program(first), Relaxed);
+        }
         if let Some(loader) = range_of_module_with(c"__tls_get_addr") {
             LOADER.set(loader);
         }

@@ -10,6 +10,8 @@ use super::{arch, kernel, memory_map};
 struct LinkMap {
     bias: usize,
     name: *const c_char,
+    /// The dynamic section: pairs of a tag and a value, up to one whose tag is 0.
+    dynamic: *const [usize; 2],
 }
 
 /// A loaded executable or library, as glibc's `struct dl_find_object` describes it.
@@ -78,6 +80,25 @@ impl LoadedObject {
                 Some(use_path(name))
             }
         })
+    }
+
+    /// Returns the names of all that the module imports and exports, each with a NUL after it.
+    pub fn dynamic_names(&self) -> &[u8] {
+        const STRINGS: usize = 5;
+        const STRINGS_LENGTH: usize = 10;
+        // SAFETY: the loader keeps the `link_map` and the section, which is read only up to its end.
+        let entries = || (0..).map(|index| unsafe { *(*self.link_map).dynamic.add(index) });
+        let value = |wanted: usize| {
+            entries()
+                .take_while(|&[tag, _]| tag != 0)
+                .find(|&[tag, _]| tag == wanted)
+                .map(|[_, value]| value)
+        };
+        let Some((start, length)) = value(STRINGS).zip(value(STRINGS_LENGTH)) else { return &[] };
+        // The loader adds the bias only where the section is writable.
+        let start = if self.range().contains(&start) { start } else { start + self.bias() };
+        // SAFETY: the loader itself reads these names, so they are mapped.
+        unsafe { core::slice::from_raw_parts(start as *const u8, length) }
     }
 
     /// Returns the module's GNU build id, or an empty slice if it has none.

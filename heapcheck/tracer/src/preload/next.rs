@@ -90,7 +90,7 @@ pub(super) use c_name;
 /// message for `dlerror`.
 ///
 /// # Safety
-/// `scope` must be `RTLD_NEXT`, `RTLD_DEFAULT`, or the handle of an open library.
+/// `scope` must be `RTLD_NEXT`, or the handle of an open library.
 pub unsafe fn symbol_in(scope: *mut c_void, name: &CStr) -> usize {
     errno::preserve(|| {
         // SAFETY: the caller guarantees the scope, and the name is a C string.

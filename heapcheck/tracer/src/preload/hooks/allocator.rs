@@ -4,7 +4,7 @@
 
 use core::ffi::{CStr, c_int, c_void};
 
-use super::malloc::ALL_WRITTEN;
+use super::malloc::{self, ALL_WRITTEN};
 use crate::ledger::{EventKind, TraceFailure};
 use crate::patch::{Action, MOST_ARGUMENTS, Patch};
 use crate::preload::arch::{self, Caller, Entered, Mover, PatchHook};
@@ -101,6 +101,7 @@ pub fn hook_for(action: Action) -> PatchHook {
         Action::Reallocate => hook!(reallocate),
         Action::GrowOrAllocate | Action::Resize => hook!(resize),
         Action::Release => hook!(release),
+        Action::TellSize => hook!(tell_size),
         Action::SetUp => hook!(set_up),
     }
 }
@@ -136,6 +137,7 @@ fn allocate_otherwise(call: &Call) -> usize {
 fn reallocate(call: &Call) -> usize {
     // A thread's first call needs its id for the event.
     if !thread::set_up() {
+        tracking::releasing(PROCESS.table_for(call.arguments[0]), call.block());
         return call.forward().0;
     }
     let (old, size) = (call.block(), call.size());
@@ -182,6 +184,14 @@ fn release(call: &Call) -> usize {
     }
     tracking::releasing(PROCESS.table_for(block as usize), block);
     call.forward().0
+}
+
+fn tell_size(call: &Call) -> usize {
+    let (size, counts) = call.forward();
+    if counts {
+        malloc::note_use_of_slack();
+    }
+    size
 }
 
 fn set_up(call: &Call) -> usize {

@@ -1,6 +1,7 @@
 //! Hooks for the C allocation functions.
 
 use core::ffi::{c_int, c_void};
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::ledger::EventKind;
@@ -26,6 +27,26 @@ next_functions! {
 
 /// The number of written bytes that keeps a whole block from being filled.
 pub const ALL_WRITTEN: usize = usize::MAX;
+
+/// Whether an allocator has been patched.
+pub static HAS_PATCHES: AtomicBool = AtomicBool::new(false);
+
+/// Removes a block that a patched wrapper of `malloc` has made, and that C code frees by itself.
+#[inline(always)]
+fn release_if_wrapped(block: Pointer) {
+    if HAS_PATCHES.load(Relaxed) {
+        tracking::releasing(&PROCESS.wrapped_blocks, block);
+    }
+}
+
+/// Takes note that the program may use more of a block than it has asked for.
+pub fn note_use_of_slack() {
+    if let Some(header) = PROCESS.ledger.header()
+        && header.uses_slack.load(Relaxed) == 0
+    {
+        header.uses_slack.store(1, Relaxed);
+    }
+}
 
 entry_point!(malloc(usize) => traced_malloc);
 
@@ -112,6 +133,7 @@ unsafe extern "C" fn traced_realloc(old: Pointer, size: usize, caller: Caller) -
         old,
         if size == 0 { EventKind::Released } else { EventKind::Moving },
     );
+    release_if_wrapped(old);
     // SAFETY: the program guarantees that `old` is null or a live block.
     let new = unsafe { REALLOC.get()(old, size) };
     // Null means "freed" for a size of 0, and otherwise "failed".
@@ -155,6 +177,7 @@ unsafe extern "C" fn traced_free(block: Pointer, caller: Caller) {
         PROCESS.modules.forget_link_map(block as usize, &PROCESS.unloads);
     }
     tracking::releasing(&PROCESS.blocks, block);
+    release_if_wrapped(block);
     // SAFETY: the program guarantees that the block is live.
     unsafe { FREE.get()(block) }
 }
@@ -166,11 +189,7 @@ entry_point!(free_aligned_sized(Pointer) => traced_free);
 
 #[cfg_attr(preload, unsafe(no_mangle))]
 unsafe extern "C" fn malloc_usable_size(block: Pointer) -> usize {
-    if let Some(header) = PROCESS.ledger.header()
-        && header.uses_slack.load(Relaxed) == 0
-    {
-        header.uses_slack.store(1, Relaxed);
-    }
+    note_use_of_slack();
     // SAFETY: the program guarantees that the block is null or live.
     unsafe { USABLE_SIZE.get()(block) }
 }

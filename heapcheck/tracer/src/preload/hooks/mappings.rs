@@ -8,6 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::pass_through::{HookedCall, pass_through_hooks};
 use crate::ledger::resources::{MAPPINGS, ResourceRecord};
 use crate::preload::arch::{Caller, PAGE};
+use crate::preload::process::PROCESS;
 use crate::preload::resource_table::{Attribution, ResourceTable};
 use crate::preload::{code_ranges, kernel, resources, thread};
 
@@ -25,10 +26,7 @@ fn on_mmap(call: HookedCall) -> usize {
     let result = call.forward();
     if result != MAP_FAILED {
         if flags & libc::MAP_ANONYMOUS != 0 && is_allocators(caller) {
-            // This advice means next to nothing for memory without a file. The kernel keeps it as
-            // a flag of the mapping, by which the command knows an allocator's heaps.
-            // SAFETY: the advice discards nothing.
-            let _ = unsafe { kernel::advise(result, length, libc::MADV_RANDOM) };
+            mark_as_heap(result, length);
         }
         let span = Span::of_pages(result, length);
         track(caller, |table, attribution| {
@@ -39,6 +37,16 @@ fn on_mmap(call: HookedCall) -> usize {
         });
     }
     result
+}
+
+/// Gives a mapping the flag by which the command knows an allocator's heaps. The advice means next
+/// to nothing for memory without a file.
+fn mark_as_heap(start: usize, length: usize) {
+    if let Some(header) = PROCESS.ledger.header() {
+        header.has_marked_heaps.store(1, Relaxed);
+        // SAFETY: the advice discards nothing.
+        let _ = unsafe { kernel::advise(start, length, libc::MADV_RANDOM) };
+    }
 }
 
 /// Releases the range that is about to be unmapped.

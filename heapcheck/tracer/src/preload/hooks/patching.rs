@@ -4,10 +4,10 @@
 //! to its hook, which calls the real function through a copy of the overwritten instructions.
 
 use core::ops::Range;
-use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::allocator;
+use super::{allocator, malloc};
 use crate::ledger::TraceFailure;
 use crate::patch::{Answer, JUMP_BYTES, Patch, Placement, REFUSED, SOCKET_FILE};
 use crate::preload::arch::{self, Caller, ISLAND_REACH, PAGE};
@@ -18,6 +18,9 @@ use crate::preload::{code, socket, thread};
 
 /// The distance between two addresses at which an island is tried.
 const STRIDE: usize = 256 << 10;
+
+/// The start of each of the latest modules that were patched, with its island and that one's size.
+static ISLANDS: [[AtomicUsize; 3]; 61] = [const { [const { AtomicUsize::new(0) }; 3] }; _];
 
 static IS_PROGRAM_DONE: AtomicBool = AtomicBool::new(false);
 
@@ -31,9 +34,17 @@ extern "C" fn module_starts(_: usize, caller: Caller) {
     if let Some(module) = LoadedObject::at(caller.return_address())
         && !module.name().is_empty()
         && !loader::is_in_tracer(caller.return_address())
+        && may_have_allocator(&module)
     {
         patch(&module);
     }
+}
+
+/// Returns whether a library gets memory from the kernel itself. Asking about any other would only
+/// take time, and a process may have forbidden itself sockets before it loads one.
+fn may_have_allocator(library: &LoadedObject) -> bool {
+    let mut names = library.dynamic_names().split(|&byte| byte == 0);
+    names.any(|name| [&b"mmap"[..], b"mmap64", b"sbrk"].iter().any(|import| name.ends_with(import)))
 }
 
 /// Patches the executable, unless that has been done.
@@ -75,7 +86,7 @@ fn receive_island(
     count: usize,
 ) -> Option<&'static [Patch]> {
     let bytes = count * size_of::<Patch>();
-    let island = map_near(module.range(), bytes)?;
+    let island = new_island(module.range(), bytes)?;
     let placement: Placement = [module.bias() as u64, island as u64];
     socket::send(command, placement.map(u64::to_ne_bytes).as_flattened())?;
     // SAFETY: the island is new, has so many bytes, and is never unmapped.
@@ -88,6 +99,20 @@ fn receive_island(
     // SAFETY: the island is complete.
     unsafe { code::protect(island, bytes, 0) }?;
     Some(patches)
+}
+
+/// Maps an island, in place of that of an earlier module at the same address. The loader's lock is held.
+fn new_island(module: Range<usize>, bytes: usize) -> Option<usize> {
+    let [start, island, size] = &ISLANDS[module.start / PAGE % ISLANDS.len()];
+    if start.swap(0, Relaxed) == module.start {
+        // SAFETY: only that module's code led to the island, and it has been unloaded.
+        unsafe { kernel::unmap(island.load(Relaxed) as *mut u8, size.load(Relaxed)) };
+    }
+    let new = map_near(module.clone(), bytes)?;
+    start.store(module.start, Relaxed);
+    island.store(new, Relaxed);
+    size.store(bytes, Relaxed);
+    Some(new)
 }
 
 /// Maps writable memory within reach of a module. Below comes first, since above an executable is
@@ -119,6 +144,7 @@ fn install(patches: &[Patch], module: &LoadedObject) -> Option<()> {
         }
         jump_of(patch)?;
     }
+    malloc::HAS_PATCHES.store(true, Relaxed);
     // SAFETY: no code of the module has run yet, and each jump leads to what the function does.
     patches
         .iter()
