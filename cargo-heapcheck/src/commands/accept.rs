@@ -1,16 +1,19 @@
 //! `cargo heapcheck accept` writes baselines, and removes those whose checks are gone.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::checker::Reference;
 use super::cli::AcceptOptions;
 use super::suite;
 use super::test::{Project, Scope};
-use crate::model::baseline::BaselineMode;
+use crate::judge::baseline::compare;
+use crate::model::baseline::{BaselineFile, BaselineMode};
 use crate::model::checks::NotRun;
 use crate::model::error::usage;
+use crate::model::settings::Settings;
 use crate::model::status::Status;
 use crate::os::files;
 use crate::plan::baselines::{self, StaleBaseline};
@@ -25,6 +28,11 @@ pub fn perform(options: &AcceptOptions, terminal: &Terminal) -> Result<Status> {
     if *prune && !is_unfiltered {
         return Err(usage(
             "--prune needs to see every check, and this run is filtered or partitioned\nhelp: run `cargo heapcheck accept --prune` without filters, or with --workspace",
+        ));
+    }
+    if options.execution.base.is_some() {
+        return Err(usage(
+            "--base compares with another revision, and writes no baselines\nhelp: leave out `accept` or --base",
         ));
     }
     let mut outputs = Outputs::create_if(options.execution.runs_checks(), options.output.paths())?;
@@ -43,7 +51,7 @@ pub fn perform(options: &AcceptOptions, terminal: &Terminal) -> Result<Status> {
     }
     // The tests of a target that did not build are unknown, not gone.
     let knows_every_check = is_unfiltered && plan.not_run.is_empty();
-    let stale = if knows_every_check { stale_baselines(&project, &plan) } else { Vec::new() };
+    let mut stale = if knows_every_check { stale_baselines(&project, &plan) } else { Vec::new() };
     if plan.is_empty()
         && plan.not_run.is_empty()
         && stale.is_empty()
@@ -56,7 +64,14 @@ pub fn perform(options: &AcceptOptions, terminal: &Terminal) -> Result<Status> {
     if *prune && !plan.not_run.is_empty() {
         terminal.warning("nothing is pruned, since not all tests could be listed");
     }
-    let report = suite.check(plan, BaselineMode::Accept, &mut outputs)?;
+    let files = plan
+        .tests
+        .iter()
+        .map(|test| &test.baseline)
+        .chain(plan.loops.iter().map(|check| &check.baseline));
+    let new = Vec::from_iter(files.flatten().filter(|file| !file.path.exists()).cloned());
+    let report = suite.check(plan, Reference::Baselines(BaselineMode::Accept), &mut outputs)?;
+    follow_renames(&new, &mut stale, terminal)?;
     for check in report.checks.iter().filter(|check| check.baseline.is_none()) {
         terminal
             .warning(&format!("no baseline was written for `{}`: {}", check.name, check.reason));
@@ -87,13 +102,40 @@ fn stale_baselines(project: &Project, plan: &Plan) -> Vec<StaleBaseline> {
     stale
 }
 
+/// Removes each stale baseline whose figures are now in the `new` file of a check with another name.
+fn follow_renames(
+    new: &[BaselineFile],
+    stale: &mut Vec<StaleBaseline>,
+    terminal: &Terminal,
+) -> Result<()> {
+    for file in new {
+        let Ok(Some(lines)) = baselines::read(file, BaselineMode::Compare) else { continue };
+        let tolerance = Settings::default().tolerance;
+        if let Some(index) =
+            stale.iter().position(|old| compare::are_alike(&old.lines, &lines, tolerance))
+        {
+            let old = stale.remove(index);
+            remove(&old.path)?;
+            terminal.status(
+                "Renamed",
+                &format!("{} to {}", source::shown(&old.path).display(), file.shown),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn remove(baseline: &Path) -> Result<()> {
+    files::remove(baseline)
+        .and_then(|()| files::remove(&baselines::pending(baseline)))
+        .with_context(|| format!("cannot remove {}", source::shown(baseline).display()))
+}
+
 fn prune_or_warn(stale: &[StaleBaseline], prune: bool, terminal: &Terminal) -> Result<()> {
-    for StaleBaseline { path, check } in stale {
+    for StaleBaseline { path, check, .. } in stale {
         let name = source::shown(path).display().to_string();
         if prune {
-            files::remove(path)
-                .and_then(|()| files::remove(&baselines::pending(path)))
-                .with_context(|| format!("cannot remove {name}"))?;
+            remove(path)?;
             terminal.status("Removed", &name);
         } else {
             terminal.warning(&format!(

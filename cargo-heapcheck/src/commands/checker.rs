@@ -1,7 +1,9 @@
 //! Takes one check from its plan to its assessment: measures it, judges it, tries it again in
-//! another way where that may help, and holds it to its baseline.
+//! another way where that may help, and holds it to its baseline or its base.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::slice;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -9,10 +11,12 @@ use anyhow::Result;
 
 use super::record::Sinks;
 use crate::drive::{self, CheckSpec, Context, Event, RepeatStrategy, Session};
+use crate::judge::base::{Base, Record, Regression};
 use crate::judge::rules::Rules;
-use crate::judge::{self, Assessment, Policy, Review};
+use crate::judge::{self, Assessment, PROCESSES, Policy, Review};
+use crate::model::base;
 use crate::model::baseline::{BaselineFile, BaselineMode};
-use crate::model::checks::{LoopCheck, RunCheck, TestCheck};
+use crate::model::checks::{Planned, RunCheck, TestCheck};
 use crate::model::error::MeasureError;
 use crate::model::failure::TestFailure;
 use crate::model::harness::Harness;
@@ -29,12 +33,24 @@ pub struct Checker<'a> {
     pub session: Session<'a>,
     pub rules: &'a Rules,
     pub sinks: &'a Sinks,
-    pub baselines: BaselineMode,
+    pub reference: Reference<'a>,
     /// Whether to find out which rules match nothing.
     pub tries_every_rule: bool,
     /// The rules that the checks have needed so far.
     pub used: Mutex<RuleUsage>,
 }
+
+/// What the figures of checks are compared with.
+#[derive(Clone, Copy)]
+pub enum Reference<'a> {
+    /// The committed files of the checks that have one.
+    Baselines(BaselineMode),
+    /// Another revision, in place of those.
+    Base(&'a Base),
+}
+
+/// The functions whose leaks are allowed, in a measurement that is for a comparison of revisions.
+type OldLeaks<'a> = Option<&'a BTreeSet<String>>;
 
 /// One measurement of a check, judged.
 struct Attempt {
@@ -46,50 +62,55 @@ struct Attempt {
 }
 
 impl Checker<'_> {
-    /// Only the first attempt at the test tells `notify` of its events.
-    pub fn test(&self, test: &TestCheck, notify: &dyn Fn(Event)) -> Result<Assessment> {
+    /// Only the first attempt at a test tells `notify` of its events.
+    pub fn check(&self, check: Planned, notify: &dyn Fn(Event)) -> Result<Assessment> {
         interrupt::check()?;
-        let (start, waited) = (Instant::now(), Cell::new(Duration::ZERO));
-        let elapsed = || start.elapsed().saturating_sub(waited.get());
-        let notify = Cell::new(notify);
-        let attempt = |strategy: &RepeatStrategy| {
-            let attempt = self.attempt(CheckSpec::Test(test, strategy), notify.replace(&|_| {}))?;
-            waited.set(waited.get() + attempt.waited);
-            Ok(attempt)
+        let mut runs = Runs::new(self, check, notify);
+        let (file, rerun, launches) = match check {
+            Planned::Test(test) => {
+                (&test.baseline, Some(test.rerun.clone()), slice::from_ref(&test.binary.launch))
+            }
+            Planned::Loop(check) => (&check.baseline, check.rerun.clone(), &check.launches[..]),
         };
-        let (mut assessment, strategy) = self.find_strategy(test, attempt)?;
-        if let Some(file) = &test.baseline {
-            let has_time = || test.settings.repeat && elapsed() < test.settings.time;
-            self.review(&mut assessment, file, &test.settings, has_time, || attempt(&strategy))?;
-        }
-        if let Some(error) = self.missing_types(&test.binary.launch) {
+        let mut assessment = match self.reference {
+            Reference::Base(base) => runs.against_base(base)?,
+            Reference::Baselines(mode) => runs.against_baseline(file.as_ref(), mode)?,
+        };
+        if let Some(error) = launches.iter().find_map(|launch| self.missing_types(launch)) {
             assessment.invalidate(error);
         }
-        if assessment.has_baseline() && test.binary.baselines_lack_debug_info {
+        if assessment.has_baseline()
+            && matches!(check, Planned::Test(test) if test.binary.baselines_lack_debug_info)
+        {
             assessment.note(Note::BaselineWithoutDebugInfo);
         }
-        assessment.record_run(Some(test.rerun.clone()), elapsed());
+        let base = match self.reference {
+            Reference::Base(base) => format!(" --base {}", base::short(&base.commit)),
+            Reference::Baselines(_) => String::new(),
+        };
+        assessment.record_run(rerun.map(|command| command + &base), runs.elapsed());
         Ok(assessment)
     }
 
-    pub fn repro_loop(&self, check: &LoopCheck, notify: &dyn Fn(Event)) -> Result<Assessment> {
-        let start = Instant::now();
-        let attempt = || self.attempt(CheckSpec::Loop(check), notify);
-        let mut assessment = attempt()?.assessment;
-        if let Some(file) = &check.baseline {
-            let has_time = || start.elapsed() < check.settings.time;
-            self.review(&mut assessment, file, &check.settings, has_time, attempt)?;
+    /// Measures a check of a base revision. Returns `None` if it has no figures there.
+    pub fn record(&self, check: Planned) -> Result<Option<Record>> {
+        interrupt::check()?;
+        let mut runs = Runs::new(self, check, &|_| {});
+        let mut all = vec![runs.next(Some(&BTreeSet::new()))?];
+        // A leak has no figures until it is allowed.
+        let old_leaks =
+            if all[0].is_growing() { all.remove(0).leaking_functions() } else { BTreeSet::new() };
+        while all.is_empty()
+            || (all.len() < PROCESSES && all[0].has_baseline_figures() && runs.has_time())
+        {
+            all.push(runs.next(Some(&old_leaks))?);
         }
-        if let Some(error) = check.launches.iter().find_map(|launch| self.missing_types(launch)) {
-            assessment.invalidate(error);
-        }
-        assessment.record_run(check.rerun.clone(), start.elapsed());
-        Ok(assessment)
+        Ok(Record::of(all))
     }
 
     pub fn run(&self, check: &RunCheck, notify: &dyn Fn(Event)) -> Result<Assessment> {
         let start = Instant::now();
-        let mut assessment = self.attempt(CheckSpec::Run(check), notify)?.assessment;
+        let mut assessment = self.attempt(CheckSpec::Run(check), None, notify)?.assessment;
         if let Some(error) = self.missing_types(&check.launch) {
             assessment.invalidate(error);
         }
@@ -97,7 +118,12 @@ impl Checker<'_> {
         Ok(assessment)
     }
 
-    fn attempt(&self, check: CheckSpec, notify: &dyn Fn(Event)) -> Result<Attempt> {
+    fn attempt(
+        &self,
+        check: CheckSpec,
+        old_leaks: OldLeaks,
+        notify: &dyn Fn(Event),
+    ) -> Result<Attempt> {
         let (name, settings, has_baseline, harness) = match check {
             CheckSpec::Test(test, _) => {
                 (&test.name, &test.settings, test.baseline.is_some(), Some(test.binary.harness))
@@ -109,8 +135,12 @@ impl Checker<'_> {
         };
         let policy = Policy {
             rules: self.rules,
-            settings,
-            has_baseline,
+            settings: &Settings {
+                old_leaks: old_leaks.cloned().unwrap_or_default(),
+                ..settings.clone()
+            },
+            has_baseline: has_baseline
+                || (old_leaks.is_some() && harness != Some(Harness::Doctest)),
             memory: self.session.memory,
             tries_every_rule: self.tries_every_rule,
             used_before: lock(&self.used).clone(),
@@ -158,38 +188,6 @@ impl Checker<'_> {
         Ok((best.assessment, strategy))
     }
 
-    /// Holds a check to its baseline, or writes that. A change is measured again while there is time.
-    fn review(
-        &self,
-        assessment: &mut Assessment,
-        file: &BaselineFile,
-        settings: &Settings,
-        has_time: impl Fn() -> bool,
-        attempt: impl Fn() -> Result<Attempt>,
-    ) -> Result<()> {
-        if !assessment.has_baseline_figures() {
-            return Ok(());
-        }
-        let stored = match baselines::read(file, self.baselines) {
-            Ok(stored) => stored,
-            Err(error) => {
-                assessment.add_baseline_error(error);
-                return Ok(());
-            }
-        };
-        let mut review = Review::new(assessment, file, stored, self.baselines, settings.tolerance);
-        while review.wants_another_process() && has_time() {
-            let again = attempt()?.assessment;
-            if !again.has_baseline_figures() {
-                break;
-            }
-            review.add_process(again);
-        }
-        let written = baselines::write(file, self.baselines, review.state(), review.updated());
-        review.conclude(assessment, written);
-        Ok(())
-    }
-
     /// Finds debug info that was looked for in vain. The sites that it describes have no type, so a
     /// budget for a type would hold whatever the program does.
     fn missing_types(&self, launch: &Launch) -> Option<MeasureError> {
@@ -199,5 +197,121 @@ impl Checker<'_> {
             file: symbols.missing_unit(&binary.module)?,
             budget,
         })
+    }
+}
+
+/// The measurements of one check, each in a process of its own.
+struct Runs<'a> {
+    checker: &'a Checker<'a>,
+    check: Planned<'a>,
+    notify: Cell<&'a dyn Fn(Event)>,
+    /// The way to repeat a test, once that has been found.
+    strategy: Option<RepeatStrategy>,
+    start: Instant,
+    /// How long they have waited for their turns.
+    waited: Cell<Duration>,
+}
+
+impl<'a> Runs<'a> {
+    fn new(checker: &'a Checker<'a>, check: Planned<'a>, notify: &'a dyn Fn(Event)) -> Self {
+        Self {
+            checker,
+            check,
+            notify: Cell::new(notify),
+            strategy: None,
+            start: Instant::now(),
+            waited: Cell::default(),
+        }
+    }
+
+    fn elapsed(&self) -> Duration {
+        self.start.elapsed().saturating_sub(self.waited.get())
+    }
+
+    fn has_time(&self) -> bool {
+        let settings = self.check.settings();
+        (settings.repeat || matches!(self.check, Planned::Loop(_)))
+            && self.elapsed() < settings.time
+    }
+
+    fn next(&mut self, old_leaks: OldLeaks) -> Result<Assessment> {
+        let test = match self.check {
+            Planned::Test(test) => test,
+            Planned::Loop(check) => {
+                return Ok(self
+                    .checker
+                    .attempt(CheckSpec::Loop(check), old_leaks, self.notify.get())?
+                    .assessment);
+            }
+        };
+        let attempt = |strategy: &RepeatStrategy| {
+            let attempt = self.checker.attempt(
+                CheckSpec::Test(test, strategy),
+                old_leaks,
+                self.notify.replace(&|_| {}),
+            )?;
+            self.waited.set(self.waited.get() + attempt.waited);
+            Ok(attempt)
+        };
+        if let Some(strategy) = &self.strategy {
+            return Ok(attempt(strategy)?.assessment);
+        }
+        let (assessment, strategy) = self.checker.find_strategy(test, attempt)?;
+        self.strategy = Some(strategy);
+        Ok(assessment)
+    }
+
+    /// Returns one more measurement, if there is time for it and it has figures.
+    fn again(&mut self, old_leaks: OldLeaks) -> Result<Option<Assessment>> {
+        let again = self.has_time().then(|| self.next(old_leaks)).transpose()?;
+        Ok(again.filter(Assessment::has_baseline_figures))
+    }
+
+    /// Holds the check to its baseline, if it has one, or writes that.
+    fn against_baseline(
+        &mut self,
+        file: Option<&BaselineFile>,
+        mode: BaselineMode,
+    ) -> Result<Assessment> {
+        let mut assessment = self.next(None)?;
+        let Some(file) = file.filter(|_| assessment.has_baseline_figures()) else {
+            return Ok(assessment);
+        };
+        let stored = match baselines::read(file, mode) {
+            Ok(stored) => stored,
+            Err(error) => {
+                assessment.add_baseline_error(error);
+                return Ok(assessment);
+            }
+        };
+        let mut review =
+            Review::new(&mut assessment, file, stored, mode, self.check.settings().tolerance);
+        while review.wants_another_process()
+            && let Some(again) = self.again(None)?
+        {
+            review.add_process(again);
+        }
+        let written = baselines::write(file, mode, review.state(), review.updated());
+        review.conclude(&mut assessment, written);
+        Ok(assessment)
+    }
+
+    fn against_base(&mut self, base: &Base) -> Result<Assessment> {
+        let (tolerance, mut old_leaks) =
+            (self.check.settings().tolerance, base.leaking_functions());
+        let mut assessment = self.next(Some(&old_leaks))?;
+        let renamed = base.renamed_leaks(&assessment, tolerance);
+        if assessment.is_growing() && !renamed.is_subset(&old_leaks) {
+            old_leaks.extend(renamed);
+            assessment = self.next(Some(&old_leaks))?;
+        }
+        let mut regression = Regression::new(&mut assessment, base, tolerance);
+        while regression.wants_another_process()
+            && let Some(again) = self.again(Some(&old_leaks))?
+        {
+            regression.add_process(again);
+        }
+        regression.conclude(&mut assessment);
+        Ok(assessment)
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 #[cfg(feature = "recording")]
 use super::cli::recordings::RecordingCommand;
-use super::cli::{AcceptOptions, OutputOptions, Subcommand};
+use super::cli::{AcceptOptions, BisectOptions, OutputOptions, Subcommand};
 use super::record;
 use crate::model::error::usage;
 use crate::os::files::FileIdentity;
@@ -22,6 +22,7 @@ pub fn validate(subcommand: &Subcommand) -> Result<()> {
     match subcommand {
         Subcommand::All(options)
         | Subcommand::Test(options)
+        | Subcommand::Bisect(BisectOptions { checks: options, .. })
         | Subcommand::Accept(AcceptOptions { checks: options, .. }) => of_checks(
             &options.output,
             &options.execution.record.record,

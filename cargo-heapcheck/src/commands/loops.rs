@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use anyhow::Result;
 
 use super::cli::{LoopFlags, LoopOptions};
+use super::revisions::Revisions;
 use super::suite::{self, Suite};
 use crate::model::budget::Budgets;
 use crate::model::error::usage;
@@ -34,10 +35,11 @@ pub fn perform(options: &LoopOptions, terminal: &Terminal) -> Result<Status> {
     let has_every_loop = unnamed.is_none() && names.is_empty() && execution.partition.is_none();
     let mut plan =
         Plan { is_whole: has_every_loop && suite.workspace.is_none(), ..Plan::default() };
+    let overrides = &limits.overrides();
     let planner = LoopPlanner {
         cargo: &cargo,
         config: &suite.config,
-        overrides: &limits.overrides(),
+        overrides,
         partition: execution.partition,
     };
     planner.add(&mut plan, &entries)?;
@@ -47,7 +49,9 @@ pub fn perform(options: &LoopOptions, terminal: &Terminal) -> Result<Status> {
     if execution.list {
         return Ok(suite::list(&plan, terminal));
     }
-    suite.check_and_report(plan, outputs, "no loop was selected")
+    let base = Revisions { suite: &suite, cargo: &cargo, overrides, tests: None, loops: entries }
+        .base_for(&plan)?;
+    suite.check_and_report(plan, base.as_ref(), outputs, "no loop was selected")
 }
 
 /// Returns the declared loops that have these names, or all of them if no name is given.

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod accept;
+mod bisect;
 mod checker;
 pub mod cli;
 mod completions;
@@ -16,6 +17,7 @@ mod probe;
 mod record;
 #[cfg(feature = "recording")]
 mod recordings;
+mod revisions;
 mod run;
 mod schema;
 mod stdout;
@@ -80,6 +82,7 @@ fn perform(subcommand: &Subcommand, terminal: &Terminal) -> Result<Status> {
         Subcommand::Loop(options) => loops::perform(options, terminal),
         Subcommand::Run(options) => run::perform(options, terminal),
         Subcommand::Accept(options) => accept::perform(options, terminal),
+        Subcommand::Bisect(options) => bisect::perform(options, terminal),
         Subcommand::Merge(options) => merge::perform(options, terminal),
         Subcommand::Init(options) => init::perform(options, terminal),
         #[cfg(feature = "probe")]

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::checker::Checker;
+use super::checker::{Checker, Reference};
 use super::cli::RunOptions;
 use super::record::Recording;
 use super::suite;
@@ -114,7 +114,7 @@ impl Runner<'_> {
                 ),
                 rules,
                 sinks,
-                baselines: BaselineMode::Compare,
+                reference: Reference::Baselines(BaselineMode::Compare),
                 tries_every_rule: self.tries_every_rule,
                 used: Mutex::default(),
             };

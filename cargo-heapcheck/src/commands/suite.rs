@@ -9,13 +9,14 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::checker::Checker;
-use super::cli::{ExecutionFlags, Limits};
+use super::checker::{Checker, Reference};
+use super::cli::{ExecutionFlags, Limits, RecordOptions};
 use super::record::Recording;
 use crate::drive::{Concurrency, Event, Scratch, Session};
+use crate::judge::base::Base;
 use crate::judge::{self, Assessment};
 use crate::model::baseline::BaselineMode;
-use crate::model::checks::{LoopCheck, NotRun, TestCheck};
+use crate::model::checks::{LoopCheck, NotRun, Planned, TestCheck};
 use crate::model::error::usage;
 use crate::model::idle::IdleProbe;
 use crate::model::outcome::Outcome;
@@ -44,8 +45,8 @@ use crate::report::terminal::Terminal;
 const SLEEPERS: usize = 8;
 
 pub struct Suite<'a> {
-    execution: &'a ExecutionFlags,
-    terminal: &'a Terminal,
+    pub execution: &'a ExecutionFlags,
+    pub terminal: &'a Terminal,
     pub workspace: Option<Workspace>,
     pub config: Config,
     /// The most checks at once, if the user has set that.
@@ -101,6 +102,7 @@ impl<'a> Suite<'a> {
     pub fn check_and_report(
         &self,
         plan: Plan,
+        base: Option<&Base>,
         mut outputs: Outputs,
         otherwise: &str,
     ) -> Result<Status> {
@@ -114,16 +116,12 @@ impl<'a> Suite<'a> {
             return Err(usage(message));
         }
         let baselines = if is_ci() { BaselineMode::Compare } else { BaselineMode::Propose };
-        let report = self.check(plan, baselines, &mut outputs)?;
+        let reference = base.map_or(Reference::Baselines(baselines), Reference::Base);
+        let report = self.check(plan, reference, &mut outputs)?;
         outputs.conclude(&report, self.root(), self.terminal, status(&report.checks))
     }
 
-    pub fn check(
-        &self,
-        plan: Plan,
-        baselines: BaselineMode,
-        outputs: &mut Outputs,
-    ) -> Result<Report> {
+    pub fn check(&self, plan: Plan, reference: Reference, outputs: &mut Outputs) -> Result<Report> {
         let recording = Recording::create(&self.execution.record)?;
         let share = self.execution.partition.map(|share| format!(" ({share})")).unwrap_or_default();
         self.terminal.status("Checking", &format!("{}{share}", extent(&plan)));
@@ -141,7 +139,7 @@ impl<'a> Suite<'a> {
                 session: Session::new(&scratch, &symbols, self.concurrency(), prober.as_deref()),
                 rules,
                 sinks,
-                baselines,
+                reference,
                 tries_every_rule: plan.is_whole,
                 used: Mutex::default(),
             };
@@ -173,6 +171,54 @@ impl<'a> Suite<'a> {
             .partition
             .map(|partition| ReportPartition { partition, selection: plan.fingerprint });
         Ok(Report { partition, ..Report::new(checks, self.start.elapsed()) })
+    }
+
+    /// Does `work` for each check of another revision, whose sources are below `root`, and shows only
+    /// the progress.
+    pub fn for_each_check<T: Send>(
+        &self,
+        plan: &Plan,
+        root: &Path,
+        reference: Reference,
+        work: impl Fn(&Checker, Planned) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let rules = &self.config.rules;
+        let (scratch, symbols) = (Scratch::new(&rules.resources.functions)?, Symbols::new(root));
+        let checks = Vec::from_iter(plan.checks());
+        self.terminal.begin(checks.len() as u64);
+        let results = Mutex::new(Vec::new());
+        let (done, _) = Recording::create(&RecordOptions::default())?.during(
+            scratch.path(),
+            &symbols,
+            rules,
+            |sinks| {
+                let session = Session::new(&scratch, &symbols, self.concurrency(), None);
+                let checker = Checker {
+                    session,
+                    rules,
+                    sinks,
+                    reference,
+                    tries_every_rule: false,
+                    used: Mutex::default(),
+                };
+                let run = |&&check: &&Planned| {
+                    let result = checker.session.slots.with_slot(|| {
+                        self.terminal.during(check.name(), || work(&checker, check))
+                    })?;
+                    self.terminal.advance();
+                    parallel::lock(&results).push(result);
+                    Ok(())
+                };
+                in_parallel(
+                    &checks,
+                    self.concurrency().started,
+                    |check| check.settings().serial,
+                    run,
+                )
+            },
+        );
+        self.terminal.end_progress();
+        done.map(|()| std::mem::take(&mut *parallel::lock(&results)))
     }
 
     /// Shows what the checks that have finished have found, when the others are not going to.
@@ -211,7 +257,8 @@ impl<'a> Suite<'a> {
         self.terminal.begin(tests.len() as u64);
         let check = |test: &&TestCheck| {
             let notify = |event| self.show_output(test, event);
-            let assess = || self.terminal.during(&test.name, || checker.test(test, &notify));
+            let assess =
+                || self.terminal.during(&test.name, || checker.check(Planned::Test(test), &notify));
             let assessment = checker.session.slots.with_slot(assess)?;
             self.terminal.advance();
             self.conclude(assessment, &test.settings, finished);
@@ -245,8 +292,9 @@ impl<'a> Suite<'a> {
                 }
                 self.terminal.advance();
             };
-            let assessment =
-                self.terminal.during(&check.name, || checker.repro_loop(check, &on_step))?;
+            let assessment = self
+                .terminal
+                .during(&check.name, || checker.check(Planned::Loop(check), &on_step))?;
             self.conclude(assessment, &check.settings, finished);
             Ok(())
         };
@@ -290,7 +338,7 @@ fn is_ci() -> bool {
         .is_some_and(|value| !["", "0", "false"].iter().any(|no| value.eq_ignore_ascii_case(no)))
 }
 
-fn extent(plan: &Plan) -> String {
+pub fn extent(plan: &Plan) -> String {
     let binaries = plan.tests.chunk_by(|a, b| Arc::ptr_eq(&a.binary, &b.binary)).count();
     let tests = format!("{} in {}", count(plan.tests.len(), "test"), count(binaries, "binary"));
     match (plan.tests.len(), plan.loops.len()) {

@@ -5,7 +5,9 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::cli::TestOptions;
+use super::revisions::Revisions;
 use super::suite::{self, Suite};
+use crate::model::error::usage;
 use crate::model::status::Status;
 use crate::plan::binaries::{self, Built};
 use crate::plan::cargo::Cargo;
@@ -31,6 +33,11 @@ pub enum Scope {
 }
 
 pub fn perform(options: &TestOptions, scope: Scope, terminal: &Terminal) -> Result<Status> {
+    if options.targets.doc && options.execution.base.is_some() {
+        return Err(usage(
+            "a doctest is named by its line, so it cannot be found at another revision\nhelp: leave out --doc or --base",
+        ));
+    }
     let outputs = Outputs::create_if(options.execution.runs_checks(), options.output.paths())?;
     let project = Project::build(options, scope, terminal)?;
     if options.execution.no_run {
@@ -53,7 +60,13 @@ pub fn perform(options: &TestOptions, scope: Scope, terminal: &Terminal) -> Resu
     } else {
         "no test matches the filters; `cargo heapcheck --list` shows the names"
     };
-    project.suite.check_and_report(plan, outputs, &format!("no check was selected\nhelp: {help}"))
+    let base = project.revisions().base_for(&plan)?;
+    project.suite.check_and_report(
+        plan,
+        base.as_ref(),
+        outputs,
+        &format!("no check was selected\nhelp: {help}"),
+    )
 }
 
 /// A suite with its tests built.
@@ -88,7 +101,9 @@ impl<'a> Project<'a> {
         suite.shows_output = options.harness.no_capture || options.harness.show_output;
         // The reported time leaves out the build.
         suite.start = Instant::now();
-        Ok(Self { scope, selection, overrides: limits.overrides(), cargo, suite, built })
+        let shows_figures = options.output.appearance.verbose > 0 && !options.targets.doc;
+        let overrides = Overrides { shows_figures, ..limits.overrides() };
+        Ok(Self { scope, selection, overrides, cargo, suite, built })
     }
 
     /// Returns the plan of the selected tests and loops, and warns of entries that match no test.
@@ -121,15 +136,21 @@ impl<'a> Project<'a> {
         Ok(suite::show_not_run(&plan, terminal))
     }
 
+    fn revisions(&self) -> Revisions<'_> {
+        let Self { suite, cargo, overrides, selection, .. } = self;
+        Revisions { suite, cargo, overrides, tests: Some(selection), loops: self.loops() }
+    }
+
+    fn loops(&self) -> Vec<&LoopEntry> {
+        let declared =
+            self.suite.config.loops.iter().filter(|_| self.scope == Scope::TestsAndLoops);
+        declared.filter(|entry| self.selection.has_loop(&entry.name)).collect()
+    }
+
     fn add_loops(&self, plan: &mut Plan) -> Result<()> {
         let Self { cargo, selection, overrides, .. } = self;
         let config = &self.suite.config;
-        let loops: Vec<&LoopEntry> = match self.scope {
-            Scope::Tests => Vec::new(),
-            Scope::TestsAndLoops => {
-                config.loops.iter().filter(|entry| selection.has_loop(&entry.name)).collect()
-            }
-        };
+        let loops = self.loops();
         plan.is_whole &= loops.len() == config.loops.len();
         let planner = LoopPlanner { cargo, config, overrides, partition: selection.partition };
         planner.add(plan, &loops)

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::baseline::line_name;
+use super::baseline::{function_of, line_name};
 use super::policy::Policy;
 use super::rules::{BlockFacts, Classification, Matcher};
+use crate::model::base::OLD_LEAK;
 use crate::model::baseline::LineName;
 use crate::model::measurement::Observations;
 use crate::model::rules::RuleUsage;
@@ -63,6 +64,13 @@ impl<'a> Classifier<'a> {
         let stack = self.stacks.stack(site);
         let mut class = self.matcher.classify(&stack, &facts);
         class.allowed = class.allowed.or_else(|| self.policy.settings.allow.clone());
+        let old_leaks = &self.policy.settings.old_leaks;
+        if class.allowed.is_none()
+            && !old_leaks.is_empty()
+            && old_leaks.contains(&function_of(&stack))
+        {
+            class.allowed = Some(OLD_LEAK.to_owned());
+        }
         self.used.types.extend(&class.type_entries);
         let line = Arc::new(line_name(self.role.as_deref(), &stack, &class.stable_type));
         let classified = Rc::new(Classified { class, line, facts });

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod assessment;
+pub mod base;
 pub mod baseline;
 mod check;
 mod classifier;
@@ -24,4 +25,4 @@ mod trend;
 pub use self::assessment::Assessment;
 pub use self::check::check;
 pub use self::policy::Policy;
-pub use self::review::Review;
+pub use self::review::{PROCESSES, Review};

@@ -34,12 +34,17 @@ impl Policy<'_> {
 
     /// Whether the figures of single iterations are needed.
     pub fn needs_samples(&self, budgets: &Budgets) -> bool {
+        self.settings.shows_figures || self.holds_figures(budgets)
+    }
+
+    /// Whether the verdict depends on them.
+    pub fn holds_figures(&self, budgets: &Budgets) -> bool {
         self.limits(budgets, |figure| !matches!(figure, Figure::Growth | Figure::Resident))
     }
 
     /// Whether every allocation and release is needed, to find a peak.
     pub fn needs_events(&self, budgets: &Budgets) -> bool {
-        self.limits(budgets, |figure| figure == Figure::Peak)
+        self.settings.shows_figures || self.limits(budgets, |figure| figure == Figure::Peak)
     }
 
     /// Whether a verdict may depend on the C++ class of a site's blocks.
@@ -68,7 +73,9 @@ impl Policy<'_> {
 
     /// Whether some growth may be accepted, or have a budget of its own.
     pub(super) fn divides_growth(&self) -> bool {
-        self.settings.allow.is_some() || self.rules.bear_on_growth()
+        self.settings.allow.is_some()
+            || !self.settings.old_leaks.is_empty()
+            || self.rules.bear_on_growth()
     }
 
     /// Returns the growth budget of the `[[type]]` entry with this index, or else the process's.

@@ -1,20 +1,24 @@
 //! Holds a check to its baseline: which state that is in, and what that means for the verdict.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use similar::{ChangeTag, TextDiff};
 
 use super::assessment::Assessment;
-use super::baseline::compare::{self, Comparison, Rise};
+use super::baseline::compare::{self, Comparison, Shift};
+use super::baseline::sums::Sums;
 use super::baseline::{BaselineFigures, Lines, format};
-use crate::model::baseline::{BaselineFile, BaselineMode, BaselineReport, BaselineState};
+use crate::model::baseline::{BaselineFile, BaselineMode, BaselineReport, BaselineState, LineName};
 use crate::model::error::MeasureError;
 use crate::model::finding::{Breach, Finding, Problem, Share};
 use crate::model::note::Note;
 use crate::model::reason::Qualifier;
 
 /// Some figures differ only from one process to the next, so a change is measured in this many.
-const PROCESSES: usize = 3;
+pub const PROCESSES: usize = 3;
+
+/// The most lines that are named for a rise inside a sum.
+const MOST_SUSPECTS: usize = 3;
 
 /// The comparison of a check's figures with its baseline.
 pub struct Review<'a> {
@@ -26,6 +30,7 @@ pub struct Review<'a> {
     figures: BaselineFigures,
     /// How many processes the figures come from.
     processes: usize,
+    sums: Sums,
     comparison: Comparison,
 }
 
@@ -33,6 +38,23 @@ impl Assessment {
     /// Whether it has figures to compare with a baseline. Those of a leak are not fit for that.
     pub fn has_baseline_figures(&self) -> bool {
         self.figures.is_some()
+    }
+
+    /// Lists the heaviest site of a line, and returns its part in a finding.
+    pub(super) fn list_example(
+        &mut self,
+        figures: &BaselineFigures,
+        line: &LineName,
+        value: f64,
+    ) -> Option<Share> {
+        let example = figures.examples.get(line)?;
+        let sites = &mut self.details.processes.get_mut(example.process)?.sites;
+        let listed = sites.iter().position(|site| site.stack == example.site.stack);
+        let site = listed.unwrap_or_else(|| {
+            sites.push(example.site.clone());
+            sites.len() - 1
+        });
+        Some(Share { process: example.process, site, value })
     }
 
     /// Adds an error of its baseline's file.
@@ -51,17 +73,35 @@ impl<'a> Review<'a> {
         tolerance: f64,
     ) -> Self {
         let figures = assessment.figures.take().unwrap_or_default();
-        let comparison = compare::compare(
-            stored.as_ref().unwrap_or(&BTreeMap::new()),
-            &figures.profile,
-            tolerance,
-        );
-        Self { file, mode, tolerance, stored, figures, processes: 1, comparison }
+        let (sums, comparison) = Default::default();
+        let mut review =
+            Self { file, mode, tolerance, stored, figures, processes: 1, sums, comparison };
+        review.compare();
+        review
+    }
+
+    fn compare(&mut self) {
+        let (none, profile) = (Lines::new(), &self.figures.profile);
+        self.sums = match &self.stored {
+            Some(stored) => Sums::as_in(stored, &self.figures),
+            None => Sums::for_new(&self.figures),
+        };
+        let stored = self.stored.as_ref().unwrap_or(&none);
+        self.comparison = compare::compare(stored, &self.sums.apply(profile), self.tolerance);
+        // A long file without sums gets them when it has to be rewritten anyway.
+        if self.sums.is_empty() && self.is_change() {
+            let sums = Sums::for_new(&self.figures);
+            if !sums.is_empty() {
+                self.comparison.updated =
+                    compare::compare(&none, &sums.apply(profile), self.tolerance).updated;
+            }
+        }
     }
 
     fn is_change(&self) -> bool {
-        let is_tightened = self.mode == BaselineMode::Accept && self.comparison.falls > 0;
-        self.stored.is_none() || !self.comparison.rises.is_empty() || is_tightened
+        let Comparison { rises, falls, is_outdated, .. } = &self.comparison;
+        let is_tidied = self.mode == BaselineMode::Accept && (!falls.is_empty() || *is_outdated);
+        self.stored.is_none() || !rises.is_empty() || is_tidied
     }
 
     /// Whether the check should be measured in one more process before its change is believed.
@@ -71,14 +111,9 @@ impl<'a> Review<'a> {
 
     /// Adds the figures of the same check in another process.
     pub fn add_process(&mut self, again: Assessment) {
-        self.figures.profile.merge(again.figures.unwrap_or_default().profile);
+        self.figures.merge(again.figures.unwrap_or_default());
         self.processes += 1;
-        let none = BTreeMap::new();
-        self.comparison = compare::compare(
-            self.stored.as_ref().unwrap_or(&none),
-            &self.figures.profile,
-            self.tolerance,
-        );
+        self.compare();
     }
 
     pub fn state(&self) -> BaselineState {
@@ -86,7 +121,7 @@ impl<'a> Review<'a> {
             (true, BaselineMode::Accept) => BaselineState::Written,
             (true, _) if self.stored.is_none() => BaselineState::Missing,
             (true, _) => BaselineState::Exceeded,
-            (false, _) if self.comparison.falls > 0 => BaselineState::Loose,
+            (false, _) if !self.comparison.falls.is_empty() => BaselineState::Loose,
             (false, _) => BaselineState::Matches,
         }
     }
@@ -98,7 +133,7 @@ impl<'a> Review<'a> {
 
     /// Adds the result to the check's verdict. `written` is the pending file, if one was written.
     pub fn conclude(
-        mut self,
+        self,
         assessment: &mut Assessment,
         written: Result<Option<String>, MeasureError>,
     ) {
@@ -108,13 +143,12 @@ impl<'a> Review<'a> {
                 assessment.add_finding(Finding::new(Problem::MissingBaseline))
             }
             BaselineState::Exceeded => {
-                for rise in std::mem::take(&mut self.comparison.rises) {
-                    let sites = Vec::from_iter(self.list_example(assessment, &rise));
-                    assessment.add_finding(Finding { sites, ..self.finding(&rise) });
+                for rise in &self.comparison.rises {
+                    self.add_rise(assessment, rise);
                 }
             }
             BaselineState::Loose => {
-                assessment.qualify(Qualifier::LooseBaseline(self.comparison.falls))
+                assessment.qualify(Qualifier::LooseBaseline(self.comparison.falls.len()))
             }
             BaselineState::Matches | BaselineState::Written => {}
         }
@@ -137,19 +171,22 @@ impl<'a> Review<'a> {
         }
     }
 
-    /// Lists the heaviest site of a line that has risen.
-    fn list_example(&mut self, assessment: &mut Assessment, rise: &Rise) -> Option<Share> {
-        let example = self.figures.examples.remove(&rise.line)?;
-        let sites = &mut assessment.details.processes[example.process].sites;
-        let listed = sites.iter().position(|site| site.stack == example.site.stack);
-        let site = listed.unwrap_or_else(|| {
-            sites.push(example.site);
-            sites.len() - 1
-        });
-        Some(Share { process: example.process, site, value: rise.now })
+    fn add_rise(&self, assessment: &mut Assessment, rise: &Shift) {
+        let mut suspects = self.sums.suspects(rise, &self.figures.profile);
+        suspects.truncate(MOST_SUSPECTS);
+        let list = |(line, value): &(Arc<LineName>, f64)| {
+            assessment.list_example(&self.figures, line, *value)
+        };
+        let sites = suspects.iter().filter_map(list).collect();
+        assessment.add_finding(Finding { sites, ..self.finding(rise) });
+        if suspects.first().is_some_and(|(line, _)| self.figures.depends_on_machine(line))
+            && !assessment.details.notes.contains(&Note::DependsOnMachine)
+        {
+            assessment.note(Note::DependsOnMachine);
+        }
     }
 
-    fn finding(&self, rise: &Rise) -> Finding {
+    fn finding(&self, rise: &Shift) -> Finding {
         let breach = Breach {
             figure: rise.figure,
             measured: rise.now,

@@ -4,6 +4,7 @@
 
 use crate::model::course::{Climb, Course};
 use crate::model::names;
+use crate::model::process_report::Tasks;
 use crate::model::stack::{Frame, Origin, Stack};
 use crate::model::std_internals;
 
@@ -59,7 +60,32 @@ pub fn lasts(climb: &Climb, course: &Course) -> bool {
         Some(_) => climb.steps >= FEWEST_RESOURCES,
         None => (climb.steps >= FEWEST_STEPS || is_doubling) && climb.top.bytes >= LEAST_BYTES,
     };
-    is_high && rest <= longest_rest
+    is_high && rest <= longest_rest && !(climb.is_doubling() && has_slowed(climb))
+}
+
+/// Whether a container's last doubling has come late. Each takes twice as long as the one before, but
+/// a full cache's table doubles once more when its removed entries have used the spare slots up.
+fn has_slowed(climb: &Climb) -> bool {
+    matches!(climb.points[..], [.., (first, _), (second, _), (last, _)] if last - second > 3 * (second - first) + 4)
+}
+
+/// Whether a container is a variable of a function that the test is waiting for, and so is gone or
+/// handed back when that returns. `holder` names the root that points to it.
+pub fn is_scratch(stack: &Stack, holder: &str, test: &str) -> bool {
+    let frames = stack.frames_of_task();
+    let caller = frames.iter().position(|frame| frame.is_test_code(test)).unwrap_or(0);
+    frames[..caller].iter().any(|frame| holder.ends_with(&frame.plain_name()))
+}
+
+/// Whether most of some tasks have not started, because the test has not let its runtime run.
+pub fn have_not_started(tasks: &[Tasks]) -> bool {
+    let count = |has_started: bool| -> u64 {
+        let alike = tasks
+            .iter()
+            .filter(|tasks| (tasks.are_finished || tasks.waiting_at.is_some()) == has_started);
+        alike.map(|tasks| tasks.count).sum()
+    };
+    count(false) > count(true)
 }
 
 /// Whether a climb begins only when a heavier one has ended, as when that is being taken apart.
@@ -112,10 +138,10 @@ pub fn spawns_under_test(stack: &Stack, test: &str) -> bool {
 }
 
 /// Whether such tasks belong to a value that the test has had, and so should end with that. They do
-/// if the test has called a function of a type, and not one that starts a service.
+/// if the test or a task has called a function of a type, and not one that starts a service.
 pub fn belongs_to_value(stack: &Stack, test: &str) -> bool {
     let frames = stack.frames_of_task();
-    let caller = frames.iter().position(|frame| frame.is_test_code(test)).unwrap_or(0);
+    let caller = frames.iter().position(|frame| frame.is_test_code(test)).unwrap_or(frames.len());
     frames[..caller].iter().filter(|frame| !frame.is_plumbing()).any(|frame| {
         frame.plain_name().split("::").any(|segment| segment.starts_with(char::is_uppercase))
     })
@@ -187,6 +213,22 @@ mod tests {
         assert!(is_within_c_library(&Climb::default(), &from("CRYPTO_zalloc")));
         assert!(!is_within_c_library(&Climb::default(), &from("lru::Cache::get")));
         assert!(!is_within_c_library(&descriptors, &from("BIO_new_file")));
+    }
+
+    #[test]
+    fn a_table_that_doubles_late_is_a_full_cache() {
+        let doubles_at = |last: u64| {
+            let points = Vec::from_iter([3, 7, 14, 28, 56, last].map(|clock| (clock, 1)));
+            let climb = Climb {
+                steps: 6,
+                doublings: 6,
+                top: Amount::block(8000),
+                points,
+                ..Climb::default()
+            };
+            lasts(&climb, &Course { allocations: last + 10, ..Course::default() })
+        };
+        assert!(doubles_at(112) && !doubles_at(200));
     }
 
     #[test]

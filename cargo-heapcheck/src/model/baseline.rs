@@ -19,7 +19,7 @@ pub struct BaselineFile {
 }
 
 /// What a line of a baseline stands for. The sites that agree in this are added up.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LineName {
     pub function: String,
     pub type_name: String,

@@ -58,6 +58,29 @@ impl LoopCheck {
     }
 }
 
+/// A check that is repeated.
+#[derive(Clone, Copy)]
+pub enum Planned<'a> {
+    Test(&'a TestCheck),
+    Loop(&'a LoopCheck),
+}
+
+impl<'a> Planned<'a> {
+    pub fn name(self) -> &'a str {
+        match self {
+            Self::Test(test) => &test.name,
+            Self::Loop(check) => &check.name,
+        }
+    }
+
+    pub fn settings(self) -> &'a Settings {
+        match self {
+            Self::Test(test) => &test.settings,
+            Self::Loop(check) => &check.settings,
+        }
+    }
+}
+
 pub struct RunCheck {
     pub name: String,
     pub launch: Launch,

@@ -54,6 +54,9 @@ impl Finding {
             Problem::Resident { .. } => FindingKind::Resident,
             Problem::OverBudget { .. } => FindingKind::Budget,
             Problem::MissingBaseline | Problem::OverBaseline { .. } => FindingKind::Baseline,
+            Problem::OverBase { .. } | Problem::NewLeak | Problem::NewWarning => {
+                FindingKind::Regression
+            }
             Problem::ResourceLeak { .. }
             | Problem::ResourceOverBudget { .. }
             | Problem::Exhausted { .. } => FindingKind::Resource,
@@ -112,6 +115,15 @@ pub enum Problem {
         is_new: bool,
         breach: Breach,
     },
+    /// A line is above its figure at the base revision.
+    OverBase {
+        line: Arc<LineName>,
+        breach: Breach,
+    },
+    /// Another finding is a leak that the base lacks.
+    NewLeak,
+    /// Another finding is a warning, and the base has none.
+    NewWarning,
     /// The number of some resource grows by `rate` per iteration.
     ResourceLeak {
         resource: ResourceRef,
@@ -160,6 +172,7 @@ pub enum FindingKind {
     Slack,
     /// It never fails the check. A budget for `resident` does.
     Resident,
+    Regression,
 }
 
 impl FindingKind {

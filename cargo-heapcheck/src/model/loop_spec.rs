@@ -17,7 +17,7 @@ pub const PORT_VARIABLE: &str = "HEAPCHECK_PORT";
 pub type Variables = BTreeMap<String, String>;
 
 /// The processes that a loop watches, and the step that it repeats against them.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct LoopSpec {
     /// The shell command to repeat.
     pub step: String,
@@ -33,7 +33,7 @@ pub struct LoopSpec {
 }
 
 /// The limits on what each process may do after the last step.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct IdleBudgets {
     /// How long the processes are watched.
     pub time: Duration,
@@ -47,7 +47,7 @@ pub struct IdleBudgets {
 
 /// How to wait for the processes to finish the work of a step. A time that is not given adapts to
 /// the processes.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Settle {
     /// How long nothing must allocate or start.
     pub quiet: Option<Duration>,
@@ -58,7 +58,7 @@ pub struct Settle {
 }
 
 /// A process that a loop starts and traces.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct ProcessSpec {
     pub name: String,
     pub start: Start,
@@ -68,7 +68,7 @@ pub struct ProcessSpec {
 }
 
 /// What a process runs.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub enum Start {
     /// A shell command.
     Shell(String),
@@ -77,7 +77,7 @@ pub enum Start {
 }
 
 /// A binary or an example of the workspace.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct CargoTarget {
     /// The flag that selects it: `--bin` or `--example`.
     pub flag: &'static str,
@@ -86,7 +86,7 @@ pub struct CargoTarget {
 }
 
 /// The conditions under which a process is ready. All that are given must hold.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Ready {
     pub output: Option<Regex>,
     pub command: Option<String>,

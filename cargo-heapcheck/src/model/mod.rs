@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod allocators;
+pub mod base;
 pub mod baseline;
 pub mod budget;
 pub mod checks;

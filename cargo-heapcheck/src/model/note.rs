@@ -51,6 +51,11 @@ pub enum Note {
     /// A line was above its baseline in fewer than half of the iterations.
     BaselineSpike(Box<Finding>),
 
+    /// A line that has risen is one that copies paths or variables of the environment.
+    DependsOnMachine,
+    /// The base has this check, and it has no figures there.
+    BaseHasNoFigures,
+
     // Resources.
     Outliving {
         first: Outliving,

@@ -1,5 +1,6 @@
 //! The outcome of a check: all that `judge` hands to `report`.
 
+use super::base::BaseReport;
 use super::baseline::BaselineReport;
 use super::finding::Finding;
 use super::idle::Idle;
@@ -49,6 +50,7 @@ pub struct Details {
     /// For a loop with idle budgets, each process at rest.
     pub idle: Vec<Idle>,
     pub baseline: Option<BaselineReport>,
+    pub base: Option<BaseReport>,
     /// The end of what a process printed when it went wrong.
     pub output: Option<String>,
     /// The shell command that runs this check alone.
@@ -68,6 +70,7 @@ impl Details {
             log: Vec::new(),
             idle: Vec::new(),
             baseline: None,
+            base: None,
             output: None,
             rerun: None,
             seconds: 0.0,

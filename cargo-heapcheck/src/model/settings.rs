@@ -1,5 +1,6 @@
 //! Defines the settings of one check, and their defaults.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -101,6 +102,10 @@ pub struct Settings {
     pub skip: Option<String>,
     /// The reason why all its growth is accepted.
     pub allow: Option<String>,
+    /// The functions whose growth is accepted because the base revision has it.
+    pub old_leaks: BTreeSet<String>,
+    /// Whether its five figures are wanted even without a budget.
+    pub shows_figures: bool,
 }
 
 impl Default for Settings {
@@ -119,6 +124,8 @@ impl Default for Settings {
             repeat: true,
             skip: None,
             allow: None,
+            old_leaks: BTreeSet::new(),
+            shows_figures: false,
         }
     }
 }

@@ -223,6 +223,12 @@ impl Stack {
         frames
     }
 
+    /// Whether the size of its blocks may depend on the checkout's path, or on the environment.
+    pub fn depends_on_machine(&self) -> bool {
+        let mut innermost = self.callers().iter().take_while(|frame| frame.is_runtime());
+        innermost.any(|frame| std_internals::depends_on_machine(frame.name()))
+    }
+
     /// Whether its blocks are tasks.
     pub fn allocates_task(&self) -> bool {
         let frames = self.frames_of_task().into_iter();

@@ -190,6 +190,13 @@ pub fn fills_at_once(function: &str) -> bool {
     ["from_iter", "extend_desugared", "read_to_end"].iter().any(|name| function.contains(name))
 }
 
+/// Whether a function of std allocates by the length of a path, or by the environment.
+pub fn depends_on_machine(function: &str) -> bool {
+    ["std::env::", "std::path::", "std::fs::canonicalize", "::env::CommandEnv"]
+        .iter()
+        .any(|part| function.contains(part))
+}
+
 /// Whether a function is the one behind `format!`.
 pub fn formats_string(function: &str) -> bool {
     function.starts_with("alloc::fmt::format")

@@ -207,6 +207,7 @@ pub struct StaleBaseline {
     pub path: PathBuf,
     /// The name of the check, from the file's header.
     pub check: String,
+    pub lines: Lines,
 }
 
 /// Returns the baselines of this build whose test is not among the `known`. Another build may have
@@ -252,7 +253,7 @@ fn find_stale(folder: &Path, is_stale: impl Fn(&Baseline) -> bool) -> Vec<StaleB
             && let Ok(baseline) = Baseline::parse(&source.text)
             && is_stale(&baseline)
         {
-            stale.push(StaleBaseline { path, check: baseline.check });
+            stale.push(StaleBaseline { path, check: baseline.check, lines: baseline.lines });
         }
     }
     stale

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -10,8 +11,10 @@ use anyhow::Result;
 use crate::os::untraced::{self, Errors, Output};
 
 /// How the user wants cargo to be run: the flags to pass on, and what they mean for a plan.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Cargo {
+    /// The folder to run it in, if that is not the working directory.
+    pub folder: Option<PathBuf>,
     /// The flags that every cargo subcommand takes, such as `--manifest-path`.
     pub manifest_flags: Vec<String>,
     /// The flags that say what to compile and how, such as `--release`.
@@ -29,7 +32,7 @@ pub struct Cargo {
 }
 
 /// How the user wants to see the messages of a build. heapcheck itself always needs them as JSON.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Messages {
     /// Whether cargo's JSON is passed on to standard output.
     pub shows_json: bool,
@@ -56,7 +59,25 @@ impl Cargo {
     pub fn command(&self, subcommand: &str) -> Command {
         let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
         command.arg(subcommand).args(&self.manifest_flags);
+        if let Some(folder) = &self.folder {
+            command.current_dir(folder);
+        }
         command
+    }
+
+    /// Returns the value of a flag that is passed on.
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        let mut pairs = self.manifest_flags.windows(2).chain(self.compilation_flags.windows(2));
+        pairs.find(|pair| pair[0] == name).map(|pair| pair[1].as_str())
+    }
+
+    /// Changes the value of such a flag, or adds it to those for compiling.
+    pub fn set_flag(&mut self, name: &str, value: &str) {
+        let words = self.manifest_flags.iter_mut().chain(&mut self.compilation_flags);
+        match words.skip_while(|word| *word != name).nth(1) {
+            Some(old) => value.clone_into(old),
+            None => self.compilation_flags.extend([name.to_owned(), value.to_owned()]),
+        }
     }
 
     /// Returns the command for a build whose messages heapcheck reads.

@@ -46,6 +46,7 @@ impl LoopPlanner<'_> {
                 Err(error) => plan.not_run.push(NotRun::error(&entry.name, Kind::Loop, error)),
             }
         }
+        plan.known.extend(self.config.loops.iter().map(|entry| entry.name.clone()));
         plan.selected += entries.len();
         Ok(())
     }

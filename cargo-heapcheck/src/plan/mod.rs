@@ -5,10 +5,13 @@
 pub mod baselines;
 pub mod binaries;
 pub mod cargo;
+pub mod checkout;
 pub mod config;
 mod debug_info;
 pub mod doctests;
 pub mod filter;
+pub mod git;
+pub mod kept_base;
 pub mod launch;
 mod listing;
 pub mod loops;

@@ -14,6 +14,7 @@ pub struct Overrides {
     pub max_iterations: Option<Iteration>,
     /// These are denied in addition to what `heapcheck.toml` denies.
     pub deny: Vec<Denial>,
+    pub shows_figures: bool,
     /// The flags with which another invocation gets the same settings.
     pub flags: Vec<String>,
 }
@@ -27,7 +28,8 @@ pub fn for_test(
     full_name: &str,
 ) -> Settings {
     let entries = config.tests.iter().filter(|entry| entry.matches(package, name, full_name));
-    combine(config, entries.map(|entry| &entry.layer), overrides)
+    let settings = combine(config, entries.map(|entry| &entry.layer), overrides);
+    Settings { shows_figures: overrides.shows_figures, ..settings }
 }
 
 /// Returns the settings of the loop whose own keys are in `layer`.

@@ -56,6 +56,35 @@ impl Workspace {
         Ok(Self { root: metadata.workspace_root.clone().into(), metadata })
     }
 
+    /// Returns the folder for the final products of a build with these flags.
+    pub fn target_folder(&self, cargo: &Cargo) -> PathBuf {
+        let flag = cargo.flag("--target-dir").and_then(|folder| std::path::absolute(folder).ok());
+        flag.unwrap_or_else(|| self.metadata.target_directory.clone().into())
+    }
+
+    /// Returns the folder for all else that such a build makes.
+    pub fn build_folder(&self, cargo: &Cargo) -> PathBuf {
+        let apart = self
+            .metadata
+            .build_directory
+            .as_ref()
+            .filter(|&folder| *folder != self.metadata.target_directory);
+        apart.map_or_else(|| self.target_folder(cargo), Into::into)
+    }
+
+    /// Whether it has what a flag of cargo selects by name, such as `--package app` or `--test api`.
+    pub fn has_selected(&self, flag: &str, name: &str) -> bool {
+        let packages = self.metadata.packages.iter();
+        let mut targets = packages.flat_map(|package| {
+            package.targets.iter().map(|target| self.target(&package.id, target))
+        });
+        name.contains(['*', '?', '@', '#'])
+            || match flag {
+                "--package" | "--exclude" => self.has_package(name),
+                _ => targets.any(|target| target.flags() == [flag, name]),
+            }
+    }
+
     pub fn has_one_package(&self) -> bool {
         self.metadata.packages.len() == 1
     }

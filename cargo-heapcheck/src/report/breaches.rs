@@ -91,7 +91,7 @@ fn exceeded(check: &Check, baseline: &BaselineReport, details: Details) -> Parag
     paragraph.source(BAD, &baseline.file, Path::new(""), 0);
     let most = details.limit(MOST_DIFF_LINES);
     add_diff(&mut paragraph, &baseline.diff, most);
-    let risen = findings.iter().filter_map(|finding| heaviest_site(check, finding, details));
+    let risen = findings.iter().flat_map(|finding| risen_sites(check, finding, details));
     paragraph.field("now", risen.take(most / 2));
     paragraph.closing(&[check]);
     let mut accept = baseline.accept.clone();
@@ -113,8 +113,10 @@ fn add_diff(paragraph: &mut Paragraph, diff: &[String], most: usize) {
     }
 }
 
-fn heaviest_site(check: &Check, finding: &Finding, details: Details) -> Option<String> {
-    let breach = finding.breach.as_ref()?;
-    let (site, value) = check.sites_of(finding).next()?;
-    Some(site_line(&breach.figure.show(value), site, details.extent()))
+fn risen_sites(check: &Check, finding: &Finding, details: Details) -> Vec<String> {
+    let Some(breach) = &finding.breach else { return Vec::new() };
+    let sites = check.sites_of(finding);
+    sites
+        .map(|(site, value)| site_line(&breach.figure.show(value), site, details.extent()))
+        .collect()
 }

@@ -4,7 +4,7 @@ use super::details::Details;
 use super::paragraph::{self, Paragraph, note};
 use super::schema::Check;
 use super::style::{FAINT, STRONG, Severity, inert, paint};
-use super::{allow, breaches, growth, idle, leaks, live, resident, resources, warnings};
+use super::{allow, base, breaches, growth, idle, leaks, live, resident, resources, warnings};
 use crate::model::finding::FindingKind;
 use crate::model::process_report::Site;
 use crate::model::units::count;
@@ -22,6 +22,7 @@ pub fn paragraphs(checks: &[Check], details: Details) -> Vec<String> {
             paragraphs.extend(run.notes.iter().map(|text| note(text)));
         }
     }
+    paragraphs.extend(base::old_leaks(checks, details));
     paragraphs.extend(doubts(checks, details));
     paragraphs.extend(errors(checks, details));
     paragraphs.extend(allow_whole_tests(checks));
@@ -71,6 +72,7 @@ fn errors(checks: &[Check], details: Details) -> Vec<Paragraph> {
 
     paragraphs.extend(warnings::paragraphs(checks, severity, details));
     paragraphs.extend(breaches::paragraphs(checks, details));
+    paragraphs.extend(base::regressions(checks, details));
     paragraphs.extend(checks.iter().flat_map(|check| idle::paragraphs(check, details)));
     // A leak of resources can cause a leak of blocks, and a cause comes before its effect.
     paragraphs.extend(resources::paragraphs(checks, severity, details));

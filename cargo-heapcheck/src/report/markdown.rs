@@ -7,7 +7,7 @@ use super::details::Details;
 use super::json::Report;
 use super::schema::Check;
 use super::style::inert;
-use super::{breaches, diagnostics};
+use super::{base, breaches, diagnostics};
 use crate::model::baseline::BaselineState;
 use crate::model::units::{count, size};
 use crate::model::verdict::Verdict;
@@ -24,6 +24,7 @@ pub fn of(report: &Report, details: Details, room: usize) -> String {
     let share = report.partition.as_ref().map(|share| format!(" ({})", share.partition));
     let mut parts =
         vec![format!("## heapcheck{}: {}\n", share.unwrap_or_default(), report.summary)];
+    parts.extend(base::commit(checks).map(|commit| changes(commit, &base::rows(checks, details))));
     let with = |verdict| {
         let checks = checks.iter().filter(move |check| check.verdict == verdict);
         checks.map(|check| item(check, &check.reason))
@@ -48,6 +49,23 @@ pub fn of(report: &Report, details: Details, room: usize) -> String {
     // A terminal shows the worst last, and a page first.
     parts.extend(paragraphs.iter().rev().map(|paragraph| block(paragraph)));
     join_within(&parts, room)
+}
+
+/// Returns the table of what has risen and fallen since the base.
+fn changes(commit: &str, rows: &[[String; 5]]) -> String {
+    if rows.is_empty() {
+        return format!("\nNo figure has changed since {}.\n", span(commit));
+    }
+    let cell = |text: &String| {
+        if text.is_empty() { String::new() } else { span(text).replace('|', "\\|") }
+    };
+    let rows = rows.iter().map(|row| format!("| {} |\n", row.each_ref().map(cell).join(" | ")));
+    let heading = format!(
+        "\n### Since {}\n\n| {} |\n|--:|---|---|---|--:|\n",
+        span(commit),
+        base::COLUMNS.join(" | ")
+    );
+    heading + &String::from_iter(rows)
 }
 
 /// Joins as many whole parts as fit into `room` bytes, and says so if that is not all of them.

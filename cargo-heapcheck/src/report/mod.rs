@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod allow;
+mod base;
 mod breaches;
 mod details;
 mod diagnostics;

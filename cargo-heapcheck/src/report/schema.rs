@@ -5,6 +5,7 @@ use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::base::BaseReport;
 use crate::model::baseline::BaselineReport;
 use crate::model::finding::{Breach, FindingKind, Share};
 use crate::model::idle::Idle;
@@ -45,6 +46,8 @@ pub struct Check {
     pub idle: Vec<Idle>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline: Option<BaselineReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base: Option<BaseReport>,
     /// The end of what a process printed when it went wrong.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,

@@ -88,6 +88,7 @@ impl Terminal {
         let verb = if has_colour { "{prefix:>12.cyan.bold}" } else { "{prefix:>12}" };
         let template = format!("{verb} [{{bar:25}}] {{pos}}/{{len}}: {{wide_msg}}");
         if let Ok(style) = ProgressStyle::with_template(&template) {
+            self.progress.reset();
             self.progress.set_style(style.progress_chars("=> "));
             self.progress.set_prefix("Checking");
             self.progress.set_length(length);

@@ -4,13 +4,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::details::Details;
-use super::schema::Check;
+use super::schema::{Check, Process};
 use super::style::{BAD, DOUBT, GOOD, STRONG, status};
 use super::summary::Summary;
-use super::{diagnostics, plot};
+use super::{base, diagnostics, paragraph, plot};
 use crate::model::baseline::{BaselineReport, BaselineState};
 use crate::model::status::Status;
-use crate::model::units::{count, iterations};
+use crate::model::units::{Figure, count, iterations};
 use crate::model::verdict::{Kind, Verdict};
 
 /// How much the terminal shows.
@@ -66,10 +66,31 @@ fn verdict_lines(check: &Check, verbosity: Verbosity) -> Vec<String> {
     if has_plots {
         lines.extend(plot::processes(check).iter().map(|plot| status(STRONG, "", plot)));
     }
+    if verbosity == Verbosity::Verbose && check.kind == Kind::Test {
+        lines.extend(
+            check.processes.iter().filter_map(figures).map(|text| status(STRONG, "", &text)),
+        );
+    }
     if check.verdict == Verdict::Pass || (has_plots && check.verdict == Verdict::Inconclusive) {
         lines.extend(check.notes.iter().map(|note| status(STRONG, "", &format!("note: {note}"))));
     }
     lines
+}
+
+/// Returns a process's five figures, if they were taken, under the names of their budgets.
+fn figures(process: &Process) -> Option<String> {
+    let values = [
+        process.live?.bytes as f64,
+        process.peak? as f64,
+        process.allocated? as f64,
+        process.allocations? as f64,
+        process.growth.unwrap_or_default().bytes,
+    ];
+    let figures = Figure::ALL.into_iter().zip(values);
+    Some(
+        Vec::from_iter(figures.map(|(figure, value)| format!("{figure} {}", figure.show(value))))
+            .join(", "),
+    )
 }
 
 fn baseline_line(baseline: &BaselineReport) -> Option<String> {
@@ -95,7 +116,8 @@ pub fn conclusion(
     let mut parts = Vec::new();
     if verbosity != Verbosity::Quiet || !is_clean {
         let details = Details { root, verbose: verbosity == Verbosity::Verbose };
-        let paragraphs = diagnostics::paragraphs(checks, details);
+        let mut paragraphs = diagnostics::paragraphs(checks, details);
+        paragraphs.extend(paragraph::texts(Vec::from_iter(base::table(checks, details))));
         if !paragraphs.is_empty() {
             parts.push(format!("\n{}", paragraphs.join("\n")));
         }

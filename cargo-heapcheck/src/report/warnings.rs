@@ -1,6 +1,7 @@
 //! Writes the paragraphs for what is probably a leak, and cannot be proved to be one.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::details::Details;
 use super::leaks::SiteGroup;
@@ -53,14 +54,18 @@ pub fn all(checks: &[Check], severity: Severity) -> Vec<Warning<'_>> {
 
 /// Returns a paragraph for each error, or for the heaviest warnings.
 pub fn paragraphs(checks: &[Check], severity: Severity, details: Details) -> Vec<Paragraph> {
-    let warnings = all(checks, severity);
+    // The heaviest of each kind come first, since a task weighs little beside what it may keep.
+    let mut counts: BTreeMap<u8, usize> = BTreeMap::new();
+    let mut warnings = all(checks, severity);
+    warnings.sort_by_cached_key(|warning| {
+        *counts.entry(warning.finding.kind as u8).and_modify(|count| *count += 1).or_default()
+    });
     let most = if severity == Severity::Error { usize::MAX } else { details.limit(MOST_WARNINGS) };
     let (shown, hidden) = warnings.split_at(warnings.len().min(most));
     let mut paragraphs =
         Vec::from_iter(shown.iter().map(|warning| paragraph(warning, severity, details)));
     if !hidden.is_empty() {
-        paragraphs
-            .push(note(&format!("-v shows {} with less", count(hidden.len(), "more warning"))));
+        paragraphs.push(note(&format!("-v shows {}", count(hidden.len(), "more warning"))));
     }
     paragraphs
 }

@@ -224,3 +224,40 @@ fn an_allowed_leak_is_held_to_its_rate() {
     project.edit(SOURCE, "0..1", "0..2");
     project.heapcheck("test").exits(1).says("`growth` went from 100 B to 200 B");
 }
+
+#[test]
+fn a_rename_passes_and_accept_leaves_nothing_of_the_old_names() {
+    let source = "pub struct Row([u8; 900]);
+        pub fn load() -> Box<Row> { Box::new(Row([0; 900])) }
+        #[test] fn loads() { assert_eq!(load().0.len(), 900); }";
+    let project = Project::library(source).with("heapcheck.toml", "defaults.baseline = true");
+    project.heapcheck("accept").exits(0);
+    let renamed = source.replace("Row", "Record").replace("load()", "fetch()");
+    project.write("src/lib.rs", &renamed);
+    project.heapcheck("test").exits(0);
+    project.write("src/lib.rs", renamed.replace("fn loads", "fn fetches"));
+    project.heapcheck("accept").exits(0).says("Renamed");
+    let [file] = &project.files("heapcheck-baselines")[..] else { panic!("one file must be left") };
+    let text = project.read(&format!("heapcheck-baselines/{file}"));
+    assert!(text.contains("Record") && !text.contains("load"), "{text}");
+}
+
+#[test]
+fn a_rise_that_the_environment_can_explain_says_so() {
+    let source = "#[test] fn starts() { std::process::Command::new(\"true\").env(\"A\", \"b\").status().unwrap(); }";
+    let project = Project::library(source).with("heapcheck.toml", "defaults.baseline = true");
+    project.heapcheck("accept").exits(0);
+    project
+        .heapcheck("test")
+        .env("FURTHER", "x".repeat(20_000))
+        .exits(1)
+        .says("more variables can explain the rise");
+}
+
+#[test]
+fn the_five_figures_are_shown_without_a_budget() {
+    let project = Project::library("#[test] fn makes() { std::hint::black_box(vec![1u8; 500]); }");
+    let outcome = project.heapcheck("test -v").exits(0);
+    outcome.says("live 0 B, peak 500 B, allocated 500 B, allocations 1 block, growth 0 B");
+    assert_eq!(outcome.processes()[0]["peak"], 500);
+}

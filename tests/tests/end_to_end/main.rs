@@ -7,6 +7,7 @@ mod project;
 mod allocators;
 mod allowing;
 mod bad_input;
+mod base;
 mod baselines;
 mod budgets;
 mod builds;

@@ -71,10 +71,9 @@ fn what_climbs_while_a_test_works_is_a_warning_unless_it_is_bounded_or_asked_for
         assert_eq!(messages(&outcome, &format!("buildup::{name}")), [message]);
     }
     assert_eq!(findings(outcome.check("buildup::same_keys")), ["buildup"]);
-    assert!(
-        messages(&outcome, "buildup::bounded").is_empty()
-            && messages(&outcome, "buildup::asked_for").is_empty()
-    );
+    for name in ["bounded", "asked_for", "scratch", "queued"] {
+        assert!(messages(&outcome, &format!("buildup::{name}")).is_empty(), "{name}");
+    }
     outcome.says("serve.server → Server.history").says("HITS → BTreeMap<String, u64>");
     assert!(
         text(&outcome.check("buildup::only_once")["reason"]).ends_with("calls `warnings::install`")
@@ -84,7 +83,9 @@ fn what_climbs_while_a_test_works_is_a_warning_unless_it_is_bounded_or_asked_for
 #[test]
 fn a_task_is_a_warning_only_if_nothing_is_going_to_end_it() {
     let outcome = cases("task").exits(0);
-    assert_eq!(messages(&outcome, "task::orphan"), ["leaves 1 task that outlives what started it"]);
+    for name in ["task::orphan", "task::in_handler"] {
+        assert_eq!(messages(&outcome, name), ["leaves 1 task that outlives what started it"]);
+    }
     for name in ["task::deadlock", "task::local_set"] {
         assert_eq!(messages(&outcome, name), ["leaves 2 tasks that nothing can wake"]);
     }

@@ -29,6 +29,9 @@ pub struct ExecutionFlags {
     /// Go on after a check has failed, as heapcheck always does
     #[arg(long)]
     pub no_fail_fast: bool,
+    /// Measure the same checks where HEAD has branched off from this git revision, and fail only what has become worse
+    #[arg(long, value_name = "REV")]
+    pub base: Option<String>,
     /// Check one of N shares of the selection: hash:M/N or slice:M/N, as in nextest
     #[arg(long, value_name = "SHARE")]
     pub partition: Option<Partition>,
@@ -39,7 +42,7 @@ pub struct ExecutionFlags {
     pub record: RecordOptions,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct RecordOptions {
     /// Record every allocation in this file, for `show`, `serve`, `sql` and `export`
     #[arg(long, value_name = "FILE", help_heading = "Recording")]
@@ -245,6 +248,7 @@ impl Limits {
             min_iterations: self.min_iterations,
             max_iterations: self.max_iterations,
             deny: self.deny.clone(),
+            shows_figures: false,
             flags,
         }
     }

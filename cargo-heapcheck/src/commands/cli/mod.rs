@@ -40,6 +40,8 @@ bash: end ~/.bashrc with `source <(cargo heapcheck completions bash)`
 zsh:  save it as `_cargo-heapcheck` in a folder of $fpath, beside cargo's `_cargo`
 fish: save it as ~/.config/fish/conf.d/cargo-heapcheck.fish";
 
+const BISECT: &str = "bisect";
+
 /// The subcommands after which `--` ends the flags, as it usually does.
 const KEEP_DASHES: [&str; 7] = ["run", "probe", "show", "diff", "serve", "sql", "export"];
 
@@ -56,7 +58,14 @@ struct Cli {
 
 impl Cli {
     fn into_subcommand(self) -> Subcommand {
-        let mut subcommand = self.subcommand.unwrap_or(Subcommand::All(self.checks));
+        let mut subcommand = match self.subcommand {
+            // Without a revision, the word selects tests by name.
+            Some(Subcommand::Bisect(BisectOptions { good: None, mut checks })) => {
+                checks.filter.patterns.push(BISECT.to_owned());
+                Subcommand::All(checks)
+            }
+            given => given.unwrap_or(Subcommand::All(self.checks)),
+        };
         if let Subcommand::All(checks)
         | Subcommand::Test(checks)
         | Subcommand::Accept(AcceptOptions { checks, .. }) = &mut subcommand
@@ -88,6 +97,8 @@ pub enum Subcommand {
     Run(RunOptions),
     /// Measure the checks that have `baseline = true`, and write their baselines
     Accept(AcceptOptions),
+    /// Name the first commit after GOOD at which a check is worse
+    Bisect(BisectOptions),
     /// Give one verdict from the reports of several partitions
     Merge(MergeOptions),
     /// Write a heapcheck.toml to start from
@@ -123,6 +134,7 @@ impl Subcommand {
             Self::Loop(options) => &options.output.appearance,
             Self::Run(options) => &options.output.appearance,
             Self::Accept(options) => &options.checks.output.appearance,
+            Self::Bisect(options) => &options.checks.output.appearance,
             Self::Merge(options) => &options.output.appearance,
             Self::Init(options) => &options.appearance,
             #[cfg(feature = "probe")]
@@ -146,6 +158,15 @@ pub struct AcceptOptions {
 }
 
 #[derive(Args)]
+pub struct BisectOptions {
+    /// A git revision at which the checks were still as they should be
+    #[arg(value_name = "GOOD")]
+    pub good: Option<String>,
+    #[command(flatten)]
+    pub checks: TestOptions,
+}
+
+#[derive(Args)]
 pub struct MergeOptions {
     /// The files that --report wrote
     #[arg(value_name = "REPORT", required = true)]
@@ -159,6 +180,9 @@ pub struct InitOptions {
     /// Also write a workflow for GitHub Actions
     #[arg(long, aliases = ["ci", "github"])]
     pub workflow: bool,
+    /// Have that workflow install heapcheck from this git repository, and not from crates.io
+    #[arg(long, value_name = "URL", requires = "workflow")]
+    pub git: Option<String>,
     /// The path of Cargo.toml
     #[arg(long, value_name = "PATH")]
     pub manifest_path: Option<String>,
@@ -288,7 +312,7 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Subcommand, clap::Error> {
 
 /// Refuses a subcommand that comes after a flag, where clap has taken it for a filter.
 fn refuse_misplaced_subcommand(filters: &[String]) -> Result<(), clap::Error> {
-    for name in filters {
+    for name in filters.iter().filter(|name| *name != BISECT) {
         if Cli::command().find_subcommand(name).is_some() || Feature::missing_for(name).is_some() {
             let message = format!(
                 "`{name}` must come first, as in `cargo heapcheck {name} [OPTIONS]`; to use it as a filter, put `--` before it"
@@ -359,6 +383,21 @@ mod tests {
             let error = parsed(&format!("cargo-heapcheck {words}")).err().unwrap();
             assert!(error.exit_code() == 2 && error.to_string().contains(explanation), "{error}");
         }
+    }
+
+    #[test]
+    fn bisect_without_a_revision_is_a_filter() {
+        for line in ["cargo-heapcheck bisect --lib", "cargo-heapcheck --lib bisect"] {
+            let Ok(Subcommand::All(options)) = parsed(line) else { panic!("{line}") };
+            assert_eq!(options.filter.patterns, ["bisect"]);
+        }
+        let Ok(Subcommand::Bisect(options)) = parsed("cargo-heapcheck bisect v1 parser") else {
+            panic!()
+        };
+        assert_eq!(
+            (options.good.unwrap(), options.checks.filter.patterns),
+            ("v1".into(), vec!["parser".into()])
+        );
     }
 
     #[test]

@@ -22,7 +22,7 @@ pub fn perform(options: &InitOptions, terminal: &Terminal) -> Result<Status> {
     if options.workflow {
         let repository = files::repository(&root).unwrap_or_else(|| root.clone());
         let folder = root.strip_prefix(&repository).unwrap_or(Path::new(""));
-        wanted.push((repository.join(WORKFLOW_PATH), workflow(folder)?));
+        wanted.push((repository.join(WORKFLOW_PATH), workflow(folder, options.git.as_deref())?));
     }
     let (present, absent): (Vec<_>, Vec<_>) =
         wanted.into_iter().partition(|(path, _)| path.symlink_metadata().is_ok());
@@ -41,6 +41,9 @@ pub fn perform(options: &InitOptions, terminal: &Terminal) -> Result<Status> {
             .map_err(|error| usage(format!("cannot write {}: {error}", name(&path))))?;
         terminal.status("Created", &name(&path));
     }
+    if options.workflow && options.git.is_none() {
+        terminal.note("the workflow installs from crates.io, where heapcheck is not published yet; set HEAPCHECK_GIT in it to the URL of heapcheck's repository");
+    }
     Ok(Status::Clean)
 }
 
@@ -54,15 +57,27 @@ fn root(options: &InitOptions) -> Result<PathBuf> {
 }
 
 /// Returns the workflow for a project that lies in this folder of its repository.
-fn workflow(folder: &Path) -> Result<String> {
+fn workflow(folder: &Path, git: Option<&str>) -> Result<String> {
     let folder = if folder.as_os_str().is_empty() { ".".into() } else { folder.to_string_lossy() };
-    // GitHub would evaluate this as an expression, even in quotes.
-    if folder.contains("${{") {
-        return Err(usage(format!(
-            "a workflow cannot name the folder `{folder}`\nhelp: rename it"
-        )));
+    let values = [
+        ("@FOLDER@", scalar(&folder)?),
+        ("@GIT@", scalar(git.unwrap_or_default())?),
+        ("@VERSION@", env!("CARGO_PKG_VERSION").to_owned()),
+    ];
+    // One pass, so that no value is taken for a later mark.
+    let (mut text, mut rest) = (String::new(), WORKFLOW);
+    for (mark, value) in &values {
+        let (before, after) = rest.split_once(mark).unwrap_or((rest, ""));
+        text.extend([before, value]);
+        rest = after;
     }
-    Ok(WORKFLOW
-        .replace("VERSION", env!("CARGO_PKG_VERSION"))
-        .replace("FOLDER", &serde_json::to_string(&folder)?))
+    Ok(text + rest)
+}
+
+fn scalar(text: &str) -> Result<String> {
+    // GitHub would evaluate this as an expression, even in quotes.
+    if text.contains("${{") {
+        return Err(usage(format!("a workflow cannot name `{text}`\nhelp: rename it")));
+    }
+    Ok(serde_json::to_string(text)?)
 }

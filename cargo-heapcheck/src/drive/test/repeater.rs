@@ -462,7 +462,10 @@ impl<'r, 'a> Repeater<'r, 'a> {
         if !self.test.binary.harness.is_like_libtest() {
             self.notes.push(Note::FiguresIncludeHarness);
         } else if !self.tracker.has_seen_harness() {
-            return Err(MeasureError::NoSymbols);
+            if self.context.policy.holds_figures(&self.tracker.measurement.budgets) {
+                return Err(MeasureError::NoSymbols);
+            }
+            self.notes.push(Note::FiguresIncludeHarness);
         }
         Ok(())
     }

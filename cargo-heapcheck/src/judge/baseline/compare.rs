@@ -1,35 +1,17 @@
 //! Compares what was measured with a baseline, line by line.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::figures::{Figures, Lines, Profile, Range, Spread};
+use super::figures::{Figures, Lines, Profile, Spread};
+use super::margins::Margins;
+use super::moves::{self, Moves};
 use crate::model::baseline::LineName;
-use crate::model::names;
 use crate::model::units::Figure;
 
-/// A new line that has more than this matters however large the check is.
-const MOST_OF_A_NEW_LINE: Allowance = Allowance { bytes: 256.0, blocks: 8.0 };
-
-/// The room for scheduling. A thread that happens to wait allocates a little more than one that
-/// does not.
-const SCHEDULING: Allowance = Allowance { bytes: 512.0, blocks: 8.0 };
-
-/// A margin in both of the units that figures have.
-struct Allowance {
-    bytes: f64,
-    blocks: f64,
-}
-
-impl Allowance {
-    fn of(&self, figure: Figure) -> f64 {
-        if figure == Figure::Allocations { self.blocks } else { self.bytes }
-    }
-}
-
-/// A figure of one line that is above its baseline.
+/// A figure of one line that is above or below its baseline.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Rise {
+pub struct Shift {
     pub line: Arc<LineName>,
     pub figure: Figure,
     /// The figure in the baseline. There is none for a new line.
@@ -41,88 +23,53 @@ pub struct Rise {
 #[derive(Debug, Default)]
 pub struct Comparison {
     /// The lines that have risen, the steepest first.
-    pub rises: Vec<Rise>,
-    /// The number of lines that have fallen or are gone.
-    pub falls: usize,
+    pub rises: Vec<Shift>,
+    /// The lines that have fallen or are gone.
+    pub falls: Vec<Shift>,
     /// Lines that were too high in fewer than half of the iterations.
-    pub spikes: Vec<Rise>,
+    pub spikes: Vec<Shift>,
+    /// Whether some line is gone, or has passed figures on to another.
+    pub is_outdated: bool,
     /// The baseline with the changes made. A line within tolerance stays as it was.
     pub updated: Lines,
-}
-
-/// How far a figure may be from its baseline without counting as a change.
-struct Margins {
-    /// The tolerance, as a fraction.
-    tolerance: f64,
-    has_threads: bool,
-}
-
-impl Margins {
-    /// Returns the room that a figure gets for scheduling.
-    fn slack(&self, figure: Figure) -> f64 {
-        if self.has_threads && figure != Figure::Growth { SCHEDULING.of(figure) } else { 0.0 }
-    }
-
-    /// Returns the most that a figure may be. A range is only a sample of what the figure can be,
-    /// so it gets its own width again.
-    fn ceiling(&self, figure: Figure, was: Range) -> f64 {
-        let high = was.high + (was.high - was.low);
-        (high * (1.0 + self.tolerance)).max(high + self.slack(figure))
-    }
-
-    /// Returns the value below which a figure has fallen.
-    fn floor(&self, figure: Figure, was: Range) -> f64 {
-        // All iterations of a process have much the same `live`, so its range rests on few values.
-        let low = if figure == Figure::Live { was.low - (was.high - was.low) } else { was.low };
-        (low * (1.0 - self.tolerance)).min(low - self.slack(figure))
-    }
-
-    /// Whether any figure of a line has stayed below its floor.
-    fn has_fallen(&self, was: &Figures<Range>, now: &Figures<Range>) -> bool {
-        Figure::ALL
-            .into_iter()
-            .any(|figure| now[figure as usize].high < self.floor(figure, was[figure as usize]))
-    }
-
-    /// Returns the most that a line may have which is not in the baseline.
-    fn ceiling_of_new(&self, figure: Figure, baseline: &Lines) -> f64 {
-        let total: f64 = baseline.values().map(|line| line[figure as usize].high).sum();
-        let share = if figure == Figure::Allocations { f64::MAX } else { total * self.tolerance };
-        share.min(MOST_OF_A_NEW_LINE.of(figure)).max(self.slack(figure))
-    }
 }
 
 /// Compares a profile with a baseline. `tolerance` is a fraction.
 pub fn compare(baseline: &Lines, profile: &Profile, tolerance: f64) -> Comparison {
     let margins = Margins { tolerance, has_threads: profile.has_threads };
     let measured = profile.summary();
-    let Renaming { new: renamed, old: replaced } = renaming(baseline, &measured, &margins);
+    let Moves { arrived, left } = moves::find(baseline, &measured, &margins);
     let new_ceilings = Figure::ALL.map(|figure| margins.ceiling_of_new(figure, baseline));
     let mut comparison = Comparison::default();
     for name in BTreeSet::from_iter(baseline.keys().chain(measured.keys().copied())) {
         let (was, now) = (baseline.get(name), measured.get(name).copied().unwrap_or_default());
+        let shift = |figure: Figure, now: Figures<f64>| Shift {
+            line: Arc::clone(name),
+            figure,
+            was: was.map(|was| was[figure as usize].high),
+            now: now[figure as usize],
+        };
         let ceiling = |figure: Figure| match was {
             Some(was) => margins.ceiling(figure, was[figure as usize]),
             None => new_ceilings[figure as usize],
         };
         // Finds the first figure whose median, or whose highest value, is above its ceiling.
         let first_rise = |value: fn(Spread) -> f64| {
-            if renamed.contains(name) {
-                return None;
-            }
             let now = now.map(value);
-            let figure =
-                Figure::ALL.into_iter().find(|&figure| now[figure as usize] > ceiling(figure))?;
-            let was = was.map(|was| was[figure as usize].high);
-            Some(Rise { line: Arc::clone(name), figure, was, now: now[figure as usize] })
+            let risen =
+                Figure::ALL.into_iter().find(|&figure| now[figure as usize] > ceiling(figure));
+            risen.map(|figure| shift(figure, now))
         };
         let mut line = now.map(|spread| spread.range);
-        if let Some(rise) = first_rise(|spread| spread.median) {
+        let is_gone = !measured.contains_key(name);
+        if arrived.contains(name) || left.contains(name) {
+            comparison.is_outdated = true;
+        } else if let Some(rise) = first_rise(|spread| spread.median) {
             comparison.rises.push(rise);
-        } else if was.is_some_and(|was| margins.has_fallen(was, &line)) {
-            if !replaced.contains(name) {
-                comparison.falls += 1;
-            }
+        } else if let Some(figure) = was.and_then(|was| margins.first_fallen(was, &line)) {
+            comparison.falls.push(shift(figure, now.map(|spread| spread.median)));
+        } else if is_gone {
+            comparison.is_outdated = true;
         } else {
             comparison.spikes.extend(first_rise(|spread| spread.range.high));
             line = was.copied().unwrap_or(line);
@@ -131,71 +78,22 @@ pub fn compare(baseline: &Lines, profile: &Profile, tolerance: f64) -> Compariso
             comparison.updated.insert(Arc::clone(name), line);
         }
     }
-    let steepness = |rise: &Rise| rise.now - rise.was.unwrap_or(0.0);
+    let steepness = |rise: &Shift| rise.now - rise.was.unwrap_or(0.0);
     for rises in [&mut comparison.rises, &mut comparison.spikes] {
         rises.sort_by(|left, right| steepness(right).total_cmp(&steepness(left)));
     }
     comparison
 }
 
-/// The lines that have only changed their names.
-#[derive(Default)]
-struct Renaming<'a> {
-    /// New lines that take the place of vanished ones, and weigh no more.
-    new: BTreeSet<&'a Arc<LineName>>,
-    /// Vanished lines whose replacements weigh no less.
-    old: BTreeSet<&'a Arc<LineName>>,
-}
-
-/// Pairs new lines with vanished ones. Compilers differ in the names of std's private types, and in
-/// whether they file a default method under its trait.
-fn renaming<'a>(
-    baseline: &'a Lines,
-    measured: &BTreeMap<&'a Arc<LineName>, Figures<Spread>>,
-    margins: &Margins,
-) -> Renaming<'a> {
-    type Key = fn(&LineName) -> (&str, &str);
-    let keys: [Key; 2] = [
-        |name| (&name.function, ""),
-        |name| (names::last_segment(&name.function), &name.type_name),
-    ];
-    let mut gone: Vec<_> =
-        baseline.iter().filter(|(name, _)| !measured.contains_key(name)).collect();
-    let mut new: Vec<_> =
-        measured.iter().filter(|(name, _)| !baseline.contains_key(**name)).collect();
-    let mut renaming = Renaming::default();
-    for key in keys {
-        for shared in BTreeSet::from_iter(new.iter().map(|(name, _)| key(name))) {
-            let before = |bound: fn(&Margins, Figure, Range) -> f64, figure: Figure| -> f64 {
-                let lines = gone.iter().filter(|(name, _)| key(name) == shared);
-                lines.map(|(_, was)| bound(margins, figure, was[figure as usize])).sum()
-            };
-            let after = |figure: Figure| -> f64 {
-                new.iter()
-                    .filter(|(name, _)| key(name) == shared)
-                    .map(|(_, now)| now[figure as usize].median)
-                    .sum()
-            };
-            let fits = Figure::ALL
-                .into_iter()
-                .all(|figure| after(figure) <= before(Margins::ceiling, figure));
-            let is_level = Figure::ALL
-                .into_iter()
-                .all(|figure| after(figure) >= before(Margins::floor, figure));
-            if !fits || !gone.iter().any(|(name, _)| key(name) == shared) {
-                continue;
-            }
-            for (&name, _) in new.extract_if(.., |(name, _)| key(name) == shared) {
-                renaming.new.insert(name);
-            }
-            for (name, _) in gone.extract_if(.., |(name, _)| key(name) == shared) {
-                if is_level {
-                    renaming.old.insert(name);
-                }
-            }
-        }
-    }
-    renaming
+/// Whether two baselines have the same figures, whatever their lines are called.
+pub fn are_alike(old: &Lines, new: &Lines, tolerance: f64) -> bool {
+    let highest = new.iter().map(|(name, line)| (Arc::clone(name), line.map(|range| range.high)));
+    let comparison = compare(
+        old,
+        &Profile { iterations: vec![highest.collect()], has_threads: false },
+        tolerance,
+    );
+    comparison.rises.is_empty() && comparison.falls.is_empty()
 }
 
 #[cfg(test)]
@@ -222,7 +120,10 @@ mod tests {
     /// The functions that rose, and how many lines fell.
     fn change(before: &[(&str, &[u32])], now: &[(&str, &[u32])]) -> (Vec<String>, usize) {
         let comparison = against(before, &profile(now));
-        (comparison.rises.iter().map(|rise| rise.line.function.clone()).collect(), comparison.falls)
+        (
+            comparison.rises.iter().map(|rise| rise.line.function.clone()).collect(),
+            comparison.falls.len(),
+        )
     }
 
     #[test]
@@ -237,7 +138,33 @@ mod tests {
 
     #[test]
     fn a_fall_does_not_pay_for_a_rise_elsewhere() {
-        assert_eq!(change(&[("a T", &[900])], &[("b T", &[900])]), (vec!["b".into()], 1));
+        assert_eq!(change(&[("a T", &[900])], &[("b U", &[600])]), (vec!["b".into()], 1));
+        assert_eq!(change(&[("a T", &[900])], &[("b T", &[1900])]), (vec!["b".into()], 1));
+    }
+
+    #[test]
+    fn code_that_is_renamed_or_moved_with_the_same_figures_is_no_rise() {
+        let before: &[(&str, &[u32])] = &[("m::a m::T", &[900]), ("b U", &[500]), ("c U", &[300])];
+        let renamed: &[(&str, &[u32])] = &[("n::x n::V", &[900]), before[1], before[2]];
+        let moved: &[(&str, &[u32])] =
+            &[before[0], ("b U", &[100]), ("c U", &[400]), ("d U", &[300])];
+        for now in [renamed, moved] {
+            let comparison = against(before, &profile(now));
+            assert!(
+                comparison.rises.is_empty()
+                    && comparison.falls.is_empty()
+                    && comparison.is_outdated
+            );
+            assert_eq!(comparison.updated, profile(now).lines());
+        }
+        assert_eq!(change(before, &[renamed, &[("n::x W", &[100])]].concat()).0, ["n::x"]);
+    }
+
+    #[test]
+    fn a_small_line_that_is_gone_is_dropped() {
+        let now = Profile { has_threads: true, ..profile(&[("a T", &[64])]) };
+        let comparison = against(&[("a T", &[64]), ("gone U", &[8])], &now);
+        assert!(comparison.is_outdated && comparison.updated.len() == 1);
     }
 
     #[test]

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::baseline::LineName;
 use crate::model::names;
 use crate::model::process_report::Site;
@@ -12,17 +14,21 @@ use crate::model::units::Figure;
 
 /// Returns the line that a site counts towards. `process` is its role, in a check that has several.
 pub fn line_name(process: Option<&str>, stack: &Stack, type_name: &str) -> LineName {
+    let role = process.map(|process| format!("{process}: ")).unwrap_or_default();
+    LineName { function: one_field(&(role + &function_of(stack))), type_name: one_field(type_name) }
+}
+
+/// Returns the function that a site is put down to.
+pub fn function_of(stack: &Stack) -> String {
     // The cost of a derived `clone` is its caller's doing.
     let frames = stack.relevant_frames().into_iter().filter(|frame| !frame.is_runtime());
     let frames: Vec<_> = frames.filter(|frame| !frame.name().ends_with("Clone>::clone")).collect();
     let frame = frames.iter().find(|frame| frame.origin == Origin::User).or(frames.first());
-    let mut function = frame.map_or_else(|| "(runtime)".to_owned(), |frame| function_name(frame));
-    if let Some(process) = process {
-        function = format!("{process}: {function}");
-    }
-    let one_field =
-        |text: &str| text.replace(char::is_control, " ").replace('|', "¦").trim().to_owned();
-    LineName { function: one_field(&function), type_name: one_field(type_name) }
+    frame.map_or_else(|| "(runtime)".to_owned(), |frame| function_name(frame))
+}
+
+pub(super) fn one_field(text: &str) -> String {
+    text.replace(char::is_control, " ").replace('|', "¦").trim().to_owned()
 }
 
 /// Returns what a baseline calls a frame's function. A type of std is written without its path.
@@ -40,7 +46,7 @@ fn function_name(frame: &Frame) -> String {
 }
 
 /// The least and the greatest value that a figure had.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Range {
     pub low: f64,
     pub high: f64,
@@ -100,6 +106,21 @@ impl Profile {
         self.has_threads |= other.has_threads;
     }
 
+    /// Sets a figure of every line to zero.
+    pub fn leave_out(&mut self, figure: Figure) {
+        for figures in self.iterations.iter_mut().flat_map(BTreeMap::values_mut) {
+            figures[figure as usize] = 0.0;
+        }
+    }
+
+    /// Returns the range of each figure of each line.
+    pub fn lines(&self) -> Lines {
+        let ranges = |(name, spreads): (&Arc<LineName>, Figures<Spread>)| {
+            (Arc::clone(name), spreads.map(|spread| spread.range))
+        };
+        self.summary().into_iter().map(ranges).collect()
+    }
+
     /// Returns the range and the median of each figure of each line.
     pub(super) fn summary(&self) -> BTreeMap<&Arc<LineName>, Figures<Spread>> {
         let summarise = |name: &LineName, figure: usize| {
@@ -134,6 +155,19 @@ pub struct Example {
 }
 
 impl BaselineFigures {
+    /// Whether a line's figures may depend on the checkout's path, or on the environment.
+    pub fn depends_on_machine(&self, line: &LineName) -> bool {
+        self.examples.get(line).is_some_and(|example| example.site.stack.depends_on_machine())
+    }
+
+    /// Adds the iterations of another run.
+    pub fn merge(&mut self, other: Self) {
+        self.profile.merge(other.profile);
+        for (line, example) in other.examples {
+            self.examples.entry(line).or_insert(example);
+        }
+    }
+
     /// Adds the lines of another process or section.
     pub fn join(mut self, other: Self) -> Self {
         self.profile.join(other.profile);

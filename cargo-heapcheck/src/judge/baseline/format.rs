@@ -6,11 +6,12 @@ use std::sync::Arc;
 use yaml_rust2::{Yaml, YamlLoader};
 
 use super::figures::{Figures, Lines, Range};
+use super::sums;
 use crate::model::baseline::LineName;
 use crate::model::units::{Bytes, Figure};
 
-/// The version of the format that this release writes.
-pub const VERSION: i64 = 1;
+/// The newest version of the format. It adds sums, and a file without any is written as version 1.
+pub const VERSION: i64 = 2;
 
 const FENCE: &str = "---";
 const SEPARATOR: &str = " | ";
@@ -38,7 +39,8 @@ impl Baseline {
     /// Returns the whole text of the file.
     pub fn text(&self) -> String {
         let (check, build) = (scalar(&self.check), scalar(&self.build));
-        let header = format!("info:\n  version: {VERSION}\n  check: {check}\n  build: {build}");
+        let version = if self.lines.keys().any(|line| sums::is_sum(line)) { VERSION } else { 1 };
+        let header = format!("info:\n  version: {version}\n  check: {check}\n  build: {build}");
         // insta ends an empty body with a line break too.
         let body = if self.lines.is_empty() { "\n".to_owned() } else { body(&self.lines) };
         format!("{FENCE}\n{header}\n{FENCE}\n{body}")
@@ -70,7 +72,7 @@ impl Baseline {
                 .map_err(|error| malformed(start + error.marker().line(), error.info()))?;
         let info = header.first().map_or(&Yaml::BadValue, |header| &header["info"]);
         match info["version"].as_i64() {
-            Some(VERSION) => {}
+            Some(1..=VERSION) => {}
             Some(version) if version > VERSION => return Err(Fault::Newer { version }),
             _ => return Err(malformed(start, "its header has no `version` under `info`")),
         }
@@ -183,6 +185,17 @@ mod tests {
     }
 
     #[test]
+    fn version_2_is_read_whole_and_written_back_the_same() {
+        let text = include_str!("version-2.txt");
+        let baseline = Baseline::parse(text).unwrap();
+        assert_eq!(
+            Vec::from_iter(baseline.lines.keys().map(|line| sums::is_sum(line))),
+            [true, false]
+        );
+        assert_eq!(baseline.text(), text);
+    }
+
+    #[test]
     fn spelling_and_line_ends_do_not_matter() {
         let respelt = VERSION_1
             .replace("2097152 B", "2mib")
@@ -195,7 +208,7 @@ mod tests {
     fn faults_are_told_apart() {
         let fault = |from, to| Baseline::parse(&VERSION_1.replacen(from, to, 1)).unwrap_err();
         assert_eq!(fault("app::parse", "<<<<<<< HEAD\napp::parse"), Fault::Conflict { line: 8 });
-        assert_eq!(fault("version: 1", "version: 2"), Fault::Newer { version: 2 });
+        assert_eq!(fault("version: 1", "version: 3"), Fault::Newer { version: 3 });
         for (from, to, at) in [
             ("peak 4096", "peak lots", 7),
             ("| growth 0 B", "", 8),

@@ -3,5 +3,10 @@
 pub mod compare;
 mod figures;
 pub mod format;
+mod margins;
+mod moves;
+pub mod sums;
 
-pub use self::figures::{BaselineFigures, Example, Lines, Profile, line_name};
+pub use self::figures::{
+    BaselineFigures, Example, Figures, Lines, Profile, Range, function_of, line_name,
+};

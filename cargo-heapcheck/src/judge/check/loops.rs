@@ -92,10 +92,8 @@ fn judge_role(
     let measured = listing.process;
     let role = &measured.name;
     let established = process::judge_part(whole, listing, growth, effort);
-    if whole.is(Verdict::Pass) {
-        for finding in warnings::slack_at_end(listing) {
-            whole.add_finding(Finding { scope: Some(Scope::Part(role.clone())), ..finding });
-        }
+    for finding in warnings::slack_at_end(listing) {
+        whole.add_finding(Finding { scope: Some(Scope::Part(role.clone())), ..finding });
     }
     let samples = budgets::samples_with_growth(listing, &established);
     if samples.is_empty() {

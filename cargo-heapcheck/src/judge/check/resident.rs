@@ -28,13 +28,16 @@ pub fn findings(listing: &mut Listing) -> Result<Vec<Finding>, MeasureError> {
         (at_end.parts, &process.resident.totals, &process.observed.history);
     let is_loop = totals.last().bytes > 0;
     let series = if is_loop { totals.outline(history.iterations, PLOT_POINTS) } else { Vec::new() };
+    // An allocator that gives pages back now and then may just not have done so yet.
+    let mut latest = series[series.len() * 3 / 4..].iter();
+    let has_stayed = latest.all(|&total| total as u64 + parts.allocator / 2 >= parts.total);
     listing.report.resident =
         Some(ResidentReport { parts, allocator_name: at_end.allocator, series });
 
     let (first, gained) = (totals.at(1).bytes, history.total.last() - history.total.at(1));
-    let has_grown = first > 0 && outgrows(parts.total as i64 - first, gained.bytes);
+    let has_grown = first > 0 && has_stayed && outgrows(parts.total as i64 - first, gained.bytes);
     let mut findings = Vec::new();
-    let is_kept = is_kept(parts) && !at_end.has_fork;
+    let is_kept = is_kept(parts) && has_stayed && !at_end.has_fork;
     if has_grown || is_kept {
         let pinned = at_end.pinned.iter().map(|(&site, &bytes)| (site, bytes as f64));
         let weight = Weight { total: parts.allocator as f64, shares: pinned.collect() };

@@ -265,7 +265,7 @@ impl Judge<'_> {
         if has_baseline && !assessment.is(Verdict::Fail) {
             assessment.figures = Some(budgets::baseline_figures(listing, &samples));
         }
-        if !is_warm {
+        if !is_warm && self.policy.holds_figures(&listing.process.budgets) {
             assessment.qualify(Qualifier::HeldOnOneRun { has_baseline });
             assessment.note(Note::FiguresOfFirstRun);
         }

@@ -22,7 +22,7 @@ const USED_PART: u64 = 10;
 pub fn findings(listing: &mut Listing, suspects: &Suspects, test: &str) -> Vec<Finding> {
     let (of_resources, of_blocks): (Vec<&Climb>, Vec<&Climb>) =
         suspects.climbs.iter().partition(|climb| climb.resource.is_some());
-    let mut findings = buildups(listing, &of_blocks, suspects.at_top.clone());
+    let mut findings = buildups(listing, &of_blocks, suspects.at_top.clone(), test);
     findings.extend(of_resources.into_iter().filter_map(|climb| resource_buildup(listing, climb)));
     // A task of one runtime is still there when another shuts down.
     let mut tasks = BTreeMap::new();
@@ -154,12 +154,24 @@ fn scanned_site(listing: &mut Listing, scan: &Observations, id: SiteId, live: Am
 }
 
 /// Returns a finding for each climb that no other drags along.
-fn buildups(listing: &mut Listing, climbs: &[&Climb], reach: Option<Rc<Reach>>) -> Vec<Finding> {
+fn buildups(
+    listing: &mut Listing,
+    climbs: &[&Climb],
+    reach: Option<Rc<Reach>>,
+    test: &str,
+) -> Vec<Finding> {
     let scan = Observations { reach, ..Observations::default() };
     let held = |site: &SiteId| scan.reach.as_ref()?.reachable.get(site).copied();
     let (mut listed, mut by_index) = (BTreeMap::new(), BTreeMap::new());
     for &climb in climbs {
         let Some(&id) = climb.sites.iter().max_by_key(|site| held(site)) else { continue };
+        let path = scan.reach.as_ref().and_then(|reach| reach.paths.get(&id)?.first());
+        let holder = path.filter(|path| {
+            path.through.is_empty() && climb.is_doubling() && climb.passes.is_none()
+        });
+        if holder.is_some_and(|path| suspects::is_scratch(&listing.stack(id), &path.root, test)) {
+            continue;
+        }
         let series = climb.outline(PLOT_POINTS.into());
         // The scan comes a little before the top, so its figures are not the site's.
         let site = Site { series, used: None, ..scanned_site(listing, &scan, id, climb.top) };
@@ -176,7 +188,12 @@ fn buildups(listing: &mut Listing, climbs: &[&Climb], reach: Option<Rc<Reach>>) 
     let line_of =
         |index: usize| sites[sites[index].retainer.unwrap_or(index)].stack.lead().cloned();
     let mut by_line: BTreeMap<Option<String>, Vec<usize>> = BTreeMap::new();
-    for &index in by_index.keys().filter(|&&index| sites[index].allowed.is_none()) {
+    let is_queued = |index: usize| {
+        suspects::have_not_started(&sites[sites[index].retainer.unwrap_or(index)].tasks)
+    };
+    for &index in
+        by_index.keys().filter(|&&index| sites[index].allowed.is_none() && !is_queued(index))
+    {
         by_line.entry(line_of(index).map(|lead| lead.location())).or_default().push(index);
     }
     let finding = |indices: Vec<usize>| {

@@ -30,6 +30,8 @@ pub struct Config {
     pub rules: Rules,
     /// The folder where the file is, or would be.
     pub folder: PathBuf,
+    /// The file as it is written.
+    pub text: String,
 }
 
 /// Settings for `cargo heapcheck`.
@@ -70,7 +72,7 @@ impl Config {
         let defaults = settings::read_defaults(source, file.defaults)?;
         let mut rules = rules::read(source, &file.r#type, &file.allow, &file.import)?;
         rules.resources = resources::read(source, &file.resource, &file.import.resources)?;
-        let mut config = Self { defaults, rules, ..Self::default() };
+        let mut config = Self { defaults, rules, text: source.text.clone(), ..Self::default() };
         for (name, keys) in file.r#loop {
             config.loops.push(loops::read(source, name, keys)?);
         }

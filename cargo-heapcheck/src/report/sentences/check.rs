@@ -22,6 +22,7 @@ pub fn check(outcome: Outcome) -> Check {
         log: details.log,
         idle: details.idle,
         baseline: details.baseline,
+        base: details.base,
         output: details.output,
         rerun: details.rerun,
         seconds: details.seconds,

@@ -30,7 +30,9 @@ pub fn finding(finding: Finding) -> schema::Finding {
             entry.headline = Some(scoped(&finding, over_budget(type_name.as_deref(), breach)));
             entry.breach = Some(breach.clone());
         }
-        Problem::OverBaseline { breach, .. } => entry.breach = Some(breach.clone()),
+        Problem::OverBaseline { breach, .. } | Problem::OverBase { breach, .. } => {
+            entry.breach = Some(breach.clone())
+        }
         Problem::ResourceLeak { resource, breach, .. } => {
             entry.resource = Some(resource.clone());
             entry.breach.clone_from(breach);
@@ -46,6 +48,8 @@ pub fn finding(finding: Finding) -> schema::Finding {
         | Problem::Slack { .. }
         | Problem::Resident { .. }
         | Problem::MissingBaseline
+        | Problem::NewLeak
+        | Problem::NewWarning
         | Problem::Exhausted { .. } => {}
     }
     entry.sites = finding.sites;
@@ -155,6 +159,16 @@ fn problem(problem: &Problem) -> String {
                 format!("{subject} is over its baseline: `{figure}` went from {was} to {now}")
             }
         }
+        Problem::OverBase { line, breach } => {
+            let (figure, [now, was]) =
+                (breach.figure, breach.figure.show_apart([breach.measured, breach.limit]));
+            format!(
+                "`{}` in `{}` is worse than at the base: `{figure}` went from {was} to {now}",
+                line.type_name, line.function
+            )
+        }
+        Problem::NewLeak => "has a leak that the base does not have".to_owned(),
+        Problem::NewWarning => "has a warning, and had none at the base".to_owned(),
         Problem::ResourceLeak { resource, rate, breach } => {
             let budget = match breach {
                 Some(breach) if breach.limit > 0.0 => over(&breach.limit.to_string(), breach),

@@ -61,6 +61,8 @@ pub fn note(note: &Note) -> String {
         ),
         Note::LiveLeavesOutGrowth => "`live` counts the sites that grow as they were after two iterations, so it does not limit a cache that is still filling".to_owned(),
         Note::BaselineWithoutDebugInfo => "without debug info its baseline has no types, and no functions that were inlined; set `debug` in the Cargo profile".to_owned(),
+        Note::DependsOnMachine => "this line copies paths or variables of the environment, so a longer checkout path or more variables can explain the rise; `--base` measures both sides alike".to_owned(),
+        Note::BaseHasNoFigures => "it could not be measured at the base, so nothing was compared".to_owned(),
         Note::BaselineSpike(finding) => format!(
             "in fewer than half of the iterations, {}; a budget holds in all",
             findings::message(finding)

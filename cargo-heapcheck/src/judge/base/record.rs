@@ -1,0 +1,93 @@
+//! What is kept of the checks at a base revision.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::leaks::{self, Leak};
+use crate::judge::assessment::Assessment;
+use crate::judge::baseline::{BaselineFigures, Figures, Lines, Range};
+use crate::model::baseline::LineName;
+use crate::model::finding::{Finding, FindingKind};
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Base {
+    pub commit: String,
+    /// The name of every check that it has, measured or not.
+    pub known: BTreeSet<String>,
+    pub records: BTreeMap<String, Record>,
+}
+
+/// One check at the base.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    lines: Vec<(Arc<LineName>, Figures<Range>)>,
+    pub(super) leaks: Vec<Leak>,
+    pub(super) has_warning: bool,
+    /// Whether its figures may depend on the variables of the environment.
+    pub depends_on_machine: bool,
+}
+
+impl Base {
+    /// Returns the functions that leak in any of its checks. A test that is new or renamed may meet them.
+    pub fn leaking_functions(&self) -> BTreeSet<String> {
+        leaks::functions(self.records.values().flat_map(|record| &record.leaks))
+    }
+
+    /// Returns the functions whose leaks in a check are old ones under a new name.
+    pub fn renamed_leaks(&self, assessment: &Assessment, tolerance: f64) -> BTreeSet<String> {
+        let now = leaks::of(assessment);
+        let records = match self.records.get(&assessment.details.name) {
+            Some(own) => vec![own],
+            None => self.records.values().collect(),
+        };
+        let old = records.iter().flat_map(|record| &record.leaks);
+        let gone = Vec::from_iter(old.filter(|old| !now.iter().any(|leak| leak.is_of(old))));
+        // In a new check, only the type shows that it is the same leak.
+        let is_same = |leak: &Leak, old: &Leak| {
+            leak.is_like(old, tolerance)
+                && (self.known.contains(&assessment.details.name)
+                    || leak.type_name == old.type_name)
+        };
+        leaks::functions(now.iter().filter(|leak| gone.iter().any(|old| is_same(leak, old))))
+    }
+}
+
+impl Record {
+    /// Returns the record of a check from its runs in several processes, unless none has figures.
+    pub fn of(runs: Vec<Assessment>) -> Option<Self> {
+        let (leaks, has_warning) =
+            (leaks::of(runs.first()?), runs.iter().any(|run| first_warning(run).is_some()));
+        let all = runs.into_iter().filter_map(|run| run.figures);
+        let figures = all.reduce(|mut first: BaselineFigures, other| {
+            first.merge(other);
+            first
+        })?;
+        let depends_on_machine =
+            figures.examples.keys().any(|line| figures.depends_on_machine(line));
+        Some(Self {
+            lines: figures.profile.lines().into_iter().collect(),
+            leaks,
+            has_warning,
+            depends_on_machine,
+        })
+    }
+
+    pub(super) fn lines(&self) -> Lines {
+        self.lines.iter().cloned().collect()
+    }
+}
+
+impl Assessment {
+    /// Returns the functions that leak in it.
+    pub fn leaking_functions(&self) -> BTreeSet<String> {
+        leaks::functions(&leaks::of(self))
+    }
+}
+
+/// Lost blocks in a single run count as a warning.
+pub(super) fn first_warning(assessment: &Assessment) -> Option<&Finding> {
+    let mut findings = assessment.details.findings.iter();
+    findings.find(|finding| finding.kind().is_warning() || finding.kind() == FindingKind::Lost)
+}
