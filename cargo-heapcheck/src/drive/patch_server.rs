@@ -15,6 +15,10 @@ use heapcheck_tracer::patch::{Answer, REFUSED};
 use crate::observe::elf;
 use crate::observe::entry_points::EntryPoints;
 
+/// A process may be stopped in the middle of its question, and must hold up no other. Each that is
+/// being answered takes a descriptor, though.
+const THREADS: usize = 8;
+
 /// A file's device, inode, size and time of change.
 type Identity = (u64, u64, u64, i64, i64);
 
@@ -27,15 +31,17 @@ struct Plans(Mutex<HashMap<Identity, Plan>>);
 /// Answers at a socket until the command ends.
 pub fn start(listener: UnixListener) -> io::Result<()> {
     let plans = Arc::new(Plans::default());
-    let serve = move || {
-        for stream in listener.incoming().flatten() {
-            let plans = Arc::clone(&plans);
-            // A process may be stopped in the middle, and must hold up no other. One that gets no
-            // answer says so in its ledger.
-            let _ = thread::Builder::new().spawn(move || plans.answer(stream));
-        }
-    };
-    thread::Builder::new().name("patches".to_owned()).spawn(serve).map(drop)
+    let listener = Arc::new(listener);
+    for _ in 0..THREADS {
+        let (plans, listener) = (Arc::clone(&plans), Arc::clone(&listener));
+        thread::Builder::new().name("patches".to_owned()).spawn(move || {
+            for stream in listener.incoming().flatten() {
+                // A process that gets no answer says so in its ledger.
+                let _ = plans.answer(stream);
+            }
+        })?;
+    }
+    Ok(())
 }
 
 impl Plans {

@@ -1,23 +1,22 @@
 //! Holds a check to its baseline: which state that is in, and what that means for the verdict.
 
-use std::sync::Arc;
-
 use similar::{ChangeTag, TextDiff};
 
 use super::assessment::Assessment;
 use super::baseline::compare::{self, Comparison, Shift};
 use super::baseline::sums::Sums;
-use super::baseline::{BaselineFigures, Lines, format};
-use crate::model::baseline::{BaselineFile, BaselineMode, BaselineReport, BaselineState, LineName};
+use super::baseline::{BaselineFigures, Example, Lines, format};
+use crate::model::baseline::{BaselineFile, BaselineMode, BaselineReport, BaselineState};
 use crate::model::error::MeasureError;
 use crate::model::finding::{Breach, Finding, Problem, Share};
 use crate::model::note::Note;
 use crate::model::reason::Qualifier;
+use crate::model::units::Figure;
 
 /// Some figures differ only from one process to the next, so a change is measured in this many.
 pub const PROCESSES: usize = 3;
 
-/// The most lines that are named for a rise inside a sum.
+/// The most places that are named for a rise.
 const MOST_SUSPECTS: usize = 3;
 
 /// The comparison of a check's figures with its baseline.
@@ -40,14 +39,9 @@ impl Assessment {
         self.figures.is_some()
     }
 
-    /// Lists the heaviest site of a line, and returns its part in a finding.
-    pub(super) fn list_example(
-        &mut self,
-        figures: &BaselineFigures,
-        line: &LineName,
-        value: f64,
-    ) -> Option<Share> {
-        let example = figures.examples.get(line)?;
+    /// Lists the site of a place, and returns its part in a finding.
+    pub(super) fn list_example(&mut self, example: &Example, figure: Figure) -> Option<Share> {
+        let value = example.figures[figure as usize];
         let sites = &mut self.details.processes.get_mut(example.process)?.sites;
         let listed = sites.iter().position(|site| site.stack == example.site.stack);
         let site = listed.unwrap_or_else(|| {
@@ -172,12 +166,12 @@ impl<'a> Review<'a> {
     }
 
     fn add_rise(&self, assessment: &mut Assessment, rise: &Shift) {
-        let mut suspects = self.sums.suspects(rise, &self.figures.profile);
-        suspects.truncate(MOST_SUSPECTS);
-        let list = |(line, value): &(Arc<LineName>, f64)| {
-            assessment.list_example(&self.figures, line, *value)
-        };
-        let sites = suspects.iter().filter_map(list).collect();
+        let suspects = self.sums.suspects(rise, &self.figures.profile);
+        let places = suspects
+            .iter()
+            .flat_map(|(line, _)| self.figures.risen_places(line, rise.figure, rise.excess(), &[]));
+        let sites = places.take(MOST_SUSPECTS);
+        let sites = sites.filter_map(|place| assessment.list_example(place, rise.figure)).collect();
         assessment.add_finding(Finding { sites, ..self.finding(rise) });
         if suspects.first().is_some_and(|(line, _)| self.figures.depends_on_machine(line))
             && !assessment.details.notes.contains(&Note::DependsOnMachine)

@@ -15,6 +15,8 @@ use crate::os::untraced::{self, Errors, Output};
 pub struct Cargo {
     /// The folder to run it in, if that is not the working directory.
     pub folder: Option<PathBuf>,
+    /// The user's own [build flags](Self::build_flags), if these have been changed for a checkout.
+    pub users_flags: Option<Vec<String>>,
     /// The flags that every cargo subcommand takes, such as `--manifest-path`.
     pub manifest_flags: Vec<String>,
     /// The flags that say what to compile and how, such as `--release`.
@@ -101,7 +103,8 @@ impl Cargo {
 
     /// Returns the flags that another invocation needs to get the same build.
     pub fn build_flags(&self) -> Vec<String> {
-        [self.manifest_flags.as_slice(), &self.compilation_flags].concat()
+        let own = || [self.manifest_flags.as_slice(), &self.compilation_flags].concat();
+        self.users_flags.clone().unwrap_or_else(own)
     }
 
     pub fn profile_name(&self) -> &str {

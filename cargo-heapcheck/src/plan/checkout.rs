@@ -97,6 +97,7 @@ impl<'a> Checkout<'a> {
         let manifest = cargo.flag("--manifest-path").map(|path| self.place_of(Path::new(path)));
         let mut moved = cargo.clone();
         moved.folder = Some(if here.is_dir() { here } else { root.clone() });
+        moved.users_flags = Some(cargo.build_flags());
         moved.messages.shows_json = false;
         moved.manifest_flags.retain(|flag| flag != "--locked");
         if let Some(manifest) = manifest {

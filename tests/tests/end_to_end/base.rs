@@ -165,4 +165,5 @@ fn bisect_finds_the_commit_and_skips_those_that_do_not_build() {
     project.run("git rev-parse HEAD~7 > state");
     assert_eq!(outcome.stdout, project.read("state"));
     outcome.says("Skipped").says("Change 13").says("black_box(text.clone())");
+    outcome.says("rerun: cargo heapcheck test --lib --exact greets --base");
 }

@@ -155,7 +155,12 @@ fn profiles_and_feature_sets_have_files_of_their_own() {
 #[test]
 fn baselines_of_vanished_checks_are_named_and_pruned_only_on_request() {
     let project = example();
-    project.edit(SOURCE, "fn scores_a_word", "fn scores");
+    // With the same figures it would have been renamed.
+    project.edit(
+        SOURCE,
+        "fn scores_a_word() {",
+        "fn scores() {\n        std::hint::black_box(vec![0_u8; 9000]);",
+    );
     project.edit(SOURCE, "#[test]\n    fn counts", "#[test]\n    #[ignore]\n    fn counts");
     project
         .heapcheck("accept")
@@ -188,7 +193,7 @@ fn a_damaged_or_newer_baseline_is_named_and_left_alone() {
             "snap:7 has a merge-conflict marker",
             0,
         ),
-        (clean.replace("version: 1", "version: 2"), "newer format", 3),
+        (clean.replace("version: 1", "version: 3"), "newer format", 3),
     ];
     for (damaged, message, accepting) in cases {
         project.write(COUNTS, &damaged);

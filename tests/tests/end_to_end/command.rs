@@ -52,11 +52,12 @@ pub struct Heapcheck {
     scratch: TempDir,
 }
 
-/// `cargo heapcheck WORDS` in `folder`. The first word is the subcommand.
+/// `cargo heapcheck WORDS` in `folder`. The first word is the subcommand, unless it is a flag.
 pub fn heapcheck(folder: &Path, words: &str) -> Heapcheck {
     let (mut command, scratch, mut words) =
-        (isolated(PROGRAM), TempDir::new().unwrap(), words.split_whitespace());
-    command.current_dir(folder).arg("heapcheck").args(words.next());
+        (isolated(PROGRAM), TempDir::new().unwrap(), words.split_whitespace().peekable());
+    let job = words.next_if(|word| !word.starts_with('-'));
+    command.current_dir(folder).arg("heapcheck").args(job);
     if !command.get_args().any(|job| WITHOUT_REPORT.iter().any(|name| job == *name)) {
         command.arg("--report").arg(scratch.path().join("report.json"));
     }

@@ -159,6 +159,7 @@ impl Build {
     /// Returns how cargo is to be run with these flags.
     pub fn cargo(&self, appearance: &Appearance) -> Cargo {
         Cargo {
+            users_flags: None,
             folder: None,
             manifest_flags: self.manifest_flags(),
             compilation_flags: self.compilation_flags(),

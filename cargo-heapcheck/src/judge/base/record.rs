@@ -23,6 +23,8 @@ pub struct Base {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     lines: Vec<(Arc<LineName>, Figures<Range>)>,
+    /// The figures of each place in the source that a line stands for.
+    places: Vec<(Arc<LineName>, Vec<Figures<f64>>)>,
     pub(super) leaks: Vec<Leak>,
     pub(super) has_warning: bool,
     /// Whether its figures may depend on the variables of the environment.
@@ -66,12 +68,21 @@ impl Record {
         })?;
         let depends_on_machine =
             figures.examples.keys().any(|line| figures.depends_on_machine(line));
+        let places = figures.examples.iter().map(|(line, places)| {
+            (Arc::clone(line), places.iter().map(|place| place.figures).collect())
+        });
         Some(Self {
+            places: places.collect(),
             lines: figures.profile.lines().into_iter().collect(),
             leaks,
             has_warning,
             depends_on_machine,
         })
+    }
+
+    pub(super) fn places(&self, line: &LineName) -> &[Figures<f64>] {
+        let places = self.places.iter().find(|(name, _)| **name == *line);
+        places.map_or(&[], |(_, places)| places)
     }
 
     pub(super) fn lines(&self) -> Lines {

@@ -113,8 +113,10 @@ impl<'a> Regression<'a> {
             });
         }
         for rise in &self.comparison.rises {
-            let sites =
-                Vec::from_iter(assessment.list_example(&self.figures, &rise.line, rise.now));
+            let old = self.record.map_or(&[][..], |record| record.places(&rise.line));
+            let places = self.figures.risen_places(&rise.line, rise.figure, rise.excess(), old);
+            let site = places.first().and_then(|place| assessment.list_example(place, rise.figure));
+            let sites = Vec::from_iter(site);
             assessment.add_finding(Finding { sites, ..self.finding(rise) });
         }
         if let Some(warning) = first_warning(assessment).filter(|_| self.has_new_warning) {

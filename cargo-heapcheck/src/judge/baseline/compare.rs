@@ -19,6 +19,12 @@ pub struct Shift {
     pub now: f64,
 }
 
+impl Shift {
+    pub fn excess(&self) -> f64 {
+        self.now - self.was.unwrap_or(0.0)
+    }
+}
+
 /// How the measured figures differ from a baseline.
 #[derive(Debug, Default)]
 pub struct Comparison {

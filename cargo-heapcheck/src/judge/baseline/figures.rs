@@ -144,20 +144,48 @@ impl Profile {
 #[derive(Default)]
 pub struct BaselineFigures {
     pub profile: Profile,
-    pub examples: BTreeMap<Arc<LineName>, Example>,
+    /// The places in the source that each line stands for, heaviest first.
+    pub examples: BTreeMap<Arc<LineName>, Vec<Example>>,
 }
 
-/// The heaviest site of a line.
+/// One place in the source that counts towards a line, with its heaviest site.
 pub struct Example {
     /// The index of its process in the check.
     pub process: usize,
     pub site: Site,
+    /// Its part in the line's figures, in one iteration.
+    pub figures: Figures<f64>,
 }
 
 impl BaselineFigures {
     /// Whether a line's figures may depend on the checkout's path, or on the environment.
     pub fn depends_on_machine(&self, line: &LineName) -> bool {
-        self.examples.get(line).is_some_and(|example| example.site.stack.depends_on_machine())
+        self.places(line).iter().any(|example| example.site.stack.depends_on_machine())
+    }
+
+    pub fn places(&self, line: &LineName) -> &[Example] {
+        self.examples.get(line).map_or(&[], Vec::as_slice)
+    }
+
+    /// Returns the places that may have made a line's figure rise by `excess`, likeliest first. `old`
+    /// has the figures that its places had before, as far as those are known.
+    pub fn risen_places(
+        &self,
+        line: &LineName,
+        figure: Figure,
+        excess: f64,
+        old: &[Figures<f64>],
+    ) -> Vec<&Example> {
+        let mut old = old.to_vec();
+        let mut places = Vec::from_iter(self.places(line));
+        places.sort_by_cached_key(|place| {
+            let same = old.iter().position(|figures| *figures == place.figures);
+            let is_unchanged = same.map(|index| old.swap_remove(index)).is_some();
+            let value = place.figures[figure as usize];
+            let is_the_excess = (value - excess).abs() <= 0.1 * excess;
+            (is_unchanged, !is_the_excess, std::cmp::Reverse(value as u64))
+        });
+        places
     }
 
     /// Adds the iterations of another run.
@@ -173,5 +201,26 @@ impl BaselineFigures {
         self.profile.join(other.profile);
         self.examples.extend(other.examples);
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rise_is_put_down_to_the_place_that_has_changed() {
+        let line = Arc::new(LineName { function: "app::greet".into(), type_name: "String".into() });
+        let figures = |bytes: f64| [0.0, 0.0, bytes, 1.0, 0.0];
+        let place = |bytes| Example { process: 0, site: Site::default(), figures: figures(bytes) };
+        let mut now = BaselineFigures::default();
+        now.examples.insert(Arc::clone(&line), Vec::from([900.0, 300.0, 100.0].map(place)));
+        let first = |excess: f64, old: &[f64]| {
+            let old = Vec::from_iter(old.iter().copied().map(figures));
+            now.risen_places(&line, Figure::Allocated, excess, &old)[0].figures[2]
+        };
+        assert_eq!(first(100.0, &[]), 100.0);
+        assert_eq!(first(200.0, &[]), 900.0);
+        assert_eq!(first(100.0, &[900.0, 200.0, 100.0]), 300.0);
     }
 }

@@ -46,7 +46,7 @@ impl Sums {
         let mut sums = BTreeMap::new();
         for (name, spreads) in figures.profile.summary() {
             let dependency =
-                figures.examples.get(name).and_then(|example| dependency_of(&example.site.stack));
+                figures.places(name).first().and_then(|example| dependency_of(&example.site.stack));
             if let Some(dependency) = dependency
                 && spreads.iter().all(|spread| spread.median < bytes)
                 && !apart.contains_key(name)
@@ -89,7 +89,7 @@ impl Sums {
         if !is_sum(&rise.line) {
             return vec![(Arc::clone(&rise.line), rise.now)];
         }
-        let excess = rise.now - rise.was.unwrap_or(0.0);
+        let excess = rise.excess();
         let parts =
             profile.summary().into_iter().filter(|(name, _)| self.0.get(*name) == Some(&rise.line));
         let mut parts = Vec::from_iter(
@@ -129,9 +129,14 @@ mod tests {
             let stack = stack(&[frame, "app::test@src/a.rs:9"]);
             let name = Arc::new(line_name(None, &stack, &format!("T{index}")));
             lines.insert(Arc::clone(&name), [0.0, 0.0, bytes, 1.0, 0.0]);
-            figures
-                .examples
-                .insert(name, Example { process: 0, site: Site { stack, ..Site::default() } });
+            figures.examples.insert(
+                name,
+                vec![Example {
+                    process: 0,
+                    site: Site { stack, ..Site::default() },
+                    figures: Figures::default(),
+                }],
+            );
         }
         figures.profile.iterations.push(lines);
         figures

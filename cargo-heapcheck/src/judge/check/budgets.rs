@@ -1,14 +1,16 @@
 //! Holds the samples of one process to its budgets, and prepares them for its baseline.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::sites::Listing;
-use crate::judge::baseline::{BaselineFigures, Example, Profile};
+use crate::judge::baseline::{BaselineFigures, Example, Figures, Profile};
 use crate::judge::growth::Growth;
 use crate::model::baseline::LineName;
 use crate::model::finding::{Breach, Finding, Problem};
 use crate::model::sample::{Group, Sample};
+use crate::model::stack::Frame;
 use crate::model::units::{Figure, SiteId};
 
 /// Returns the process's samples with the rates of the sites that grow.
@@ -82,18 +84,41 @@ pub fn findings(listing: &mut Listing, samples: &[Sample]) -> Vec<Finding> {
 
 /// Returns what the process's baseline is compared with.
 pub fn baseline_figures(listing: &mut Listing, samples: &[Sample]) -> BaselineFigures {
-    let mut heaviest: BTreeMap<&Arc<LineName>, (SiteId, f64)> = BTreeMap::new();
-    for ((group, _), weight) in samples.iter().flat_map(|sample| &sample.0) {
-        if let (Group::Line(name), Some(&(site, value))) = (group, weight.heaviest().first())
-            && heaviest.get(name).is_none_or(|&(_, most)| value > most)
-        {
-            heaviest.insert(name, (site, value));
+    // A line's places are taken from the latest sample that has it.
+    let mut lines: BTreeMap<&Arc<LineName>, BTreeMap<SiteId, Figures<f64>>> = BTreeMap::new();
+    for sample in samples {
+        let mut own: BTreeMap<&Arc<LineName>, BTreeMap<SiteId, Figures<f64>>> = BTreeMap::new();
+        for ((group, figure), weight) in &sample.0 {
+            let Group::Line(name) = group else { continue };
+            for &(site, value) in &weight.shares {
+                own.entry(name).or_default().entry(site).or_default()[*figure as usize] += value;
+            }
+        }
+        lines.extend(own);
+    }
+    let examples =
+        lines.into_iter().map(|(name, sites)| (Arc::clone(name), places(listing, sites)));
+    let examples = examples.collect();
+    BaselineFigures { profile: Profile::of(samples, listing.process.has_threads), examples }
+}
+
+/// Adds up the sites of a line by their place in the source, heaviest first.
+fn places(listing: &mut Listing, sites: BTreeMap<SiteId, Figures<f64>>) -> Vec<Example> {
+    let weight =
+        |figures: &Figures<f64>| Reverse(figures.iter().copied().fold(0.0, f64::max) as u64);
+    let mut sites = Vec::from_iter(sites);
+    sites.sort_by_key(|(_, figures)| weight(figures));
+    let mut places: BTreeMap<Option<String>, Example> = BTreeMap::new();
+    for (site, figures) in sites {
+        let site = listing.site(site);
+        let place = places.entry(site.stack.lead().map(Frame::location));
+        let place =
+            place.or_insert(Example { process: listing.index, site, figures: Figures::default() });
+        for (sum, figure) in place.figures.iter_mut().zip(figures) {
+            *sum += figure;
         }
     }
-    let mut examples = BTreeMap::new();
-    for (name, (site, _)) in heaviest {
-        examples
-            .insert(Arc::clone(name), Example { process: listing.index, site: listing.site(site) });
-    }
-    BaselineFigures { profile: Profile::of(samples, listing.process.has_threads), examples }
+    let mut places = Vec::from_iter(places.into_values());
+    places.sort_by_key(|place| weight(&place.figures));
+    places
 }

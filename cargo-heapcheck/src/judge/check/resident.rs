@@ -29,13 +29,14 @@ pub fn findings(listing: &mut Listing) -> Result<Vec<Finding>, MeasureError> {
     let is_loop = totals.last().bytes > 0;
     let series = if is_loop { totals.outline(history.iterations, PLOT_POINTS) } else { Vec::new() };
     // An allocator that gives pages back now and then may just not have done so yet.
-    let mut latest = series[series.len() * 3 / 4..].iter();
-    let has_stayed = latest.all(|&total| total as u64 + parts.allocator / 2 >= parts.total);
+    let latest = totals.changes().filter(|&(at, _)| at * 4 > history.iterations * 3);
+    let lowest = latest.map(|(at, _)| totals.at(at).bytes).fold(parts.total as i64, i64::min);
     listing.report.resident =
         Some(ResidentReport { parts, allocator_name: at_end.allocator, series });
 
     let (first, gained) = (totals.at(1).bytes, history.total.last() - history.total.at(1));
-    let has_grown = first > 0 && has_stayed && outgrows(parts.total as i64 - first, gained.bytes);
+    let has_grown = first > 0 && outgrows(lowest - first, gained.bytes);
+    let has_stayed = lowest as u64 + parts.allocator / 2 >= parts.total;
     let mut findings = Vec::new();
     let is_kept = is_kept(parts) && has_stayed && !at_end.has_fork;
     if has_grown || is_kept {

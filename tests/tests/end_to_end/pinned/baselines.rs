@@ -42,8 +42,9 @@ fn compared_and_then_accepted() {
     project.edit(&file("exceeded"), "1000 B", "100 B");
     project.edit(&file("loose"), "1000 B", "9000 B");
     project.edit(&file("malformed"), "1000 B", "much");
-    project.edit(&file("newer"), "version: 1", "version: 2");
+    project.edit(&file("newer"), "version: 1", "version: 3");
     project.edit(&file("unlisted"), "app::unlisted |", "app::other |");
+    project.edit(&file("unlisted"), "1000", "10");
     project.edit(&file("unwritable"), "1000 B", "100 B");
     project.run(&format!("rm {} && mkdir {}.new", file("missing"), file("unwritable")));
     pin("baselines-compared", project.heapcheck("test --test-threads 1"), 1);

@@ -80,7 +80,7 @@ fn write_resources(outline: &mut String, resources: &[Value], depth: usize, is_s
 
 fn field(key: &str, value: &Value) -> String {
     match value {
-        Value::Number(_) if VARYING.contains(&key) => "_".to_owned(),
+        Value::Number(_) | Value::Object(_) if VARYING.contains(&key) => "_".to_owned(),
         Value::Array(frames) if key == "stack" => {
             let own = frames.iter().filter(|frame| frame["origin"] == "user");
             format!("[{}]", Vec::from_iter(own.map(frame)).join(" < "))
