@@ -229,6 +229,18 @@ impl Stack {
         innermost.any(|frame| std_internals::depends_on_machine(frame.name()))
     }
 
+    /// Whether the user's code asks for its blocks, through std or a `clone`, and not by waiting for
+    /// another thread.
+    pub fn is_own_request(&self) -> bool {
+        let Some(own) = self.callers().iter().position(|frame| frame.origin == Origin::User) else {
+            return false;
+        };
+        let inner = &self.callers()[..own];
+        let is_clone = inner.last().is_some_and(|frame| frame.name().ends_with("Clone>::clone"));
+        let is_plain = |frame: &Frame| frame.is_runtime() && !std_internals::may_wait(frame.name());
+        is_clone || inner.iter().all(is_plain)
+    }
+
     /// Whether its blocks are tasks.
     pub fn allocates_task(&self) -> bool {
         let frames = self.frames_of_task().into_iter();

@@ -192,9 +192,20 @@ pub fn fills_at_once(function: &str) -> bool {
 
 /// Whether a function of std allocates by the length of a path, or by the environment.
 pub fn depends_on_machine(function: &str) -> bool {
-    ["std::env::", "std::path::", "std::fs::canonicalize", "::env::CommandEnv"]
-        .iter()
-        .any(|part| function.contains(part))
+    [
+        "std::env::",
+        "std::path::",
+        "std::fs::canonicalize",
+        "::env::CommandEnv",
+        "std::process::Command::new",
+    ]
+    .iter()
+    .any(|part| function.contains(part))
+}
+
+/// Whether a function of std may allocate only because its thread has to wait.
+pub fn may_wait(function: &str) -> bool {
+    function.contains("std::sync::") || function.contains("std::thread::")
 }
 
 /// Whether a function is the one behind `format!`.

@@ -70,6 +70,17 @@ fn only_what_has_become_worse_fails_and_the_repository_is_left_alone() {
 }
 
 #[test]
+fn a_small_clone_fails_in_a_large_test_with_threads() {
+    let source = SOURCE.replace(
+        "fn greets() { greet(\"ann\"); }",
+        "fn greets() { std::thread::spawn(|| vec![greet(\"ann\"); 9000]).join().unwrap(); }",
+    );
+    let project = repository(&source);
+    project.edit("src/lib.rs", CLONE.0, CLONE.1);
+    project.heapcheck("--base main greets").exits(1).says("black_box(text.clone())");
+}
+
+#[test]
 fn renames_pass_and_a_leak_fails_only_if_it_is_new_or_faster() {
     let project = repository(SOURCE);
     project.write(

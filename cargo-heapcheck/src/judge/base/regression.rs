@@ -63,7 +63,15 @@ impl<'a> Regression<'a> {
             profile.leave_out(figure);
             lines.values_mut().for_each(|line| line[figure as usize] = Default::default());
         }
+        let exact = self
+            .figures
+            .examples
+            .iter()
+            .filter(|(_, places)| places.iter().all(|place| place.site.stack.is_own_request()));
+        profile.exact = exact.map(|(line, _)| Arc::clone(line)).collect();
         self.comparison = compare::compare(&lines, &profile, self.tolerance);
+        // The base's build products have longer paths.
+        self.comparison.falls.retain(|fall| !self.figures.depends_on_machine(&fall.line));
     }
 
     /// Whether the check should be measured in one more process before it is taken to be worse.

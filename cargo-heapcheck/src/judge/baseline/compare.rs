@@ -55,7 +55,19 @@ pub fn compare(baseline: &Lines, profile: &Profile, tolerance: f64) -> Compariso
             was: was.map(|was| was[figure as usize].high),
             now: now[figure as usize],
         };
+        let is_exact = |figure: Figure| {
+            let ranges = [was.map(|was| was[figure as usize]), Some(now[figure as usize].range)];
+            figure == Figure::Allocated
+                && profile.exact.contains(name)
+                && ranges.iter().flatten().all(|range| range.low == range.high)
+        };
         let ceiling = |figure: Figure| match was {
+            _ if is_exact(figure) => {
+                let was = was.map(|was| was[figure as usize]);
+                let usual =
+                    was.map_or(new_ceilings[figure as usize], |was| margins.ceiling(figure, was));
+                usual.min(margins.ceiling_of_exact(was.unwrap_or_default().high))
+            }
             Some(was) => margins.ceiling(figure, was[figure as usize]),
             None => new_ceilings[figure as usize],
         };
@@ -84,9 +96,8 @@ pub fn compare(baseline: &Lines, profile: &Profile, tolerance: f64) -> Compariso
             comparison.updated.insert(Arc::clone(name), line);
         }
     }
-    let steepness = |rise: &Shift| rise.now - rise.was.unwrap_or(0.0);
     for rises in [&mut comparison.rises, &mut comparison.spikes] {
-        rises.sort_by(|left, right| steepness(right).total_cmp(&steepness(left)));
+        rises.sort_by(|left, right| right.excess().total_cmp(&left.excess()));
     }
     comparison
 }
@@ -96,7 +107,7 @@ pub fn are_alike(old: &Lines, new: &Lines, tolerance: f64) -> bool {
     let highest = new.iter().map(|(name, line)| (Arc::clone(name), line.map(|range| range.high)));
     let comparison = compare(
         old,
-        &Profile { iterations: vec![highest.collect()], has_threads: false },
+        &Profile { iterations: vec![highest.collect()], ..Profile::default() },
         tolerance,
     );
     comparison.rises.is_empty() && comparison.falls.is_empty()
@@ -116,11 +127,23 @@ mod tests {
             };
             lines.iter().map(line).collect()
         };
-        Profile { iterations: (0..12).map(iteration).collect(), has_threads: false }
+        Profile { iterations: (0..12).map(iteration).collect(), ..Profile::default() }
     }
 
     fn against(before: &[(&str, &[u32])], now: &Profile) -> Comparison {
         compare(&compare(&Lines::new(), &profile(before), 0.05).updated, now, 0.05)
+    }
+
+    #[test]
+    fn an_exact_line_gets_no_room_for_scheduling() {
+        let rises = |bytes: &[u32], is_exact: bool| {
+            let mut now = profile(&[("a T", &[90_000]), ("b T", bytes)]);
+            now.has_threads = true;
+            now.exact.extend(now.lines().into_keys().filter(|_| is_exact));
+            against(&[("a T", &[90_000])], &now).rises.len()
+        };
+        assert_eq!([rises(&[100], true), rises(&[100], false)], [1, 0]);
+        assert_eq!([rises(&[100, 100, 0], true), rises(&[64], true)], [0, 0]);
     }
 
     /// The functions that rose, and how many lines fell.

@@ -71,6 +71,8 @@ pub struct Profile {
     pub(super) iterations: Vec<BTreeMap<Arc<LineName>, Figures<f64>>>,
     /// Whether the check has several threads, so that scheduling affects what it allocates.
     pub has_threads: bool,
+    /// The lines that scheduling has no say in, as long as they request the same in every iteration.
+    pub exact: BTreeSet<Arc<LineName>>,
 }
 
 impl Profile {
@@ -86,7 +88,7 @@ impl Profile {
             }
             lines
         };
-        Self { iterations: samples.iter().map(lines).collect(), has_threads }
+        Self { iterations: samples.iter().map(lines).collect(), has_threads, ..Self::default() }
     }
 
     /// Adds the lines of another process or section. The one with fewer iterations repeats them.

@@ -10,6 +10,9 @@ const MOST_OF_A_NEW_LINE: Allowance = Allowance { bytes: 256.0, blocks: 8.0 };
 /// does not.
 const SCHEDULING: Allowance = Allowance { bytes: 512.0, blocks: 8.0 };
 
+/// The bytes that any line may gain which scheduling has no say in.
+const EXACT: f64 = 64.0;
+
 /// A margin in both of the units that figures have.
 struct Allowance {
     bytes: f64,
@@ -40,6 +43,11 @@ impl Margins {
     pub fn ceiling(&self, figure: Figure, was: Range) -> f64 {
         let high = was.high + (was.high - was.low);
         (high * (1.0 + self.tolerance)).max(high + self.slack(figure))
+    }
+
+    /// Returns the most bytes that a line may request which scheduling has no say in.
+    pub fn ceiling_of_exact(&self, was: f64) -> f64 {
+        (was * (1.0 + self.tolerance)).max(was + EXACT)
     }
 
     /// Returns the value below which a figure has fallen.

@@ -7,6 +7,7 @@ use super::compare::Shift;
 use super::figures::{BaselineFigures, Figures, Lines, Profile, one_field};
 use crate::model::baseline::LineName;
 use crate::model::stack::{Origin, Stack};
+use crate::model::units::Figure;
 
 /// What a sum has in place of a type.
 const SUM: &str = "(small lines)";
@@ -14,8 +15,14 @@ const SUM: &str = "(small lines)";
 /// A baseline with no more lines than this has no sums.
 const MOST_LINES_APART: usize = 20;
 
-/// A line with fewer bytes is small. One that is in a sum leaves it at twice as many.
+/// A line is small if it has fewer bytes than this, or than a twentieth of all that the check
+/// requests. One that is in a sum leaves it at twice as many.
 const SMALL: f64 = 8192.0;
+
+fn most_of_a_small_line(lines: &Lines) -> f64 {
+    let requested: f64 = lines.values().map(|line| line[Figure::Allocated as usize].high).sum();
+    SMALL.max(requested / 20.0)
+}
 
 pub fn is_sum(line: &LineName) -> bool {
     line.type_name == SUM
@@ -31,7 +38,7 @@ impl Sums {
         if figures.profile.summary().len() <= MOST_LINES_APART {
             return Self::default();
         }
-        Self::below(SMALL, figures, &Lines::new())
+        Self::below(most_of_a_small_line(&figures.profile.lines()), figures, &Lines::new())
     }
 
     /// Returns the sums that a stored baseline has. One that has none is compared line by line.
@@ -39,7 +46,7 @@ impl Sums {
         if !stored.keys().any(|line| is_sum(line)) {
             return Self::default();
         }
-        Self::below(2.0 * SMALL, figures, stored)
+        Self::below(2.0 * most_of_a_small_line(stored), figures, stored)
     }
 
     fn below(bytes: f64, figures: &BaselineFigures, apart: &Lines) -> Self {
@@ -80,6 +87,7 @@ impl Sums {
         Profile {
             iterations: profile.iterations.iter().map(add_up).collect(),
             has_threads: profile.has_threads,
+            ..Profile::default()
         }
     }
 
