@@ -16,7 +16,7 @@ use crate::judge::rules::Rules;
 use crate::judge::{self, Assessment, PROCESSES, Policy, Review};
 use crate::model::base;
 use crate::model::baseline::{BaselineFile, BaselineMode};
-use crate::model::checks::{Planned, RunCheck, TestCheck};
+use crate::model::checks::{Planned, RunCheck, TestCheck, WatchCheck, WatchedProgram};
 use crate::model::error::MeasureError;
 use crate::model::failure::TestFailure;
 use crate::model::harness::Harness;
@@ -108,10 +108,17 @@ impl Checker<'_> {
         Ok(Record::of(all))
     }
 
-    pub fn run(&self, check: &RunCheck, notify: &dyn Fn(Event)) -> Result<Assessment> {
+    /// Measures a run or a watch.
+    pub fn once(&self, check: CheckSpec, notify: &dyn Fn(Event)) -> Result<Assessment> {
         let start = Instant::now();
-        let mut assessment = self.attempt(CheckSpec::Run(check), None, notify)?.assessment;
-        if let Some(error) = self.missing_types(&check.launch) {
+        let mut assessment = self.attempt(check, None, notify)?.assessment;
+        if let CheckSpec::Run(RunCheck { launch, .. })
+        | CheckSpec::Watch(
+            WatchCheck { program: WatchedProgram::Started { launch, .. }, .. },
+            _,
+        ) = check
+            && let Some(error) = self.missing_types(launch)
+        {
             assessment.invalidate(error);
         }
         assessment.record_run(None, start.elapsed());
@@ -132,6 +139,7 @@ impl Checker<'_> {
                 (&check.name, &check.settings, check.baseline.is_some(), None)
             }
             CheckSpec::Run(run) => (&run.name, &run.settings, false, None),
+            CheckSpec::Watch(watch, _) => (&watch.name, &watch.settings, false, None),
         };
         let policy = Policy {
             rules: self.rules,

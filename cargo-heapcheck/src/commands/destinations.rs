@@ -6,7 +6,9 @@ use anyhow::Result;
 
 #[cfg(feature = "recording")]
 use super::cli::recordings::RecordingCommand;
-use super::cli::{AcceptOptions, BisectOptions, OutputOptions, Subcommand};
+use super::cli::{
+    AcceptOptions, BisectOptions, OutputOptions, RunOptions, Subcommand, WatchOptions,
+};
 use super::record;
 use crate::model::error::usage;
 use crate::os::files::FileIdentity;
@@ -33,7 +35,8 @@ pub fn validate(subcommand: &Subcommand) -> Result<()> {
             &options.execution.record.record,
             &options.limits.config_file,
         ),
-        Subcommand::Run(options) => {
+        Subcommand::Run(RunOptions { program: options, .. })
+        | Subcommand::Watch(WatchOptions { program: options, .. }) => {
             of_checks(&options.output, &options.record.record, &options.config_file)
         }
         Subcommand::Merge(options) => {

@@ -14,6 +14,7 @@ mod loops;
 mod merge;
 #[cfg(feature = "probe")]
 mod probe;
+mod program;
 mod record;
 #[cfg(feature = "recording")]
 mod recordings;
@@ -23,6 +24,7 @@ mod schema;
 mod stdout;
 mod suite;
 mod test;
+mod watch;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -30,9 +32,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use self::cli::Subcommand;
+use crate::drive;
 use crate::model::error::UsageError;
 use crate::model::status::Status;
-use crate::os::{interrupt, supervisor, watchdog};
+use crate::os::{guard, interrupt, supervisor, watchdog};
 use crate::plan::{doctests, launch};
 use crate::report::terminal::Terminal;
 
@@ -69,6 +72,9 @@ fn serve_command(words: &[OsString]) -> Option<Result<()>> {
         [role, program, ..] if role == launch::DESCRIBE => launch::describe(program.clone()),
         [role] if role == supervisor::ARGUMENT => supervisor::serve().map_err(Into::into),
         [role] if role == watchdog::ARGUMENT => watchdog::serve().map_err(Into::into),
+        [role, process] if role == guard::ARGUMENT => {
+            drive::serve_as_guard(&process.to_string_lossy())
+        }
         _ => return None,
     })
 }
@@ -81,6 +87,7 @@ fn perform(subcommand: &Subcommand, terminal: &Terminal) -> Result<Status> {
         Subcommand::Test(options) => test::perform(options, test::Scope::Tests, terminal),
         Subcommand::Loop(options) => loops::perform(options, terminal),
         Subcommand::Run(options) => run::perform(options, terminal),
+        Subcommand::Watch(options) => watch::perform(options, terminal),
         Subcommand::Accept(options) => accept::perform(options, terminal),
         Subcommand::Bisect(options) => bisect::perform(options, terminal),
         Subcommand::Merge(options) => merge::perform(options, terminal),

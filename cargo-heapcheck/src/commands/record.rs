@@ -39,6 +39,11 @@ mod enabled {
             Ok(Self(Some(PendingRecording::new(&options)?)))
         }
 
+        /// Makes it one that looks at the processes now and then, and follows no event.
+        pub fn of_samples(self) -> Self {
+            Self(self.0.map(PendingRecording::of_samples))
+        }
+
         /// Runs `work` and records its checks. Returns its result and, with `--record`, a summary of
         /// the file. `work` must drop all its sinks before it returns, or this waits for ever.
         pub fn during<T>(
@@ -110,6 +115,10 @@ mod disabled {
                 Some(_) => Err(usage(Feature::Recording.needed_by("--record"))),
                 None => Ok(Self),
             }
+        }
+
+        pub fn of_samples(self) -> Self {
+            self
         }
 
         pub fn during<T>(

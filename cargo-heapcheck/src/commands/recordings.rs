@@ -183,7 +183,7 @@ fn export_to_file(export: &Export, path: &Path) -> Result<Vec<String>> {
 }
 
 fn snapshot(options: &SnapshotOptions, terminal: &Terminal) -> Result<()> {
-    for (process, name) in control::request_snapshot(options.pid, &options.name)? {
+    for (process, name) in control::request_snapshot(options.pid, &options.name, options.holders)? {
         let subject = format!("the snapshot `{name}` of {} (pid {})", process.name(), process.pid);
         terminal.status("Recorded", &subject);
     }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::time::Duration;
 
-use heapcheck_tracer::ledger::{ExitState, Header};
+use heapcheck_tracer::ledger::{ExitState, Header, Occasion};
 use rustix::thread::futex;
 
 use super::process_tree::TracedProcess;
@@ -29,12 +29,28 @@ pub fn hold(
     process: &mut TracedProcess,
     work: impl FnOnce(&mut TracedProcess) -> Result<(), MeasureError>,
 ) -> Result<(), MeasureError> {
-    let state = &process.heap.ledger.header().exit_state;
-    let held =
-        state.compare_exchange(ExitState::Waiting as u32, ExitState::Held as u32, AcqRel, Acquire);
-    let result = if held.is_ok() { work(process) } else { Ok(()) };
+    let result = if take_hold(process) { work(process) } else { Ok(()) };
     resume_exit(process.heap.ledger.header());
     result
+}
+
+/// Keeps a process waiting until [`resume_exit`], unless it has given up.
+pub fn take_hold(process: &TracedProcess) -> bool {
+    let state = &process.heap.ledger.header().exit_state;
+    state
+        .compare_exchange(ExitState::Waiting as u32, ExitState::Held as u32, AcqRel, Acquire)
+        .is_ok()
+}
+
+pub fn is_held(process: &TracedProcess) -> bool {
+    process.heap.ledger.header().exit_state.load(Acquire) == ExitState::Held as u32
+}
+
+/// Tells why a process is waiting.
+pub fn occasion(process: &TracedProcess) -> Occasion {
+    let number = process.heap.ledger.header().occasion.load(Acquire);
+    let others = [Occasion::Shutdown, Occasion::WindDown];
+    others.into_iter().find(|&occasion| occasion as u32 == number).unwrap_or(Occasion::Exit)
 }
 
 /// Lets a process that waits for a scan exit.

@@ -49,9 +49,16 @@ impl Drop for Watched {
 
 impl LedgerListener {
     pub fn open(context: &Context, options: TracerOptions) -> Result<Self> {
+        let record = context.sink.as_ref().is_some_and(|sink| sink.needs_events());
+        Self::at(
+            context.session.scratch.new_tracer_path(TracerOptions { record, ..options })?,
+            context,
+        )
+    }
+
+    /// Listens beside the tracer at a path.
+    pub fn at(tracer: PathBuf, context: &Context) -> Result<Self> {
         let (scratch, sink) = (context.session.scratch, context.sink.clone());
-        let options = TracerOptions { record: sink.is_some(), ..options };
-        let tracer = scratch.new_tracer_path(options)?;
         let socket = PathBuf::from(format!("{}{SOCKET_SUFFIX}", tracer.display()));
         let listener = scratch::listen(&socket)?;
         listener.set_nonblocking(true)?;

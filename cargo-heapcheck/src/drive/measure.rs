@@ -4,8 +4,9 @@ use anyhow::Result;
 
 use super::session::Context;
 use super::test::RepeatStrategy;
+use super::watch::{self, Viewer};
 use super::{loops, run, test};
-use crate::model::checks::{LoopCheck, RunCheck, TestCheck};
+use crate::model::checks::{LoopCheck, RunCheck, TestCheck, WatchCheck};
 use crate::model::measurement::Measurement;
 
 #[derive(Clone, Copy)]
@@ -13,6 +14,7 @@ pub enum CheckSpec<'a> {
     Test(&'a TestCheck, &'a RepeatStrategy),
     Loop(&'a LoopCheck),
     Run(&'a RunCheck),
+    Watch(&'a WatchCheck, &'a dyn Viewer),
 }
 
 /// Measures a check once.
@@ -24,5 +26,6 @@ pub fn measure(check: CheckSpec, context: &Context) -> Result<Measurement> {
         CheckSpec::Test(check, strategy) => test::measure(check, strategy, context),
         CheckSpec::Loop(check) => loops::measure(check, context),
         CheckSpec::Run(check) => run::measure(check, context),
+        CheckSpec::Watch(check, viewer) => watch::measure(check, viewer, context),
     }
 }

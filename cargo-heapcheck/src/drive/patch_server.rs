@@ -13,7 +13,7 @@ use std::thread;
 use heapcheck_tracer::patch::{Answer, REFUSED};
 
 use crate::observe::elf;
-use crate::observe::entry_points::EntryPoints;
+use crate::observe::entry_points::{EntryPoints, Hooks};
 
 /// A process may be stopped in the middle of its question, and must hold up no other. Each that is
 /// being answered takes a descriptor, though.
@@ -74,7 +74,7 @@ impl Plans {
 /// A module without a file, such as one that has been deleted, has nothing to patch.
 fn entry_points(path: &Path) -> Option<EntryPoints> {
     match path.is_file().then(|| elf::open(path)).flatten() {
-        Some(elf) => EntryPoints::of(&elf, path).ok(),
+        Some(elf) => EntryPoints::of(&elf, path, Hooks::Exported).ok(),
         None => Some(EntryPoints::default()),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -13,6 +13,8 @@ use rustix::process::Signal;
 use super::listener::LedgerListener;
 use crate::observe::heap::Heap;
 use crate::observe::ledger::Ledger;
+use crate::observe::sites::CallTree;
+use crate::observe::symbols::module_name;
 use crate::os::child::Child;
 use crate::os::interrupt::TICK;
 use crate::os::orphans::Orphans;
@@ -21,6 +23,13 @@ use crate::os::watchdog::{self, Message};
 
 /// Asking which processes have ended costs a system call for each, so it is done this seldom.
 const REAP_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Programs that only wait for the real one.
+const WRAPPERS: [&str; 6] = ["sh", "dash", "bash", "busybox", "sleep", "timeout"];
+
+pub fn is_wrapper(program: &Path) -> bool {
+    WRAPPERS.contains(&&*module_name(program))
+}
 
 /// A process from one `fork` or `exec` to the next `exec`, or to its end.
 pub struct TracedProcess {
@@ -36,6 +45,17 @@ pub struct TracedProcess {
 }
 
 impl TracedProcess {
+    /// Its sites go into `calls`.
+    pub fn new(pid: u32, ledger: Ledger, arrival: usize, calls: &CallTree) -> Self {
+        let (heap, identity) = (Heap::new(ledger, calls), Identity::of(pid));
+        Self { pid, order: arrival, arrival, identity, heap, was_replaced: false }
+    }
+
+    /// Whether it runs a program such as a shell, which only waits for another.
+    pub fn is_wrapper(&self) -> bool {
+        is_wrapper(&self.heap.ledger.program())
+    }
+
     pub fn is_running(&self) -> bool {
         self.identity.is_some_and(Identity::is_running)
     }
@@ -123,23 +143,11 @@ impl ProcessTree {
     pub fn receive_first(&mut self) -> Result<Option<TracedProcess>> {
         while let Some((pid, ledger)) = self.listener.receive()? {
             if pid == self.first.pid() {
-                return Ok(Some(self.traced(pid, ledger, 0)));
+                return Ok(Some(TracedProcess::new(pid, ledger, 0, &self.listener.calls)));
             }
             self.admit(pid, ledger);
         }
         Ok(None)
-    }
-
-    fn traced(&self, pid: u32, ledger: Ledger, arrival: usize) -> TracedProcess {
-        let heap = Heap::new(ledger, &self.listener.calls);
-        TracedProcess {
-            pid,
-            order: arrival,
-            arrival,
-            identity: Identity::of(pid),
-            heap,
-            was_replaced: false,
-        }
     }
 
     /// Takes in new ledgers and, now and then, notices which processes have ended.
@@ -156,7 +164,7 @@ impl ProcessTree {
 
     fn admit(&mut self, pid: u32, ledger: Ledger) {
         self.arrivals += 1;
-        let mut traced = self.traced(pid, ledger, self.arrivals);
+        let mut traced = TracedProcess::new(pid, ledger, self.arrivals, &self.listener.calls);
         if let Some(identity) = traced.identity {
             self.listener.watchdog.tell(&Message::Process(identity));
         }

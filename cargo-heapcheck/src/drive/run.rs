@@ -1,11 +1,12 @@
 //! Runs any program once, and measures what is live when each of its processes ends.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use heapcheck_tracer::ledger::Reader;
+use heapcheck_tracer::ledger::{Occasion, Reader};
 use heapcheck_tracer::protocol::TracerOptions;
 use rustix::process::Signal;
 
@@ -18,8 +19,11 @@ use crate::judge::progress;
 use crate::model::checks::RunCheck;
 use crate::model::error::{AccessFailure, MeasureError};
 use crate::model::exit::exit_code;
-use crate::model::measurement::{Body, EndedProcess, Measurement, RunMeasurement};
+use crate::model::measurement::{
+    Body, EndedProcess, Measurement, ProcessMeasurement, RunMeasurement,
+};
 use crate::model::note::{Note, ProcessName};
+use crate::model::snapshot::SHUTDOWN_SNAPSHOT;
 use crate::model::stacks::Stacks;
 use crate::model::verdict::Kind;
 use crate::observe::scan::Depth;
@@ -80,6 +84,7 @@ pub fn measure(run: &RunCheck, context: &Context) -> Result<Measurement> {
         tree,
         context,
         trackers: BTreeMap::new(),
+        before_shutdown: BTreeMap::new(),
         ended: Vec::new(),
         errors: Vec::new(),
         notes: Vec::new(),
@@ -96,6 +101,8 @@ struct Runner<'a> {
     context: &'a Context<'a>,
     /// The trackers of the running processes that have had events or a scan, by their arrival.
     trackers: BTreeMap<usize, Tracker<'a>>,
+    /// What each running process had when it was told to stop, by its arrival.
+    before_shutdown: BTreeMap<usize, ProcessMeasurement>,
     /// Each process that has ended, with its place in the order of starting.
     ended: Vec<(usize, EndedProcess)>,
     errors: Vec<MeasureError>,
@@ -111,6 +118,19 @@ fn new_tracker<'a>(process: &TracedProcess, context: &'a Context<'a>) -> Tracker
         harness: None,
     };
     Tracker::new(subject, context)
+}
+
+fn look_before_shutdown(
+    process: &mut TracedProcess,
+    context: &Context,
+) -> Result<ProcessMeasurement, MeasureError> {
+    if let Some(sink) = context.sink.as_ref().filter(|_| !process.is_wrapper()) {
+        sink.snapshot(SHUTDOWN_SNAPSHOT);
+    }
+    let mut tracker = new_tracker(process, context);
+    tracker.record(process.heap.live()?);
+    tracker.scan([process], Depth::Types)?;
+    Ok(tracker.finish())
 }
 
 impl Runner<'_> {
@@ -154,8 +174,22 @@ impl Runner<'_> {
                 .entry(process.arrival)
                 .or_insert_with(|| new_tracker(process, self.context));
             let looked = exit::hold(process, |process| {
-                tracker.measure_resident([&mut *process])?;
-                tracker.scan([process], Depth::Types)
+                let occasion = exit::occasion(process);
+                if occasion == Occasion::Shutdown {
+                    if let Entry::Vacant(entry) = self.before_shutdown.entry(process.arrival) {
+                        entry.insert(look_before_shutdown(process, self.context)?);
+                    }
+                    return Ok(());
+                }
+                // The allocator may have given its free pages back since an earlier look.
+                if tracker.measurement.resident.at_end.is_none() {
+                    tracker.measure_resident([&mut *process])?;
+                }
+                if occasion == Occasion::Exit {
+                    tracker.scan([process], Depth::Types)
+                } else {
+                    Ok(())
+                }
             });
             self.errors.extend(looked.err());
         }
@@ -218,6 +252,19 @@ impl Runner<'_> {
             .and_then(|interrupted| Signal::from_named_raw(interrupted.signal));
         let patience = if received.is_some() { BEFORE_FORWARDING } else { Duration::ZERO };
         if !self.follow_to_end(patience, false)? {
+            // A program that takes its signals from a descriptor, or has no handler, does not wait.
+            for process in
+                self.tree.running().filter(|process| received.is_some() && process.is_running())
+            {
+                if let Entry::Vacant(entry) = self.before_shutdown.entry(process.arrival)
+                    && let Ok(false) = process.heap.has_more_live_sites_than(MOST_SITES)
+                {
+                    match look_before_shutdown(process, self.context) {
+                        Ok(measured) => _ = entry.insert(measured),
+                        Err(error) => self.errors.push(error),
+                    }
+                }
+            }
             self.tree.signal(received.unwrap_or(Signal::TERM));
             self.follow_to_end(BEFORE_KILLING, false)?;
         }
@@ -239,8 +286,11 @@ impl Runner<'_> {
                 tracker = new_tracker(&process, self.context);
             }
             tracker.measurement.exit = process.heap.ledger.exit();
-            let ended =
-                EndedProcess { process: tracker.finish(), was_replaced: process.was_replaced };
+            let ended = EndedProcess {
+                process: tracker.finish(),
+                was_replaced: process.was_replaced,
+                before_shutdown: self.before_shutdown.remove(&process.arrival),
+            };
             // The rest of the run may overwrite the program, or delete its split debug info.
             for site in progress::sites_to_name(&ended.process) {
                 self.context.stack(site);

@@ -1,5 +1,8 @@
 //! Decides whether a history is clean, is a leak, or needs more iterations.
 
+mod turnover;
+
+pub use self::turnover::Turnover;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -59,6 +62,8 @@ pub struct Schedule {
     pub lost_proof: Iteration,
     /// Whether doubts are followed up, such as other sites that grow beside lost blocks.
     pub is_thorough: bool,
+    /// Whether the process is measured in the middle of its work, and so is never at rest.
+    pub is_under_load: bool,
 }
 
 impl Schedule {
@@ -76,6 +81,7 @@ impl Schedule {
             last_resort: 256,
             lost_proof: still.clamp(LOSING_SCANS as Iteration, 8),
             is_thorough: still == 16,
+            is_under_load: false,
         }
     }
 
@@ -103,6 +109,10 @@ impl Schedule {
             lost_proof: Iteration::MAX,
             ..Self::for_test(0)
         }
+    }
+
+    pub fn for_watch(last: Iteration) -> Self {
+        Self { is_under_load: true, ..Self::for_loop(last) }
     }
 }
 
@@ -187,9 +197,17 @@ pub fn judge(
     let blamed = sites_of(&rising);
     let remainder = history.total.without(blamed.keys().map(|site| &history.sites[site]));
     let trend = Trend::of(&remainder, history.iterations);
-    let shape = judge.shape_of_remainder(&remainder, &trend, &blamed);
+    let mut shape = judge.shape_of_remainder(&remainder, &trend, &blamed);
     if shape == Shape::Rising {
         rising.push(RisingSeries { sites: share_out(trend.rate(), history, &blamed), trend });
+    }
+
+    let turnover = Turnover::of(history);
+    let is_remainder_turnover = shape == Shape::Rising
+        && rising.last().is_some_and(|series| turnover.may_explain(&series.trend));
+    if turnover.explains_its_share(rising.iter().map(|series| &series.trend)) {
+        rising.retain(|series| !turnover.may_explain(&series.trend));
+        shape = if is_remainder_turnover { Shape::Flat } else { shape };
     }
 
     let seen = judge.growth_seen(&rising);
@@ -199,6 +217,7 @@ pub fn judge(
     if shape == Shape::Rising && judge.is_due_to_plateaued_sites(&remainder) {
         rising.pop();
     }
+    rising.retain(|series| !turnover.may_explain(&series.trend));
     judge
         .leak_by_trend(rising)
         .or_else(|| judge.leak_by_lost_blocks(&seen))
@@ -257,7 +276,23 @@ impl Judge<'_> {
                 && trend.is_noise()
                 && !others.any(|(_, series)| self.may_hide_a_leak(series))
         };
-        if is_untouched || self.stands_still(remainder, trend) || is_noise() {
+        // A watch cannot go on until chance has given the noise the shape that is asked of it.
+        let is_within_band = || {
+            let mut others =
+                self.history.sites.iter().filter(|(site, _)| !blamed.contains_key(site));
+            let turnover = Turnover::of(self.history);
+            let climbs = |series| {
+                let trend = Trend::of(series, self.last);
+                trend.climbs_late() && !turnover.may_explain(&trend)
+            };
+            self.schedule.is_under_load
+                && self.last >= EARLIEST_STEADY
+                && !trend.is_rising()
+                && (trend.ends_within_its_band() || turnover.is_under_way())
+                && !others.any(|(_, series)| climbs(series))
+        };
+        let is_flat = if self.schedule.is_under_load { is_within_band() } else { is_noise() };
+        if is_untouched || self.stands_still(remainder, trend) || is_flat {
             Shape::Flat
         } else if trend.is_rising() {
             Shape::Rising

@@ -12,6 +12,7 @@ pub mod baseline;
 mod check;
 mod classifier;
 mod growth;
+pub mod holders;
 mod infer;
 mod parts;
 mod policy;

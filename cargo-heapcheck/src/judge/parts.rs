@@ -44,6 +44,9 @@ pub struct GrowthByGroup {
 /// Returns how many iterations each conclusion needs in a process with this history.
 pub fn schedule(policy: &Policy, history: &History, cost: IterationCost) -> Schedule {
     let least = policy.settings.min_iterations;
+    if let IterationCost::Watch(_) = cost {
+        return Schedule::for_watch(history.iterations);
+    }
     let IterationCost::Test { fastest } = cost else {
         // A loop's history begins with the end of its warm-up.
         return Schedule {

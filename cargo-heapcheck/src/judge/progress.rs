@@ -16,10 +16,12 @@ use crate::model::idle::Idle;
 use crate::model::loop_spec::IdleBudgets;
 use crate::model::measurement::{Deadline, IterationCost, Observations, ProcessMeasurement};
 use crate::model::sample::{Group, Sample};
+use crate::model::series::Series;
 use crate::model::stacks::Stacks;
 use crate::model::units::{Amount, Iteration, SiteId};
 
 pub use super::growth::is_checkpoint;
+pub use super::holders::of_heaviest as holders_of_heaviest;
 pub use super::policy::Policy;
 pub use super::suspects::{
     is_asked_for, is_one_call, is_part_of_teardown, is_under_test, is_within_c_library, lasts,
@@ -161,6 +163,14 @@ pub fn sites_to_name(process: &ProcessMeasurement) -> impl Iterator<Item = SiteI
     process.observed.history.sites.keys().chain(&process.allocating_sites).chain(shares).copied()
 }
 
+/// Returns the last iteration before a program that has ended by itself began to drop what it held.
+pub fn before_teardown<'s>(totals: impl Iterator<Item = &'s Series>, last: Iteration) -> Iteration {
+    let total = totals.fold(Series::default(), |sum, own| sum.with(own));
+    let late = last / 2 + 1..=last;
+    let highest = late.clone().map(|at| total.at(at).bytes).max().unwrap_or(0);
+    late.rev().find(|&at| total.at(at).bytes >= highest - highest / 10).unwrap_or(last).max(2)
+}
+
 /// Whether a process breaks an idle budget, so that it is worth finding out why.
 pub fn needs_diagnosis(idle: &Idle, budgets: &IdleBudgets) -> bool {
     !idle_excesses(idle, budgets).is_empty()
@@ -206,7 +216,7 @@ pub struct Outlook {
 pub fn goes_on(outlooks: &[Outlook]) -> bool {
     let is_thorough = outlooks.iter().all(|outlook| match outlook.cost {
         IterationCost::Test { .. } => outlook.schedule.is_thorough,
-        IterationCost::Loop => true,
+        IterationCost::Loop | IterationCost::Watch(_) => true,
     });
     let processes = Vec::from_iter(outlooks.iter().map(|outlook| &outlook.growth));
     GrowthByGroup::any_is_open(&processes)

@@ -117,6 +117,30 @@ impl<'a> Trend<'a> {
             && !self.has_plateaued()
     }
 
+    /// Whether the series has lately been no higher than it has been a little earlier.
+    pub fn ends_within_its_band(&self) -> bool {
+        let last = self.last;
+        self.floor.at(last - last / 8).weight() <= self.highest(last / 2, last - last / 4)
+    }
+
+    /// Whether the series has gained for good many times in its last quarter, beyond all it had before.
+    pub fn climbs_late(&self) -> bool {
+        const RISES: usize = 8;
+        let (start, end) = (self.last - self.last / 4, self.last - self.last / 16);
+        let rises =
+            self.floor.segments().iter().filter(|segment| (start..end).contains(&segment.from));
+        rises.count() >= RISES && self.floor.at(end).weight() > self.highest(0, start)
+    }
+
+    /// Returns the blocks that it has gained in the second half of the run.
+    pub fn blocks_gained_late(&self) -> i64 {
+        (self.series.last() - self.series.at(self.last.div_ceil(2))).blocks
+    }
+
+    fn highest(&self, after: Iteration, until: Iteration) -> i64 {
+        self.series.window(after, until).iter().map(|level| level.weight).max().unwrap_or(0)
+    }
+
     /// Returns the median weight in the window `(after, until]`.
     fn median(&self, after: Iteration, until: Iteration) -> i64 {
         let mut levels = self.series.window(after, until);

@@ -148,16 +148,44 @@ pub fn is_standard(function: &str) -> bool {
     NAMES.contains(&function) || is_standard_operator(function)
 }
 
+/// Returns the role of one of the functions that all others of C's allocate through.
+pub fn role_of_basic(function: &str) -> Option<Role> {
+    let role = role_of(function).filter(|_| is_standard(function))?;
+    let is_wrapper = function == "reallocarray" || function.starts_with("free_");
+    (!is_wrapper && !matches!(role.action, Action::Duplicate | Action::TellSize)).then_some(role)
+}
+
 /// Returns the role of a function of an allocator that has no part in the pattern of [`role_of`].
 pub fn role_of_unusual(symbol: &str) -> Option<Role> {
     Some(match symbol {
         "jemalloc_constructor" | "mi_process_attach" | "_mi_process_init" => {
             role(Action::SetUp, NONE, NONE)
         }
+        "mi_process_done" | "_mi_process_done" | "_mi_auto_process_done" => {
+            role(Action::WindDown, NONE, NONE)
+        }
         "BridgeTCMallocInternalNewAlignedNothrow" => role(Action::Allocate, 0, NONE),
         "BridgePrepareReallocAligned" => role(Action::GrowOrAllocate, 1, NONE),
         _ => return None,
     })
+}
+
+/// Whether a function may hold a lock of the allocator behind `malloc`, to judge by its name.
+pub fn may_be_part_of_one(function: &str) -> bool {
+    let name = function.trim_start_matches('_');
+    let prefixes = [
+        "mi_",
+        "je_",
+        "rjem_",
+        "sn_",
+        "snmalloc::",
+        "tc_",
+        "tcmalloc::",
+        "TCMalloc",
+        "operator new",
+        "operator delete",
+    ];
+    prefixes.iter().any(|prefix| name.starts_with(prefix)) || role_of(name).is_some()
 }
 
 /// Returns the role of one of the four functions through which Rust code enters its global allocator.

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::baseline::BaselineFile;
 use super::error::MeasureError;
@@ -87,6 +88,21 @@ pub struct RunCheck {
     pub arguments: Vec<OsString>,
     /// Its `time` is how long to wait for processes that outlive the first.
     pub settings: Settings,
+}
+
+pub struct WatchCheck {
+    pub name: String,
+    pub program: WatchedProgram,
+    /// When it ends, unless the user or the program ends it before.
+    pub duration: Option<Duration>,
+    /// The time between its first samples, if the user has set that.
+    pub every: Option<Duration>,
+    pub settings: Settings,
+}
+
+pub enum WatchedProgram {
+    Started { launch: Launch, arguments: Vec<OsString> },
+    Running { pid: u32, ignores_seccomp: bool },
 }
 
 /// A check that is not going to be run.

@@ -1,33 +1,79 @@
 //! Follows a container from the site that made its first block to the site that reallocates it.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
-use super::series::Series;
-use super::units::{Iteration, SiteId};
+use super::series::{Segment, Series};
+use super::units::{Amount, Iteration, SiteId};
 
-/// Returns pairs of sites of which the second has taken over the only block of the first, as when a
-/// `Vec` from `with_capacity` is full. The pairs are in the order in which that happened.
+/// A container's next block is larger by a factor in this range.
+const FACTORS: RangeInclusive<f64> = 1.33..=2.2;
+
+/// A site that comes to hold a container, or stops to: the iteration, the block's size, the site, and
+/// whether that is the site's first or last change.
+type Handover = (Iteration, i64, SiteId, bool);
+
+/// Returns each site whose only block another has taken over, as when a `Vec` from `with_capacity` is
+/// full, with the site that has had the container last. It may go back and forth between two stacks
+/// through one line, as it does among the ways in which an executor polls a task.
 pub fn successions(sites: &BTreeMap<SiteId, Series>) -> Vec<(SiteId, SiteId)> {
-    let mut emptied: BTreeMap<Iteration, Vec<(i64, SiteId)>> = BTreeMap::new();
+    let (mut emptied, mut filled): (BTreeMap<Iteration, Vec<Handover>>, Vec<Handover>) =
+        Default::default();
     for (&site, series) in sites {
-        if let [.., before, last] = series.segments()
-            && (before.amount.blocks, last.amount.blocks) == (1, 0)
-        {
-            emptied.entry(last.from).or_default().push((before.amount.bytes, site));
+        let segments = series.segments();
+        for (index, segment) in segments.iter().enumerate() {
+            let before = index.checked_sub(1).map(|before| segments[before]);
+            let lasts = segments.get(index + 1).is_none_or(|next| next.from > segment.from + 1);
+            match (
+                before.unwrap_or(Segment { from: 0, amount: Amount::default() }),
+                segment.amount.blocks,
+            ) {
+                (before, 0)
+                    if before.amount.blocks == 1 && (lasts || index + 1 == segments.len()) =>
+                {
+                    let handover =
+                        (segment.from, before.amount.bytes, site, index + 1 == segments.len());
+                    emptied.entry(segment.from).or_default().push(handover);
+                }
+                (before, 1) if before.amount.blocks == 0 && (lasts || index == 0) => {
+                    filled.push((segment.from, segment.amount.bytes, site, index == 0));
+                }
+                _ => {}
+            }
         }
     }
-    let mut successions = Vec::new();
-    for (&site, series) in sites {
-        let Some(first) = series.segments().first().filter(|first| first.amount.blocks == 1) else {
-            continue;
+    filled.sort_unstable();
+    let mut latest: BTreeMap<SiteId, SiteId> = BTreeMap::new();
+    for (at, bytes, site, is_first) in filled {
+        let Some(candidates) = emptied.get_mut(&at) else { continue };
+        let fits = |&&(_, old, _, is_last): &&Handover| {
+            (old < bytes && is_first && is_last) || FACTORS.contains(&(bytes as f64 / old as f64))
         };
-        let Some(candidates) = emptied.get_mut(&first.from) else { continue };
-        let smaller = candidates.iter().copied().filter(|&(bytes, _)| bytes < first.amount.bytes);
-        if let Some((_, earlier)) = smaller.max() {
-            candidates.retain(|&(_, candidate)| candidate != earlier);
-            successions.push((first.from, earlier, site));
+        if let Some(&(_, _, earlier, _)) = candidates.iter().filter(fits).max() {
+            candidates.retain(|&(_, _, candidate, _)| candidate != earlier);
+            let joined = [earlier, site].map(|own| *latest.entry(own).or_insert(own));
+            latest
+                .values_mut()
+                .filter(|holder| joined.contains(holder))
+                .for_each(|holder| *holder = site);
         }
     }
-    successions.sort_unstable();
-    successions.into_iter().map(|(_, earlier, later)| (earlier, later)).collect()
+    latest.into_iter().filter(|(earlier, later)| earlier != later).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_container_that_goes_back_and_forth_belongs_to_its_last_site() {
+        let mut sites: BTreeMap<SiteId, Series> = BTreeMap::new();
+        for (power, site) in (2..).zip([1, 2, 1, 3, 2]) {
+            for series in sites.values_mut() {
+                series.change(1 << power, Amount::default() - series.last());
+            }
+            sites.entry(SiteId(site)).or_default().change(1 << power, Amount::block(8 << power));
+        }
+        assert_eq!(successions(&sites), [(SiteId(1), SiteId(2)), (SiteId(3), SiteId(2))]);
+    }
 }

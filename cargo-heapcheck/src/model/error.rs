@@ -23,6 +23,12 @@ pub enum MeasureError {
     },
     Interrupted,
 
+    WatchTooShort,
+    CannotAttach {
+        pid: u32,
+        why: Unattachable,
+    },
+
     // Building and listing.
     UnsupportedTarget {
         triple: String,
@@ -284,4 +290,26 @@ impl std::error::Error for UsageError {}
 
 pub fn usage(message: impl Into<String>) -> anyhow::Error {
     UsageError(message.into()).into()
+}
+
+/// Why a running process cannot be watched.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Unattachable {
+    /// The `cause` names the setting, and the way out.
+    Forbidden {
+        cause: String,
+    },
+    Unsupported,
+    Seccomp,
+    ShadowStack,
+    Stopped,
+    /// Another command traces it.
+    Traced,
+    NoFolder {
+        cause: String,
+    },
+    NoSafeMoment,
+    NotLoaded,
+    /// Its allocator's code is not that of the file.
+    ChangedCode,
 }

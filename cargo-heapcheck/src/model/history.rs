@@ -32,6 +32,8 @@ pub struct History {
     pub sees_all_writes: bool,
     /// Whether some iterations have made more allocations than others.
     pub iterations_differ: bool,
+    /// The number of blocks from before an attachment that have been freed.
+    pub older_freed: Series,
     inspections: Vec<Inspection>,
     scans: Vec<Scan>,
 }
@@ -74,6 +76,36 @@ impl History {
         for (site, by) in changes {
             self.total.change(self.iterations, by);
             self.sites.entry(site).or_default().change(self.iterations, by);
+        }
+    }
+
+    /// Enters how many older blocks have been freed by the latest iteration.
+    pub fn record_older_freed(&mut self, blocks: i64) {
+        self.older_freed
+            .change(self.iterations, Amount { bytes: 0, blocks } - self.older_freed.last());
+    }
+
+    /// Returns the history with only some of its iterations, numbered anew. Two inspections stay,
+    /// which show that a container is in use but not how it fills: under load, any buffer seems to.
+    pub fn only_at(&self, kept: &[Iteration]) -> Self {
+        let renumbered = |at: Iteration| {
+            kept.partition_point(|&own| own < at).min(kept.len() - 1) as Iteration + 1
+        };
+        let latest = &self.inspections[self.inspections.len().saturating_sub(STRETCH)..];
+        let sites = self.sites.iter().map(|(&site, series)| (site, series.only_at(kept)));
+        Self {
+            iterations: kept.len() as Iteration,
+            total: self.total.only_at(kept),
+            sites: sites.filter(|(_, series)| !series.segments().is_empty()).collect(),
+            older_freed: self.older_freed.only_at(kept),
+            inspections: latest
+                .iter()
+                .map(|found| Inspection { at: renumbered(found.at), ..found.clone() })
+                .collect(),
+            scans: Vec::from_iter(
+                self.scans.last().map(|scan| Scan { at: renumbered(scan.at), ..scan.clone() }),
+            ),
+            ..Self::default()
         }
     }
 
@@ -177,6 +209,7 @@ impl History {
             iterations: self.iterations,
             sees_all_writes: self.sees_all_writes,
             iterations_differ: self.iterations_differ,
+            older_freed: self.older_freed.clone(),
             total: self.total.without(others.into_iter().map(|(_, series)| series)),
             sites: wanted.into_iter().map(|(&site, series)| (site, series.clone())).collect(),
             inspections: self.inspections.iter().map(inspection).collect(),

@@ -149,6 +149,23 @@ pub struct LoopMeasurement {
     pub judged: Iteration,
     /// Each process at rest, if the loop has idle budgets.
     pub idle: Option<(IdleBudgets, Vec<Idle>)>,
+    /// Set if it is a watch, which is a loop with samples in place of steps.
+    pub watched: Option<Watched>,
+}
+
+pub struct Watched {
+    /// The numbers of the samples that are its iterations.
+    pub judged: Vec<Iteration>,
+    /// The time from the first of those to the last.
+    pub time: Duration,
+    /// How a program has failed that has ended by itself.
+    pub error: Option<MeasureError>,
+}
+
+impl Watched {
+    pub fn iterations_per_hour(&self) -> f64 {
+        (self.judged.len().max(2) - 1) as f64 * 3600.0 / self.time.as_secs_f64().max(1e-3)
+    }
 }
 
 /// The processes of a loop that do one job, such as a server's workers, summed.
@@ -174,6 +191,8 @@ pub struct EndedProcess {
     pub process: ProcessMeasurement,
     /// Whether it ended by executing another program.
     pub was_replaced: bool,
+    /// What it had when a signal told it to stop.
+    pub before_shutdown: Option<ProcessMeasurement>,
 }
 
 /// What was measured of one process, or of several that are judged as one.
@@ -216,6 +235,18 @@ pub struct Observations {
 }
 
 impl Observations {
+    /// Returns the observations with only some of their iterations, numbered anew.
+    pub fn only_at(&self, kept: &[Iteration]) -> Self {
+        let resources =
+            self.resources.iter().map(|(kind, own)| (Arc::clone(kind), own.only_at(kept)));
+        Self {
+            history: self.history.only_at(kept),
+            resources: resources.collect(),
+            classes: self.classes.clone(),
+            reach: self.reach.clone(),
+        }
+    }
+
     /// Tells whether what a site has gained is reachable, if a scan has shown that.
     pub fn is_reachable(&self, site: SiteId) -> Option<bool> {
         let gained = self.history.sites.get(&site).map(|series| series.last() - series.at(1));
@@ -251,4 +282,6 @@ pub enum IterationCost {
         fastest: Duration,
     },
     Loop,
+    /// A watch has had its samples in so much time.
+    Watch(Duration),
 }

@@ -1,5 +1,7 @@
 //! Notes: what a verdict does not cover, and what else happened. `report::sentences` has the words.
 
+use std::time::Duration;
+
 use super::error::{AccessFailure, MeasureError, UnscannedProcesses};
 use super::failure::FailedIteration;
 use super::finding::Finding;
@@ -92,6 +94,15 @@ pub enum Note {
     },
     /// The command was built without the `probe` feature.
     CannotProbe,
+
+    // Watches.
+    NoLoad,
+    /// Blocks from before the attachment were still being freed in its second half.
+    Turnover,
+    ChildrenNotWatched(usize),
+    EndedWhileWatched,
+    PausedForScan(Duration),
+    TracerLeftBehind,
 
     // Runs.
     StragglersStopped(Vec<ProcessName>),

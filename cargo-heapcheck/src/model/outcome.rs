@@ -42,6 +42,8 @@ pub struct Details {
     pub name: String,
     pub kind: Kind,
     pub iterations: Option<u32>,
+    /// In a watch, how many iterations an hour has.
+    pub iterations_per_hour: Option<f64>,
     pub findings: Vec<Finding>,
     pub notes: Vec<Note>,
     pub processes: Vec<ProcessReport>,
@@ -64,6 +66,7 @@ impl Details {
             name: name.to_owned(),
             kind,
             iterations: None,
+            iterations_per_hour: None,
             findings: Vec::new(),
             notes: Vec::new(),
             processes: Vec::new(),

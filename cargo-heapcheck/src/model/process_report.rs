@@ -43,10 +43,19 @@ pub struct ProcessReport<Example = Description> {
     #[serde(default, skip_serializing_if = "Not::not")]
     pub lacks_types: bool,
     pub sites: Vec<Site>,
+    /// In a run, what was live when a signal told the process to stop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before_shutdown: Option<BeforeShutdown>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<ResourceReport<Example>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outliving: Vec<Outliving>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BeforeShutdown {
+    pub live: Amount,
+    pub sites: Vec<Site>,
 }
 
 impl ProcessReport {
@@ -67,6 +76,7 @@ impl ProcessReport {
             resident: None,
             lacks_types: false,
             sites: Vec::new(),
+            before_shutdown: None,
             resources: Vec::new(),
             outliving: Vec::new(),
         }
@@ -89,6 +99,7 @@ impl ProcessReport {
             resident: self.resident,
             lacks_types: self.lacks_types,
             sites: self.sites,
+            before_shutdown: self.before_shutdown,
             resources: self.resources.into_iter().map(|resource| resource.worded(words)).collect(),
             outliving: self.outliving,
         }

@@ -19,6 +19,16 @@ pub enum Link {
     Omitted,
 }
 
+/// What a recording keeps of a scan, for one site.
+#[derive(Clone, Debug)]
+pub struct Holding {
+    /// The main path to its reachable blocks, in short.
+    pub path: Vec<String>,
+    pub is_approximate: bool,
+    /// The bytes of its lost blocks.
+    pub lost: i64,
+}
+
 /// One way in which a site's blocks are held.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Path {

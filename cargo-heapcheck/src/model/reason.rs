@@ -96,6 +96,8 @@ pub enum Limit {
         time: Duration,
         after: Iteration,
     },
+    /// The end of a watch, after so long.
+    Watch(Duration),
     /// A loop's time, which begins when the iterations that it asks for have run.
     ExtraTime {
         time: Duration,

@@ -40,8 +40,8 @@ pub struct Residence {
     pub parts: Parts,
     /// The allocator, if it is a well-known one.
     pub allocator: Option<Allocator>,
-    /// Whether a process is a fork, whose inherited blocks look like free space.
-    pub has_fork: bool,
+    /// Whether a process has blocks from before a fork or an attachment, which look like free space.
+    pub has_older_blocks: bool,
     /// The free bytes that each site's blocks keep the allocator from giving back.
     pub pinned: BTreeMap<SiteId, u64>,
 }
@@ -50,7 +50,7 @@ impl Residence {
     /// Adds what was found in another process of the same role.
     pub fn join(&mut self, other: Self) {
         self.parts += other.parts;
-        self.has_fork |= other.has_fork;
+        self.has_older_blocks |= other.has_older_blocks;
         self.allocator = self.allocator.or(other.allocator);
         for (site, bytes) in other.pinned {
             *self.pinned.entry(site).or_default() += bytes;

@@ -100,6 +100,18 @@ impl Series {
         Self { segments }
     }
 
+    /// Returns the series with only some of its iterations, numbered anew.
+    pub fn only_at(&self, kept: &[Iteration]) -> Self {
+        let mut series = Self::default();
+        for (at, by) in self.changes() {
+            let index = kept.partition_point(|&iteration| iteration < at);
+            if index < kept.len() {
+                series.change(index as Iteration + 1, by);
+            }
+        }
+        series
+    }
+
     /// Returns the sum of two series.
     pub fn with(&self, other: &Self) -> Self {
         let mut changes = Vec::from_iter(self.changes().chain(other.changes()));

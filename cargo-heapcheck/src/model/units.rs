@@ -173,6 +173,41 @@ impl Rate {
     }
 }
 
+/// What the rates of a check are shown per: an iteration or, if this has their number, an hour.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Period(pub Option<f64>);
+
+impl Period {
+    /// Converts what is gained in one iteration.
+    pub fn scale(self, value: f64) -> f64 {
+        value * self.0.unwrap_or(1.0)
+    }
+
+    /// Writes the bytes of one iteration as "3 B per iteration", or as "1.2 MiB per hour".
+    pub fn size(self, bytes: f64) -> String {
+        format!("{} {self}", size(self.scale(bytes)))
+    }
+
+    pub fn rate(self, rate: Rate) -> String {
+        // A container that doubles gains no block, whatever rounding makes of that.
+        let blocks = if self.0.is_some() && rate.blocks < 0.001 { 0.0 } else { rate.blocks };
+        format!("{} {self}", Rate { blocks, ..rate }.times(self.scale(1.0)))
+    }
+
+    /// Writes how long a series of so many iterations is.
+    pub fn length(self, count: Iteration) -> String {
+        let Some(per_hour) = self.0 else { return iterations(count) };
+        let seconds = f64::from(count.saturating_sub(1)) / per_hour * 3600.0;
+        humantime::format_duration(Duration::from_secs((seconds.round() as u64).max(1))).to_string()
+    }
+}
+
+impl fmt::Display for Period {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(if self.0.is_some() { "per hour" } else { "per iteration" })
+    }
+}
+
 impl Sum for Rate {
     fn sum<I: Iterator<Item = Self>>(rates: I) -> Self {
         rates.fold(Self::default(), |sum, rate| Self {

@@ -10,6 +10,14 @@ pub enum Kind {
     Test,
     Loop,
     Run,
+    Watch,
+}
+
+impl Kind {
+    /// Whether its checks follow servers, each of which has a series worth a plot.
+    pub fn has_servers(self) -> bool {
+        matches!(self, Self::Loop | Self::Watch)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

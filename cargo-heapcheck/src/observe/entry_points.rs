@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use heapcheck_tracer::patch::{Action, Patch, Placement, Role};
+use heapcheck_tracer::patch::{Action, MARK, Patch, Placement, Role};
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
 use super::allocator_hint;
@@ -19,6 +19,15 @@ use crate::os::arch::prologue::Function;
 #[derive(Default)]
 pub struct EntryPoints(BTreeMap<u64, (Function<'static>, Role)>);
 
+/// How the calls of an allocator reach the tracer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hooks {
+    /// It is preloaded, so its exports come before those of any library.
+    Exported,
+    /// It has come later, so `malloc` itself is patched, also in glibc.
+    OnlyPatches,
+}
+
 /// A symbol that a module defines.
 struct Definition {
     name: &'static str,
@@ -29,7 +38,7 @@ struct Definition {
 
 impl EntryPoints {
     /// Fails if the module has an allocator of which some function could not be patched.
-    pub fn of(elf: &Elf, path: &Path) -> Result<Self, MeasureError> {
+    pub fn of(elf: &Elf, path: &Path, hooks: Hooks) -> Result<Self, MeasureError> {
         let separate = if elf.symbol_table().is_none() { elf::debug_file(elf, path) } else { None };
         let files = || [elf].into_iter().chain(&separate);
         let all = || files().flat_map(definitions);
@@ -53,8 +62,16 @@ impl EntryPoints {
         }
 
         // The tracer's exported hooks come before a library's, and after an executable's.
-        let is_behind_hooks = allocator_hint::exports_malloc(elf) && !elf::is_program(elf);
-        let role_of = |name: &str| role_in_known(name, &known, is_behind_hooks);
+        let exports_malloc = allocator_hint::exports_malloc(elf);
+        let is_behind_hooks = exports_malloc && !elf::is_program(elf) && hooks == Hooks::Exported;
+        let is_plain_malloc = exports_malloc && known.is_empty() && hooks == Hooks::OnlyPatches;
+        let role_of = |name: &str| {
+            if is_plain_malloc {
+                allocators::role_of_basic(name)
+            } else {
+                role_in_known(name, &known, is_behind_hooks)
+            }
+        };
         let functions = || symbols.iter().filter(|symbol| symbol.is_function);
         let mut found =
             Vec::from_iter(functions().filter_map(|symbol| Some((symbol, role_of(symbol.name)?))));
@@ -106,7 +123,7 @@ impl EntryPoints {
                 function: function.address,
                 role,
                 own_bytes: *function.code.first_chunk()?,
-                padding: [0; _],
+                mark: MARK,
             };
             contents.extend(patch.to_bytes());
         }

@@ -12,7 +12,7 @@ use object::{NativeEndian, Object, ObjectSymbol, SymbolKind};
 
 use super::debug_info::{DebugInfo, has_debug_info};
 use super::elf::{self, Elf, SymbolTable};
-use super::entry_points::EntryPoints;
+use super::entry_points::{EntryPoints, Hooks};
 use super::origin::{LOADER_PREFIX, module_name};
 use crate::model::error::MeasureError;
 use crate::model::harness::Harness;
@@ -89,7 +89,7 @@ fn inspect_for(path: &Path, run: Run) -> Result<(), MeasureError> {
         Some(_) => {}
     }
     inspect_symbols(&elf, program, run)?;
-    EntryPoints::of(&elf, path).map(drop)
+    EntryPoints::of(&elf, path, Hooks::Exported).map(drop)
 }
 
 fn inspect_symbols(elf: &Elf, program: String, run: Run) -> Result<(), MeasureError> {

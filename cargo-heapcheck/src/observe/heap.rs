@@ -43,6 +43,11 @@ impl Allocated {
         self.0.values().copied().sum()
     }
 
+    #[cfg(feature = "recording")]
+    pub fn into_sites(self) -> impl Iterator<Item = (u32, Amount)> {
+        self.0.into_iter()
+    }
+
     /// Returns what has been added since an `earlier` reading.
     pub fn since(mut self, earlier: &Self) -> Self {
         for (site, amount) in &mut self.0 {

@@ -16,7 +16,9 @@ use heapcheck_tracer::ledger::{
     Ring, Text, TraceFailure,
 };
 
+use super::sites::Call;
 use crate::model::error::MeasureError;
+use crate::model::reach::Holding;
 use crate::os::mmap::{self, SharedMapping};
 
 /// The most new pages without a kind that a sound ledger can have. A thread leaves at most one
@@ -131,6 +133,16 @@ impl Ledger {
         self.header().is_fork.load(Relaxed) != 0
     }
 
+    /// Whether the process had been running before it got the tracer.
+    pub fn is_attached(&self) -> bool {
+        self.header().is_attached.load(Relaxed) != 0
+    }
+
+    /// Whether the process has blocks that are in no ledger, since they are older than this one.
+    pub fn lacks_older_blocks(&self) -> bool {
+        self.is_fork() || self.is_attached()
+    }
+
     /// Returns what the process passed to `exit`, if it has called that.
     pub fn exit(&self) -> Option<i32> {
         self.header().exit.load(Acquire).checked_sub(1).map(|status| status as i32)
@@ -183,4 +195,10 @@ pub trait LedgerSink {
 
     /// Takes a snapshot of the processes that are running, and returns when that is done.
     fn snapshot(&self, name: &str);
+
+    /// Takes what a scan of a process has found, by the calls of each site.
+    fn holders(&self, pid: u32, holders: Vec<(Vec<Call>, Holding)>);
+
+    /// Whether it follows every allocation. Otherwise it only looks at the ledgers now and then.
+    fn needs_events(&self) -> bool;
 }

@@ -1,7 +1,8 @@
 //! Turns ledgers, process memory and binaries into measurements.
 
 pub mod allocator;
-mod allocator_hint;
+pub mod allocator_hint;
+pub mod binaries;
 pub mod binary;
 pub mod classes;
 pub mod contents;

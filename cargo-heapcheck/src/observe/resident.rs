@@ -114,7 +114,7 @@ pub fn measure(
     let mut residence = Residence {
         parts: survey.parts(),
         allocator,
-        has_fork: heap.ledger.is_fork(),
+        has_older_blocks: heap.ledger.lacks_older_blocks(),
         ..Residence::default()
     };
     for (ledger_site, bytes) in survey.pinned {

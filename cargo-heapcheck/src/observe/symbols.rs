@@ -58,6 +58,24 @@ impl Symbols {
         lock(&self.binaries).entry(path.to_owned()).or_insert_with(open).clone()
     }
 
+    /// Takes a binary for the one at a path, which a process sees and the command does not.
+    pub fn substitute(&self, path: &Path, binary: Arc<Binary>) {
+        self.with_module(&binary.module, |_| ());
+        lock(&self.binaries).insert(path.to_owned(), Some(binary));
+    }
+
+    /// Returns the module that is taken for one which a ledger names, perhaps by a link.
+    fn substitute_for(&self, module: &Module) -> Option<Arc<Module>> {
+        let binaries = lock(&self.binaries);
+        let mut substitutes = binaries.iter().filter_map(|(path, binary)| {
+            Some((path, &binary.as_ref()?.module)).filter(|(path, own)| own.path != **path)
+        });
+        let found = substitutes.find(|(path, own)| {
+            own.build_id == module.build_id && (**path == module.path || !own.build_id.is_empty())
+        });
+        found.map(|(_, own)| Arc::clone(own))
+    }
+
     /// Whether a call is in the runtime, to judge by the symbol table alone.
     pub fn is_runtime(&self, call: &Call) -> bool {
         let module = call.module.as_ref().map(|module| module_name(&module.path));
@@ -74,7 +92,13 @@ impl Symbols {
     }
 
     fn with_module<T>(&self, module: &Arc<Module>, ask: impl FnOnce(&ModuleSymbols) -> T) -> T {
-        let cell = Arc::clone(lock(&self.modules).entry(Arc::clone(module)).or_default());
+        let known = lock(&self.modules).get(module).cloned();
+        let cell = known.unwrap_or_else(|| {
+            let substitute = self.substitute_for(module).unwrap_or_else(|| Arc::clone(module));
+            let mut modules = lock(&self.modules);
+            let cell = Arc::clone(modules.entry(substitute).or_default());
+            Arc::clone(modules.entry(Arc::clone(module)).or_insert(cell))
+        });
         ask(cell.get_or_init(|| ModuleSymbols::read(module)))
     }
 
@@ -105,6 +129,13 @@ impl Symbols {
                 Some(Box::leak(Box::new(Catalog::of(Arc::clone(module), units))))
             })
         })
+    }
+
+    /// Reads what a scan with types needs of some modules, so that it stops a process for less long.
+    pub fn prepare_types(&self, modules: &[Arc<Module>]) {
+        for module in modules {
+            self.catalog(module);
+        }
     }
 
     /// Makes the frame for a place in a module's source.

@@ -31,6 +31,11 @@ pub fn install() -> std::io::Result<()> {
     Ok(())
 }
 
+/// Returns the signal that has been caught, if any, and forgets it.
+pub fn take() -> Option<i32> {
+    Some(SIGNAL.swap(0, Ordering::Relaxed) as i32).filter(|&signal| signal != 0)
+}
+
 /// Fails if one of the signals has been caught.
 pub fn check() -> Result<(), Interrupted> {
     match SIGNAL.load(Ordering::Relaxed) {

@@ -5,7 +5,7 @@
 use std::io;
 use std::ops::Range;
 
-use heapcheck_tracer::protocol::TRACER_SUFFIX;
+use heapcheck_tracer::protocol::{TRACER_FILE, TRACER_SUFFIX};
 
 /// One range of a process's address space, as `maps` or `smaps` lists it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,12 +40,17 @@ impl Mapping {
 
     /// Whether it is the tracer's private state, a ledger, or the tracer's own file.
     pub fn is_tracers(&self) -> bool {
-        let name = &self.name;
+        let name = self.name.trim_end_matches(" (deleted)");
         // The tracer has its state wiped on a fork, and kept out of huge pages.
         (self.has_flag("wf") && self.has_flag("nh"))
             || name.starts_with("/memfd:heapcheck-")
             || (name.contains("/heapcheck-") && name.ends_with("/tracer.so"))
             || name.ends_with(TRACER_SUFFIX)
+    }
+
+    /// Whether it is the file of a tracer that the process was started with.
+    pub fn is_preloaded_tracer(&self) -> bool {
+        self.name.contains(TRACER_FILE)
     }
 
     pub fn has_flag(&self, wanted: &str) -> bool {

@@ -7,6 +7,8 @@ pub mod child;
 pub mod clock;
 pub mod files;
 pub mod gate;
+pub mod guard;
+pub mod injection;
 pub mod interrupt;
 pub mod job_slots;
 pub mod launch;

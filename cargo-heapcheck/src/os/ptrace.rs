@@ -69,7 +69,7 @@ pub fn what_forbids_attaching(pid: u32) -> String {
     if !is_root && field(pid, "Uid") != field(own_pid, "Uid") {
         "it is another user's; run this as that user, or with CAP_SYS_PTRACE".to_owned()
     } else if scope == 1 && !is_root {
-        "`kernel.yama.ptrace_scope` is 1; set it to 0, or let the probe start the program with `-- CMD`".to_owned()
+        "`kernel.yama.ptrace_scope` is 1; set it to 0, or let heapcheck start the program with `-- CMD`".to_owned()
     } else if scope > 1 {
         what_forbids()
     } else if field(own_pid, "Seccomp") == "2" {
@@ -77,6 +77,11 @@ pub fn what_forbids_attaching(pid: u32) -> String {
     } else {
         "it is not dumpable (PR_SET_DUMPABLE), or a security module forbids it; that takes CAP_SYS_PTRACE".to_owned()
     }
+}
+
+/// Whether a process has been stopped, as by Ctrl-Z.
+pub fn is_stopped_by_signal(pid: u32) -> bool {
+    process::status_field(pid, "State").is_some_and(|state| state.starts_with('T'))
 }
 
 fn yama_scope() -> u8 {
@@ -95,8 +100,17 @@ impl Tracee {
     /// If the request takes `data` as a pointer, it must be valid for what the request does with
     /// it.
     unsafe fn request(self, request: u32, data: usize) -> io::Result<()> {
-        // SAFETY: the caller answers for `data`, and the address is null.
-        match unsafe { libc::ptrace(request, self.0 as libc::pid_t, 0usize, data) } {
+        // SAFETY: the caller answers for `data`.
+        unsafe { self.request_at(request, 0, data) }
+    }
+
+    /// Makes one that takes a number in place of the address.
+    ///
+    /// # Safety
+    /// As for [`Self::request`].
+    unsafe fn request_at(self, request: u32, number: usize, data: usize) -> io::Result<()> {
+        // SAFETY: the caller answers for `data`.
+        match unsafe { libc::ptrace(request, self.0 as libc::pid_t, number, data) } {
             -1 => Err(io::Error::last_os_error()),
             _ => Ok(()),
         }
@@ -176,6 +190,24 @@ impl Tracee {
         Ok(arch::vector_words(&registers))
     }
 
+    /// Returns all floating-point and vector registers, as `xsave` writes them.
+    pub fn extended_state(self) -> io::Result<Vec<u8>> {
+        const XSTATE: usize = 0x202;
+        let mut state = vec![0u8; 32 << 10];
+        let mut buffer = libc::iovec { iov_base: state.as_mut_ptr().cast(), iov_len: state.len() };
+        // SAFETY: `PTRACE_GETREGSET` writes within the buffer, and then shortens its length.
+        unsafe { self.request_at(libc::PTRACE_GETREGSET, XSTATE, &raw mut buffer as usize) }?;
+        state.truncate(buffer.iov_len);
+        Ok(state)
+    }
+
+    pub fn blocked_signals(self) -> io::Result<u64> {
+        let mut signals = 0u64;
+        // SAFETY: `PTRACE_GETSIGMASK` writes as many bytes as the address says.
+        unsafe { self.request_at(libc::PTRACE_GETSIGMASK, 8, &raw mut signals as usize) }?;
+        Ok(signals)
+    }
+
     /// Has the thread repeat a system call that only our stop has interrupted.
     pub fn hide_stop(self, registers: &Registers) -> io::Result<()> {
         if arch::syscall_result(registers) == -i64::from(libc::EINTR)
@@ -247,6 +279,11 @@ impl Stopped {
         let mut stopped = Self { pid, threads: Vec::new(), seized: Vec::new() };
         stopped.add(&[thread])?;
         Ok(stopped)
+    }
+
+    /// Whether a thread was about to get a signal when it stopped.
+    pub fn has_signal_for(&self, thread: Tracee) -> bool {
+        self.seized.iter().any(|seized| seized.thread == thread && seized.signal != 0)
     }
 
     fn add(&mut self, threads: &[u32]) -> io::Result<()> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::binaries::Binaries;
+use crate::observe::binaries::Binaries;
 use crate::observe::loaded::Modules;
 use crate::observe::sites::{Call, Module};
 use crate::observe::unwind::Unwinder;

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::binaries::Binaries;
 use super::stack_counts::StackCounts;
 use super::syscalls::{self, SyscallOptions, SyscallStats};
 use super::target::Target;
 use super::timer::ProbeTimer;
 use super::{counts, cpu};
 use crate::model::idle::{Counted, Diagnosis, IdleProbe, Syscall, SyscallCounts};
+use crate::observe::binaries::Binaries;
 use crate::observe::symbols::Symbols;
 
 const MAX_STACKS: usize = 3;

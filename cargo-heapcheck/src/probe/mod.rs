@@ -4,7 +4,6 @@
 
 mod address_space;
 pub mod argument;
-pub mod binaries;
 pub mod calls;
 mod counts;
 pub mod cpu;

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::binaries::Binaries;
 use crate::model::idle::Counted;
 use crate::model::stack::{Frame, Stack};
+use crate::observe::binaries::Binaries;
 use crate::observe::sites::Call;
 
 const GENERATED_CODE: &str = "(generated code)";

@@ -11,6 +11,9 @@ pub const NOTABLE_COUNT: usize = 200;
 /// A time in nanoseconds since the recording began, or a duration in nanoseconds.
 pub type Time = u64;
 
+/// The threshold of a recording that has only snapshots and sums.
+pub const NO_ROWS: Time = i64::MAX as Time;
+
 /// The id of a row in the table `sites`. Ids begin at 1.
 pub type SiteRowId = u32;
 

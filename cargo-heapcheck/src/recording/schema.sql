@@ -137,6 +137,16 @@ CREATE TABLE resident (
     PRIMARY KEY (process, time)
 ) WITHOUT ROWID;
 
+-- What a scan has found of the heaviest sites. Recordings of earlier releases lack this table.
+CREATE TABLE holders (
+    site INTEGER NOT NULL REFERENCES sites,
+    time INTEGER NOT NULL,
+    path TEXT NOT NULL,              -- to most of its reachable blocks; empty if it has none
+    is_approximate INTEGER NOT NULL,
+    lost INTEGER NOT NULL,           -- bytes
+    PRIMARY KEY (site, time)
+) WITHOUT ROWID;
+
 -- All allocations by lifespan, in two classes for each doubling.
 CREATE TABLE lifespans (
     process INTEGER NOT NULL REFERENCES processes,

@@ -75,7 +75,9 @@ pub fn commands(checks: &[Check], root: &Path, repository: &Path) -> String {
         }
     }
     // A program's output need not end its last line.
-    if !commands.is_empty() && checks.iter().any(|check| check.kind == Kind::Run) {
+    if !commands.is_empty()
+        && checks.iter().any(|check| matches!(check.kind, Kind::Run | Kind::Watch))
+    {
         commands.insert(0, '\n');
     }
     commands

@@ -44,9 +44,12 @@ fn paragraph(leak: &Leak, severity: Severity, details: Details) -> Paragraph {
     add_blocks(&mut paragraph, group, details);
     paragraph.text_field("cause", &cause(check, site));
     let labels = group.heaviest().labels.iter();
-    paragraph.field("for", labels.map(|part| resources::labelled(part, &size(part.growth))));
+    paragraph.field(
+        "for",
+        labels.map(|part| resources::labelled(part, &check.period().size(part.growth))),
+    );
     let bytes = |value| size(value as f64);
-    paragraph.field("live", plot::captioned(style, &group.series(), check.iterations, bytes));
+    paragraph.field("live", plot::captioned(style, &group.series(), check, bytes));
     add_stack(&mut paragraph, group, details);
     advise_on_debug_info(&mut paragraph, group, check);
     add_budgets(&mut paragraph, check, site);
@@ -88,7 +91,7 @@ pub fn add_process(paragraph: &mut Paragraph, check: &Check, site: &Site) {
     let sections = check.processes.iter().filter(|other| other.pid == check.processes[0].pid);
     if check.kind == Kind::Test && process.pid == check.processes[0].pid {
         paragraph.text_field("within", (sections.count() > 1).then_some(&process.name));
-    } else if check.kind == Kind::Loop || check.processes.len() > 1 {
+    } else if check.kind.has_servers() || check.processes.len() > 1 {
         paragraph.text_field("process", [&process.name]);
     }
 }
@@ -135,9 +138,9 @@ fn add_budgets(paragraph: &mut Paragraph, check: &Check, site: &Site) {
         if finding.kind == FindingKind::Growth
             && let Some(breach) = &finding.breach
         {
-            let (limit, measured) = (size(breach.limit), size(breach.measured));
-            let text =
-                format!("{limit} per iteration ({}), against {measured} in all", breach.set_at);
+            let (limit, measured) =
+                (check.period().size(breach.limit), size(check.period().scale(breach.measured)));
+            let text = format!("{limit} ({}), against {measured} in all", breach.set_at);
             paragraph.text_field("budget", [&text]);
         }
     }

@@ -19,6 +19,7 @@ pub fn of(report: &Report, details: Details) -> quick_junit::Report {
         let (suite, name) = match check.kind {
             Kind::Test => check.name.split_once(' ').unwrap_or((&check.name, &check.name)),
             Kind::Loop => ("loop", check.name.as_str()),
+            Kind::Watch => ("watch", check.name.as_str()),
             Kind::Run => ("run", check.name.as_str()),
         };
         let mut case = TestCase::new(xml_text(name), status(check, details));

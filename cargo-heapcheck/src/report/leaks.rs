@@ -10,7 +10,7 @@ use super::{frames, plot};
 use crate::model::finding::FindingKind;
 use crate::model::process_report::{Site, Tasks};
 use crate::model::stack::Frame;
-use crate::model::units::{Amount, Rate, size};
+use crate::model::units::{Amount, Rate};
 use crate::model::verdict::Verdict;
 
 const MOST_TYPES: usize = 4;
@@ -93,14 +93,15 @@ impl<'a> SiteGroup<'a> {
 
     pub fn headline(&self, check: &Check) -> String {
         let (name, series, growth) = (frames::name(self.lead), self.series(), self.growth());
+        let per = check.period();
         if self.sites[0].growth.is_none() {
             format!("{name} has lost {}", self.live())
         } else if series.first() == series.last() {
-            format!("{name} made a block that fills by {} per iteration", size(growth.bytes))
+            format!("{name} made a block that fills by {}", per.size(growth.bytes))
         } else if check.cause.is_some() {
-            format!("{name} has so far kept {growth} per iteration")
+            format!("{name} has so far kept {}", per.rate(growth))
         } else {
-            format!("{name} keeps {growth} per iteration")
+            format!("{name} keeps {}", per.rate(growth))
         }
     }
 }

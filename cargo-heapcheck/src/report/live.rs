@@ -8,6 +8,7 @@ use super::paragraph::{Paragraph, note};
 use super::schema::{Check, Process};
 use super::style::{MARGIN, STRONG, status};
 use super::{frames, holders, resident};
+use crate::model::process_report::{BeforeShutdown, Site};
 use crate::model::units::{Amount, count, size};
 
 const MOST_FRAMES: usize = 6;
@@ -35,15 +36,40 @@ pub fn paragraphs(check: &Check, details: Details) -> Vec<Paragraph> {
 }
 
 fn paragraph(process: &Process, details: Details) -> Paragraph {
-    let sites = process.sites.iter().filter(|site| site.live.blocks > 0 && !site.is_lost());
-    let groups = leaks::groups(sites);
-    let (shown, hidden) = groups.split_at(groups.len().min(details.limit(MOST_GROUPS)));
     let mut lines = vec![heading(process)];
     lines.extend(process.resident.iter().map(|resident| {
         let total = size(resident.parts.total as f64);
         status(MARGIN, "Resident", &format!("{total}: {}", resident::parts(resident)))
     }));
-    lines.extend(shown.iter().flat_map(|group| group_lines(group, details)));
+    // The blocks that are lost at the end have paragraphs of their own.
+    let reachable = process.sites.iter().filter(|site| !site.is_lost());
+    // A shutdown that has dropped little has hidden nothing.
+    let at_end = process.live.unwrap_or_default().bytes;
+    let has_more = |before: &&BeforeShutdown| before.live.bytes > at_end + at_end / 10;
+    match process.before_shutdown.as_ref().filter(has_more) {
+        Some(before) => {
+            if details.verbose {
+                lines.extend(site_lines(reachable, details));
+            }
+            let subject = format!("{} live when it was told to stop", before.live);
+            lines.push(status(MARGIN, "Earlier", &subject));
+            lines.extend(site_lines(&before.sites, details));
+        }
+        None => match &process.before_shutdown {
+            // A process that its signal has killed could be scanned only before.
+            Some(before) if process.lost.is_none() => {
+                lines.extend(site_lines(&before.sites, details))
+            }
+            _ => lines.extend(site_lines(reachable, details)),
+        },
+    }
+    Paragraph::plain(lines.join("\n") + "\n")
+}
+
+fn site_lines<'a>(sites: impl IntoIterator<Item = &'a Site>, details: Details) -> Vec<String> {
+    let groups = leaks::groups(sites.into_iter().filter(|site| site.live.blocks > 0));
+    let (shown, hidden) = groups.split_at(groups.len().min(details.limit(MOST_GROUPS)));
+    let mut lines = Vec::from_iter(shown.iter().flat_map(|group| group_lines(group, details)));
     if !hidden.is_empty() {
         let live: Amount = hidden.iter().map(SiteGroup::live).sum();
         let blocks = count(live.blocks as usize, "block");
@@ -51,7 +77,7 @@ fn paragraph(process: &Process, details: Details) -> Paragraph {
             format!("in {blocks} at {}, which -v shows", count(hidden.len(), "more line"));
         lines.push(status(STRONG, &size(live.bytes as f64), &subject));
     }
-    Paragraph::plain(lines.join("\n") + "\n")
+    lines
 }
 
 fn heading(process: &Process) -> String {
@@ -75,7 +101,9 @@ fn group_lines(group: &SiteGroup, details: Details) -> Vec<String> {
         subject += " (allowed)";
     }
     let mut lines = vec![status(STRONG, &size(live.bytes as f64), &subject)];
-    if let Some(path) = holders::paths(group.heaviest(), details.verbose).first() {
+    if group.heaviest().is_lost() {
+        lines.push(format!("{:INDENT$}lost", ""));
+    } else if let Some(path) = holders::paths(group.heaviest(), details.verbose).first() {
         lines.push(format!("{:INDENT$}held by {path}", ""));
     }
     for frame in frames::stack_lines(&group.sites[0].stack, details.extent(), MOST_FRAMES) {

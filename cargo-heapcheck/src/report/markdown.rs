@@ -9,7 +9,7 @@ use super::schema::Check;
 use super::style::inert;
 use super::{base, breaches, diagnostics};
 use crate::model::baseline::BaselineState;
-use crate::model::units::{count, size};
+use crate::model::units::count;
 use crate::model::verdict::Verdict;
 
 /// The most bytes that a job summary may have. GitHub drops a longer one whole.
@@ -94,7 +94,7 @@ fn allowed(check: &Check) -> Option<String> {
         return None;
     }
     let reasons = Vec::from_iter(reasons).join("; ");
-    Some(item(check, &format!("{} per iteration: {reasons}", size(bytes))))
+    Some(item(check, &format!("{}: {reasons}", check.period().size(bytes))))
 }
 
 fn item(check: &Check, text: &str) -> String {

@@ -5,7 +5,7 @@
 mod allow;
 mod base;
 mod breaches;
-mod details;
+pub mod details;
 mod diagnostics;
 pub mod frames;
 mod github;
@@ -16,6 +16,8 @@ pub mod json;
 mod junit;
 mod leaks;
 mod live;
+#[cfg(feature = "live-table")]
+pub mod live_table;
 mod markdown;
 pub mod outputs;
 mod paragraph;
@@ -32,5 +34,6 @@ pub mod terminal;
 pub mod tests;
 mod verdicts;
 mod warnings;
+pub mod watching;
 
 pub use self::sentences::check;

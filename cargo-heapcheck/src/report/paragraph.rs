@@ -85,7 +85,7 @@ impl Paragraph {
         let mut names: Vec<String> = checks.iter().map(|check| inert(&check.name)).collect();
         names.sort();
         names.dedup();
-        if checks[0].kind != Kind::Run {
+        if !matches!(checks[0].kind, Kind::Run | Kind::Watch) {
             self.field(if names.len() == 1 { "check" } else { "checks" }, names);
         }
     }

@@ -4,7 +4,7 @@ use anstyle::Style;
 
 use super::schema::{Check, Process};
 use super::style::{padded, paint};
-use crate::model::units::{Figure, Iteration, iterations};
+use crate::model::units::Figure;
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
@@ -32,11 +32,15 @@ pub fn sum<'a>(parts: impl IntoIterator<Item = &'a Vec<i64>>) -> Vec<i64> {
 pub fn captioned(
     style: Style,
     series: &[i64],
-    length: Option<Iteration>,
+    check: &Check,
     show: fn(i64) -> String,
 ) -> Option<String> {
     let (first, last) = (show(*series.first()?), show(*series.last()?));
-    Some(format!("{} {first} to {last} in {}", paint(style, &bars(series)), iterations(length?)))
+    Some(format!(
+        "{} {first} to {last} in {}",
+        paint(style, &bars(series)),
+        check.period().length(check.iterations?)
+    ))
 }
 
 /// Returns a plot of the live bytes of each process of a loop.

@@ -53,8 +53,7 @@ fn paragraph(
     let mut paragraph = Paragraph::new(style, Severity::Warning.name(), &finding.message);
     paragraph.text_field("parts", [&parts(resident)]);
     let in_words = |bytes: i64| size(bytes as f64);
-    paragraph
-        .field("resident", plot::captioned(style, &resident.series, check.iterations, in_words));
+    paragraph.field("resident", plot::captioned(style, &resident.series, check, in_words));
     let pins = check.sites_of(finding).take(details.limit(MOST_SITES)).map(|(site, pinned)| {
         let blocks = count(site.live.blocks as usize, "block");
         site_line(&format!("{} by {blocks}", size(pinned)), site, details.extent())

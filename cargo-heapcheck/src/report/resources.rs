@@ -10,7 +10,7 @@ use super::style::{BAD, FAINT, Severity, inert, padded, paint};
 use super::{allow, frames, plot};
 use crate::model::resource_report::{Labelled, LoggedEvent};
 use crate::model::stack::Frame;
-use crate::model::units::{count, decimal, duration, grouped, size};
+use crate::model::units::{Period, count, decimal, duration, grouped, size};
 use crate::model::verdict::{Cause, Kind};
 
 const MOST_GROUPS: usize = 8;
@@ -37,13 +37,14 @@ impl ResourceGroup<'_> {
     pub fn headline(&self) -> String {
         let (name, kind) = (frames::name(self.lead()), &self.resource.name);
         let growth: f64 = self.sites.iter().map(|site| site.growth).sum();
+        let per = self.check.period();
         if growth == 0.0 {
             let live = self.sites.iter().map(|site| site.live as f64).sum();
             format!("{name} holds {}", amount(kind, live))
         } else if self.finding.is_some() {
-            format!("{name} leaks {} per iteration", amount(kind, growth))
+            format!("{name} leaks {} {per}", amount(kind, per.scale(growth)))
         } else {
-            format!("{name} has so far kept {} per iteration", amount(kind, growth))
+            format!("{name} has so far kept {} {per}", amount(kind, per.scale(growth)))
         }
     }
 
@@ -106,19 +107,22 @@ pub fn paragraphs(checks: &[Check], severity: Severity, details: Details) -> Vec
 fn paragraph(groups: &[ResourceGroup], details: Details) -> Paragraph {
     let group = &groups[0];
     let ResourceGroup { check, finding, process, resource, sites } = group;
-    let (severity, stack) = (group.severity(), &sites[0].stack);
+    let (severity, stack, per) = (group.severity(), &sites[0].stack, check.period());
     let mut paragraph = Paragraph::new(severity.style(), severity.name(), &group.headline());
     paragraph.frame(severity.style(), group.lead(), details.root);
-    if check.kind == Kind::Loop {
+    if check.kind.has_servers() {
         paragraph.text_field("process", [&process.name]);
     }
     paragraph.text_field("effect", finding.iter().flat_map(|finding| &finding.effects));
     paragraph.field("such as", sites[0].examples.iter().map(|example| inert(example)));
-    paragraph.field("bytes", mapped_bytes(sites));
+    paragraph.field("bytes", mapped_bytes(sites, per));
     let labels = sites.iter().flat_map(|site| &site.labels);
-    paragraph.field("for", labels.map(|part| labelled(part, &decimal(part.growth))));
+    paragraph.field(
+        "for",
+        labels.map(|part| labelled(part, &format!("{} {per}", decimal(per.scale(part.growth))))),
+    );
     let series = plot::sum(sites.iter().map(|site| &site.series));
-    paragraph.field("live", plot::captioned(severity.style(), &series, check.iterations, grouped));
+    paragraph.field("live", plot::captioned(severity.style(), &series, check, grouped));
     paragraph.field("stack", frames::stack_lines(stack, details.extent(), frames::MOST_FRAMES));
     if group.lead().is_none() {
         let text =
@@ -142,14 +146,14 @@ fn paragraph(groups: &[ResourceGroup], details: Details) -> Paragraph {
 }
 
 /// Says how many bytes some sites' mappings have, and gain per iteration.
-fn mapped_bytes(sites: &[&ResourceSite]) -> Option<String> {
+fn mapped_bytes(sites: &[&ResourceSite], per: Period) -> Option<String> {
     let (mut live, mut growth) = (0.0, 0.0);
     for site in sites {
         let bytes = site.bytes? as f64;
         live += bytes;
         growth += site.growth * bytes / site.live.max(1) as f64;
     }
-    Some(format!("{} mapped, and {} more per iteration", size(live), size(growth)))
+    Some(format!("{} mapped, and {} more {per}", size(live), size(per.scale(growth))))
 }
 
 /// Returns a line for the growth under one label: "client 14, CreatePixmap: 1 per iteration".
@@ -168,7 +172,7 @@ pub fn labelled(part: &Labelled, growth: &str) -> String {
         (_, 1) => ", outliving its owner".to_owned(),
         (gone, _) => format!(", outliving {}", count(gone as usize, "owner")),
     };
-    inert(&format!("{}: {growth} per iteration{outliving}", names.join(", ")))
+    inert(&format!("{}: {growth}{outliving}", names.join(", ")))
 }
 
 /// Returns the lines of the log around its first unreleased resource. Without `-v`, those are the
@@ -192,7 +196,7 @@ fn log(check: &Check, kind: &str, details: Details) -> Vec<String> {
     let mut lines = Vec::new();
     for event in events[first..].iter().take(most) {
         let process = match check.kind {
-            Kind::Loop => padded(&event.process, width + 1),
+            Kind::Loop | Kind::Watch => padded(&event.process, width + 1),
             Kind::Test | Kind::Run => String::new(),
         };
         lines.push(event_line(event, &process));

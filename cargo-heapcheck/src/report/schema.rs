@@ -11,7 +11,7 @@ use crate::model::finding::{Breach, FindingKind, Share};
 use crate::model::idle::Idle;
 use crate::model::process_report::{ProcessReport, Site};
 use crate::model::resource_report::{self, LoggedEvent, ResourceRef, ResourceReport};
-use crate::model::units::Iteration;
+use crate::model::units::{Iteration, Period};
 use crate::model::verdict::{Cause, Kind, Verdict};
 
 /// The `reason` of a test that is skipped because it has `#[ignore]`.
@@ -34,6 +34,9 @@ pub struct Check {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub help: Option<String>,
     pub iterations: Option<Iteration>,
+    /// In a watch, the factor that turns a rate into one per hour.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iterations_per_hour: Option<f64>,
     pub findings: Vec<Finding>,
     /// What the verdict does not cover.
     pub notes: Vec<String>,
@@ -58,6 +61,10 @@ pub struct Check {
 }
 
 impl Check {
+    pub fn period(&self) -> Period {
+        Period(self.iterations_per_hour)
+    }
+
     pub fn has_finding(&self, kind: FindingKind) -> bool {
         self.findings.iter().any(|finding| finding.kind == kind)
     }

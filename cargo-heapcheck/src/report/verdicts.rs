@@ -39,7 +39,7 @@ fn is_shown(check: &Check, verbosity: Verbosity) -> bool {
         (Verbosity::Verbose, _) | (_, Verdict::Fail | Verdict::Error) => true,
         (Verbosity::Quiet, _) => false,
         // There are few loops, and their plots are worth a look even when they pass.
-        (Verbosity::Normal, Verdict::Pass) => check.kind == Kind::Loop,
+        (Verbosity::Normal, Verdict::Pass) => check.kind.has_servers(),
         (Verbosity::Normal, Verdict::Skipped) => !check.is_ignored(),
         (Verbosity::Normal, Verdict::Inconclusive) => true,
     }
@@ -54,7 +54,7 @@ fn verdict_lines(check: &Check, verbosity: Verbosity) -> Vec<String> {
         Verdict::Fail => (BAD, "Failed"),
         Verdict::Error => (BAD, "Error"),
     };
-    let has_plots = check.kind == Kind::Loop && verbosity != Verbosity::Quiet;
+    let has_plots = check.kind.has_servers() && verbosity != Verbosity::Quiet;
     let reason = check.reason.lines().next().unwrap_or_default();
     let mut subject = format!("{}: {reason}", check.name);
     if (has_plots || verbosity == Verbosity::Verbose)

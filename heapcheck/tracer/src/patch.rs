@@ -3,6 +3,19 @@
 //! Before a module's constructors run, the tracer sends its path, after the path's length as a
 //! `u32`. The command replies with an [`Answer`]. If that has patches, the tracer maps an **island**
 //! for them near the module and sends a [`Placement`], and the command sends the island's contents.
+//!
+//! A tracer that is attached to a running process asks nothing. The command sends an [`Attaching`],
+//! and for each module an address in it and its [`Answer`] as a `u64`, after which both go on as
+//! above. The tracer ends with one byte, and the command writes the jumps itself.
+
+/// Whether only glibc's allocator is patched, as 0 or 1, and the number of modules.
+pub type Attaching = [u64; 2];
+
+/// The most modules that are patched in a running process.
+pub const MOST_MODULES: usize = 8;
+
+/// What ends each patch, so that the command can recognise an island.
+pub const MARK: [u8; 15] = *b"heapcheck patch";
 
 /// The name of the command's socket, which lies beside the tracer.
 pub const SOCKET_FILE: &str = "patches";
@@ -28,6 +41,13 @@ pub const REFUSED: Answer = Answer::MAX;
 /// The module's load bias, and then the address of the island.
 pub type Placement = [u64; 2];
 
+/// Returns a jump that is to lie at `from`, unless `to` is too far away.
+pub fn jump(from: usize, to: usize) -> Option<[u8; JUMP_BYTES]> {
+    let distance = i32::try_from(to.wrapping_sub(from + JUMP_BYTES) as isize).ok()?;
+    let [a, b, c, d] = distance.to_ne_bytes();
+    Some([0xe9, a, b, c, d])
+}
+
 /// What a function of an allocator does. A block that it takes is its first argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -49,6 +69,8 @@ pub enum Action {
     TellSize,
     /// It sets the allocator up, so the memory that it maps is the allocator's.
     SetUp,
+    /// It gives the free pages back to the system as the process exits.
+    WindDown,
 }
 
 /// A function's action, and which of its arguments give a new block's size.
@@ -86,7 +108,7 @@ pub struct Patch {
     pub role: Role,
     /// The bytes that the function must begin with, or else the file is not the one that is loaded.
     pub own_bytes: [u8; JUMP_BYTES],
-    pub padding: [u8; 15],
+    pub mark: [u8; MARK.len()],
 }
 
 impl Patch {
@@ -95,7 +117,7 @@ impl Patch {
         let Role { action, size, count, unit } = self.role;
         let code = self.moved.into_iter().chain(self.stub);
         let data = self.function.to_ne_bytes().into_iter().chain([action as u8, size, count, unit]);
-        code.chain(data).chain(self.own_bytes).chain(self.padding)
+        code.chain(data).chain(self.own_bytes).chain(self.mark)
     }
 }
 

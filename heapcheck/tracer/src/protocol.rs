@@ -83,3 +83,9 @@ pub const REPEAT_PAST_EXIT: &CStr = c"past-exit";
 
 /// The version of the `heapcheck` library's interface that this tracer serves.
 pub const LIBRARY_VERSION: u32 = 1;
+
+/// The start of the file name of a tracer that the command loads into a running process.
+pub const ATTACHED_PREFIX: &str = "attached-";
+
+/// The function with which such a tracer starts over. It takes its new path, or null to stay idle.
+pub const RESTART_FUNCTION: &str = "heapcheck_restart";

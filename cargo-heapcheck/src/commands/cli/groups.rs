@@ -201,7 +201,7 @@ pub struct BudgetFlags {
     /// The most blocks that it may request
     #[arg(long, value_name = "N")]
     pub allocations: Option<u64>,
-    /// The most live bytes that it may gain per iteration of a loop
+    /// The most live bytes that it may gain per iteration of a loop, or per hour of a watch
     #[arg(long, value_name = "SIZE")]
     pub growth: Option<Bytes>,
     /// The most resident memory that it may have at its end

@@ -18,7 +18,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{Args, ColorChoice, Command, CommandFactory, Parser, ValueEnum};
+use clap::{ArgGroup, Args, ColorChoice, Command, CommandFactory, Parser, ValueEnum};
 
 pub use self::cargo::{Build, Packages, Targets};
 pub use self::groups::{
@@ -41,6 +41,7 @@ zsh:  save it as `_cargo-heapcheck` in a folder of $fpath, beside cargo's `_carg
 fish: save it as ~/.config/fish/conf.d/cargo-heapcheck.fish";
 
 const BISECT: &str = "bisect";
+const WATCH: &str = "watch";
 
 /// The subcommands after which `--` ends the flags, as it usually does.
 const KEEP_DASHES: [&str; 7] = ["run", "probe", "show", "diff", "serve", "sql", "export"];
@@ -95,6 +96,8 @@ pub enum Subcommand {
     All(TestOptions),
     /// Run a program once, and show what is live when each of its processes ends
     Run(RunOptions),
+    /// Follow a program or a running process under its own load, and judge what grows
+    Watch(WatchOptions),
     /// Measure the checks that have `baseline = true`, and write their baselines
     Accept(AcceptOptions),
     /// Name the first commit after GOOD at which a check is worse
@@ -132,7 +135,8 @@ impl Subcommand {
         match self {
             Self::Test(options) | Self::All(options) => &options.output.appearance,
             Self::Loop(options) => &options.output.appearance,
-            Self::Run(options) => &options.output.appearance,
+            Self::Run(options) => &options.program.output.appearance,
+            Self::Watch(options) => &options.program.output.appearance,
             Self::Accept(options) => &options.checks.output.appearance,
             Self::Bisect(options) => &options.checks.output.appearance,
             Self::Merge(options) => &options.output.appearance,
@@ -244,6 +248,34 @@ pub struct LoopOptions {
 
 #[derive(Args)]
 pub struct RunOptions {
+    /// How long to wait for processes that outlive the first [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub time: Option<Duration>,
+    #[command(flatten)]
+    pub program: ProgramOptions,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("subject").required(true).multiple(true).args(["pid", "command", "bin", "example"])))]
+pub struct WatchOptions {
+    /// Attach to this running process, and leave it running
+    #[arg(long, value_name = "PID", conflicts_with_all = ["command", "bin", "example", "package"])]
+    pub pid: Option<u32>,
+    /// End the watch after so long [default: on Ctrl-C, or when the program ends]
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
+    pub duration: Option<Duration>,
+    /// The time between samples, which doubles whenever there are 1,024 [default: 100ms, or less in a short watch]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub every: Option<Duration>,
+    /// Attach although the process has a seccomp filter of its own
+    #[arg(long, requires = "pid")]
+    pub ignore_seccomp: bool,
+    #[command(flatten)]
+    pub program: ProgramOptions,
+}
+
+#[derive(Args)]
+pub struct ProgramOptions {
     /// The program and its arguments; with --bin or --example, the arguments alone
     #[arg(value_name = "CMD", trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -256,9 +288,6 @@ pub struct RunOptions {
     /// The package that has the binary or example
     #[arg(short, long, value_name = "SPEC")]
     pub package: Option<String>,
-    /// How long to wait for processes that outlive the first [default: 30s]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    pub time: Option<Duration>,
     /// Read types and allowed sites from this file, in place of the nearest heapcheck.toml
     #[arg(long, value_name = "FILE")]
     pub config_file: Option<PathBuf>,
@@ -289,6 +318,18 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Subcommand, clap::Error> {
     let dashes = words.iter().position(|word| word == "--");
     let before_dashes = words[..dashes.unwrap_or(words.len())].to_vec();
     require_feature(&before_dashes)?;
+    if words.get(1).is_some_and(|word| word == WATCH) {
+        if names_what_to_watch(&words[2..]) {
+            return Ok(Cli::try_parse_from(words)?.into_subcommand());
+        }
+        // Without a program, the word selects tests by name.
+        if let Some(dashes) = dashes {
+            words.remove(dashes);
+        }
+        return Ok(Subcommand::All(
+            BareCli::try_parse_from(words).map_err(unsupported::explain)?.checks,
+        ));
+    }
     if words.get(1).is_some_and(|word| KEEP_DASHES.iter().any(|name| word == name)) {
         return Ok(Cli::try_parse_from(words)?.into_subcommand());
     }
@@ -310,9 +351,21 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Subcommand, clap::Error> {
     Ok(cli.into_subcommand())
 }
 
+/// Whether the words after `watch` have a program or a flag of that subcommand.
+fn names_what_to_watch(words: &[OsString]) -> bool {
+    const OWN: [&str; 8] =
+        ["--pid", "--bin", "--example", "--for", "--every", "--ignore-seccomp", "--help", "-h"];
+    let is_own = |word: &OsString| {
+        OWN.contains(&word.to_string_lossy().split('=').next().unwrap_or_default())
+    };
+    let is_program =
+        |pair: &[OsString]| pair[0] == "--" && !pair[1].as_encoded_bytes().starts_with(b"-");
+    words.iter().any(is_own) || words.windows(2).any(is_program)
+}
+
 /// Refuses a subcommand that comes after a flag, where clap has taken it for a filter.
 fn refuse_misplaced_subcommand(filters: &[String]) -> Result<(), clap::Error> {
-    for name in filters.iter().filter(|name| *name != BISECT) {
+    for name in filters.iter().filter(|name| ![BISECT, WATCH].contains(&name.as_str())) {
         if Cli::command().find_subcommand(name).is_some() || Feature::missing_for(name).is_some() {
             let message = format!(
                 "`{name}` must come first, as in `cargo heapcheck {name} [OPTIONS]`; to use it as a filter, put `--` before it"
@@ -401,11 +454,27 @@ mod tests {
     }
 
     #[test]
+    fn watch_without_a_program_is_a_filter() {
+        for words in ["watch", "watch --lib", "--lib watch", "watch -- --exact"] {
+            let Ok(Subcommand::All(options)) = parsed(&format!("cargo-heapcheck {words}")) else {
+                panic!("{words}")
+            };
+            assert_eq!(options.filter.patterns, ["watch"]);
+        }
+        for words in ["--pid=7", "--for 1s -- ls -l", "--bin app"] {
+            assert!(matches!(
+                parsed(&format!("cargo-heapcheck watch {words}")),
+                Ok(Subcommand::Watch(_))
+            ));
+        }
+    }
+
+    #[test]
     fn a_programs_flags_are_its_own() {
         let Ok(Subcommand::Run(options)) = parsed("cargo-heapcheck run -q -- ls -v -- x") else {
             panic!()
         };
-        assert_eq!(options.command, ["ls", "-v", "--", "x"]);
+        assert_eq!(options.program.command, ["ls", "-v", "--", "x"]);
     }
 
     #[test]

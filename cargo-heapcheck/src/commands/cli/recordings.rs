@@ -161,6 +161,9 @@ pub struct SnapshotOptions {
     /// What to call it; a name that is taken gets a number
     #[arg(long, default_value = "snapshot")]
     pub name: String,
+    /// Also find who holds the blocks, which pauses the process for a scan
+    #[arg(long)]
+    pub holders: bool,
     #[command(flatten)]
     pub appearance: Appearance,
 }

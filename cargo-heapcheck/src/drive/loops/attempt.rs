@@ -38,5 +38,5 @@ fn run(check: &LoopCheck, context: &Context) -> Result<(LoopMeasurement, Vec<Not
     context.session.symbols.open(&context.calls);
     environment.stop();
     let roles = environment.servers.iter_mut().flat_map(|server| server.finish()).collect();
-    Ok((LoopMeasurement { roles, iterations, judged, idle }, notes))
+    Ok((LoopMeasurement { roles, iterations, judged, idle, watched: None }, notes))
 }

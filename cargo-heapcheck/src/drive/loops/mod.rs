@@ -3,7 +3,7 @@
 mod attempt;
 mod environment;
 mod idle;
-mod roles;
+pub mod roles;
 mod runner;
 mod server;
 mod settle;

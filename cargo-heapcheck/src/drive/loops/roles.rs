@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::drive::process_tree::TracedProcess;
+use crate::drive::process_tree::{TracedProcess, is_wrapper};
 use crate::drive::session::Context;
 use crate::drive::tracker::{Subject, Tracker};
 use crate::model::error::MeasureError;
@@ -15,13 +15,6 @@ use crate::observe::symbols::module_name;
 
 /// A process that is there for this many iterations is not one that serves a single step.
 const LASTING: Iteration = 3;
-
-/// Programs that only wait for the real one.
-const WRAPPERS: [&str; 6] = ["sh", "dash", "bash", "busybox", "sleep", "timeout"];
-
-pub fn is_wrapper(program: &Path) -> bool {
-    WRAPPERS.contains(&&*module_name(program))
-}
 
 /// Names the role of a process that runs `program`, under a declared one that runs `main`.
 pub fn name(declared: &str, main: &Path, program: &Path, is_main: bool) -> String {

@@ -9,7 +9,6 @@ use crate::drive::process_tree::TracedProcess;
 use crate::drive::session::Event;
 use crate::drive::tracker::Watch;
 use crate::judge::progress::{self, MOST_SAMPLES, Outlook, Spent};
-use crate::model::course::LARGE_BLOCK;
 use crate::model::error::MeasureError;
 use crate::model::measurement::{Deadline, IterationCost, Unmeasured};
 use crate::model::note::Note;
@@ -227,8 +226,7 @@ impl<'r, 'a> LoopRunner<'r, 'a> {
     /// Scans the processes of each role that has a large block, to see how much of that is in use.
     fn scan_for_slack(&mut self) -> Result<(), MeasureError> {
         self.each_role(|role, members| {
-            let mut live = role.tracker.history().sites.values().map(|series| series.last());
-            let has_large = live.any(|live| live.bytes >= LARGE_BLOCK as i64 * live.blocks.max(1));
+            let has_large = role.tracker.has_large_block();
             let reach = role.tracker.observed().reach.as_ref();
             if has_large && reach.is_none_or(|reach| reach.used.is_empty()) {
                 role.tracker.scan(members, Depth::Types)?;

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use heapcheck_tracer::ledger::Reader;
 use heapcheck_tracer::protocol::TracerOptions;
 
-use super::roles::{self, Role, Roles, is_wrapper};
+use super::roles::{self, Role, Roles};
 use crate::drive::listener::LedgerListener;
-use crate::drive::process_tree::{Containment, ProcessTree, TracedProcess};
+use crate::drive::process_tree::{Containment, ProcessTree, TracedProcess, is_wrapper};
 use crate::drive::session::Context;
 use crate::model::error::MeasureError;
 use crate::model::exit::exit_code;

@@ -6,5 +6,6 @@ mod peaks;
 mod processes;
 mod resources;
 mod sampler;
+mod watching;
 
 pub use self::processes::{Subject, Tracker, Watch};

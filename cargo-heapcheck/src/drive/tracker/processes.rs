@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::course::CourseRecorder;
@@ -11,9 +12,9 @@ use super::resources::{self, ResourceHistory};
 use super::sampler::Sampler;
 use crate::drive::process_tree::TracedProcess;
 use crate::drive::session::Context;
-use crate::judge::progress::{Outlook, Progress};
+use crate::judge::progress::{self, Outlook, Progress};
 use crate::model::budget::Budgets;
-use crate::model::course::Course;
+use crate::model::course::{Course, LARGE_BLOCK};
 use crate::model::error::MeasureError;
 use crate::model::harness::{Attribution, Harness};
 use crate::model::history::{FirstWrites, History};
@@ -71,7 +72,7 @@ pub struct Tracker<'a> {
     pub measurement: ProcessMeasurement,
     context: &'a Context<'a>,
     filter: SiteFilter<'a>,
-    progress: Progress<'a>,
+    pub(super) progress: Progress<'a>,
     /// The members, by the arrival of their ledgers.
     members: BTreeMap<usize, Member>,
     /// What the members that have ended in this iteration took with them.
@@ -81,6 +82,8 @@ pub struct Tracker<'a> {
     course: Option<CourseRecorder>,
     resources: ResourceHistory,
     resident_looks: Throttle,
+    /// In a watch, the bytes of each site at the highest sample.
+    pub(super) highest: Vec<(SiteId, i64)>,
 }
 
 impl<'a> Tracker<'a> {
@@ -103,6 +106,7 @@ impl<'a> Tracker<'a> {
             course: None,
             resources: ResourceHistory::default(),
             resident_looks: Throttle::default(),
+            highest: Vec::new(),
         }
     }
 
@@ -175,6 +179,7 @@ impl<'a> Tracker<'a> {
     ) -> Result<(), MeasureError> {
         let kinds = self.context.policy.resource_kinds();
         let (mut changes, mut held) = (std::mem::take(&mut self.departed), Vec::new());
+        let mut older_freed = None;
         for process in running {
             let member = self.members.entry(process.arrival).or_default();
             let own = process.heap.changes()?;
@@ -184,9 +189,18 @@ impl<'a> Tracker<'a> {
                 *member.live.entry(site).or_default() += change;
                 *changes.entry(site).or_default() += change;
             }
-            held.extend(member.resources.look(process.pid, &mut process.heap, kinds)?);
+            if process.heap.ledger.is_attached() {
+                older_freed = Some(process.heap.ledger.header().older_freed.load(Relaxed));
+            } else {
+                held.extend(member.resources.look(process.pid, &mut process.heap, kinds)?);
+            }
         }
         self.record(changes);
+        // A tracer that has come later hooks only the allocator, so it sees no resources.
+        if let Some(blocks) = older_freed {
+            self.measurement.observed.history.record_older_freed(blocks as i64);
+            return Ok(());
+        }
         held.retain(|resource: &HeldResource| {
             self.filter.bears_on_growth(resource.site)
                 && !self.filter.is_thread_record(resource.site)
@@ -268,7 +282,7 @@ impl<'a> Tracker<'a> {
         Ok(scanned.ok().map(|scanned| scanned.reach))
     }
 
-    fn add_events(&mut self, events: impl IntoIterator<Item = (SiteId, i64)>) {
+    pub(super) fn add_events(&mut self, events: impl IntoIterator<Item = (SiteId, i64)>) {
         let observed = &self.measurement.observed;
         self.sampler.add_events(events, |site| {
             groups(&mut self.filter, &mut self.progress, observed, site)
@@ -353,7 +367,11 @@ impl<'a> Tracker<'a> {
                     if scanned.has_classes {
                         self.find_classes(process)?;
                     }
-                    all.get_or_insert_default().join(scanned.reach);
+                    let reach = Rc::new(scanned.reach);
+                    if depth != Depth::Words {
+                        self.record_holders(process, &reach);
+                    }
+                    all.get_or_insert_default().join(Rc::unwrap_or_clone(reach));
                 }
                 Err(error) => self.measurement.unscanned = Some(scan::access_failure(&error)),
             }
@@ -363,6 +381,22 @@ impl<'a> Tracker<'a> {
             self.measurement.observed.reach = Some(Rc::new(reach));
         }
         Ok(())
+    }
+
+    fn record_holders(&self, process: &TracedProcess, reach: &Rc<Reach>) {
+        if let Some(sink) = &self.context.sink {
+            let holders =
+                progress::holders_of_heaviest(reach, self.context.policy.rules, self.context);
+            let by_calls =
+                holders.into_iter().map(|(site, holding)| (process.heap.calls(site), holding));
+            sink.holders(process.pid, by_calls.collect());
+        }
+    }
+
+    /// Whether a site has a block so large that a scan should say how much of it is in use.
+    pub fn has_large_block(&self) -> bool {
+        let mut live = self.history().sites.values().map(|series| series.last());
+        live.any(|live| live.bytes >= LARGE_BLOCK as i64 * live.blocks.max(1))
     }
 
     /// Adds the members' resident memory to its series, unless a look would slow the check down.

@@ -4,10 +4,11 @@ use super::process::{self, Effort};
 use super::sites::Listing;
 use super::{budgets, causes, idle, resident, resources, warnings};
 use crate::judge::assessment::Assessment;
+use crate::judge::growth::Turnover;
 use crate::judge::parts::GrowthByGroup;
 use crate::judge::policy::Policy;
 use crate::model::finding::{Finding, Scope};
-use crate::model::measurement::{LoopMeasurement, RoleMeasurement};
+use crate::model::measurement::{LoopMeasurement, RoleMeasurement, Watched};
 use crate::model::note::Note;
 use crate::model::reason::Reason;
 use crate::model::stacks::Stacks;
@@ -20,7 +21,9 @@ pub fn assess(
     policy: &Policy,
     stacks: &dyn Stacks,
 ) -> Assessment {
-    let mut whole = Assessment::pass(name, Kind::Loop, Reason::NoProcessGrows);
+    let kind = if measured.watched.is_some() { Kind::Watch } else { Kind::Loop };
+    let mut whole = Assessment::pass(name, kind, Reason::NoProcessGrows);
+    whole.details.iterations_per_hour = measured.watched.as_ref().map(Watched::iterations_per_hour);
     whole.details.iterations = Some(measured.iterations);
     let mut roles = Vec::new();
     for role in &measured.roles {
@@ -53,6 +56,13 @@ pub fn assess(
     }
     for finding in over_budget {
         whole.add_finding(finding);
+    }
+    if measured.roles.iter().any(|role| Turnover::of(&role.process.observed.history).is_under_way())
+    {
+        whole.note(Note::Turnover);
+    }
+    if let Some(error) = measured.watched.as_ref().and_then(|watched| watched.error.clone()) {
+        whole.add_error(error, Note::Error);
     }
     whole.details.notes.extend_from_slice(notes);
     if let Some((budgets, processes)) = &measured.idle {

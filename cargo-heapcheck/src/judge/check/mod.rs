@@ -21,3 +21,4 @@ mod warnings;
 
 pub use self::idle::excesses as idle_excesses;
 pub use self::measured::check;
+pub use self::paths::PathNames;

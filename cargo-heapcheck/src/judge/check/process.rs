@@ -37,6 +37,7 @@ impl Effort {
             Some((Deadline::OutOfTime(time), IterationCost::Loop)) => {
                 Limit::ExtraTime { time, after }
             }
+            Some((_, IterationCost::Watch(time))) => Limit::Watch(time),
             _ => Limit::Iterations(self.iterations),
         }
     }

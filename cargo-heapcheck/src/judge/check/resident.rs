@@ -38,7 +38,7 @@ pub fn findings(listing: &mut Listing) -> Result<Vec<Finding>, MeasureError> {
     let has_grown = first > 0 && outgrows(lowest - first, gained.bytes);
     let has_stayed = lowest as u64 + parts.allocator / 2 >= parts.total;
     let mut findings = Vec::new();
-    let is_kept = is_kept(parts) && has_stayed && !at_end.has_fork;
+    let is_kept = is_kept(parts) && has_stayed && !at_end.has_older_blocks;
     if has_grown || is_kept {
         let pinned = at_end.pinned.iter().map(|(&site, &bytes)| (site, bytes as f64));
         let weight = Weight { total: parts.allocator as f64, shares: pinned.collect() };

@@ -9,7 +9,7 @@ use crate::model::exit::exit_code;
 use crate::model::finding::{Finding, FindingKind, Scope};
 use crate::model::measurement::RunMeasurement;
 use crate::model::note::Note;
-use crate::model::process_report::ProcessReport;
+use crate::model::process_report::{BeforeShutdown, ProcessReport};
 use crate::model::reason::Reason;
 use crate::model::rules::RuleUsage;
 use crate::model::settings::Denial;
@@ -39,7 +39,15 @@ pub fn assess(
             Err(error) if !ended.was_replaced => unknown.push(error),
             Err(_) => {}
         }
-        let (report, own) = listing.finish();
+        let (mut report, own) = listing.finish();
+        report.before_shutdown = ended.before_shutdown.as_ref().map(|process| {
+            let mut listing = Listing::new(process, 0, &policy, stacks);
+            judge_process(&mut listing);
+            BeforeShutdown {
+                live: listing.report.live.unwrap_or_default(),
+                sites: listing.report.sites,
+            }
+        });
         used.add(&own);
         // A program that has executed another matters only for what it did before.
         if !ended.was_replaced || !findings.is_empty() {

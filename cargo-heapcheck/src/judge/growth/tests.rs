@@ -4,6 +4,7 @@
 
 mod containers;
 mod properties;
+mod watches;
 
 use super::*;
 use crate::model::units::Amount;

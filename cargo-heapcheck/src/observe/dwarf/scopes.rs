@@ -52,6 +52,12 @@ pub fn functions_at(catalog: &'static Catalog, address: u64) -> Vec<Entry> {
 }
 
 impl Entry {
+    pub fn parameters(self) -> Vec<Self> {
+        self.with_origins()
+            .flat_map(|own| own.children_with(gimli::DW_TAG_formal_parameter))
+            .collect()
+    }
+
     /// Lists all variables that a function declares, in any of its blocks.
     pub fn variables(self) -> Vec<Self> {
         let (mut variables, mut scopes) = (Vec::new(), Vec::from_iter(self.with_origins()));

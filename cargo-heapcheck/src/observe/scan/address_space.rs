@@ -13,4 +13,6 @@ pub struct AddressSpace<'a> {
     pub modules: &'a Modules,
     pub threads: &'a [Thread],
     pub heaps: &'a Heaps,
+    /// Whether the process was already running when it got the tracer.
+    pub is_attached: bool,
 }

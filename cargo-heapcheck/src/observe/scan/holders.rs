@@ -31,6 +31,7 @@ pub enum Holder<'a> {
         path: &'a str,
     },
     AnonymousMapping,
+    OlderMemory,
 }
 
 /// A static or a thread-local, by the name of its module and by its symbol, if it has one.
@@ -68,6 +69,7 @@ impl Holder<'_> {
             Self::ThreadDescriptor => (Rank::Runtime, "a thread's descriptor".to_owned()),
             Self::FileMapping { path } => (Rank::Mapping, format!("a mapping of {path}")),
             Self::AnonymousMapping => (Rank::Mapping, "an anonymous mapping".to_owned()),
+            Self::OlderMemory => (Rank::Mapping, "memory from before the attachment".to_owned()),
         };
         let rank = if names::is_standard(&name) { Rank::Runtime } else { rank };
         (rank, name.into())
@@ -130,6 +132,7 @@ impl<'a> Holders<'a> {
                 Holder::Local { instruction: self.instruction_of_frame(thread, address) }
             }
             None if mapping.name.starts_with('/') => Holder::FileMapping { path: &mapping.name },
+            None if self.space.is_attached => Holder::OlderMemory,
             None => Holder::AnonymousMapping,
         }
     }

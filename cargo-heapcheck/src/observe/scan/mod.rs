@@ -113,21 +113,28 @@ fn read(
     let modules = Modules::of(&mappings, symbols);
     let mut heaps = Heaps::default();
     let is_glibc = ledger.header().is_glibc_heap.load(Relaxed) != 0;
-    if is_glibc {
+    // The older blocks of a process that was already running are not known, so its heaps are roots.
+    if is_glibc && !ledger.is_attached() {
         heaps = Heaps::find(memory, &mappings);
     }
     // A fork's heaps also have its parent's blocks, which are not in its ledger.
     if ledger.is_fork() {
         heaps.add_inherited(memory, &mut blocks)?;
-    } else {
+    } else if !ledger.is_attached() {
         heaps.add_foreign(&mappings, !is_glibc);
     }
     let is_foreign = !is_glibc || mappings.iter().any(|mapping| mapping.is_foreign_heap);
     let usable = if is_foreign { heaps::most_usable_in_class } else { heaps::most_usable };
     let index =
         Index::new(blocks, (ledger.header().uses_slack.load(Relaxed) != 0).then_some(usable));
-    let space =
-        AddressSpace { memory, mappings: &mappings, modules: &modules, threads, heaps: &heaps };
+    let space = AddressSpace {
+        memory,
+        mappings: &mappings,
+        modules: &modules,
+        threads,
+        heaps: &heaps,
+        is_attached: ledger.is_attached(),
+    };
     let roots = roots::find(&space, &index, symbols)?;
     let edges = edges::find(memory, &index)?;
     let mut graph = Graph::new(index.nodes, edges.starts, edges.targets, roots);

@@ -5,6 +5,7 @@
 #[cfg(feature = "probe")]
 pub mod calls;
 pub mod prologue;
+pub mod signal_frame;
 mod x86_64;
 
 pub use self::x86_64::*;

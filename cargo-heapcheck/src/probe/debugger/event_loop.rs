@@ -11,11 +11,11 @@ use anyhow::{Context, Result, anyhow};
 
 use super::observer::{Debuggee, Observer, StoppedThread};
 use super::threads::{TracedThread, TracedThreads, is_alive};
+use crate::observe::binaries::Binaries;
 use crate::os::arch::Registers;
 use crate::os::arch::calls;
 use crate::os::probing::stops::{self, PendingSignal, Restart, StopKind, ThreadStatus};
 use crate::os::ptrace::{LONGEST_STOPPING, Tracee};
-use crate::probe::binaries::Binaries;
 use crate::probe::target::{self, Target};
 use crate::probe::timer::ProbeTimer;
 

@@ -5,12 +5,12 @@ use std::io;
 
 use anyhow::Result;
 
+use crate::observe::binaries::Binaries;
 use crate::observe::sites::Call;
 use crate::os::arch::Position;
 use crate::os::arch::Registers;
 use crate::os::probing::breakpoints::Breakpoints;
 use crate::probe::address_space::AddressSpace;
-use crate::probe::binaries::Binaries;
 use crate::probe::timer::ProbeTimer;
 
 /// A running program. All threads and processes that share its memory share this too.

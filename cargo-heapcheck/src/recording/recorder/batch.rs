@@ -4,6 +4,7 @@ use std::sync::mpsc::Sender;
 
 use super::live_blocks::SizeCount;
 use super::sums::{SiteSums, TimelineInterval};
+use crate::model::reach::Holding;
 use crate::model::units::SiteId;
 use crate::observe::sites::Call;
 use crate::recording::allocation::{Allocation, BlockState};
@@ -49,6 +50,12 @@ pub enum Update {
         process: u32,
         time: Time,
         sizes: Vec<SizeCount>,
+    },
+    DropSnapshot(u32),
+    Holder {
+        site: SiteRowId,
+        time: Time,
+        holding: Holding,
     },
     Resident {
         process: u32,

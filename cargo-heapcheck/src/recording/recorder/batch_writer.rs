@@ -122,6 +122,15 @@ impl BatchWriter<'_> {
                 self.writer
                     .execute("REPLACE INTO resident VALUES (?, ?, ?)", (process, time, bytes))?;
             }
+            Update::DropSnapshot(id) => {
+                self.writer.execute("DELETE FROM snapshots WHERE id = ?", [id])?;
+                self.write_snapshot_sizes(id, &[])?;
+            }
+            Update::Holder { site, time, holding } => {
+                let row =
+                    (site, time, holding.path.join(" → "), holding.is_approximate, holding.lost);
+                self.writer.execute("REPLACE INTO holders VALUES (?, ?, ?, ?, ?)", row)?;
+            }
             Update::SiteSums(sites) => {
                 for (id, sums) in sites {
                     self.write_site_sums(id, sums)?;

@@ -5,14 +5,19 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use super::handle::Request;
-use super::process_recorder::{Ending, ProcessRecorder};
+use super::process_recorder::ProcessRecorder;
+use super::recorded::{Ending, Recorder};
 use super::row_sink::RowSink;
-use crate::recording::control::SnapshotListener;
+use super::sampled::SampledRecorder;
+use crate::recording::control::{SnapshotListener, SnapshotRequest};
 
 const MIN_PAUSE: Duration = Duration::from_micros(100);
 
 /// The longest pause between two reads of the rings. It is too short for a ring to fill.
 const MAX_PAUSE: Duration = Duration::from_millis(1);
+
+/// The pause when there are no events to read.
+const SAMPLED_PAUSE: Duration = Duration::from_millis(50);
 
 /// The number of events in one read from which there is no pause. With fewer, a pause keeps the
 /// reader off the cache lines that the programs are writing.
@@ -27,7 +32,7 @@ const MIN_COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 const COMMIT_BACKOFF: u32 = 40;
 
 struct EventLoop<'a> {
-    processes: Vec<ProcessRecorder>,
+    processes: Vec<Box<dyn Recorder>>,
     sink: RowSink<'a>,
 }
 
@@ -56,6 +61,7 @@ pub fn run(sink: RowSink, requests: &Receiver<Request>, listener: &SnapshotListe
             Err(RecvTimeoutError::Disconnected) => break,
         }
         pause = match event_loop.read_events() {
+            _ if event_loop.sink.settings.is_sampled => SAMPLED_PAUSE,
             0 => (pause * 2).clamp(MIN_PAUSE, MAX_PAUSE),
             1..BUSY_EVENT_COUNT => MIN_PAUSE,
             _ => Duration::ZERO,
@@ -63,9 +69,9 @@ pub fn run(sink: RowSink, requests: &Receiver<Request>, listener: &SnapshotListe
         if last_poll.elapsed() >= POLL_INTERVAL {
             event_loop.finish_ended();
             for process in &mut event_loop.processes {
-                process.sample_resident(&mut event_loop.sink);
+                process.base().sample_resident(&mut event_loop.sink);
             }
-            listener.answer_requests(|pid, name| event_loop.snapshot_and_commit(pid, name));
+            listener.answer_requests(|request| event_loop.snapshot_and_commit(request));
             last_poll = Instant::now();
         }
         if last_poll >= next_commit {
@@ -84,14 +90,27 @@ impl EventLoop<'_> {
             Request::AddProcess { check, pid, ledger } => {
                 // A known pid has either been reused by a fork, or its process has called `exec`.
                 let ending = if ledger.is_fork() { Ending::Exit } else { Ending::Exec };
-                for earlier in self.processes.extract_if(.., |process| process.pid() == pid) {
+                for earlier in
+                    self.processes.extract_if(.., |process| process.base().row.pid == pid)
+                {
                     earlier.finish(&mut self.sink, ending);
                 }
-                self.processes.push(ProcessRecorder::new(check, pid, ledger, &mut self.sink));
+                self.processes.push(if self.sink.settings.is_sampled {
+                    Box::new(SampledRecorder::new(check, pid, ledger, &mut self.sink))
+                } else {
+                    Box::new(ProcessRecorder::new(check, pid, ledger, &mut self.sink))
+                });
+            }
+            Request::Holders { pid, holders, done } => {
+                if let Some(process) = find(&mut self.processes, pid) {
+                    process.read_events(&mut self.sink);
+                    process.base().record_holders(holders.into_iter().collect(), &mut self.sink);
+                }
+                drop(done);
             }
             Request::Snapshot { check, name, done } => {
                 for process in &mut self.processes {
-                    if Arc::ptr_eq(&process.check, &check) {
+                    if Arc::ptr_eq(&process.base().check, &check) {
                         process.snapshot(&name, &mut self.sink);
                     }
                 }
@@ -106,15 +125,18 @@ impl EventLoop<'_> {
     }
 
     fn finish_ended(&mut self) {
-        for process in self.processes.extract_if(.., |process| process.has_ended()) {
+        for process in self.processes.extract_if(.., |process| process.base().has_ended()) {
             process.finish(&mut self.sink, Ending::Exit);
         }
     }
 
     /// Takes a snapshot of one process, and returns the name that it got once it is in the file.
-    fn snapshot_and_commit(&mut self, pid: u32, name: &str) -> Option<String> {
-        let process = self.processes.iter_mut().find(|process| process.pid() == pid)?;
-        let name = process.snapshot(name, &mut self.sink);
+    fn snapshot_and_commit(&mut self, request: &SnapshotRequest) -> Option<String> {
+        let process = find(&mut self.processes, request.pid)?;
+        let name = process.snapshot(&request.name, &mut self.sink);
+        if request.with_holders && !process.base().find_holders(&mut self.sink) {
+            return None;
+        }
         process.send_changes(&mut self.sink);
         let (done, until_done) = mpsc::channel();
         self.sink.commit(Some(done));
@@ -135,4 +157,9 @@ impl EventLoop<'_> {
         }
         self.sink.commit(None);
     }
+}
+
+fn find(processes: &mut [Box<dyn Recorder>], pid: u32) -> Option<&mut Box<dyn Recorder>> {
+    let index = processes.iter_mut().position(|process| process.base().row.pid == pid)?;
+    Some(&mut processes[index])
 }

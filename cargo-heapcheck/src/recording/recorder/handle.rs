@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use crate::model::harness::Harness;
+use crate::model::reach::Holding;
 use crate::observe::ledger::{Ledger, LedgerSink};
+use crate::observe::sites::Call;
 
 /// The check that some recorded processes belong to.
 pub(super) struct RecordedCheck {
@@ -20,6 +22,11 @@ pub(super) enum Request {
         pid: u32,
         ledger: Ledger,
     },
+    Holders {
+        pid: u32,
+        holders: Vec<(Vec<Call>, Holding)>,
+        done: Sender<()>,
+    },
     /// The recorder takes a snapshot of the check's processes, and then drops `done`.
     Snapshot {
         check: Arc<RecordedCheck>,
@@ -29,18 +36,21 @@ pub(super) enum Request {
 }
 
 /// A connection to the recorder, which finishes when this and all its senders have been dropped.
-pub struct RecorderHandle(Sender<Request>);
+pub struct RecorderHandle {
+    requests: Sender<Request>,
+    needs_events: bool,
+}
 
 impl RecorderHandle {
-    pub(super) fn new() -> (Self, Receiver<Request>) {
-        let (sender, receiver) = mpsc::channel();
-        (Self(sender), receiver)
+    pub(super) fn new(needs_events: bool) -> (Self, Receiver<Request>) {
+        let (requests, receiver) = mpsc::channel();
+        (Self { requests, needs_events }, receiver)
     }
 
     /// Returns the sender for the ledgers of one check.
     pub fn sender(&self, check: &str, harness: Option<Harness>) -> LedgerSender {
         let check = Arc::new(RecordedCheck { name: check.to_owned(), harness });
-        LedgerSender { requests: self.0.clone(), check }
+        LedgerSender { requests: self.requests.clone(), check, needs_events: self.needs_events }
     }
 }
 
@@ -48,6 +58,7 @@ impl RecorderHandle {
 pub struct LedgerSender {
     requests: Sender<Request>,
     check: Arc<RecordedCheck>,
+    needs_events: bool,
 }
 
 impl LedgerSender {
@@ -60,6 +71,16 @@ impl LedgerSender {
 impl LedgerSink for LedgerSender {
     fn add(&self, pid: u32, ledger: Ledger) {
         self.send(Request::AddProcess { check: Arc::clone(&self.check), pid, ledger });
+    }
+
+    fn needs_events(&self) -> bool {
+        self.needs_events
+    }
+
+    fn holders(&self, pid: u32, holders: Vec<(Vec<Call>, Holding)>) {
+        let (done, until_done) = mpsc::channel();
+        self.send(Request::Holders { pid, holders, done });
+        let _ = until_done.recv();
     }
 
     fn snapshot(&self, name: &str) {

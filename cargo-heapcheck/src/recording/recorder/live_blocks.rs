@@ -130,7 +130,7 @@ pub struct MovingBlock {
 }
 
 /// The number of live blocks that have one site and size.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SizeCount {
     pub site: SiteRowId,
     pub size: u64,

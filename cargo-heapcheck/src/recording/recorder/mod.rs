@@ -11,7 +11,9 @@ mod handle;
 mod live_blocks;
 mod notable;
 mod process_recorder;
+mod recorded;
 mod row_sink;
+mod sampled;
 mod samples;
 mod settings;
 mod stack_writer;
@@ -51,11 +53,15 @@ pub fn record<T>(
     };
     let path = recording.path.display().to_string();
     let settings = recording.settings;
-    let (handle, requests) = RecorderHandle::new();
+    let (handle, requests) = RecorderHandle::new(!settings.is_sampled);
     let (batch_sender, batches) = mpsc::sync_channel(MAX_QUEUED_BATCHES);
     std::thread::scope(|scope| {
         scope.spawn(move || {
-            event_loop::run(RowSink::new(settings, symbols, batch_sender), &requests, &listener)
+            event_loop::run(
+                RowSink::new(settings, symbols, rules, batch_sender),
+                &requests,
+                &listener,
+            )
         });
         let writing = scope.spawn(move || batch_writer::run(recording, symbols, rules, batches));
         let result = work(Some(handle));

@@ -5,6 +5,7 @@ use std::sync::mpsc::{Sender, SyncSender};
 use super::batch::{Batch, Update};
 use super::settings::RecorderSettings;
 use super::sums::SumsBySite;
+use crate::judge::rules::Rules;
 use crate::observe::events::Event;
 use crate::observe::sites::CallTree;
 use crate::observe::symbols::Symbols;
@@ -20,6 +21,7 @@ const CONTENTS_PER_BATCH: usize = 256;
 pub struct RowSink<'a> {
     pub settings: RecorderSettings,
     pub symbols: &'a Symbols,
+    pub rules: &'a Rules,
     pub call_tree: CallTree,
     calls_sent: usize,
     pub site_sums: SumsBySite,
@@ -36,11 +38,13 @@ impl<'a> RowSink<'a> {
     pub fn new(
         settings: RecorderSettings,
         symbols: &'a Symbols,
+        rules: &'a Rules,
         to_writer: SyncSender<Batch>,
     ) -> Self {
         Self {
             settings,
             symbols,
+            rules,
             call_tree: CallTree::default(),
             calls_sent: 0,
             site_sums: SumsBySite::default(),
@@ -55,6 +59,10 @@ impl<'a> RowSink<'a> {
 
     pub fn new_process_id(&mut self) -> u32 {
         self.last_process_id += 1;
+        self.last_process_id
+    }
+
+    pub fn process_count(&self) -> u32 {
         self.last_process_id
     }
 

@@ -1,7 +1,7 @@
 //! Holds the clock and the threshold of a recording that is being made.
 
 use crate::os::clock;
-use crate::recording::schema::Time;
+use crate::recording::schema::{NO_ROWS, Time};
 
 /// Unless the user sets it, the threshold rises through these values as rows are written. So a
 /// small program is recorded in detail, and the file of a busy one still stays small.
@@ -15,12 +15,23 @@ pub struct RecorderSettings {
     start: u64,
     fixed_threshold: Option<Time>,
     pub with_contents: bool,
+    /// Whether the processes are only looked at now and then.
+    pub is_sampled: bool,
 }
 
 impl RecorderSettings {
     /// Starts the recording's clock.
     pub fn start(fixed_threshold: Option<Time>, with_contents: bool) -> Self {
-        Self { start: clock::monotonic_nanoseconds(), fixed_threshold, with_contents }
+        Self {
+            start: clock::monotonic_nanoseconds(),
+            fixed_threshold,
+            with_contents,
+            is_sampled: false,
+        }
+    }
+
+    pub fn of_samples(self) -> Self {
+        Self { is_sampled: true, fixed_threshold: Some(NO_ROWS), ..self }
     }
 
     /// Returns the lifespan from which an allocation gets a row, once so many rows are written.

@@ -1,5 +1,6 @@
 //! Adds up allocations as their events arrive, so that the default views need not read every row.
 
+use crate::model::units::Amount;
 use crate::recording::allocation::{Allocation, ShortAllocations, Totals};
 use crate::recording::schema::{LIFESPAN_CLASSES, SiteRowId, Time, lifespan_class};
 
@@ -49,6 +50,13 @@ impl ProcessSums {
         index as u32
     }
 
+    /// Records a look at a process: what is live, and the allocations and the weight since the last.
+    pub fn add_sampled(&mut self, time: Time, live: u64, allocations: u64, weight: f64) {
+        let index = self.set_live_bytes(time, live, false) as usize;
+        self.timeline[index].allocations += allocations;
+        self.timeline[index].weight += weight;
+    }
+
     /// Counts an allocation that has ended. Its weight goes to the interval in which it began.
     #[inline]
     pub fn add_ended(&mut self, allocation: &Allocation, interval: u32) {
@@ -90,6 +98,20 @@ impl SumsBySite {
     pub fn new_site(&mut self) -> SiteRowId {
         self.0.push(SiteSums::default());
         self.0.len() as SiteRowId
+    }
+
+    pub fn count(&self) -> SiteRowId {
+        self.0.len() as SiteRowId
+    }
+
+    /// Adds allocations of which nothing but their sums is known.
+    pub fn add_sampled(&mut self, site: SiteRowId, allocated: Amount, weight: f64, now: Time) {
+        let SiteSums { short, is_dirty, .. } = &mut self.0[site as usize - 1];
+        let (allocations, bytes) = (allocated.blocks as u64, allocated.bytes as u64);
+        short.totals.add(Totals { allocations, bytes, weight, longest: 0 });
+        (short.largest, short.heaviest, short.last_freed) =
+            (short.totals.bytes, short.totals.weight, now);
+        *is_dirty = true;
     }
 
     #[inline]

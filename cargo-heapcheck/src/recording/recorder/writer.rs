@@ -41,6 +41,11 @@ impl PendingRecording {
         Ok(Self { path: path.to_owned(), settings, started: SystemTime::now() })
     }
 
+    /// No allocation gets a row of its own then.
+    pub fn of_samples(self) -> Self {
+        Self { settings: self.settings.of_samples(), ..self }
+    }
+
     /// Creates the file, in place of any earlier recording.
     pub(super) fn begin(self) -> Result<RecordingWriter> {
         let Self { path, settings, started } = self;

@@ -5,7 +5,7 @@ use heapcheck_tracer::protocol::LIBRARY_VERSION;
 use humantime::format_duration;
 
 use super::phrases;
-use crate::model::error::{BaselineFault, MeasureError, RuleEntry, Unready};
+use crate::model::error::{BaselineFault, MeasureError, RuleEntry, Unattachable, Unready};
 use crate::model::exit::describe_end;
 use crate::model::failure::Ending;
 use crate::model::platform::TARGET;
@@ -36,6 +36,14 @@ pub fn explain(error: &MeasureError) -> Explanation {
     match error {
         Error::System { cause } => say(cause, SYSTEM),
         Error::Interrupted => say("interrupted", SYSTEM),
+        Error::WatchTooShort => say(
+            "the watch was over before it had two samples",
+            "watch for longer, or lower --every; `run` shows what a short program leaves",
+        ),
+        Error::CannotAttach { pid, why } => {
+            let (cause, help) = unattachable(why);
+            say(format!("cannot attach to process {pid}: {cause}"), help)
+        }
 
         Error::UnsupportedTarget { triple } => {
             say(format!("`--target {triple}` {UNSUPPORTED}"), format!("build for {TARGET}"))
@@ -316,6 +324,47 @@ fn tracer_failure(failure: TraceFailure) -> Explanation {
         }
     };
     say(format!("the tracer ran out of room: {what}"), help)
+}
+
+fn unattachable(why: &Unattachable) -> (String, &'static str) {
+    const START: &str = "let heapcheck start the program, with `watch -- CMD`";
+    let (cause, help) = match why {
+        Unattachable::Forbidden { cause } => {
+            (cause.as_str(), "attaching takes the rights of a debugger")
+        }
+        Unattachable::Unsupported => (
+            "it does not run on glibc 2.35 or later, or that library's file cannot be read",
+            "link it dynamically against such a glibc",
+        ),
+        Unattachable::Seccomp => (
+            "it has a seccomp filter of its own, which might kill it for the tracer's system calls",
+            "add --ignore-seccomp if the filter allows `memfd_create`, `socket`, `connect`, `mmap`, `mprotect`, `mremap` and `madvise`, as Docker's default does",
+        ),
+        Unattachable::ShadowStack => {
+            ("it has a shadow stack, which allows no injected call", START)
+        }
+        Unattachable::Stopped => ("it is stopped", "let it go on, with `fg` or SIGCONT"),
+        Unattachable::Traced => (
+            "another `cargo heapcheck` is tracing it",
+            "end that one, or take a `snapshot` if it is recording",
+        ),
+        Unattachable::NoFolder { cause } => {
+            let help = "give it a /tmp that is writable and allows execution";
+            return (format!("it sees no folder to put the tracer in ({cause})"), help);
+        }
+        Unattachable::NoSafeMoment => (
+            "no thread was outside the C library, the allocator and signal handlers for long enough",
+            "try again, or let heapcheck start the program, with `watch -- CMD`",
+        ),
+        Unattachable::NotLoaded => (
+            "it has not loaded the tracer; it may be out of descriptors, or `MemoryDenyWriteExecute`, SELinux or AppArmor may forbid that",
+            START,
+        ),
+        Unattachable::ChangedCode => {
+            ("another tool has changed the code of its allocator", "remove that tool's probes")
+        }
+    };
+    (cause.to_owned(), help)
 }
 
 fn first_iteration_help(ending: Ending) -> &'static str {

@@ -6,20 +6,20 @@ use crate::model::finding::{
 };
 use crate::model::reach::Stuck;
 use crate::model::std_internals::Scarce;
-use crate::model::units::{count, decimal, grouped, size};
+use crate::model::units::{Period, count, decimal, grouped, size};
 use crate::report::{frames, schema};
 
 /// Returns a finding as the JSON report has it.
-pub fn finding(finding: Finding) -> schema::Finding {
+pub fn finding(finding: Finding, per: Period) -> schema::Finding {
     let mut entry = schema::Finding {
         kind: finding.kind(),
-        message: message(&finding),
+        message: message(&finding, per),
         headline: None,
         is_denied: finding.is_denied,
         breach: None,
         sites: Vec::new(),
         resource: None,
-        effects: finding.effects.iter().map(effect).collect(),
+        effects: finding.effects.iter().map(|own| effect(own, per)).collect(),
         caused_by: finding.caused_by.clone(),
         idle: None,
         process: finding.process,
@@ -56,8 +56,8 @@ pub fn finding(finding: Finding) -> schema::Finding {
     entry
 }
 
-pub fn message(finding: &Finding) -> String {
-    scoped(finding, problem(&finding.problem))
+pub fn message(finding: &Finding, per: Period) -> String {
+    scoped(finding, problem(&finding.problem, per))
 }
 
 /// Puts the finding's scope before `text`, as its subject if it has none of its own.
@@ -81,17 +81,17 @@ fn scoped(finding: &Finding, text: String) -> String {
     }
 }
 
-fn problem(problem: &Problem) -> String {
+fn problem(problem: &Problem, per: Period) -> String {
     match problem {
         Problem::Growth { type_name, bytes, breach } => {
             let subject = type_name.as_ref().map(|name| format!("`{name}` ")).unwrap_or_default();
             let budget = match breach {
                 Some(breach) if breach.limit > 0.0 || type_name.is_some() => {
-                    over(&size(breach.limit), breach)
+                    over(&size(per.scale(breach.limit)), breach)
                 }
                 _ => String::new(),
             };
-            format!("{subject}grows by {} per iteration{budget}", size(*bytes))
+            format!("{subject}grows by {}{budget}", per.size(*bytes))
         }
         Problem::Lost { amount, from: Some(frame) } => {
             format!("has lost {amount} from {}", frame.location())
@@ -174,7 +174,7 @@ fn problem(problem: &Problem) -> String {
                 Some(breach) if breach.limit > 0.0 => over(&breach.limit.to_string(), breach),
                 _ => String::new(),
             };
-            format!("leaks {} per iteration{budget}", amount(&resource.name, *rate))
+            format!("leaks {} {per}{budget}", amount(&resource.name, per.scale(*rate)))
         }
         Problem::ResourceOverBudget { resource, breach } => {
             let budget = over(&breach.limit.to_string(), breach);
@@ -216,11 +216,11 @@ fn idle_excess(excess: &IdleExcess) -> String {
     }
 }
 
-pub fn effect(effect: &Effect) -> String {
+pub fn effect(effect: &Effect, per: Period) -> String {
     format!(
-        "`{}` grows by {} per iteration, {} for each",
+        "`{}` grows by {}, {} for each",
         effect.process,
-        size(effect.bytes_per_iteration),
+        per.size(effect.bytes_per_iteration),
         size(effect.bytes_per_handle)
     )
 }

@@ -3,11 +3,11 @@
 use super::phrases::{self, amount, limit_reached, raise};
 use super::{errors, findings, reasons};
 use crate::model::note::{Note, ProcessName};
-use crate::model::units::{count, iterations, size};
+use crate::model::units::{Period, count, duration, iterations, size};
 
-pub fn note(note: &Note) -> String {
+pub fn note(note: &Note, per: Period) -> String {
     match note {
-        Note::Outranked(reason) => reasons::reason(reason),
+        Note::Outranked(reason) => reasons::reason(reason, per),
         Note::Error(error) => {
             let explanation = errors::explain(error);
             format!("{}; {}", explanation.reason, explanation.help)
@@ -65,7 +65,7 @@ pub fn note(note: &Note) -> String {
         Note::BaseHasNoFigures => "it could not be measured at the base, so nothing was compared".to_owned(),
         Note::BaselineSpike(finding) => format!(
             "in fewer than half of the iterations, {}; a budget holds in all",
-            findings::message(finding)
+            findings::message(finding, per)
         ),
 
         Note::Outliving { first, others } => {
@@ -102,6 +102,16 @@ pub fn note(note: &Note) -> String {
         ),
         Note::NotProbed { process, cause } => format!("`{process}` could not be probed: {cause}"),
         Note::CannotProbe => "this heapcheck was built without the `probe` feature, which finds out what a process is busy with".to_owned(),
+
+        Note::NoLoad => "it allocated nothing while it was watched, so it may have had no load".to_owned(),
+        Note::Turnover => "it was still freeing blocks from before the attachment, and as many new ones were not taken for growth; a longer watch sees past that".to_owned(),
+        Note::ChildrenNotWatched(children) => format!(
+            "it has {}, which attaching does not follow; watch a worker by its own pid",
+            count(*children, "child process")
+        ),
+        Note::EndedWhileWatched => "it ended, or executed another program, before it could be scanned for holders".to_owned(),
+        Note::PausedForScan(pause) => format!("the scan for holders paused it for {}", duration(pause.as_nanos() as u64)),
+        Note::TracerLeftBehind => "the tracer could not be taken out whole; the next watch of this process does that".to_owned(),
 
         Note::StragglersStopped(processes) => format!(
             "these outlived the first process and were stopped: {}",

@@ -1,5 +1,7 @@
 //! The phrases that several kinds of sentence share.
 
+use std::time::Duration;
+
 use humantime::format_duration;
 
 use crate::model::error::{AccessFailure, UnscannedProcesses};
@@ -40,6 +42,12 @@ pub fn limit_reached(limit: Limit) -> String {
             format_duration(time),
             iterations(after)
         ),
+        Limit::Watch(time) => {
+            format!(
+                "when the watch ended, after {}",
+                format_duration(Duration::from_secs(time.as_secs_f64().round() as u64))
+            )
+        }
         Limit::Iterations(most) => format!("at the limit of {}", iterations(most)),
         Limit::Time { time, after } => {
             format!("when its {} ran out, after {}", format_duration(time), iterations(after))
@@ -50,6 +58,7 @@ pub fn limit_reached(limit: Limit) -> String {
 /// Says how to raise a limit.
 pub fn raise(limit: Limit) -> &'static str {
     match limit {
+        Limit::Watch(_) => "watch it under load for longer, and for at least 200 samples",
         Limit::Iterations(_) => "raise `max-iterations` in heapcheck.toml, or --max-iterations",
         Limit::Time { .. } | Limit::ExtraTime { .. } => "raise `time` in heapcheck.toml, or --time",
     }

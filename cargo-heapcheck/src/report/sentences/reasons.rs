@@ -6,10 +6,10 @@ use crate::model::checks::Skip;
 use crate::model::failure::FailedCall;
 use crate::model::outcome::Decision;
 use crate::model::reason::{Acceptance, Help, Qualifier, Reason};
-use crate::model::units::{count, grouped, size};
+use crate::model::units::{Period, count, grouped, size};
 use crate::report::schema::IGNORED;
 
-pub fn reason(why: &Reason) -> String {
+pub fn reason(why: &Reason, per: Period) -> String {
     match why {
         Reason::NoGrowth => "does not grow".to_owned(),
         Reason::OnlyWarnings => {
@@ -19,24 +19,25 @@ pub fn reason(why: &Reason) -> String {
         Reason::DoctestRan { has_warning: true } => "ran once, and has a warning".to_owned(),
         Reason::NoProcessGrows => "no process grows".to_owned(),
         Reason::AcceptedGrowth { bytes, why } => {
-            format!("grows by {} per iteration, {}", size(*bytes), acceptance(*why))
+            format!("grows by {}, {}", per.size(*bytes), acceptance(*why, per))
         }
         Reason::LeftLive { processes, live, lost } => {
             let lost =
                 if lost.blocks > 0 { format!(", of which {lost} lost") } else { String::new() };
             format!("{} left {live} live{lost}", count(*processes, "process"))
         }
-        Reason::Finding(finding) if finding.effects.is_empty() => findings::message(finding),
+        Reason::Finding(finding) if finding.effects.is_empty() => findings::message(finding, per),
         Reason::Finding(finding) => {
-            let effects = Vec::from_iter(finding.effects.iter().map(findings::effect));
-            format!("{}, and with that {}", findings::message(finding), effects.join(", and "))
+            let effects =
+                Vec::from_iter(finding.effects.iter().map(|effect| findings::effect(effect, per)));
+            format!("{}, and with that {}", findings::message(finding, per), effects.join(", and "))
         }
         Reason::StillGrowing { resource: None, rate, limit } => {
-            format!("was still growing by {} per iteration {}", size(*rate), limit_reached(*limit))
+            format!("was still growing by {} {}", per.size(*rate), limit_reached(*limit))
         }
         Reason::StillGrowing { resource: Some(kind), rate, limit } => {
-            let gain = amount(kind, *rate);
-            format!("was still gaining {gain} per iteration {}", limit_reached(*limit))
+            let gain = amount(kind, per.scale(*rate));
+            format!("was still gaining {gain} {per} {}", limit_reached(*limit))
         }
         Reason::NotAtRest { resource: None, limit } => {
             format!("had not come to rest {}", limit_reached(*limit))
@@ -70,15 +71,17 @@ pub fn reason(why: &Reason) -> String {
         ),
         Reason::Error(error) => errors::explain(error).reason,
         Reason::Skipped(why) => skip(why),
-        Reason::In { part, reason: inner } => format!("`{part}` {}", reason(inner)),
-        Reason::Qualified(inner, addition) => reason(inner) + &qualifier(*addition),
+        Reason::In { part, reason: inner } => format!("`{part}` {}", reason(inner, per)),
+        Reason::Qualified(inner, addition) => reason(inner, per) + &qualifier(*addition),
     }
 }
 
-fn acceptance(why: Acceptance) -> String {
+fn acceptance(why: Acceptance, per: Period) -> String {
     match why {
         Acceptance::Allowed => "which is allowed".to_owned(),
-        Acceptance::WithinBudget(limit) => format!("within its budget of {}", size(limit as f64)),
+        Acceptance::WithinBudget(limit) => {
+            format!("within its budget of {}", size(per.scale(limit as f64)))
+        }
         Acceptance::WithinBudgets => "within its budgets".to_owned(),
         Acceptance::AllowedOrWithinBudgets => "which is allowed or within its budgets".to_owned(),
     }

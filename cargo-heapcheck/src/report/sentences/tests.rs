@@ -97,7 +97,10 @@ fn a_note_says_what_the_verdict_does_not_cover() {
         Unsettled { samples: 150, steps: 210 },
         StragglersStopped(vec![ProcessName { program: app(), pid: 7 }]),
     ];
-    insta::assert_snapshot!("notes", Vec::from_iter(all.iter().map(notes::note)).join("\n"));
+    insta::assert_snapshot!(
+        "notes",
+        Vec::from_iter(all.iter().map(|note| notes::note(note, Default::default()))).join("\n")
+    );
 }
 
 #[test]

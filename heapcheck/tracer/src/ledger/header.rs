@@ -29,6 +29,10 @@ pub struct Header {
     pub pause: Pause,
     /// The [`ExitState`], on which the process sleeps.
     pub exit_state: AtomicU32,
+    /// The [`Occasion`] for which it waits.
+    pub occasion: AtomicU32,
+    /// Whether the tracer came into a process that was already running.
+    pub is_attached: AtomicU32,
     /// Whether `malloc` is glibc's.
     pub is_glibc_heap: AtomicU32,
     /// Whether the tracer has marked a mapping as the heap of another allocator.
@@ -42,6 +46,8 @@ pub struct Header {
     pub declared_found: AtomicU64,
     /// One more than the version of a library's interface that the tracer does not serve, or 0.
     pub foreign_library: AtomicU64,
+    /// The number of blocks from before the attachment that have been freed.
+    pub older_freed: AtomicU64,
     /// `CLOCK_MONOTONIC` when the ledger was opened.
     pub opened: AtomicU64,
     /// The executable's path.
@@ -102,6 +108,17 @@ pub enum ExitState {
     /// The command is scanning the process.
     Held = 2,
     Resumed = 3,
+}
+
+/// Why a process waits for a scan. It goes on after any but the first, and may wait again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Occasion {
+    Exit = 0,
+    /// Its handler of `SIGINT` or `SIGTERM` is about to run.
+    Shutdown = 1,
+    /// It is exiting, and its allocator is about to give the free pages back.
+    WindDown = 2,
 }
 
 /// The part of a test that the library repeats.

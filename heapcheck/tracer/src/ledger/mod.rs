@@ -19,7 +19,8 @@ pub mod slot;
 
 pub use events::{Event, EventKind, HoldCause, RING_EVENTS, Reader, Ring, Stamp};
 pub use header::{
-    ExitState, Handshake, Header, MOVING_FLAGS, Pause, Reply, Section, Stage, TraceFailure,
+    ExitState, Handshake, Header, MOVING_FLAGS, Occasion, Pause, Reply, Section, Stage,
+    TraceFailure,
 };
 pub use layout::{CAPACITY, HEADER_BYTES, LOG_OFFSET, MAGIC, MAX_FRAMES, PAGES_OFFSET};
 pub use page::{Label, Launch, Module, Node, Page, PageKind, Record, Site, Text};

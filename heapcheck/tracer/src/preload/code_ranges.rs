@@ -35,6 +35,7 @@ impl CodeRange {
 }
 
 static LOADER: CodeRange = CodeRange::empty();
+static LIBC: CodeRange = CodeRange::empty();
 static TRACER: CodeRange = CodeRange::empty();
 
 /// Whether the executable exports a `malloc` of its own, which comes before the tracer's.
@@ -54,8 +55,10 @@ pub enum Allocator {
 /// loader's lock.
 pub fn detect_allocator() -> Allocator {
     if LOADER.is_empty() {
+        let libc = range_of_module_with(c"gnu_get_libc_version").unwrap_or_default();
+        LIBC.set(libc.clone());
         if let Some(allocator) = range_of_module_with(c"malloc")
-            && range_of_module_with(c"gnu_get_libc_version").as_ref() != Some(&allocator)
+            && allocator != libc
         {
             ALLOCATOR.set(allocator);
         }
@@ -87,6 +90,10 @@ fn range_of_module_with(symbol: &CStr) -> Option<Range<usize>> {
 #[inline(always)]
 pub fn is_in_loader(address: usize) -> bool {
     LOADER.contains(address)
+}
+
+pub fn is_in_libc(address: usize) -> bool {
+    LIBC.contains(address)
 }
 
 /// Returns whether `address` lies within the tracer.

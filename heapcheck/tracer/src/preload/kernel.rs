@@ -5,6 +5,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::AtomicU32;
 
 use super::arch;
+use super::mapping_list::MAPPINGS;
 
 /// The error number of a system call.
 pub type Errno = c_int;
@@ -67,6 +68,7 @@ pub fn map_private<T>(bytes: usize) -> Option<NonNull<T>> {
         // These mappings are sparse: a huge page would make them cost their whole size.
         let _ = advise(start, bytes, libc::MADV_NOHUGEPAGE);
     }
+    MAPPINGS.0.add(start, bytes);
     NonNull::new(start as *mut T)
 }
 
@@ -75,6 +77,7 @@ pub fn map_private<T>(bytes: usize) -> Option<NonNull<T>> {
 /// # Safety
 /// The range must be the tracer's, and no longer in use.
 pub unsafe fn unmap<T>(start: *mut T, bytes: usize) {
+    MAPPINGS.0.forget(start as usize);
     // SAFETY: the caller guarantees that nothing uses the range.
     let _ = unsafe { syscall(libc::SYS_munmap, [start as usize, bytes]) };
 }

@@ -9,6 +9,7 @@ use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use super::arch::PAGE;
 use super::kernel::{self, OwnedFd, syscall};
+use super::mapping_list::MAPPINGS;
 use crate::ledger::{CAPACITY, HEADER_BYTES, Header, PAGES_OFFSET, Page, Record, TraceFailure};
 
 /// The fewest ledger pages that fill whole pages of memory.
@@ -58,6 +59,7 @@ impl LedgerWriter {
         let arguments = [0, bytes, protection, libc::MAP_SHARED as usize, file.0];
         // SAFETY: this makes a new mapping, at an address that the kernel chooses.
         let start = unsafe { syscall(libc::SYS_mmap, arguments) }.ok()?;
+        MAPPINGS.0.add(start, bytes);
         // SAFETY: the range is within that mapping. A forked child uses only the header.
         unsafe { kernel::advise(start + HEADER_BYTES, bytes - HEADER_BYTES, libc::MADV_DONTFORK) }
             .ok()?;
@@ -154,6 +156,7 @@ impl LedgerWriter {
         let arguments = [last_page, 0, bytes, libc::MREMAP_MAYMOVE as usize];
         // SAFETY: with an old size of 0, this maps the file again from that page on.
         let start = unsafe { syscall(libc::SYS_mremap, arguments) }.ok()?;
+        MAPPINGS.0.add(start, bytes);
         let ours = (start + PAGE) as *mut Page;
         match cell.compare_exchange(ptr::null_mut(), ours, AcqRel, Acquire) {
             Ok(_) => Some(ours),

@@ -3,7 +3,8 @@
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ops::Range;
 
-use super::{arch, kernel, memory_map};
+use super::{arch, attachment, kernel, memory_map};
+use crate::protocol::ATTACHED_PREFIX;
 
 /// The public start of the loader's `link_map`.
 #[repr(C)]
@@ -193,8 +194,17 @@ fn tracer_link_map() -> Option<&'static LinkMap> {
     unsafe { tracer()?.link_map.as_ref() }
 }
 
-/// Returns the path by which the tracer was preloaded.
+/// Returns whether the tracer has been loaded into a running process.
+pub fn is_attached() -> bool {
+    let name = tracer_path().and_then(|path| path.rsplit(|&byte| byte == b'/').next());
+    name.is_some_and(|name| name.starts_with(ATTACHED_PREFIX.as_bytes()))
+}
+
+/// Returns the path by which the tracer was loaded, or has last been attached.
 pub fn tracer_path() -> Option<&'static [u8]> {
+    if let Some(path) = attachment::path() {
+        return Some(path);
+    }
     let name = tracer_link_map()?.name;
     // SAFETY: the name is a C string, which the loader keeps as long as the `link_map`.
     Some(unsafe { CStr::from_ptr(name) }.to_bytes())

@@ -6,6 +6,7 @@
 #[macro_use]
 mod arch;
 
+mod attachment;
 mod blocks;
 mod clock;
 mod code;
@@ -20,6 +21,7 @@ mod kernel;
 mod ledger_file;
 mod ledger_writer;
 mod loader;
+mod mapping_list;
 mod memory_map;
 mod modules;
 mod next;

@@ -10,6 +10,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use super::blocks::{BlockTable, GLIBC_SPACING, USUAL_SPACING};
 use super::code_ranges::{self, Allocator};
 use super::ledger_writer::LedgerWriter;
+use super::mapping_list::IS_ATTACHED;
 use super::modules::ModuleTable;
 use super::resource_table::SharedResources;
 use super::thread_pool::ThreadPool;
@@ -47,6 +48,8 @@ pub struct Process {
     pub tracks_resources: AtomicBool,
     /// The number of calls of `pthread_create` whose thread is not in the resource table yet.
     pub threads_starting: AtomicU32,
+    /// How often a patched allocator has handed out a block that was live.
+    pub unseen_releases: AtomicU32,
     /// The blocks from `malloc`, and from an `operator new` that shares its heap.
     pub blocks: BlockTable,
     /// The blocks that the library's `Traced` reports, those of a patched allocator, and those from
@@ -81,19 +84,55 @@ pub fn options() -> TracerOptions {
     loader::tracer_path().map(TracerOptions::of).unwrap_or_default()
 }
 
+/// Returns whether this is a fork of a process that the tracer is attached to, and if so lets go of
+/// that one's ledger.
+fn leaves_attachment() -> bool {
+    if !IS_ATTACHED.load(Relaxed) {
+        return false;
+    }
+    let parent = INHERITED_HEADER.swap(ptr::null_mut(), AcqRel);
+    if !parent.is_null() {
+        // SAFETY: the fork has wiped the other pointer to that page, and this one has been taken.
+        unsafe { kernel::unmap(parent, arch::PAGE) };
+    }
+    true
+}
+
 impl Process {
     /// Opens the ledger if that has not been tried, and returns whether the process is traced.
     pub fn open(&self) -> bool {
         loop {
             match self.ledger_status.compare_exchange(CLOSED, OPENING, AcqRel, Acquire) {
                 Ok(_) => {
-                    let is_open = self.open_ledger().is_some();
+                    let is_open = !leaves_attachment() && self.open_ledger().is_some();
                     self.ledger_status.store(if is_open { OPEN } else { UNTRACED }, Release);
                 }
                 Err(OPENING) => kernel::yield_now(),
                 Err(status) => return status == OPEN,
             }
         }
+    }
+
+    /// Opens a ledger in a process that is already running.
+    pub fn open_attached(&self, is_glibc: bool) -> Option<()> {
+        self.open_ledger()?;
+        // Every block comes from a patched function.
+        self.blocks.set_spacing(GLIBC_SPACING);
+        self.wrapped_blocks.set_spacing(if is_glibc { GLIBC_SPACING } else { USUAL_SPACING });
+        let header = self.ledger.header()?;
+        header.is_glibc_heap.store(is_glibc.into(), Relaxed);
+        self.ledger_status.store(OPEN, Release);
+        Some(())
+    }
+
+    /// Forgets the ledger and all else, as a fork does. Each thread's mapping has `thread_bytes`.
+    ///
+    /// # Safety
+    /// No other thread may be in the tracer.
+    pub unsafe fn close(&self, thread_bytes: usize) {
+        INHERITED_HEADER.store(ptr::null_mut(), Release);
+        // SAFETY: this static fills whole pages of anonymous memory, and is valid when zeroed.
+        unsafe { self.threads.wipe_with(self, thread_bytes) };
     }
 
     /// Returns whether the caller is another process that runs in this one's memory, as a `vfork`
@@ -154,6 +193,7 @@ impl Process {
         let header = self.ledger.map_start(&file, size)?;
         memory_map::with_program_path(|path| header.program.set(path));
         header.is_fork.store(is_fork.into(), Relaxed);
+        header.is_attached.store(IS_ATTACHED.load(Relaxed).into(), Relaxed);
         header.moving_offset.store(arch::moving_offset() as u64, Relaxed);
         header.opened.store(clock::now(), Relaxed);
         header.magic.store(MAGIC, Release);

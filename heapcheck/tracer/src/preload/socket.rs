@@ -18,6 +18,15 @@ pub fn connect(start: &[u8], end: &str) -> Option<OwnedFd> {
     Some(socket)
 }
 
+/// Makes [`receive`] fail once nothing has come for so long.
+pub fn limit_waits(socket: &OwnedFd, seconds: i64) -> Option<()> {
+    let limit = libc::timeval { tv_sec: seconds, tv_usec: 0 };
+    let (level, option) = (libc::SOL_SOCKET as usize, libc::SO_RCVTIMEO as usize);
+    let arguments = [socket.0, level, option, &raw const limit as usize, size_of_val(&limit)];
+    // SAFETY: the pointer and the size are those of `limit`.
+    unsafe { syscall(libc::SYS_setsockopt, arguments) }.ok().map(drop)
+}
+
 /// Sends all of `bytes`. A closed socket raises no signal.
 pub fn send(socket: &OwnedFd, mut bytes: &[u8]) -> Option<()> {
     while !bytes.is_empty() {

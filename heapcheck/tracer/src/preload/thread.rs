@@ -6,10 +6,12 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
 
 use super::arch::{self, Caller};
+use super::attachment;
 use super::clock::{self, Clock};
 use super::environment::EnvironmentBuffer;
 use super::kernel::{self, BlockedSignals};
 use super::ledger_writer::Appender;
+use super::mapping_list::IS_ATTACHED;
 use super::process::PROCESS;
 use super::sites::Sites;
 use super::thread_pool::PoolEntry;
@@ -46,6 +48,9 @@ struct Thread {
     /// While the thread is paused, any call of an allocator has its stack pointer below this.
     paused_at: AtomicUsize,
 }
+
+/// The size of one thread's mapping.
+pub const BYTES: usize = size_of::<Thread>();
 
 /// The part of a thread's mapping that [`with_state`] lends. It is prepared before it is first
 /// lent.
@@ -287,21 +292,33 @@ fn set_up_unless_busy() -> Option<&'static Thread> {
     }
     // A handler that jumped out of here would leave the thread without a state for good.
     let _blocked = BlockedSignals::new();
+    let earlier = current();
     arch::set_thread_word(NO_STATE);
     if !PROCESS.open() {
+        // Nobody watches a fork of a watched process, until a command attaches to that too.
+        if IS_ATTACHED.load(Relaxed) && attachment::unpatch().is_some() {
+            arch::set_thread_word(0);
+        }
         return None;
     }
-    let Some(thread) = acquire_state() else { return PROCESS.ledger.fail(TraceFailure::Memory) };
+    let Some(thread) = acquire_state(earlier) else {
+        return PROCESS.ledger.fail(TraceFailure::Memory);
+    };
     arch::set_thread_word(ptr::from_ref(thread) as usize);
     Some(thread)
 }
 
-/// Takes a state from the pool, and prepares it for this thread.
-fn acquire_state() -> Option<&'static Thread> {
+/// Takes a state from the pool, unless an `earlier` one is still this thread's, and prepares it.
+fn acquire_state(earlier: Option<&'static Thread>) -> Option<&'static Thread> {
     let process_id = PROCESS.id.load(Relaxed);
     let thread_id =
         if PROCESS.is_borrowed() { lending_thread_id(process_id) } else { kernel::thread_id() };
-    let entry = PROCESS.threads.acquire(process_id, thread_id, size_of::<Thread>())?;
+    let entry = match earlier {
+        Some(own) if own.pool_entry.thread_id.load(Relaxed) == thread_id => {
+            ptr::NonNull::from(own).cast()
+        }
+        _ => PROCESS.threads.acquire(process_id, thread_id, BYTES)?,
+    };
     // SAFETY: the mapping has the size of a `Thread` and stays. It is either zeroed, which is
     // valid, or the `Thread` of an ended thread.
     let thread = unsafe { entry.cast::<Thread>().as_ref() };

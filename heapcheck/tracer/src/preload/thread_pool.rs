@@ -8,6 +8,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 use super::kernel;
+use super::mapping_list::MAPPINGS;
 
 /// The number of entries that a new thread tries before it makes a new one.
 const ENTRIES_TO_TRY: usize = 8;
@@ -38,6 +39,30 @@ impl ThreadPool {
         self.take_over(process_id, thread_id).or_else(|| self.add(thread_id, bytes))
     }
 
+    /// Zeroes the pool and all that lies in `around`, and each mapping beyond its [`PoolEntry`]. The
+    /// entries stay in the pool, since their threads still point to them.
+    ///
+    /// # Safety
+    /// No thread may be using any of that, the mappings must have `bytes` bytes, and `around` must
+    /// fill whole pages of anonymous memory and be valid when zeroed.
+    pub unsafe fn wipe_with<T>(&self, around: &T, bytes: usize) {
+        let newest = self.newest.load(Acquire);
+        let mut next = newest;
+        // SAFETY: the pool points only to its entries, and the caller guarantees the rest.
+        unsafe {
+            while let Some(entry) = next.as_ref() {
+                let (older, thread_id) = (entry.older.load(Acquire), entry.thread_id.load(Acquire));
+                let _ = kernel::advise(next as usize, bytes, libc::MADV_DONTNEED);
+                entry.older.store(older, Release);
+                entry.thread_id.store(thread_id, Release);
+                next = older;
+            }
+            let _ =
+                kernel::advise(&raw const *around as usize, size_of::<T>(), libc::MADV_DONTNEED);
+        }
+        self.newest.store(newest, Release);
+    }
+
     fn take_over(&self, process_id: u32, thread_id: u32) -> Option<NonNull<PoolEntry>> {
         for _ in 0..ENTRIES_TO_TRY {
             let candidate = NonNull::new(self.next_to_try.load(Acquire))
@@ -57,6 +82,7 @@ impl ThreadPool {
 
     fn add(&self, thread_id: u32, bytes: usize) -> Option<NonNull<PoolEntry>> {
         let added = kernel::map_private::<PoolEntry>(bytes)?;
+        MAPPINGS.0.forget(added.as_ptr() as usize);
         // SAFETY: the mapping has at least a page and stays, and zeroes are a valid entry.
         let entry = unsafe { added.as_ref() };
         entry.thread_id.store(thread_id, Relaxed);

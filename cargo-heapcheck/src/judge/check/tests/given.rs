@@ -155,6 +155,7 @@ pub fn repro_loop(processes: Vec<ProcessMeasurement>, deadline: Deadline) -> Loo
         process: process.stopped_at(deadline, IterationCost::Loop),
     };
     LoopMeasurement {
+        watched: None,
         roles: processes.into_iter().map(role).collect(),
         iterations,
         judged: iterations,

@@ -15,7 +15,7 @@ use crate::model::units::Figure;
 use crate::model::verdict::Kind;
 
 fn run(status: i32, processes: Vec<ProcessMeasurement>) -> Measurement {
-    let ended = |process| EndedProcess { process, was_replaced: false };
+    let ended = |process| EndedProcess { before_shutdown: None, process, was_replaced: false };
     let measured = RunMeasurement {
         program: "app".to_owned(),
         pid: 7,

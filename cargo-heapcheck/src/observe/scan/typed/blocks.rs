@@ -133,6 +133,15 @@ impl Labeller<'_> {
         id
     }
 
+    /// Whether a block is the buffer that a container's header describes.
+    pub fn is_buffer_of(&self, target: &Target, block: u32) -> bool {
+        let Target::Buffer { view, span } = target else { return false };
+        let node = self.graph.nodes[block as usize];
+        let padding = if matches!(view.slots, Slots::Table { .. }) { MOST_PADDING } else { 0 };
+        span.start.wrapping_sub(node.address) <= padding
+            && (node.address + node.size).wrapping_sub(span.end) <= padding
+    }
+
     /// Gives a block the type that a pointer claims for it, and returns the pointer's kind. One that
     /// does not fit its block is a leftover, such as that of a variable which has been moved.
     fn follow(
@@ -142,17 +151,13 @@ impl Labeller<'_> {
         address: u64,
         block: u32,
     ) -> PointerKind {
+        let is_buffer = self.is_buffer_of(&target, block);
         let fits = match (kind, target) {
-            (_, Target::Buffer { view, span }) => {
-                let node = self.graph.nodes[block as usize];
-                let padding =
-                    if matches!(view.slots, Slots::Table { .. }) { MOST_PADDING } else { 0 };
-                let fits = span.start.wrapping_sub(node.address) <= padding
-                    && (node.address + node.size).wrapping_sub(span.end) <= padding;
-                if fits {
+            (_, Target::Buffer { view, .. }) => {
+                if is_buffer {
                     self.claim(block, view);
                 }
-                fits
+                is_buffer
             }
             (_, Target::Bytes(length)) => {
                 let node = self.graph.nodes[block as usize];

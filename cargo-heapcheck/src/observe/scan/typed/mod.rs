@@ -2,6 +2,7 @@
 
 mod blocks;
 mod descent;
+mod older;
 mod site_types;
 mod tasks;
 mod variables;
@@ -60,6 +61,10 @@ pub fn label(
     labeller.label_by_site(|site_type| matches!(site_type, SiteType::Value(_)));
     variables.label_locals(&mut labeller, space);
     labeller.label_pending();
+    if heap.ledger.is_attached() {
+        older::label(&mut labeller, heap);
+        labeller.label_pending();
+    }
     labeller.label_by_site(|site_type| !matches!(site_type, SiteType::Elements(_)));
     labeller.label_by_site(|_| true);
     let mut reach = Reach::default();

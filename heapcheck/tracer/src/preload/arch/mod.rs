@@ -16,7 +16,7 @@ pub use detour::{DETOUR_BYTES, SPIN, detour_to};
 pub use escape::{call_with_escape, escape};
 pub use forwarding::{ForwardTarget, SavedCall};
 pub use machine::{ADDRESS_BITS, PAGE, has_cxx_runtime, possible_references, system_call, ticks};
-pub use patch::{Entered, ISLAND_REACH, PatchHook, jump, stub_for};
+pub use patch::{Entered, ISLAND_REACH, PatchHook, stub_for};
 pub use registers::{
     Caller, FRAME_POINTER, RETURN_ADDRESS, SIGNAL_FRAME_POINTER, SIGNAL_INSTRUCTION,
     SIGNAL_STACK_POINTER, STACK_POINTER, SavedRegisters,

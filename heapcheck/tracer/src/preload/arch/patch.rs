@@ -3,7 +3,7 @@
 use core::mem::offset_of;
 
 use super::registers::Caller;
-use crate::patch::{JUMP_BYTES, Patch, STUB_BYTES};
+use crate::patch::{Patch, STUB_BYTES};
 
 /// The farthest that an island may be from either end of its module, for jumps to reach.
 pub const ISLAND_REACH: usize = 1 << 30;
@@ -36,11 +36,4 @@ pub fn stub_for(hook: PatchHook) -> [u8; STUB_BYTES] {
     code[17..23].copy_from_slice(&[0xff, 0x25, 1, 0, 0, 0]);
     code[24..].copy_from_slice(&(hook as usize).to_ne_bytes());
     code
-}
-
-/// Returns a jump that is to lie at `from`, unless `to` is too far away.
-pub fn jump(from: usize, to: usize) -> Option<[u8; JUMP_BYTES]> {
-    let distance = i32::try_from(to.wrapping_sub(from + JUMP_BYTES) as isize).ok()?;
-    let [a, b, c, d] = distance.to_ne_bytes();
-    Some([0xe9, a, b, c, d])
 }

@@ -3,11 +3,14 @@
 //! Only the outermost call counts, since an allocator's functions call each other and `malloc`.
 
 use core::ffi::{CStr, c_int, c_void};
+use core::sync::atomic::Ordering::Relaxed;
 
+use super::command_wait;
 use super::malloc::{self, ALL_WRITTEN};
-use crate::ledger::{EventKind, TraceFailure};
+use crate::ledger::{EventKind, Occasion, TraceFailure};
 use crate::patch::{Action, MOST_ARGUMENTS, Patch};
 use crate::preload::arch::{self, Caller, Entered, Mover, PatchHook};
+use crate::preload::mapping_list::IS_ATTACHED;
 use crate::preload::process::PROCESS;
 use crate::preload::{code_ranges, thread, tracking};
 
@@ -58,12 +61,34 @@ impl Call<'_> {
     unsafe fn track(&self, block: usize, size: usize, written: usize) {
         let table = PROCESS.table_for(block);
         if table.has(block) {
-            PROCESS.ledger.fail::<()>(TraceFailure::UnseenRelease);
+            note_unseen_release();
         }
         // SAFETY: the caller guarantees the block.
         if unsafe { tracking::allocated_in(table, block as _, size, written, self.caller) } {
             tracking::call_observer(size, true);
         }
+    }
+}
+
+/// A thread that was inside the allocator when that was patched may have left a block half counted.
+#[cold]
+fn note_unseen_release() {
+    const MOST_WHILE_ATTACHING: u32 = 64;
+    if !IS_ATTACHED.load(Relaxed)
+        || PROCESS.unseen_releases.fetch_add(1, Relaxed) >= MOST_WHILE_ATTACHING
+    {
+        PROCESS.ledger.fail::<()>(TraceFailure::UnseenRelease);
+    }
+}
+
+/// Counts a block from before the attachment. What glibc frees itself may be from a thread's cache.
+#[cold]
+fn count_older(call: &Call) {
+    if let Some(header) = PROCESS.ledger.header()
+        && !call.block().is_null()
+        && !code_ranges::is_in_libc(call.caller.return_address())
+    {
+        header.older_freed.fetch_add(1, Relaxed);
     }
 }
 
@@ -103,6 +128,7 @@ pub fn hook_for(action: Action) -> PatchHook {
         Action::Release => hook!(release),
         Action::TellSize => hook!(tell_size),
         Action::SetUp => hook!(set_up),
+        Action::WindDown => hook!(wind_down),
     }
 }
 
@@ -145,6 +171,9 @@ fn reallocate(call: &Call) -> usize {
     arch::set_moving(Mover::Wrapped, true);
     let kind = if size == 0 { EventKind::Released } else { EventKind::Moving };
     let entry = tracking::remove(table, old, kind);
+    if entry.is_none() && IS_ATTACHED.load(Relaxed) {
+        count_older(call);
+    }
     let (new, _) = call.forward();
     // Null means "freed" for a size of 0, and otherwise "failed".
     if let Some(entry) = entry.filter(|_| new == 0 && size != 0) {
@@ -182,8 +211,14 @@ fn release(call: &Call) -> usize {
     if code_ranges::is_in_loader(call.caller.return_address()) {
         PROCESS.modules.forget_link_map(block as usize, &PROCESS.unloads);
     }
-    tracking::releasing(PROCESS.table_for(block as usize), block);
-    call.forward().0
+    let table = PROCESS.table_for(block as usize);
+    let is_older = IS_ATTACHED.load(Relaxed) && !table.has(block as usize);
+    tracking::releasing(table, block);
+    let (result, counts) = call.forward();
+    if counts && is_older {
+        count_older(call);
+    }
+    result
 }
 
 fn tell_size(call: &Call) -> usize {
@@ -195,5 +230,10 @@ fn tell_size(call: &Call) -> usize {
 }
 
 fn set_up(call: &Call) -> usize {
+    call.forward().0
+}
+
+fn wind_down(call: &Call) -> usize {
+    command_wait::await_look(Occasion::WindDown);
     call.forward().0
 }

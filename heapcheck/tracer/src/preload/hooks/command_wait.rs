@@ -2,8 +2,9 @@
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crate::ledger::{ExitState, Header};
+use crate::ledger::{ExitState, Header, Occasion};
 use crate::preload::arch::{self, SavedRegisters};
+use crate::preload::process::{self, PROCESS};
 use crate::preload::{events, kernel};
 
 /// The number of waits, of about a second each, for the command to begin its scan. The command may
@@ -33,23 +34,37 @@ pub fn with_registers_published<T>(
     result
 }
 
-/// Waits until the command has scanned the heap of this process, which is about to end.
-pub fn await_exit_scan(header: &Header) {
+/// Waits until the command has looked at this process, if that has been asked for at its exit.
+pub fn await_look(occasion: Occasion) {
+    if let Some(header) = PROCESS.ledger.header()
+        && process::options().wait_at_exit
+        && !PROCESS.is_borrowed()
+        && await_scan(header, occasion)
+    {
+        header.exit_state.store(ExitState::NotYet as u32, Release);
+    }
+}
+
+/// Waits until the command has scanned the heap. Returns false if another thread is doing so.
+pub fn await_scan(header: &Header, occasion: Occasion) -> bool {
     let exit_state = &header.exit_state;
     let change = |from: ExitState, to: ExitState| {
         exit_state.compare_exchange(from as u32, to as u32, AcqRel, Acquire).is_ok()
     };
-    if !change(ExitState::NotYet, ExitState::Waiting) {
-        return;
+    if !change(ExitState::NotYet, ExitState::Held) {
+        return false;
     }
+    header.occasion.store(occasion as u32, Relaxed);
+    exit_state.store(ExitState::Waiting as u32, Release);
     events::wake_command(header);
     for waits in 0..MOST_WAITS {
         let state = exit_state.load(Acquire);
         if state == ExitState::Resumed as u32
             || (waits >= MOST_WAITS_BEFORE_SCAN && change(ExitState::Waiting, ExitState::Resumed))
         {
-            return;
+            break;
         }
         kernel::futex_wait(exit_state, state);
     }
+    true
 }

@@ -4,10 +4,10 @@ use core::ffi::{CStr, c_int, c_void};
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::{
-    command_wait, cxx, descriptors, exec, jumps, malloc, mappings, patching, repeat, tasks,
-    teardown,
+    attaching, command_wait, cxx, descriptors, exec, jumps, malloc, mappings, patching, repeat,
+    shutdown, tasks, teardown,
 };
-use crate::ledger::EventKind;
+use crate::ledger::{EventKind, Occasion};
 use crate::preload::arch::SavedRegisters;
 use crate::preload::next::next_functions;
 use crate::preload::process::{self, PROCESS};
@@ -34,6 +34,9 @@ static CONSTRUCTOR: extern "C" fn() = start;
 /// Sets the tracer up when it is loaded. The hooks work before this runs, but it does ahead of time
 /// what would make them take the loader's lock.
 extern "C" fn start() {
+    if let Some(path) = loader::tracer_path().filter(|_| loader::is_attached()) {
+        return attaching::attach(path);
+    }
     malloc::look_up_all();
     exec::look_up_all();
     jumps::look_up_all();
@@ -42,6 +45,7 @@ extern "C" fn start() {
     mappings::look_up_all();
     tasks::look_up_all();
     teardown::look_up_all();
+    shutdown::look_up_all();
     look_up_all();
     // This also opens the ledger of a program that never allocates.
     thread::untracked(cxx::look_up_all);
@@ -102,7 +106,7 @@ fn note_exit(status: c_int, saved: &SavedRegisters, live_from: impl FnOnce() -> 
     };
     if is_wanted {
         command_wait::with_registers_published(header, saved, live_from(), || {
-            command_wait::await_exit_scan(header)
+            command_wait::await_scan(header, Occasion::Exit)
         });
     }
 }

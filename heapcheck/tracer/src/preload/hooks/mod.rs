@@ -4,6 +4,7 @@
 //! comment says that the program guarantees something, that function's own contract requires it.
 
 mod allocator;
+mod attaching;
 mod command_wait;
 mod cxx;
 mod declared;
@@ -20,5 +21,6 @@ mod owners;
 mod pass_through;
 mod patching;
 mod repeat;
+mod shutdown;
 mod tasks;
 mod teardown;

@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::{allocator, malloc};
 use crate::ledger::TraceFailure;
-use crate::patch::{Answer, JUMP_BYTES, Patch, Placement, REFUSED, SOCKET_FILE};
+use crate::patch::{self, Answer, JUMP_BYTES, Patch, Placement, REFUSED, SOCKET_FILE};
 use crate::preload::arch::{self, Caller, ISLAND_REACH, PAGE};
 use crate::preload::kernel::{self, OwnedFd};
 use crate::preload::loader::{self, LoadedObject};
@@ -29,6 +29,9 @@ static IS_PROGRAM_DONE: AtomicBool = AtomicBool::new(false);
 entry_point!(__gmon_start__(usize) => module_starts);
 
 extern "C" fn module_starts(_: usize, caller: Caller) {
+    if loader::is_attached() {
+        return;
+    }
     // A library's constructor may already call the executable's `malloc`.
     patch_program();
     if let Some(module) = LoadedObject::at(caller.return_address())
@@ -62,10 +65,14 @@ fn patch(module: &LoadedObject) {
     }
 }
 
-fn try_to_patch(module: &LoadedObject) -> Option<()> {
+pub fn connect() -> Option<OwnedFd> {
     let tracer = loader::tracer_path()?;
     let folder = tracer.get(..=tracer.iter().rposition(|&byte| byte == b'/')?)?;
-    let command = socket::connect(folder, SOCKET_FILE)?;
+    socket::connect(folder, SOCKET_FILE)
+}
+
+fn try_to_patch(module: &LoadedObject) -> Option<()> {
+    let command = connect()?;
     module.with_path(|path| {
         socket::send(&command, &(path.len() as u32).to_ne_bytes())?;
         socket::send(&command, path)
@@ -75,18 +82,22 @@ fn try_to_patch(module: &LoadedObject) -> Option<()> {
     match Answer::from_ne_bytes(answer) {
         0 => Some(()),
         REFUSED => None,
-        count => install(receive_island(&command, module, count as usize)?, module),
+        count => {
+            let map = |bytes| new_island(module.range(), bytes);
+            install(receive_island(&command, module, count as usize, map)?, module)
+        }
     }
 }
 
 /// Maps an island for a module, and has the command fill it with so many patches.
-fn receive_island(
+pub fn receive_island(
     command: &OwnedFd,
     module: &LoadedObject,
     count: usize,
+    map: impl FnOnce(usize) -> Option<usize>,
 ) -> Option<&'static [Patch]> {
     let bytes = count * size_of::<Patch>();
-    let island = new_island(module.range(), bytes)?;
+    let island = map(bytes)?;
     let placement: Placement = [module.bias() as u64, island as u64];
     socket::send(command, placement.map(u64::to_ne_bytes).as_flattened())?;
     // SAFETY: the island is new, has so many bytes, and is never unmapped.
@@ -117,7 +128,7 @@ fn new_island(module: Range<usize>, bytes: usize) -> Option<usize> {
 
 /// Maps writable memory within reach of a module. Below comes first, since above an executable is
 /// where glibc's heap grows.
-fn map_near(module: Range<usize>, bytes: usize) -> Option<usize> {
+pub fn map_near(module: Range<usize>, bytes: usize) -> Option<usize> {
     let distances = (STRIDE..ISLAND_REACH).step_by(STRIDE);
     let below = distances.clone().map_while(|distance| module.start.checked_sub(distance));
     let above = distances.map(|distance| module.end + distance);
@@ -132,7 +143,8 @@ fn map_near(module: Range<usize>, bytes: usize) -> Option<usize> {
 
 /// Writes the jumps, once every function is known to be as the command has read it.
 fn install(patches: &[Patch], module: &LoadedObject) -> Option<()> {
-    let jump_of = |patch: &Patch| arch::jump(patch.function as usize, patch.stub.as_ptr() as usize);
+    let jump_of =
+        |patch: &Patch| patch::jump(patch.function as usize, patch.stub.as_ptr() as usize);
     for patch in patches {
         let function = patch.function as usize;
         let is_mapped = [function, function + JUMP_BYTES - 1]

@@ -40,7 +40,7 @@ impl FileVersion {
     }
 }
 
-/// The files of all probed processes' code.
+/// The files of the code of processes that the command may not have started.
 pub struct Binaries<'a> {
     pub symbols: &'a Symbols,
     /// The path of each version. No two share one, since symbols are cached by path.
@@ -77,6 +77,17 @@ impl<'a> Binaries<'a> {
             mapping.name.clone_from(path);
         }
         Modules::of(&mappings, self.symbols)
+    }
+
+    /// Has the symbols take each of a process's files for the one that its mappings name.
+    pub fn stand_in_for(&self, pid: u32, memory: &Memory, mappings: &[Mapping]) {
+        for module in self.modules(pid, memory, mappings.to_vec()).0 {
+            if let Some(first) =
+                mappings.iter().find(|first| first.range.start == module.range.start)
+            {
+                self.symbols.substitute(Path::new(&first.name), module.binary);
+            }
+        }
     }
 
     /// Returns a note for the user on each file that was not found.
