@@ -26,6 +26,7 @@ const REQUIREMENTS: &[(&str, &str)] = &[
     ("root", "setpriv --reuid 65534 true"),
     ("strace", "strace -V"),
     ("tcmalloc", "gcc -print-file-name=libtcmalloc.so | grep ^/"),
+    ("tmux", "tmux -V"),
     ("valgrind", "valgrind --version"),
     ("x-server", "command -v Xvfb && command -v xterm && command -v twm && command -v xwininfo"),
     ("xlib", "pkg-config x11 && command -v xrestop"),

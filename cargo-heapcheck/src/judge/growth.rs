@@ -199,7 +199,12 @@ pub fn judge(
     let trend = Trend::of(&remainder, history.iterations);
     let mut shape = judge.shape_of_remainder(&remainder, &trend, &blamed);
     if shape == Shape::Rising {
-        rising.push(RisingSeries { sites: share_out(trend.rate(), history, &blamed), trend });
+        let sites = judge.share_out(trend.rate(), &blamed);
+        if sites.is_empty() && schedule.is_under_load {
+            shape = Shape::Unclear;
+        } else {
+            rising.push(RisingSeries { sites, trend });
+        }
     }
 
     let turnover = Turnover::of(history);
@@ -331,6 +336,27 @@ impl Judge<'_> {
             seen.is_filling = is_filling;
         }
         seen
+    }
+
+    /// Divides `rate` among the sites, other than `blamed`, that gained in the second half of the run.
+    fn share_out(&self, rate: Rate, blamed: &BTreeMap<SiteId, Rate>) -> BTreeMap<SiteId, Rate> {
+        let others = self.history.sites.iter().filter(|(site, _)| !blamed.contains_key(site));
+        let middle = self.last.div_ceil(2);
+        let gain = |series: &Series| {
+            // Under load, the latest sample also has the requests that are in flight.
+            let end = if self.schedule.is_under_load {
+                series.floor().at(self.last - self.last / 8)
+            } else {
+                series.last()
+            };
+            (end - series.at(middle)).weight() as f64
+        };
+        let gains: Vec<(SiteId, f64)> = others
+            .map(|(&site, series)| (site, gain(series)))
+            .filter(|&(_, gain)| gain > 0.0)
+            .collect();
+        let sum: f64 = gains.iter().map(|&(_, gain)| gain).sum();
+        gains.into_iter().map(|(site, gain)| (site, rate.times(gain / sum))).collect()
     }
 
     /// Returns the verdict on a history that is clean so far.
@@ -514,24 +540,6 @@ fn outgrew_a_cache(trend: &Trend) -> bool {
 /// entries are replaced.
 fn late_doublings(trend: &Trend) -> usize {
     trend.doublings().into_iter().filter(|&at| at as usize > CACHE_ENTRIES).count()
-}
-
-/// Divides `rate` among the sites, other than `blamed`, that gained in the second half of the run.
-fn share_out(
-    rate: Rate,
-    history: &History,
-    blamed: &BTreeMap<SiteId, Rate>,
-) -> BTreeMap<SiteId, Rate> {
-    let others = history.sites.iter().filter(|(site, _)| !blamed.contains_key(site));
-    let gain = |series: &Series| {
-        (series.last() - series.at(history.iterations.div_ceil(2))).weight() as f64
-    };
-    let gains: Vec<(SiteId, f64)> = others
-        .map(|(&site, series)| (site, gain(series)))
-        .filter(|&(_, gain)| gain > 0.0)
-        .collect();
-    let sum: f64 = gains.iter().map(|&(_, gain)| gain).sum();
-    gains.into_iter().map(|(site, gain)| (site, rate.times(gain / sum))).collect()
 }
 
 /// Returns the best estimate of growth, for sites that need no verdict.

@@ -97,6 +97,10 @@ pub enum Note {
 
     // Watches.
     NoLoad,
+    /// It has had fewer samples under load than the `least` for a failure.
+    FewSamples {
+        least: Iteration,
+    },
     /// Blocks from before the attachment were still being freed in its second half.
     Turnover,
     ChildrenNotWatched(usize),

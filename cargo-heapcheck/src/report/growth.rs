@@ -10,7 +10,7 @@ use super::style::{FAINT, Severity, paint};
 use super::{allow, frames, holders, plot, resources};
 use crate::model::finding::FindingKind;
 use crate::model::process_report::Site;
-use crate::model::units::{count, size};
+use crate::model::units::{Period, count, size};
 use crate::model::verdict::{Kind, Verdict};
 
 const MOST_LEAKS_PER_CHECK: usize = 8;
@@ -41,7 +41,7 @@ fn paragraph(leak: &Leak, severity: Severity, details: Details) -> Paragraph {
     let mut paragraph = Paragraph::new(style, severity.name(), &group.headline(check));
     paragraph.frame(style, group.lead, details.root);
     add_process(&mut paragraph, check, site);
-    add_blocks(&mut paragraph, group, details);
+    add_blocks(&mut paragraph, group, check.period(), details);
     paragraph.text_field("cause", &cause(check, site));
     let labels = group.heaviest().labels.iter();
     paragraph.field(
@@ -63,11 +63,11 @@ fn paragraph(leak: &Leak, severity: Severity, details: Details) -> Paragraph {
 }
 
 /// Adds what a group's blocks are, and who holds them.
-pub fn add_blocks(paragraph: &mut Paragraph, group: &SiteGroup, details: Details) {
+pub fn add_blocks(paragraph: &mut Paragraph, group: &SiteGroup, per: Period, details: Details) {
     let types = group.types().into_iter().filter(|site| site.tasks.is_empty() || details.verbose);
     paragraph.field("type", types.map(|site| type_line(site, details)));
     paragraph.field("tasks", holders::task_lines(group, details.verbose));
-    holders::describe(paragraph, group, details);
+    holders::describe(paragraph, group, per, details);
 }
 
 /// Returns a site's type and, for a container with spare capacity, how much of it is in use.

@@ -8,7 +8,7 @@ use super::style::{FAINT, STRONG, inert, paint};
 use crate::model::names::{self, OMITTED};
 use crate::model::process_report::{CycleMember, Site, Tasks};
 use crate::model::stack::Frame;
-use crate::model::units::{count, size};
+use crate::model::units::{Period, count, size};
 
 const ARROW: &str = "→";
 const MOST_RETAINED: usize = 3;
@@ -82,10 +82,10 @@ pub fn task_lines(group: &SiteGroup, verbose: bool) -> Vec<String> {
 }
 
 /// Adds what a group retains, and the paths or the cycle that keep its blocks alive.
-pub fn describe(paragraph: &mut Paragraph, group: &SiteGroup, details: Details) {
+pub fn describe(paragraph: &mut Paragraph, group: &SiteGroup, per: Period, details: Details) {
     paragraph.field(
         "with",
-        with_rest_counted(retained_lines(group, details), details.limit(MOST_RETAINED)),
+        with_rest_counted(retained_lines(group, per, details), details.limit(MOST_RETAINED)),
     );
     let site = group.retainer();
     let mut cycles = group.sites.iter().map(|site| &site.cycle);
@@ -102,11 +102,11 @@ pub fn describe(paragraph: &mut Paragraph, group: &SiteGroup, details: Details) 
     }
 }
 
-fn retained_lines(group: &SiteGroup, details: Details) -> Vec<String> {
+fn retained_lines(group: &SiteGroup, per: Period, details: Details) -> Vec<String> {
     let mut lines = Vec::new();
     for part in group.retained() {
         let bytes = match part.sites[0].growth {
-            Some(_) => part.growth().bytes,
+            Some(_) => per.scale(part.growth().bytes),
             None => part.live().bytes as f64,
         };
         let mut types = Vec::from_iter(part.types().into_iter().map(|site| site.type_name.clone()));

@@ -79,7 +79,7 @@ fn paragraph(warning: &Warning, severity: Severity, details: Details) -> Paragra
     let (series, live) = (group.series(), group.live());
     let top = if live.bytes == 0 { live.blocks.to_string() } else { size(live.bytes as f64) };
     if live.bytes > 0 {
-        growth::add_blocks(&mut paragraph, group, details);
+        growth::add_blocks(&mut paragraph, group, checks[0].period(), details);
     }
     let plot =
         format!("{} to {top}, within one run of the test", paint(style, &plot::bars(&series)));

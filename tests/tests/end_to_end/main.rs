@@ -41,3 +41,4 @@ mod tracer;
 mod typed;
 mod types;
 mod warnings;
+mod watch;

@@ -1,4 +1,4 @@
-//! Tests that spend most of their time compiling. `.ci/run` leaves them to `.ci/slow`.
+//! Tests that take long, mostly for compiling. `.ci/run` leaves them to `.ci/slow`.
 
 use crate::allocators::{require_exact, require_exact_in_traced};
 use crate::builds::{LINE, measure, with_profile};
@@ -50,4 +50,10 @@ fn link_time_optimisation_keeps_the_line() {
 fn a_stripped_binary_with_link_time_optimisation_is_exact() {
     let project = with_profile("strip = true\nopt-level = 3\nlto = 'thin'");
     measure(project.heapcheck("test")).says("there is no debug info");
+}
+
+#[test]
+#[cfg_attr(not(has = "attaching"), ignore = "needs the right to attach to a process")]
+fn a_busy_process_survives_500_attachments() {
+    crate::watch::survives_attachments(500);
 }

@@ -22,6 +22,7 @@ use crate::model::measurement::{
     Body, LoopMeasurement, Measurement, ProcessMeasurement, RoleMeasurement, Watched,
 };
 use crate::model::note::Note;
+use crate::model::resident::{Parts, Residence};
 use crate::model::snapshot::{FIRST_SNAPSHOT, LAST_SNAPSHOT};
 use crate::model::units::Iteration;
 use crate::model::verdict::Kind;
@@ -38,6 +39,9 @@ const AIMED_AT: u32 = 600;
 
 /// Samples and views each take at most one part in so many of the time.
 const RESTING: u32 = 20;
+
+/// So many samples may take more, since a verdict needs them.
+const FIRST_SAMPLES: Iteration = 300;
 
 /// A program that was started may drop everything and exit at any time, so it is scanned after so
 /// many samples if it grows, and again after four times as long.
@@ -139,7 +143,11 @@ impl<'a> Watcher<'a> {
             let now = self.start.elapsed();
             if now >= next_sample {
                 self.sample()?;
-                let resting = if self.check.every.is_some() { 1 } else { RESTING };
+                let resting = match self.check.every {
+                    Some(_) => 1,
+                    None if self.samples.count() < FIRST_SAMPLES => RESTING / 5,
+                    None => RESTING,
+                };
                 next_sample =
                     (next_sample + self.interval).max(now + (self.start.elapsed() - now) * resting);
                 self.scan_in_passing()?;
@@ -339,8 +347,13 @@ impl<'a> Watcher<'a> {
 
     fn so_far(&self) -> Measurement {
         let watched = self.watched(self.samples.count());
-        let roles = self.roles.all.iter().map(|tracker| tracker.over(&watched));
-        self.measurement(roles.collect(), watched)
+        let mut roles = Vec::from_iter(self.roles.all.iter().map(|tracker| tracker.over(&watched)));
+        // Dividing resident memory into its parts is left for the end.
+        for ProcessMeasurement { resident, .. } in &mut roles {
+            let parts = Parts { total: resident.totals.last().bytes as u64, ..Parts::default() };
+            resident.at_end.get_or_insert(Residence { parts, ..Residence::default() });
+        }
+        self.measurement(roles, watched)
     }
 
     fn measurement(&self, roles: Vec<ProcessMeasurement>, watched: Watched) -> Measurement {

@@ -1,12 +1,13 @@
 //! Tells from a scan which sites belong to one leak, and which form a cycle.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::judge::classifier::Classifier;
 use crate::model::measurement::Observations;
 use crate::model::pointer::Step;
 use crate::model::process_report::{CycleMember, Site};
 use crate::model::reach::{Link, Loss, Path};
+use crate::model::stack::Frame;
 use crate::model::units::SiteId;
 
 /// The types whose blocks begin with their two reference counts.
@@ -64,6 +65,12 @@ pub fn enter_retainers(
         (heaviest_losses(&reach.losses), heaviest_losses(&reach.reachable_cycles));
     let mut retainers: BTreeMap<usize, usize> = BTreeMap::new();
     let mut cycles = Vec::new();
+    // A stack that is seldom taken may not be seen to grow, where others through its line are.
+    let stacks = classifier.stacks;
+    let line_of = |site: SiteId| stacks.stack(site).lead().map(Frame::location);
+    let growing_lines = BTreeSet::from_iter(
+        listed.keys().filter(|&&site| leaking(site).is_some()).map(|&site| line_of(site)),
+    );
     for &id in listed.keys() {
         let Some(index) = leaking(id) else { continue };
         let has_most = |loss: &&&Loss| loss.sites[&id].weight() * 2 > sites[index].live.weight();
@@ -81,7 +88,7 @@ pub fn enter_retainers(
             (None, Some(paths)) if sites[index].reachable != Some(false) => {
                 let keepers = growing_keepers(
                     &paths[0],
-                    listed,
+                    |site| listed.contains_key(&site) || growing_lines.contains(&line_of(site)),
                     |site| classifier.classify(observed, site).class.type_name.name.clone(),
                     &sites[index].type_name,
                 );
@@ -115,7 +122,7 @@ pub fn enter_retainers(
 /// which only some are seen to grow.
 fn growing_keepers(
     path: &Path,
-    growing: &BTreeMap<SiteId, usize>,
+    is_growing: impl Fn(SiteId) -> bool,
     mut type_of: impl FnMut(SiteId) -> String,
     target_type: &str,
 ) -> Vec<SiteId> {
@@ -124,7 +131,7 @@ fn growing_keepers(
         let &Link::Site(site) = link else { continue };
         let own_type = type_of(site);
         let is_same_container = own_type == inner_type && pointer.kind.owns();
-        if !pointer.kind.can_retain() || !(growing.contains_key(&site) || is_same_container) {
+        if !pointer.kind.can_retain() || !(is_growing(site) || is_same_container) {
             break;
         }
         keepers.push(site);

@@ -4,7 +4,7 @@ use super::process::{self, Effort};
 use super::sites::Listing;
 use super::{budgets, causes, idle, resident, resources, warnings};
 use crate::judge::assessment::Assessment;
-use crate::judge::growth::Turnover;
+use crate::judge::growth::{Schedule, Turnover};
 use crate::judge::parts::GrowthByGroup;
 use crate::judge::policy::Policy;
 use crate::model::finding::{Finding, Scope};
@@ -60,6 +60,10 @@ pub fn assess(
     if measured.roles.iter().any(|role| Turnover::of(&role.process.observed.history).is_under_way())
     {
         whole.note(Note::Turnover);
+    }
+    let least = Schedule::for_watch(measured.iterations).last_resort;
+    if kind == Kind::Watch && whole.is(Verdict::Inconclusive) && measured.iterations < least {
+        whole.note(Note::FewSamples { least });
     }
     if let Some(error) = measured.watched.as_ref().and_then(|watched| watched.error.clone()) {
         whole.add_error(error, Note::Error);

@@ -223,9 +223,9 @@ impl<'a> Listing<'a> {
     pub fn list_growth(&mut self, growth: &GrowthByGroup) {
         let observed = &self.process.observed;
         let (within_budget, growing) = (growth.within_budget(), growth.growing());
-        let mut sites = Vec::new();
+        let (mut sites, joined) = (Vec::new(), observed.history.with_containers_joined());
         for (&id, &rate) in &growing.sites {
-            let series = observed.history.sites.get(&id).cloned().unwrap_or_default();
+            let series = joined.sites.get(&id).cloned().unwrap_or_default();
             let site = Site {
                 growth: Some(rate),
                 allowed: if growth.allowed.sites.contains_key(&id) {

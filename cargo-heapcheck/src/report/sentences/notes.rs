@@ -104,6 +104,7 @@ pub fn note(note: &Note, per: Period) -> String {
         Note::CannotProbe => "this heapcheck was built without the `probe` feature, which finds out what a process is busy with".to_owned(),
 
         Note::NoLoad => "it allocated nothing while it was watched, so it may have had no load".to_owned(),
+        Note::FewSamples { least } => format!("growth fails only after {least} samples under load; raise --for, or lower --every"),
         Note::Turnover => "it was still freeing blocks from before the attachment, and as many new ones were not taken for growth; a longer watch sees past that".to_owned(),
         Note::ChildrenNotWatched(children) => format!(
             "it has {}, which attaching does not follow; watch a worker by its own pid",

@@ -58,7 +58,7 @@ pub fn limit_reached(limit: Limit) -> String {
 /// Says how to raise a limit.
 pub fn raise(limit: Limit) -> &'static str {
     match limit {
-        Limit::Watch(_) => "watch it under load for longer, and for at least 200 samples",
+        Limit::Watch(_) => "watch it under load for longer",
         Limit::Iterations(_) => "raise `max-iterations` in heapcheck.toml, or --max-iterations",
         Limit::Time { .. } | Limit::ExtraTime { .. } => "raise `time` in heapcheck.toml, or --time",
     }
