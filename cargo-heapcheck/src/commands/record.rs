@@ -15,7 +15,7 @@ mod enabled {
     use crate::commands::cli::RecordOptions;
     use crate::judge::rules::Rules;
     use crate::model::harness::Harness;
-    use crate::observe::ledger::LedgerSink;
+    use crate::observe::sink::LedgerSink;
     use crate::observe::sites::Call;
     use crate::observe::symbols::Symbols;
     pub use crate::recording::file::is_recording;
@@ -96,7 +96,7 @@ mod disabled {
     use crate::judge::rules::Rules;
     use crate::model::error::usage;
     use crate::model::harness::Harness;
-    use crate::observe::ledger::LedgerSink;
+    use crate::observe::sink::LedgerSink;
     use crate::observe::sites::Call;
     use crate::observe::symbols::Symbols;
 

@@ -115,13 +115,16 @@ fn diff(options: &DiffOptions, terminal: &Terminal) -> Result<()> {
     let mut before = Side { recording: &first_recording, snapshot: first.snapshot.as_deref() };
     let mut after = Side { recording: &first_recording, snapshot: second.snapshot.as_deref() };
     if second.file.as_os_str().is_empty() {
-        before.snapshot.get_or_insert(FIRST_SNAPSHOT);
+        if !options.filter.has_live_window() {
+            before.snapshot.get_or_insert(FIRST_SNAPSHOT);
+        }
     } else {
         second_recording = RecordingReader::open(second.file, None)?;
         after.recording = &second_recording;
     }
     let table = diff::table(before, after, &options.filter)?;
-    print(&table, options.output.format(), TextOptions::default(), terminal)
+    let all_details = options.output.appearance.verbose > 0;
+    print(&table, options.output.format(), TextOptions { all_details, bar_column: None }, terminal)
 }
 
 fn sql(options: &SqlOptions, terminal: &Terminal) -> Result<()> {

@@ -18,7 +18,7 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use super::scratch;
 use super::session::Context;
 use crate::observe::ledger::Ledger;
-use crate::observe::ledger::LedgerSink;
+use crate::observe::sink::LedgerSink;
 use crate::observe::sites::CallTree;
 use crate::os::watchdog::Watchdog;
 

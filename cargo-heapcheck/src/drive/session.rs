@@ -12,7 +12,7 @@ use crate::model::note::ProcessName;
 use crate::model::stack::Stack;
 use crate::model::stacks::Stacks;
 use crate::model::units::SiteId;
-use crate::observe::ledger::LedgerSink;
+use crate::observe::sink::LedgerSink;
 use crate::observe::sites::CallTree;
 use crate::observe::symbols::Symbols;
 use crate::os::job_slots::JobSlots;

@@ -19,7 +19,7 @@ type Handover = (Iteration, i64, SiteId, bool);
 pub fn successions(sites: &BTreeMap<SiteId, Series>) -> Vec<(SiteId, SiteId)> {
     let (mut emptied, mut filled): (BTreeMap<Iteration, Vec<Handover>>, Vec<Handover>) =
         Default::default();
-    for (&site, series) in sites {
+    for (&site, series) in sites.iter().filter(|(_, series)| is_one_container(series)) {
         let segments = series.segments();
         for (index, segment) in segments.iter().enumerate() {
             let before = index.checked_sub(1).map(|before| segments[before]);
@@ -61,6 +61,15 @@ pub fn successions(sites: &BTreeMap<SiteId, Series>) -> Vec<(SiteId, SiteId)> {
     latest.into_iter().filter(|(earlier, later)| earlier != later).collect()
 }
 
+/// Whether a site has only ever had one block, and a larger one each time. A site that leaks many
+/// blocks, or serves one request after another, also gains and loses single blocks by chance.
+fn is_one_container(series: &Series) -> bool {
+    let amounts = || series.segments().iter().map(|segment| segment.amount);
+    let sizes = amounts().filter(|amount| amount.blocks == 1).map(|amount| amount.bytes);
+    // A sample under load can find a hash table with its old block and its new one.
+    amounts().all(|amount| amount.blocks <= 2) && sizes.is_sorted_by(|size, next| size < next)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -75,5 +84,22 @@ mod tests {
             sites.entry(SiteId(site)).or_default().change(1 << power, Amount::block(8 << power));
         }
         assert_eq!(successions(&sites), [(SiteId(1), SiteId(2)), (SiteId(3), SiteId(2))]);
+    }
+
+    #[test]
+    fn neither_a_leak_nor_a_requests_block_is_taken_for_a_container() {
+        let series = |changes: &[(Iteration, i64)]| {
+            let mut series = Series::default();
+            for &(at, bytes) in changes {
+                series.change(at, Amount { bytes, blocks: bytes.signum() });
+            }
+            series
+        };
+        let earlier = series(&[(1, 32), (4, -32)]);
+        let leak = series(&[(4, 48), (8, 48), (12, 48)]);
+        let request = series(&[(4, 48), (8, -48), (12, 48)]);
+        for later in [leak, request] {
+            assert_eq!(successions(&[(SiteId(1), earlier.clone()), (SiteId(2), later)].into()), []);
+        }
     }
 }

@@ -26,7 +26,8 @@ impl FromStr for Bytes {
         // Reports write "2,400 B". With a larger unit, a comma could be a decimal one.
         let is_grouped = |digits: &str| digits.split(',').skip(1).all(|group| group.len() == 3);
         let mut plain = text.trim().to_owned();
-        if plain.strip_suffix(" B").is_some_and(is_grouped) {
+        let digits = plain.trim_end_matches('B').trim_end();
+        if digits.ends_with(|last: char| last.is_ascii_digit()) && is_grouped(digits) {
             plain = plain.replace(',', "");
         }
         let size = plain.parse::<bytesize::ByteSize>();

@@ -16,9 +16,7 @@ use heapcheck_tracer::ledger::{
     Ring, Text, TraceFailure,
 };
 
-use super::sites::Call;
 use crate::model::error::MeasureError;
-use crate::model::reach::Holding;
 use crate::os::mmap::{self, SharedMapping};
 
 /// The most new pages without a kind that a sound ledger can have. A thread leaves at most one
@@ -186,19 +184,4 @@ pub struct LabelIds {
 /// Reads a path that the tracer has written into a ledger.
 pub fn path<const N: usize>(text: &Text<N>) -> PathBuf {
     OsString::from_vec(text.bytes().collect()).into()
-}
-
-/// A second reader of a check's ledgers, such as the recorder.
-pub trait LedgerSink {
-    /// Takes a mapping of its own of a process's ledger.
-    fn add(&self, pid: u32, ledger: Ledger);
-
-    /// Takes a snapshot of the processes that are running, and returns when that is done.
-    fn snapshot(&self, name: &str);
-
-    /// Takes what a scan of a process has found, by the calls of each site.
-    fn holders(&self, pid: u32, holders: Vec<(Vec<Call>, Holding)>);
-
-    /// Whether it follows every allocation. Otherwise it only looks at the ledgers now and then.
-    fn needs_events(&self) -> bool;
 }

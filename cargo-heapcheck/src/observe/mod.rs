@@ -24,6 +24,7 @@ pub mod resident;
 pub mod resources;
 pub mod runtime;
 pub mod scan;
+pub mod sink;
 pub mod sites;
 pub mod statics;
 pub mod symbols;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row};
 
-use super::schema::{CREATE_TABLES, Time};
+use super::schema::{CREATE_TABLES, NO_ROWS, Time};
 use crate::model::error::usage;
 use crate::os::{files, interrupt};
 
@@ -168,6 +168,16 @@ impl RecordingReader {
             has_contents,
             is_complete,
         })
+    }
+
+    /// Tells whether it has rows for single allocations, which that of a watch has not.
+    pub fn has_rows(&self) -> bool {
+        self.threshold != NO_ROWS
+    }
+
+    /// Tells whether it has a table that the recordings of earlier releases lack.
+    pub fn has_table(&self, name: &str) -> Result<bool> {
+        Ok(self.connection.table_exists(None, name)?)
     }
 
     pub fn file_name(&self) -> String {

@@ -1,5 +1,6 @@
 //! Defines the filters that every view takes, both as flags and as parameters of the page's URL.
 
+use std::convert::Infallible;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::ops::RangeInclusive;
 
@@ -7,7 +8,7 @@ use clap::{Args, ValueEnum};
 
 use super::allocation::{Allocation, ShortAllocations, Totals};
 use super::schema::Time;
-use crate::model::units::{Bytes, parse_duration};
+use crate::model::units::{Bytes, duration, parse_duration, size};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Order {
@@ -41,13 +42,13 @@ impl Order {
 #[command(next_help_heading = "Filters")]
 pub struct Filter {
     /// Only stacks with this text in a function, file or module
-    #[arg(long, value_name = "TEXT", alias = "text")]
+    #[arg(long, value_name = "TEXT", alias = "text", value_parser = parse_text)]
     pub stack: Option<String>,
-    /// Only this type
-    #[arg(long = "type", value_name = "NAME")]
+    /// Only the type with this name, or else those that have this in theirs
+    #[arg(long = "type", value_name = "NAME", value_parser = parse_text)]
     pub type_name: Option<String>,
     /// Only the process with this pid, or those whose name or check contains this
-    #[arg(long, value_name = "PID|TEXT")]
+    #[arg(long, value_name = "PID|TEXT", value_parser = parse_text)]
     pub process: Option<String>,
     /// Only what is live in this snapshot [default for views of one moment: last, or else end]
     #[arg(long, value_name = "NAME")]
@@ -73,7 +74,7 @@ pub struct Filter {
     /// Only what is live at some moment from this time on, counted from the recording's start
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub live_from: Option<Time>,
-    /// Only what is live at some moment up to this time
+    /// Only what is live at some moment up to this time; views of one moment show this one
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub live_to: Option<Time>,
     /// Only what is allocated from this time on
@@ -103,6 +104,10 @@ pub struct Filter {
     /// Show the frames of the standard library and the runtime too
     #[arg(long)]
     pub all_frames: bool,
+}
+
+fn parse_text(text: &str) -> Result<String, Infallible> {
+    Ok(text.trim().to_owned())
 }
 
 fn parse_time(text: &str) -> Result<Time, String> {
@@ -187,6 +192,39 @@ impl Filter {
 
     pub fn has_live_window(&self) -> bool {
         self.live_from.is_some() || self.live_to.is_some()
+    }
+
+    pub fn without_live_window(&self) -> Self {
+        Self { live_from: None, live_to: None, ..self.clone() }
+    }
+
+    /// Says which filters leave something out or change a figure, if any does.
+    pub fn description(&self) -> Option<String> {
+        let bytes = |bytes: Option<Bytes>| bytes.map(|bytes| bytes.to_string());
+        let weight = |weight: Option<f64>| weight.map(|weight| format!("{}·s", size(weight)));
+        let all = [
+            ("stack", self.stack.clone()),
+            ("type", self.type_name.clone()),
+            ("process", self.process.clone()),
+            ("snapshot", self.snapshot.clone()),
+            ("min-size", bytes(self.min_size)),
+            ("max-size", bytes(self.max_size)),
+            ("min-lifespan", self.min_lifespan.map(duration)),
+            ("max-lifespan", self.max_lifespan.map(duration)),
+            ("min-weight", weight(self.min_weight)),
+            ("max-weight", weight(self.max_weight)),
+            ("live-from", self.live_from.map(duration)),
+            ("live-to", self.live_to.map(duration)),
+            ("allocated-from", self.allocated_from.map(duration)),
+            ("allocated-to", self.allocated_to.map(duration)),
+            ("graph-from", self.graph_from.map(duration)),
+            ("graph-to", self.graph_to.map(duration)),
+            ("align", bytes(self.align.map(|align| Bytes(align.get())))),
+            ("path", (!self.path.is_empty()).then(|| self.path.join(" → "))),
+        ];
+        let set = all.into_iter().filter_map(|(name, value)| Some(format!("{name}: {}", value?)));
+        let set = Vec::from_iter(set);
+        (!set.is_empty()).then(|| format!("filtered by {}", set.join("; ")))
     }
 
     /// Tells whether the filter depends on when a block was allocated or freed.

@@ -60,7 +60,7 @@ CREATE TABLE allocations (
     address INTEGER NOT NULL,
     size INTEGER NOT NULL,
     allocated INTEGER NOT NULL,
-    lifespan INTEGER NOT NULL,       -- until it was freed, or its process ended
+    lifespan INTEGER NOT NULL,       -- until it was freed, its process ended, or the row was written
     is_freed INTEGER NOT NULL,
     weight REAL NOT NULL,
     reallocations INTEGER NOT NULL
@@ -145,6 +145,16 @@ CREATE TABLE holders (
     is_approximate INTEGER NOT NULL,
     lost INTEGER NOT NULL,           -- bytes
     PRIMARY KEY (site, time)
+) WITHOUT ROWID;
+
+-- What each site had live when its process held most. Recordings of earlier releases lack this table.
+CREATE TABLE peaks (
+    process INTEGER NOT NULL REFERENCES processes,
+    site INTEGER NOT NULL REFERENCES sites,
+    time INTEGER NOT NULL,
+    bytes INTEGER NOT NULL,
+    blocks INTEGER NOT NULL,
+    PRIMARY KEY (process, site)
 ) WITHOUT ROWID;
 
 -- All allocations by lifespan, in two classes for each doubling.

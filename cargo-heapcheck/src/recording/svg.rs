@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use anyhow::Result;
 use inferno::flamegraph::{self, Direction, Palette, TextTruncateDirection};
 use plotters::prelude::*;
+use serde::Serialize;
 
 use super::file::RecordingReader;
 use super::filter::Filter;
@@ -15,14 +16,26 @@ use super::views::{self, View, graphs};
 use crate::model::error::usage;
 use crate::model::table::{Cell, Table};
 use crate::model::units::duration;
+use crate::report::style::inert;
 
-const WIDTH: u32 = 1200;
-const HEIGHT: u32 = 400;
 const BARS: NonZeroUsize = NonZeroUsize::new(240).unwrap();
 
-/// The room left of the plot. `page.js` needs both margins to turn a drag into a range of time.
-pub const LEFT_MARGIN: u32 = 110;
-pub const RIGHT_MARGIN: u32 = 40;
+/// The measures of a bar graph, in pixels.
+#[derive(Clone, Copy, Serialize)]
+pub struct Layout {
+    name: &'static str,
+    width: u32,
+    height: u32,
+    /// The room left and right of the plot, which `page.js` needs to turn a drag into a range of time.
+    left: u32,
+    right: u32,
+    time_labels: usize,
+}
+
+pub const WIDE: Layout =
+    Layout { name: "wide", width: 1200, height: 400, left: 110, right: 40, time_labels: 9 };
+pub const NARROW: Layout =
+    Layout { name: "narrow", width: 400, height: 220, left: 90, right: 28, time_labels: 4 };
 
 // In dark mode, the page's style sheet replaces the colours of the text and the grid.
 const TEXT_COLOUR: RGBColor = RGBColor(0x33, 0x3a, 0x44);
@@ -54,7 +67,7 @@ pub fn draw(
 ) -> Result<Drawing> {
     if view == View::Flame {
         let (mut drawing, notes) = with_selection(recording, filter, |selection| {
-            draw_flame_graph(&StackTree::from_root(selection)?, placement)
+            draw_flame_graph(&StackTree::from_root(selection)?, filter, placement)
         })?;
         drawing.table.notes = notes;
         return Ok(drawing);
@@ -67,7 +80,16 @@ pub fn draw(
     }
     let table =
         views::table(recording, view, None, &Filter { limit: Some(BARS), ..filter.clone() })?;
-    Ok(Drawing { svg: draw_bar_graph(&table, view, placement)?, table })
+    let caption = (placement == Placement::OwnFile).then(|| caption(&table, filter));
+    Ok(Drawing { svg: draw_bar_graph(&table, view, caption.as_deref(), WIDE)?, table })
+}
+
+/// Returns the title of a file of its own, which must say what it leaves out.
+fn caption(table: &Table, filter: &Filter) -> String {
+    match filter.description() {
+        Some(filters) => format!("{}, {}", table.title, inert(&filters)),
+        None => table.title.clone(),
+    }
 }
 
 /// The horizontal axis of a bar graph.
@@ -147,7 +169,13 @@ impl<'a> ValueAxis<'a> {
     }
 }
 
-fn draw_bar_graph(table: &Table, view: View, placement: Placement) -> Result<String> {
+/// Draws the table of a bar graph. With a caption, it also gets a background.
+pub fn draw_bar_graph(
+    table: &Table,
+    view: View,
+    caption: Option<&str>,
+    layout: Layout,
+) -> Result<String> {
     let values: Vec<f64> = table
         .rows
         .iter()
@@ -163,16 +191,17 @@ fn draw_bar_graph(table: &Table, view: View, placement: Placement) -> Result<Str
 
     let mut svg = String::new();
     {
-        let area = SVGBackend::with_string(&mut svg, (WIDTH, HEIGHT)).into_drawing_area();
+        let area =
+            SVGBackend::with_string(&mut svg, (layout.width, layout.height)).into_drawing_area();
         let mut builder = ChartBuilder::on(&area);
-        if placement == Placement::OwnFile {
+        if let Some(caption) = caption {
             area.fill(&WHITE)?;
-            builder.caption(&table.title, font(22));
+            builder.caption(caption, font(22));
         }
         builder
             .margin_top(14)
-            .margin_right(RIGHT_MARGIN)
-            .y_label_area_size(LEFT_MARGIN)
+            .margin_right(layout.right)
+            .y_label_area_size(layout.left)
             .x_label_area_size(36);
         let mut chart = builder.build_cartesian_2d(time_axis.range(), 0.0..value_axis.top)?;
         chart
@@ -182,7 +211,7 @@ fn draw_bar_graph(table: &Table, view: View, placement: Placement) -> Result<Str
             .bold_line_style(GRID_COLOUR)
             .axis_style(TEXT_COLOUR)
             .label_style(font(16))
-            .x_labels(9)
+            .x_labels(layout.time_labels)
             .y_labels(6)
             .x_label_formatter(&|&position| time_axis.label(position))
             .y_label_formatter(&|&position| value_axis.label(position))
@@ -195,7 +224,7 @@ fn draw_bar_graph(table: &Table, view: View, placement: Placement) -> Result<Str
     Ok(svg)
 }
 
-fn draw_flame_graph(tree: &StackTree, placement: Placement) -> Result<Drawing> {
+fn draw_flame_graph(tree: &StackTree, filter: &Filter, placement: Placement) -> Result<Drawing> {
     let table =
         Table { title: format!("Flame graph, by {}", tree.ranked_by()), ..Table::default() };
     let lines: Vec<String> = tree.folded_lines().collect();
@@ -214,11 +243,11 @@ fn draw_flame_graph(tree: &StackTree, placement: Placement) -> Result<Drawing> {
     options.min_width = 0.1;
     options.frame_height = 20;
     match placement {
-        Placement::OwnFile => options.title = table.title.clone(),
+        Placement::OwnFile => options.title = caption(&table, filter),
         Placement::InPage => {
             options.title = String::new();
             options.no_javascript = true;
-            options.image_width = Some(WIDTH as usize);
+            options.image_width = Some(WIDE.width as usize);
         }
     }
     let mut bytes = Vec::new();

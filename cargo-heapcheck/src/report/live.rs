@@ -24,7 +24,9 @@ pub fn paragraphs(check: &Check, details: Details) -> Vec<Paragraph> {
         check.processes.iter().filter(|process| process.live.is_some()).collect();
     let hidden = measured.len().saturating_sub(details.limit(MOST_PROCESSES));
     if hidden > 0 {
-        measured[1..].sort_by_key(|process| Reverse(process.live));
+        let earlier =
+            |process: &Process| process.before_shutdown.as_ref().map(|before| before.live);
+        measured[1..].sort_by_key(|process| Reverse(process.live.max(earlier(process))));
         measured.truncate(MOST_PROCESSES);
     }
     let mut paragraphs: Vec<Paragraph> =

@@ -111,6 +111,21 @@ impl Browser {
         );
     }
 
+    pub fn resize(&self, width: u32) {
+        let metrics =
+            json!({"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false});
+        self.post(
+            "/goog/cdp/execute",
+            json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": metrics}),
+        );
+    }
+
+    /// Goes back to a page that `navigating` has left, which must come from the back-forward cache.
+    pub fn back(&self) {
+        self.post("/back", json!({}));
+        assert_eq!(self.evaluate("window.isOld"), true);
+    }
+
     /// Script errors, and requests that failed or were blocked.
     pub fn errors(&self) -> Value {
         self.post("/se/log", json!({"type": "browser"}))

@@ -40,5 +40,6 @@ mod surroundings;
 mod tracer;
 mod typed;
 mod types;
+mod views;
 mod warnings;
 mod watch;

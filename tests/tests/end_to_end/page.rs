@@ -8,10 +8,12 @@ use crate::browser::{Browser, client};
 use crate::command::Background;
 use crate::project::Project;
 use crate::recordings::{HOSTILE, VIEWS, hostile, lives};
+use crate::views::requests;
 
 const ENTER: &str = "\u{e007}";
 const SHIFT: &str = "\u{e008}";
 const RIGHT: &str = "\u{e014}";
+const DOWN: &str = "\u{e015}";
 
 fn serve(project: &Project, flags: &str) -> (Background, String) {
     let server =
@@ -106,6 +108,105 @@ fn a_programs_names_stay_text() {
     browser.open(&format!("{home}types"));
     assert!(browser.text("main").contains(HOSTILE));
     assert_eq!(browser.errors(), json!([]));
+}
+
+#[test]
+#[cfg_attr(not(has = "chromedriver"), ignore = "needs chromedriver")]
+fn filters_are_shown_can_be_removed_and_change_nothing_unseen() {
+    let browser = Browser::start();
+    let project = requests();
+    let (_server, home) = serve(&project, "");
+    let follow = |link: &str| browser.navigating(|browser| browser.press(link, ENTER));
+    browser.open(&home);
+    assert!(browser.text("#overview").contains("pool"));
+    assert!(browser.text("#resident").contains("Resident memory"));
+
+    follow("nav a[href^='/snapshots']");
+    follow("main a[href$='snapshot=first']");
+    assert!(browser.text(".filters").contains("snapshot: first"));
+    follow("nav a[href^='/diff']");
+    assert!(
+        browser.text("h2").ends_with("`last`") && browser.text(".filters").contains("not applied")
+    );
+    follow("nav a[href^='/sql']");
+    browser.press("[name=query]", "SELECT 1");
+    assert!(follow("button").contains("snapshot=first"));
+    assert_eq!(follow(".filters a"), format!("{home}sql?query=SELECT+1"));
+
+    follow("nav a[href^='/leaks']");
+    let all = browser.text("h2");
+    follow("main a");
+    assert_eq!(follow("nav a[href^='/leaks']"), format!("{home}leaks"));
+    assert_eq!(browser.text("h2"), all);
+
+    browser.open(&format!("{home}sites"));
+    assert_eq!(
+        browser.evaluate("document.querySelector('[name=type]').list.options[0].value"),
+        "void*"
+    );
+    for (field, typed) in [("[name=type]", "voi"), ("[name=stack]", "serve ")] {
+        browser.navigating(|browser| browser.press(field, &format!("{typed}{ENTER}")));
+        assert!(browser.text("main").contains("server.c:9"), "{typed}");
+    }
+
+    browser.open(&format!("{home}footprint"));
+    browser.press("[name=by]", "size");
+    browser.press("[name=stack]", "serve");
+    browser.navigating(|browser| browser.drag("figure", -100, 100));
+    browser.back();
+    let left =
+        "[...document.querySelectorAll('[name=by], [name=stack], .window')].map((it) => it.value)";
+    assert_eq!(browser.evaluate(left), json!(["", ""]));
+    assert_eq!(browser.errors(), json!([]));
+}
+
+#[test]
+#[cfg_attr(not(has = "chromedriver"), ignore = "needs chromedriver")]
+fn the_flame_graph_works_by_keyboard_with_any_name_and_shares_its_path_with_the_tree() {
+    let browser = Browser::start();
+    let source = "#include <cstdlib>\nvoid *kept; struct Key { int id; };\n\
+        bool operator<(Key a, Key b) { kept = malloc(1 << 24); return a.id < b.id; }\n\
+        int main() { return Key{2} < Key{1}; }";
+    let project = Project::empty().with("app.cpp", source);
+    project.run("g++ -g app.cpp -o app");
+    project.heapcheck("run --record heap.db -- ./app").exits(0);
+    let (_server, home) = serve(&project, "");
+    browser.open(&format!("{home}flame?by=size&stack=main"));
+    let keys = format!("{DOWN}{DOWN}{ENTER}");
+    browser.navigating(|browser| browser.press(".flame [tabindex='0']", &keys));
+    assert_eq!(browser.text(".path"), "top → main → operator<");
+    browser.navigating(|browser| browser.press("nav a[href^='/tree']", ENTER));
+    assert_eq!(browser.text(".path"), "top → main → operator<");
+    assert_eq!(browser.errors(), json!([]));
+}
+
+#[test]
+#[cfg_attr(not(has = "chromedriver"), ignore = "needs chromedriver")]
+fn a_phone_shows_labels_names_and_headings() {
+    let browser = Browser::start();
+    let project = lives("");
+    let (_server, home) = serve(&project, "");
+    project.heapcheck("export heap.db -o heap.html").exits(0);
+    browser.resize(390);
+    let boxes = |selector: &str| {
+        format!(
+            "[...document.querySelectorAll('{selector}')].map((it) => it.getBoundingClientRect()).filter((box) => box.width)"
+        )
+    };
+    for view in ["footprint", "flame"] {
+        browser.open(&format!("{home}{view}"));
+        let least = browser
+            .evaluate(&format!("Math.min(...{}.map((box) => box.height))", boxes("figure text")));
+        assert!(least.as_f64().unwrap() >= 10.0, "{view}: {least}");
+    }
+    for view in VIEWS {
+        browser.open(&format!("{home}{view}"));
+        let fits = format!("{}.every((box) => box.right <= 390)", boxes("td, form, nav a"));
+        assert_eq!(browser.evaluate(&fits), true, "{view}");
+    }
+    browser.open(&format!("file://{}/heap.html#tree", project.path().display()));
+    let is_uncovered = format!("{}[0].top >= {}[0].bottom", boxes("#tree h2"), boxes("nav"));
+    assert_eq!(browser.evaluate(&is_uncovered), true);
 }
 
 #[test]

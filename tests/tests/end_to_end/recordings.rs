@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 use crate::command::{fixture, in_crates, list, text};
 use crate::project::Project;
 
-pub const VIEWS: [&str; 16] = [
+pub const VIEWS: [&str; 18] = [
+    "overview",
+    "peak",
     "processes",
     "snapshots",
     "types",
@@ -60,7 +62,7 @@ pub fn hostile() -> Project {
     project
 }
 
-fn column(project: &Project, words: &str, name: &str) -> Vec<Value> {
+pub fn column(project: &Project, words: &str, name: &str) -> Vec<Value> {
     let rows = project.heapcheck(&format!("{words} --json")).exits(0).rows();
     rows.iter().map(|row| row[name].clone()).filter(|value| !value.is_null()).collect()
 }
@@ -75,7 +77,7 @@ fn known_sizes_and_sleeps_give_the_right_orders() {
     }
     assert_eq!(top("allocations --by size"), ["large", "medium", "old"]);
     assert_eq!(top("sites --by size"), ["large", "brief", "medium"]);
-    assert_eq!(top("tree"), ["TOTAL", "main", "medium", "old"]);
+    assert_eq!(top("tree"), ["TOTAL", "main", "medium", "old", "OTHER"]);
     assert_eq!(top("tree --path main --path old"), ["TOTAL", "old"]);
     assert_eq!(top("leaks"), ["grow", "keep", "keep"]);
     let medium = &project.heapcheck("show heap.db allocations --json").exits(0).rows()[0];
@@ -143,6 +145,8 @@ fn every_view_shows_only_what_its_filters_select() {
         .with("heap.db", std::fs::read(fixture("recordings/version-1.db")).unwrap());
     // Each view, the column that measures it, a function, and the greatest value for its blocks.
     let cases = [
+        ("overview", "bytes", "grow", 3000.0),
+        ("peak", "bytes", "medium", 2e6),
         ("processes", "bytes", "medium", 2e6),
         ("snapshots", "bytes", "grow", 3000.0),
         ("types", "bytes", "grow", 3000.0),

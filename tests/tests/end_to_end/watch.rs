@@ -73,6 +73,12 @@ fn a_program_is_scanned_before_it_is_told_to_stop() {
     assert_eq!(status, Some(1), "{}", outcome.stderr);
     assert_leak(&outcome.says("stopped by 15").says("blocks per hour").checks()[0]);
     assert!(project.heapcheck("diff heap.db").exits(0).stdout.contains("keep"));
+    let graph = project.heapcheck("show heap.db footprint --stack keep --json").exits(0).rows();
+    assert!(graph[graph.len() - 1]["bytes"].as_u64() > graph[0]["bytes"].as_u64());
+    assert_eq!(
+        project.heapcheck("show heap.db peak --json").exits(0).rows()[1]["function"],
+        "keep"
+    );
     let holders = project.heapcheck("sql heap.db --csv").arg("SELECT path FROM holders").exits(0);
     assert!(holders.stdout.contains("kept → entry.next"), "{}", holders.stdout);
 }
@@ -213,8 +219,7 @@ fn what_cannot_be_attached_to_is_refused_and_left_alone() {
 #[test]
 fn a_run_shows_what_was_live_before_a_graceful_shutdown() {
     let project = with("service", "");
-    let script =
-        "./service leak 2> log & until grep -q warm log; do sleep 0.01; done; kill $!; wait";
+    let script = "mkfifo log; ./service leak 2<> log & while read -r line && [ $line != warm ]; do :; done < log; kill $!; wait";
     let outcome = project.heapcheck("run -- sh -c").arg(script).exits(0);
     let service = outcome.processes().iter().find(|process| process["name"] == "service").unwrap();
     let before = &service["before_shutdown"];

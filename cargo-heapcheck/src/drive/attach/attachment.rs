@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use heapcheck_tracer::patch::{Attaching, JUMP_BYTES, MOST_MODULES};
 
-use super::detach::{self, Patched};
+use super::detach;
+use super::islands::Patched;
 use super::target::Target;
 use crate::drive::listener::LedgerListener;
 use crate::drive::process_tree::TracedProcess;

@@ -4,6 +4,7 @@
 
 mod attachment;
 mod detach;
+mod islands;
 mod target;
 
 pub use self::attachment::Attachment;

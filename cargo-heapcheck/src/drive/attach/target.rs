@@ -147,7 +147,8 @@ impl<'a> Target<'a> {
         self.when_stopped(|target, threads, waited| {
             let mappings = target.memory.layout()?;
             let is_ours = |mapping: &Mapping| {
-                mapping.is_tracers() || super::detach::patches_in(mapping, &target.memory).is_some()
+                mapping.is_tracers()
+                    || super::islands::patches_in(mapping, &target.memory).is_some()
             };
             let mut avoided = Vec::from_iter(
                 mappings

@@ -1,7 +1,7 @@
 //! Divides the processes of a watch into roles, as a loop does, and gives each role a tracker.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::drive::loops::roles;
@@ -11,6 +11,7 @@ use crate::drive::tracker::{self, Tracker};
 use crate::model::error::MeasureError;
 use crate::model::history::History;
 use crate::observe::symbols::module_name;
+use crate::os::process;
 
 /// A further process that ends sooner than this serves one request, and is not judged.
 const LASTING: Duration = Duration::from_secs(1);
@@ -58,7 +59,8 @@ impl<'a> Roles<'a> {
                 self.main = Some((process.arrival, program.clone()));
             }
             let name = match &self.main {
-                Some((_, main)) => roles::name(&module_name(main), main, &program, is_first),
+                Some((_, main)) if is_first => name_of_main(process.pid, main),
+                Some((_, main)) => roles::name(&module_name(main), main, &program, false),
                 None => module_name(&program),
             };
             self.tracker_named(name, process.pid, samples).add_member(process);
@@ -106,4 +108,11 @@ impl<'a> Roles<'a> {
         }
         Ok(())
     }
+}
+
+/// Returns the name that a program was started by, which may be that of a link to its file.
+fn name_of_main(pid: u32, program: &Path) -> String {
+    let file = module_name(program);
+    // The kernel cuts its name for a process short.
+    process::name(pid).filter(|name| !file.starts_with(name)).unwrap_or(file)
 }

@@ -65,6 +65,7 @@ pub fn enter_retainers(
         (heaviest_losses(&reach.losses), heaviest_losses(&reach.reachable_cycles));
     let mut retainers: BTreeMap<usize, usize> = BTreeMap::new();
     let mut cycles = Vec::new();
+    let mut by_container: BTreeMap<SiteId, Vec<usize>> = BTreeMap::new();
     // A stack that is seldom taken may not be seen to grow, where others through its line are.
     let stacks = classifier.stacks;
     let line_of = |site: SiteId| stacks.stack(site).lead().map(Frame::location);
@@ -86,13 +87,20 @@ pub fn enter_retainers(
                 leaking(loss.retainer)
             }
             (None, Some(paths)) if sites[index].reachable != Some(false) => {
+                let is_growing =
+                    |site| listed.contains_key(&site) || growing_lines.contains(&line_of(site));
                 let keepers = growing_keepers(
                     &paths[0],
-                    |site| listed.contains_key(&site) || growing_lines.contains(&line_of(site)),
+                    is_growing,
                     |site| classifier.classify(observed, site).class.type_name.name.clone(),
                     &sites[index].type_name,
                 );
-                keepers.into_iter().rev().find_map(leaking)
+                let container = container_above(&paths[0], keepers.len());
+                let keeper = keepers.into_iter().rev().find_map(leaking);
+                if let (None, Some(container)) = (keeper, container) {
+                    by_container.entry(container).or_default().push(index);
+                }
+                keeper
             }
             (None, _) => None,
         };
@@ -102,6 +110,12 @@ pub fn enter_retainers(
         if let Some(retainer) = retainer.filter(|&retainer| retainer != index) {
             retainers.insert(index, retainer);
         }
+    }
+    // What piles up in one container is one leak, also if that has not had to grow yet.
+    for mut members in by_container.into_values() {
+        members.sort_by_key(|&index| sites[index].live.bytes);
+        let Some(heaviest) = members.pop() else { continue };
+        retainers.extend(members.into_iter().map(|index| (index, heaviest)));
     }
     for (&index, &retainer) in &retainers {
         let mut outermost = retainer;
@@ -138,6 +152,16 @@ fn growing_keepers(
         inner_type = own_type;
     }
     keepers
+}
+
+/// Returns the site that lies above the last `keepers` of a path, if its block is a container's.
+fn container_above(path: &Path, keepers: usize) -> Option<SiteId> {
+    let index = path.through.len().checked_sub(keepers + 1)?;
+    let is_container = matches!(path.pointers[index].steps.last(), Some(Step::Container { .. }));
+    match path.through[index] {
+        Link::Site(site) if is_container && path.pointers[index + 1].kind.owns() => Some(site),
+        _ => None,
+    }
 }
 
 /// Returns, for each site with lost blocks, the loss that has most of them.

@@ -60,6 +60,13 @@ impl Export<'_> {
     /// Writes the export, and returns the notes on it that a user should see.
     pub fn write(&self, out: &mut dyn Write) -> Result<Vec<String>> {
         self.validate()?;
+        let mut notes = self.write_format(out)?;
+        // Not every format has a place for this.
+        notes.extend(self.filter.description().map(|text| format!("this export is {text}")));
+        Ok(notes)
+    }
+
+    fn write_format(&self, out: &mut dyn Write) -> Result<Vec<String>> {
         match self.format {
             ExportFormat::Html => {
                 out.write_all(page::render_all(self.recording, self.filter)?.as_bytes())?;

@@ -31,6 +31,8 @@ mod proto {
         pub strings: Vec<String>,
         #[prost(uint64, tag = "10")]
         pub duration_nanos: u64,
+        #[prost(uint64, repeated, tag = "13")]
+        pub comments: Vec<u64>,
     }
 
     #[derive(Message)]
@@ -154,6 +156,7 @@ pub fn write(selection: &Selection, out: &mut dyn Write) -> Result<()> {
         let line = Line { function: id, number: frame.line.unwrap_or(0) };
         profile.locations.push(Location { id, lines: vec![line] });
     }
+    profile.comments.extend(selection.filter.description().map(|text| strings.intern(&text)));
     profile.strings = strings.strings;
 
     let mut encoder = GzEncoder::new(out, Compression::fast());
@@ -173,7 +176,7 @@ fn sample_values<'a>(
         }
     }
     let allocated = selection.totals_by_site()?;
-    let in_use = selection.live_by_site(selection.snapshot_name()?)?;
+    let in_use = selection.live_by_site(&selection.parts(&selection.moment()?)?)?;
     for (first_value, sites) in [(ALLOC_VALUES, allocated), (INUSE_VALUES, in_use)] {
         for (site, Totals { allocations, bytes, .. }) in sites {
             let values = samples

@@ -13,20 +13,19 @@ use crate::recording::select::{Scope, Selection};
 use crate::report::style::inert;
 
 pub fn write(selection: &Selection, with_contents: bool, out: &mut dyn Write) -> Result<()> {
-    let snapshot = selection.find_snapshot(selection.snapshot_name()?)?;
+    let parts = selection.parts(&selection.moment()?)?;
     let frames = selection.frames()?;
     let query = "SELECT bytes FROM contents WHERE snapshot = ? AND address = ?";
     let mut contents = selection.recording.connection.prepare(query)?;
     let mut lines_by_location = FxHashMap::<u32, String>::default();
     let mut without_contents = 0;
 
-    let scope = Scope { snapshot: snapshot.as_ref(), ..Scope::default() };
+    let scope = Scope { moment: Some(&parts), ..Scope::default() };
     selection.for_each_allocation(scope, |&Allocation { site, address, size, .. }, _| {
         let site = selection.site(site)?;
         writeln!(out, "0x{address:08X} <{}> ({size})", inert(&site.type_name))?;
         if with_contents {
-            let snapshot_id =
-                scope.snapshot.and_then(|rows| rows.get(&site.process)).map(|row| row.id);
+            let snapshot_id = parts.get(&site.process).and_then(|part| part.snapshot);
             let bytes: Option<Vec<u8>> =
                 contents.query_row((snapshot_id, address), |row| row.get(0)).optional()?;
             match bytes {

@@ -51,8 +51,8 @@ pub fn render_one(
 ) -> Result<RenderedPage> {
     let recording = open()?;
     let snapshots = snapshot_names(&recording)?;
-    let (sections, error) = match section_at(url, &recording, open) {
-        Ok(section) => (Vec::from_iter(section), None),
+    let (sections, error) = match sections_at(url, &recording, open) {
+        Ok(sections) => (sections, None),
         Err(error) => (Vec::new(), Some(error)),
     };
     let tabs: Vec<Tab> = Page::all()
@@ -68,6 +68,8 @@ pub fn render_one(
         page => url.page.name(),
         tabs => serialised(tabs),
         values => serialised(url.values()),
+        filters => serialised(url.set_filters()),
+        types => type_names(&recording)?,
         path => url.tree_path(),
         path_links => url.breadcrumbs(),
         snapshots,
@@ -77,32 +79,49 @@ pub fn render_one(
     Ok(RenderedPage { html, error })
 }
 
-/// Makes the section of a page, or returns `None` if its form has yet to be filled in.
-fn section_at(
+/// Makes the sections of a page. It has none if its form has yet to be filled in.
+fn sections_at(
     url: &PageUrl,
     recording: &RecordingReader,
     open: impl Fn() -> Result<RecordingReader>,
-) -> Result<Option<Section>> {
+) -> Result<Vec<Section>> {
     let mut filter = url.filter()?;
     filter.limit = filter.limit.map(|limit| limit.min(MAX_LIMIT));
     let table = match url.page {
-        Page::View(View::Block) if url.get("of").is_none() => return Ok(None),
-        Page::View(view) => return Section::of_view(recording, view, &filter, Some(url)).map(Some),
+        Page::View(View::Block) if url.get("of").is_none() => return Ok(Vec::new()),
+        Page::View(view) => {
+            let mut sections = vec![Section::of_view(recording, view, &filter, Some(url))?];
+            if view == View::Overview {
+                // A snapshot is the table's moment, and the graphs show the time around it.
+                let filter = Filter { snapshot: None, ..filter };
+                for graph in [View::Footprint, View::Resident] {
+                    sections.push(Section::of_view(recording, graph, &filter, Some(url))?);
+                }
+            }
+            return Ok(sections);
+        }
         Page::Diff => diff_table(recording, url.get("from"), url.get("to"), &filter)?,
         Page::Sql => {
-            let Some(query) = url.get("query") else { return Ok(None) };
+            let Some(query) = url.get("query") else { return Ok(Vec::new()) };
             sql::query(open()?, query, MAX_SQL_ROWS)?
         }
     };
-    Ok(Some(Section::of_table(&url.page.name(), &table, Some(url))))
+    Ok(vec![Section::of_table(&url.page.name(), &table, Some(url))])
 }
 
 /// Renders every view that needs no argument into one page, with the style sheet inside.
 pub fn render_all(recording: &RecordingReader, filter: &Filter) -> Result<String> {
     let mut sections = Vec::new();
     for &view in View::value_variants() {
+        // A path begins at the root, and this tree at the allocator.
+        let path = if view == View::Uncategorized { Vec::new() } else { filter.path.clone() };
         if view != View::Block {
-            sections.push(Section::of_view(recording, view, filter, None)?);
+            sections.push(Section::of_view(
+                recording,
+                view,
+                &Filter { path, ..filter.clone() },
+                None,
+            )?);
         }
     }
     if snapshot_names(recording)?.len() > 1 {
@@ -121,12 +140,13 @@ pub fn render_all(recording: &RecordingReader, filter: &Filter) -> Result<String
         command => recording.command.as_str(),
         tabs => serialised(tabs),
         sections => serialised(sections),
+        filtered => filter.description(),
         style => STYLE,
     })
 }
 
-/// Compares two snapshots. `from` defaults to a loop's first snapshot or else to the earliest, and
-/// `to` to the snapshot that the views show.
+/// Compares two moments. Without a live window, `from` defaults to a loop's first snapshot or else to
+/// the earliest, and `to` to the latest.
 fn diff_table(
     recording: &RecordingReader,
     from: Option<&str>,
@@ -135,8 +155,19 @@ fn diff_table(
 ) -> Result<Table> {
     let names = snapshot_names(recording)?;
     let first = names.iter().find(|name| *name == FIRST_SNAPSHOT).or(names.first());
+    let first = first.filter(|_| !filter.has_live_window());
     let before = Side { recording, snapshot: from.or(first.map(String::as_str)) };
-    diff::table(before, Side { recording, snapshot: to }, filter)
+    diff::table(
+        before,
+        Side { recording, snapshot: to },
+        &Filter { snapshot: None, ..filter.clone() },
+    )
+}
+
+/// Returns the types that the field for them offers.
+fn type_names(recording: &RecordingReader) -> Result<Vec<String>> {
+    let query = "SELECT type FROM sites GROUP BY type ORDER BY total(weight) DESC LIMIT 200";
+    Ok(recording.rows(query, [])?.into_iter().map(|(name,)| name).collect())
 }
 
 fn snapshot_names(recording: &RecordingReader) -> Result<Vec<String>> {

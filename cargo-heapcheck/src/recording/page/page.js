@@ -56,6 +56,10 @@ function makeDraggable(figure) {
     show();
   });
   figure.addEventListener("pointerup", apply);
+  addEventListener("pageshow", () => {
+    anchor = cursor = 0;
+    shade.remove();
+  });
   figure.addEventListener("keydown", (event) => {
     const direction = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (event.key === "Enter") apply();
@@ -74,21 +78,45 @@ function makeZoomable(figure) {
     const name = element.querySelector("title").textContent.replace(/ \([^(]*\)$/, "");
     return { element, name, start: number("fg:x"), width: number("fg:w"), y: number("y") };
   });
+  frames.sort((a, b) => a.y - b.y || a.start - b.start);
+  const spans = (outer, inner) => outer.start <= inner.start && inner.start < outer.start + outer.width;
+  const pathTo = (frame) => frames.filter((other) => other.y <= frame.y && spans(other, frame));
+  const zoom = (frame) =>
+    go((settings) => {
+      settings.delete("path");
+      for (const { name } of pathTo(frame).slice(1)) settings.append("path", name);
+    });
+  const neighbour = (frame, key) => {
+    const row = frames.filter((other) => other.y === frame.y);
+    return {
+      ArrowUp: pathTo(frame).at(-2),
+      ArrowDown: frames.find((other) => other.y > frame.y && spans(frame, other)),
+      ArrowLeft: row[row.indexOf(frame) - 1],
+      ArrowRight: row[row.indexOf(frame) + 1],
+    }[key];
+  };
   for (const frame of frames) {
-    frame.element.style.cursor = "pointer";
-    frame.element.addEventListener("click", () => {
-      const spans = (other) => other.start <= frame.start && frame.start < other.start + other.width;
-      const path = frames.filter((other) => other.y <= frame.y && spans(other)).sort((a, b) => a.y - b.y);
-      go((settings) => {
-        settings.delete("path");
-        path.slice(1).forEach(({ name }) => settings.append("path", name));
-      });
+    // The whole graph is one stop of the Tab key.
+    frame.element.tabIndex = frame === frames[0] ? 0 : -1;
+    frame.element.setAttribute("role", "link");
+    frame.element.addEventListener("click", () => zoom(frame));
+    frame.element.addEventListener("keydown", (event) => {
+      if (event.key === "Enter") zoom(frame);
+      const next = neighbour(frame, event.key);
+      if (!next) return;
+      event.preventDefault();
+      frame.element.tabIndex = -1;
+      next.element.tabIndex = 0;
+      next.element.focus();
     });
   }
 }
 
 document.querySelectorAll("figure[data-bounds]").forEach(makeDraggable);
 document.querySelectorAll("figure.flame").forEach(makeZoomable);
+
+// Back shows a page as it was left, with the fields that led to the next one.
+addEventListener("pageshow", ({ persisted }) => persisted && document.querySelector("form").reset());
 
 // Fields that are empty would only lengthen a link.
 document.querySelector("form").addEventListener("formdata", ({ formData }) => {

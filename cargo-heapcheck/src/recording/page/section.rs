@@ -8,7 +8,7 @@ use crate::model::stack::Origin;
 use crate::model::table::{Cell, Location, Row, Table};
 use crate::recording::file::RecordingReader;
 use crate::recording::filter::Filter;
-use crate::recording::svg::{self, Drawing, Placement};
+use crate::recording::svg::{self, Drawing, Layout, NARROW, Placement, WIDE};
 use crate::recording::views::{self, View, graphs};
 use crate::report::frames::short_place;
 use crate::report::table::text::event_line;
@@ -22,9 +22,16 @@ pub struct Section {
     main_column: usize,
     rows: Vec<HtmlRow>,
     notes: Vec<String>,
-    /// The markup of a graph. The template does not escape it, so it must be heapcheck's own.
-    svg: Option<String>,
+    /// A bar graph is drawn twice, and the style sheet shows the one that fits.
+    figures: Vec<Figure>,
     drag: Option<Drag>,
+}
+
+#[derive(Serialize)]
+struct Figure {
+    /// The template does not escape this, so it must be heapcheck's own.
+    svg: String,
+    layout: Layout,
 }
 
 /// The values that `page.js` needs to turn a drag on a graph into a filter.
@@ -34,8 +41,6 @@ struct Drag {
     parameters: &'static str,
     /// The edges of the bars in nanoseconds, with spaces between them.
     bounds: String,
-    left: u32,
-    right: u32,
 }
 
 #[derive(Serialize)]
@@ -86,7 +91,11 @@ impl Section {
         let Drawing { svg, table } = svg::draw(recording, view, filter, Placement::InPage)?;
         let mut section = Self::of_table(&view.name(), &table, url);
         if !svg.is_empty() {
-            section.svg = Some(svg);
+            section.figures.push(Figure { svg, layout: WIDE });
+        }
+        if view.is_graph() {
+            let svg = svg::draw_bar_graph(&table, view, None, NARROW)?;
+            section.figures.push(Figure { svg, layout: NARROW });
         }
         if url.is_some() && !table.rows.is_empty() {
             section.drag = Some(Drag::new(view, &table));
@@ -106,7 +115,7 @@ impl Section {
             main_column: table.main_column,
             rows: table.rows.iter().map(|row| HtmlRow::new(row, url)).collect(),
             notes: table.notes.clone(),
-            svg: None,
+            figures: Vec::new(),
             drag: None,
         }
     }
@@ -120,12 +129,7 @@ impl Drag {
             _ => "allocated-from allocated-to",
         };
         let edges: Vec<String> = graphs::bar_edges(graph).iter().map(u64::to_string).collect();
-        Self {
-            parameters,
-            bounds: edges.join(" "),
-            left: svg::LEFT_MARGIN,
-            right: svg::RIGHT_MARGIN,
-        }
+        Self { parameters, bounds: edges.join(" ") }
     }
 }
 

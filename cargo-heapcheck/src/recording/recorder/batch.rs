@@ -5,7 +5,7 @@ use std::sync::mpsc::Sender;
 use super::live_blocks::SizeCount;
 use super::sums::{SiteSums, TimelineInterval};
 use crate::model::reach::Holding;
-use crate::model::units::SiteId;
+use crate::model::units::{Amount, SiteId};
 use crate::observe::sites::Call;
 use crate::recording::allocation::{Allocation, BlockState};
 use crate::recording::schema::{ProcessRow, SiteRowId, Time};
@@ -15,7 +15,7 @@ use crate::recording::schema::{ProcessRow, SiteRowId, Time};
 pub struct Batch {
     /// The new nodes of the call tree in the order of their ids, each as its caller and its call.
     pub calls: Vec<(Option<SiteId>, Call)>,
-    /// The allocations that need a row because they are in a snapshot. A later row replaces it.
+    /// The allocations that are in a snapshot, or have outlasted a commit. A later row replaces each.
     pub still_live: Vec<Allocation>,
     /// The allocations that were freed, or whose process has ended.
     pub ended: Vec<Allocation>,
@@ -52,6 +52,11 @@ pub enum Update {
         sizes: Vec<SizeCount>,
     },
     DropSnapshot(u32),
+    Peak {
+        process: u32,
+        time: Time,
+        sites: Vec<(SiteRowId, Amount)>,
+    },
     Holder {
         site: SiteRowId,
         time: Time,

@@ -14,7 +14,7 @@ use super::writer::{PendingRecording, RecordingWriter};
 use crate::judge::rules::{BlockFacts, Matcher, Rules};
 use crate::model::units::{SiteId, count};
 use crate::observe::symbols::Symbols;
-use crate::recording::allocation::{Allocation, BlockState};
+use crate::recording::allocation::{Allocation, BlockState, Totals};
 use crate::recording::schema::{ProcessRow, SiteRowId, class_start};
 
 /// The number of allocations that one statement inserts. This more than halves the cost of each.
@@ -126,6 +126,13 @@ impl BatchWriter<'_> {
                 self.writer.execute("DELETE FROM snapshots WHERE id = ?", [id])?;
                 self.write_snapshot_sizes(id, &[])?;
             }
+            Update::Peak { process, time, sites } => {
+                self.writer.execute("DELETE FROM peaks WHERE process = ?", [process])?;
+                for (site, live) in sites {
+                    let row = (process, site, time, live.bytes, live.blocks);
+                    self.writer.execute("INSERT INTO peaks VALUES (?, ?, ?, ?, ?)", row)?;
+                }
+            }
             Update::Holder { site, time, holding } => {
                 let row =
                     (site, time, holding.path.join(" → "), holding.is_approximate, holding.lost);
@@ -177,10 +184,9 @@ impl BatchWriter<'_> {
     fn write_site_sums(
         &self,
         id: SiteRowId,
-        SiteSums { with_rows, short, .. }: SiteSums,
+        SiteSums { with_rows, live, short, .. }: SiteSums,
     ) -> Result<()> {
-        let mut all = with_rows;
-        all.add(short.totals);
+        let all: Totals = [with_rows, live, short.totals].into_iter().sum();
         let statement =
             "UPDATE sites SET allocations = ?, bytes = ?, weight = ?, longest = ? WHERE id = ?";
         self.writer

@@ -5,7 +5,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use crate::model::harness::Harness;
 use crate::model::reach::Holding;
-use crate::observe::ledger::{Ledger, LedgerSink};
+use crate::observe::ledger::Ledger;
+use crate::observe::sink::LedgerSink;
 use crate::observe::sites::Call;
 
 /// The check that some recorded processes belong to.

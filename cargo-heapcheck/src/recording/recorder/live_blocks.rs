@@ -16,7 +16,7 @@ pub struct LiveBlock {
     pub site: SiteRowId,
     pub size: u64,
     /// The time since which it has had this site, address and size.
-    since: Time,
+    pub since: Time,
     /// The index of the timeline's interval in which it was allocated.
     pub interval: u32,
     /// Only a block that was reallocated or is in a snapshot has this, which keeps the others small.

@@ -10,6 +10,7 @@ mod event_loop;
 mod handle;
 mod live_blocks;
 mod notable;
+mod peak;
 mod process_recorder;
 mod recorded;
 mod row_sink;

@@ -7,10 +7,12 @@ use heapcheck_tracer::ledger::{EventKind, Reader};
 use super::batch::Update;
 use super::handle::RecordedCheck;
 use super::live_blocks::{LiveBlock, LiveBlocks, MovingBlock};
+use super::peak::Peak;
 use super::recorded::{Ending, Recorded, Recorder};
 use super::row_sink::RowSink;
 use super::sums::ProcessSums;
 use crate::model::error::MeasureError;
+use crate::model::units::Amount;
 use crate::observe::events::{self, Event};
 use crate::observe::ledger::Ledger;
 use crate::observe::{classes, resident};
@@ -21,6 +23,11 @@ use crate::recording::schema::{END_SNAPSHOT, SiteRowId, Time};
 /// The most bytes of one block that `--record-contents` records.
 const MAX_CONTENTS_BYTES: u64 = 64 << 10;
 
+/// The most small blocks that get a row at one commit while they are live. Each such row is written
+/// again when its block ends.
+const MAX_EARLY_ROWS: usize = 10_000;
+const SMALL_BLOCK: u64 = 16 << 10;
+
 /// Records every allocation of one process.
 pub struct ProcessRecorder {
     base: Recorded,
@@ -28,10 +35,13 @@ pub struct ProcessRecorder {
     sites_by_number: Vec<Option<Option<SiteRowId>>>,
     live: LiveBlocks,
     sums: ProcessSums,
+    peak: Peak,
     /// The time of the latest event. No two events get the same, so a time tells what was live.
     time: Time,
     has_called_exit: bool,
     last_snapshot_time: Time,
+    /// The time of the latest event when the sums were last sent to the file.
+    last_sent_time: Time,
     /// Whether anything has changed since the sums were last sent to the file.
     is_dirty: bool,
 }
@@ -44,9 +54,11 @@ impl ProcessRecorder {
             sites_by_number: Vec::new(),
             live: LiveBlocks::default(),
             sums: ProcessSums::new(base.row.started),
+            peak: Peak::default(),
             time: base.row.started,
             has_called_exit: false,
             last_snapshot_time: 0,
+            last_sent_time: 0,
             is_dirty: true,
             base,
         }
@@ -146,6 +158,11 @@ impl ProcessRecorder {
         let old_size = moved.as_ref().map_or(0, |moved| moved.block.size);
         self.live.bytes = self.live.bytes.wrapping_add(size).wrapping_sub(old_size);
         let interval = self.sums.set_live_bytes(time, self.live.bytes, moved.is_none());
+        if let Some(MovingBlock { block, .. }) = &moved {
+            self.change_level(block.site, block.size, -1, sink);
+        }
+        self.change_level(site, size, 1, sink);
+        self.peak.observe(self.live.bytes, time);
         let block = match moved {
             None => LiveBlock::new(site, size, time, interval),
             Some(MovingBlock { old_address, mut block }) => {
@@ -166,7 +183,14 @@ impl ProcessRecorder {
     fn free(&mut self, address: u64, block: &LiveBlock, sink: &mut RowSink) {
         self.live.bytes = self.live.bytes.wrapping_sub(block.size);
         self.sums.set_live_bytes(self.time, self.live.bytes, false);
+        self.change_level(block.site, block.size, -1, sink);
         self.end_allocation(address, block, true, sink);
+    }
+
+    #[inline]
+    fn change_level(&self, site: SiteRowId, size: u64, blocks: i64, sink: &mut RowSink) {
+        let by = Amount { bytes: (size % (1 << 48)) as i64 * blocks, blocks };
+        sink.site_sums.level(site).change(by, self.peak);
     }
 
     /// Adds an allocation to the sums, and gives it a row unless it was short.
@@ -261,7 +285,38 @@ impl ProcessRecorder {
         }
     }
 
+    /// Counts the live blocks as they stand, and gives rows to some of those that will get one.
+    fn send_live_blocks(&mut self, sink: &mut RowSink) {
+        for &site in self.base.sites.values().flatten() {
+            sink.site_sums.clear_live(site);
+        }
+        let (now, threshold) = (sink.settings.now().max(self.time), sink.threshold());
+        let mut room = MAX_EARLY_ROWS;
+        for (address, block) in self.live.iter_mut() {
+            let allocation = block.to_allocation(address, now, false);
+            sink.site_sums.add_live(&allocation);
+            let is_due = if allocation.has_id() {
+                block.since > self.last_sent_time
+            } else {
+                allocation.lifespan >= threshold
+            };
+            if is_due && (room > 0 || block.size > SMALL_BLOCK) {
+                room = room.saturating_sub(1);
+                let id = sink.push_live(allocation, block.earlier_states());
+                block.set_id(id);
+            }
+        }
+    }
+
     fn send_sums(&mut self, sink: &mut RowSink) {
+        self.send_live_blocks(sink);
+        if self.peak.time > self.last_sent_time {
+            let at_peak = |&site| (site, sink.site_sums.level(site).at(self.peak));
+            let sites = self.base.sites.values().flatten().map(at_peak);
+            let sites = sites.filter(|(_, live)| live.blocks > 0).collect();
+            sink.push(Update::Peak { process: self.base.row.id, time: self.peak.time, sites });
+        }
+        self.last_sent_time = self.time;
         sink.push(Update::Process {
             row: self.base.row.clone(),
             changed_intervals: self.sums.take_changed_intervals(),

@@ -40,6 +40,8 @@ pub struct SampledRecorder {
     /// What each of those had allocated at the latest look.
     allocated: FxHashMap<u32, Amount>,
     looked: Time,
+    /// The most bytes that any look has found.
+    peak: u64,
     looks: Throttle,
     /// The ids and the times of the snapshots that were taken by the clock.
     timed: Vec<(u32, Time)>,
@@ -51,6 +53,7 @@ impl SampledRecorder {
         Self {
             sums: ProcessSums::new(base.row.started),
             looked: base.row.started,
+            peak: 0,
             base,
             rows: FxHashMap::default(),
             allocated: FxHashMap::default(),
@@ -118,6 +121,19 @@ impl SampledRecorder {
         }
         self.sums.add_sampled(now, live, allocations, live as f64 * seconds(now - self.looked));
         self.looked = now;
+        if live > self.peak {
+            self.peak = live;
+            let mut sites: BTreeMap<SiteRowId, Amount> = BTreeMap::new();
+            for (&(site, size), &blocks) in &sizes {
+                *sites.entry(site).or_default() +=
+                    Amount { bytes: (size * blocks) as i64, blocks: blocks as i64 };
+            }
+            sink.push(Update::Peak {
+                process: self.base.row.id,
+                time: now,
+                sites: Vec::from_iter(sites),
+            });
+        }
         Ok(within_bounds(sizes))
     }
 

@@ -1,5 +1,6 @@
 //! Adds up allocations as their events arrive, so that the default views need not read every row.
 
+use super::peak::SiteLevel;
 use crate::model::units::Amount;
 use crate::recording::allocation::{Allocation, ShortAllocations, Totals};
 use crate::recording::schema::{LIFESPAN_CLASSES, SiteRowId, Time, lifespan_class};
@@ -79,11 +80,14 @@ impl ProcessSums {
     }
 }
 
-/// The sums of those allocations of one site that have ended.
+/// The sums of the allocations of one site.
 #[derive(Clone, Copy, Default)]
 pub struct SiteSums {
-    /// The totals of those that have rows of their own.
+    /// The totals of those that have ended, and have rows of their own.
     pub with_rows: Totals,
+    /// The totals so far of those that were live at the latest commit.
+    pub live: Totals,
+    level: SiteLevel,
     pub short: ShortAllocations,
     /// Whether they have changed since they were last sent to the file.
     is_dirty: bool,
@@ -122,6 +126,22 @@ impl SumsBySite {
         } else {
             sums.with_rows.add(Totals::of(allocation));
         }
+        sums.is_dirty = true;
+    }
+
+    #[inline]
+    pub fn level(&mut self, site: SiteRowId) -> &mut SiteLevel {
+        &mut self.0[site as usize - 1].level
+    }
+
+    pub fn clear_live(&mut self, site: SiteRowId) {
+        let sums = &mut self.0[site as usize - 1];
+        sums.is_dirty |= std::mem::take(&mut sums.live).allocations > 0;
+    }
+
+    pub fn add_live(&mut self, allocation: &Allocation) {
+        let sums = &mut self.0[allocation.site as usize - 1];
+        sums.live.add(Totals::of(allocation));
         sums.is_dirty = true;
     }
 

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use rusqlite::Row;
 
-use super::selection::{Selection, SnapshotRows};
+use super::moment::{Moment, MomentParts};
+use super::selection::Selection;
 use crate::recording::allocation::{Allocation, BlockState};
 use crate::recording::schema::seconds;
 
@@ -14,19 +15,22 @@ pub struct Scope<'a> {
     pub only_notable: bool,
     /// An SQL condition on the columns of `allocations`.
     pub condition: Option<&'a str>,
-    /// The snapshot in which they must be live.
-    pub snapshot: Option<&'a SnapshotRows>,
+    /// The moment at which they must be live.
+    pub moment: Option<&'a MomentParts>,
 }
 
 impl Selection<'_> {
     /// Calls `visit` with each selected allocation that has a row, and with its earlier states.
     ///
-    /// In a snapshot or a live window, an allocation has the site, address and size that it had then.
+    /// At a moment or in a live window, an allocation has the site, address and size that it had then.
     pub fn for_each_allocation(
         &self,
         scope: Scope,
         mut visit: impl FnMut(&Allocation, &[BlockState]) -> Result<()>,
     ) -> Result<()> {
+        if !self.recording.has_rows() {
+            self.note("this needs single allocations, and a watch records only snapshots and sums; `overview` and `diff` show what it has kept");
+        }
         let states_query = "SELECT * FROM earlier_states ORDER BY allocation, since";
         let mut statement = self.recording.connection.prepare(states_query)?;
         let mut all_states = statement.query_map([], read_state)?.peekable();
@@ -63,8 +67,9 @@ impl Selection<'_> {
         scope: Scope,
         visit: impl FnMut(&Allocation, &[BlockState]) -> Result<()>,
     ) -> Result<()> {
-        let snapshot = self.find_snapshot(self.filter.snapshot.as_deref())?;
-        self.for_each_allocation(Scope { snapshot: snapshot.as_ref(), ..scope }, visit)
+        let named = self.filter.snapshot.as_deref().map(Moment::named);
+        let parts = named.map(|moment| self.parts(&moment)).transpose()?;
+        self.for_each_allocation(Scope { moment: parts.as_ref(), ..scope }, visit)
     }
 
     fn look_up_states(&self, allocation: u64, states: &mut Vec<BlockState>) -> Result<()> {
@@ -79,16 +84,14 @@ impl Selection<'_> {
     /// Returns a condition that rules out rows in SQLite, which is faster than fetching them.
     fn sql_condition(&self, scope: Scope) -> String {
         let filter = self.filter;
-        let snapshot_times = || scope.snapshot.into_iter().flatten().map(|(_, row)| row.time);
-        let latest_start = [filter.allocated_to, filter.live_to, snapshot_times().max()]
-            .into_iter()
-            .flatten()
-            .min();
-        let earliest_end = filter.live_from.max(snapshot_times().min());
+        let moment_times = || scope.moment.into_iter().flatten().map(|(_, part)| part.time);
+        let latest_start =
+            [filter.allocated_to, filter.live_to, moment_times().max()].into_iter().flatten().min();
+        let earliest_end = filter.live_from.max(moment_times().min());
         // Aligning can raise a smaller size to the least one.
         let min_size = if filter.align.is_none() { filter.min_size } else { None };
         let bounds = [
-            ("lifespan >=", filter.min_lifespan),
+            ("NOT is_freed OR lifespan >=", filter.min_lifespan),
             ("lifespan <=", filter.max_lifespan),
             ("allocated >=", filter.allocated_from),
             ("allocated <=", latest_start),
@@ -117,17 +120,24 @@ impl Selection<'_> {
         earlier: &[BlockState],
         scope: Scope,
     ) -> Result<Option<Allocation>> {
+        if !allocation.is_freed && !self.recording.is_complete {
+            // The row of a block that is still live was written some time ago.
+            let now = self.end_of(self.site(allocation.site)?.process);
+            let since = now.saturating_sub(allocation.end());
+            allocation.lifespan += since;
+            allocation.weight += allocation.size as f64 * seconds(since);
+        }
         let mut seen_at = self.filter.live_to;
-        if let Some(snapshot) = scope.snapshot {
-            let Some(row) = snapshot.get(&self.site(allocation.site)?.process) else {
+        if let Some(parts) = scope.moment {
+            let Some(part) = parts.get(&self.site(allocation.site)?.process) else {
                 return Ok(None);
             };
-            let is_live = allocation.allocated <= row.time
-                && (row.time < allocation.end() || !allocation.is_freed);
+            let is_live = allocation.allocated <= part.time
+                && (part.time < allocation.end() || !allocation.is_freed);
             if !is_live {
                 return Ok(None);
             }
-            seen_at = Some(row.time);
+            seen_at = Some(part.time);
         }
         if let Some(time) = seen_at
             && let Some(state) = earlier.iter().find(|state| time < state.until)

@@ -8,19 +8,16 @@ use anyhow::{Result, ensure};
 use rustc_hash::FxHashSet;
 
 use crate::model::error::usage;
-use crate::model::snapshot::LAST_SNAPSHOT;
 use crate::model::table::Location;
 use crate::recording::allocation::Totals;
 use crate::recording::file::{self, MissingRow, RecordingReader};
 use crate::recording::filter::Filter;
-use crate::recording::schema::{END_SNAPSHOT, ProcessRow, SiteRowId, Time};
+use crate::recording::schema::{ProcessRow, SiteRowId, Time};
 use crate::recording::stacks::{Frames, Locations};
-
-/// The number of snapshots that the error for an unknown name lists.
-const MAX_SUGGESTED_NAMES: usize = 12;
 
 /// A row of the table `sites`.
 pub struct RecordedSite {
+    pub id: SiteRowId,
     pub process: u32,
     /// The id of the innermost frame of its stack.
     pub frame: u32,
@@ -30,15 +27,6 @@ pub struct RecordedSite {
     pub(super) totals: Totals,
     pub is_selected: bool,
 }
-
-/// A row of the table `snapshots`, which is one process's part of a snapshot.
-pub struct SnapshotRow {
-    pub id: u32,
-    pub time: Time,
-}
-
-/// The parts of one snapshot, by the ids of their processes.
-pub type SnapshotRows = BTreeMap<u32, SnapshotRow>;
 
 /// A recording as seen through a filter.
 pub struct Selection<'a> {
@@ -80,7 +68,7 @@ impl<'a> Selection<'a> {
             notes: RefCell::default(),
         };
         if !recording.is_complete {
-            selection.note("the recording is still being made, or its command was killed: of the blocks that were live last, it has only sums, as `end`");
+            selection.note("the recording is still being made, or its command was killed: `end` is what was live last, and `lifespans`, `weights` and the lists of single blocks may lack some of that");
         }
         selection.processes = selection.read_processes()?;
         selection.sites = selection.read_sites()?;
@@ -141,7 +129,7 @@ impl<'a> Selection<'a> {
         let query = "SELECT id, process, coalesce(frame, 0), coalesce(lead, 0), allocations, bytes, weight, longest, type FROM sites ORDER BY id";
         self.recording.for_each_row(query, [], |row| {
             let (id, process, frame, lead, allocations, bytes, weight, longest): (
-                usize,
+                SiteRowId,
                 _,
                 _,
                 _,
@@ -150,17 +138,27 @@ impl<'a> Selection<'a> {
                 _,
                 _,
             ) = row.try_into()?;
-            ensure!(id == sites.len() + 1, MissingRow("sites"));
+            ensure!(id as usize == sites.len() + 1, MissingRow("sites"));
             let name = row.get_ref(8)?.as_str().unwrap_or_default();
             let type_name = type_names.get(name).cloned().unwrap_or_else(|| name.into());
             type_names.insert(type_name.clone());
-            let is_selected = self.processes.contains_key(&process)
-                && is_wanted_stack(frame)
-                && self.filter.type_name.as_deref().is_none_or(|wanted| wanted == name);
+            let is_selected = self.processes.contains_key(&process) && is_wanted_stack(frame);
             let totals = Totals { allocations, bytes, weight, longest };
-            sites.push(RecordedSite { process, frame, lead, type_name, totals, is_selected });
+            sites.push(RecordedSite { id, process, frame, lead, type_name, totals, is_selected });
             Ok(())
         })?;
+        if let Some(wanted) = self.filter.type_name.as_deref() {
+            // A whole name selects that type alone, and not also the containers of it.
+            let is_whole = type_names.contains(wanted);
+            let is_wanted =
+                |name: &str| if is_whole { name == wanted } else { name.contains(wanted) };
+            if !type_names.iter().any(|name| is_wanted(name)) {
+                self.note(&format!("no type has `{wanted}` in its name; without this filter, the view `types` lists them"));
+            }
+            for site in &mut sites {
+                site.is_selected &= is_wanted(&site.type_name);
+            }
+        }
         Ok(sites)
     }
 
@@ -171,6 +169,11 @@ impl<'a> Selection<'a> {
         }
         let frames = Frames::read(self.recording, &self.locations)?;
         Ok(self.frames.get_or_init(|| frames))
+    }
+
+    /// Returns all sites, selected or not.
+    pub fn sites(&self) -> &[RecordedSite] {
+        &self.sites
     }
 
     #[inline]
@@ -194,44 +197,9 @@ impl<'a> Selection<'a> {
         Ok(stack)
     }
 
-    /// Returns the name of the snapshot that the views of live blocks show, or `None` if they show
-    /// the filter's live window instead.
-    pub fn snapshot_name(&self) -> Result<Option<&str>> {
-        Ok(match &self.filter.snapshot {
-            Some(name) => Some(name),
-            None if self.filter.has_live_window() => None,
-            None if self.snapshot_rows(LAST_SNAPSHOT)?.is_empty() => Some(END_SNAPSHOT),
-            None => Some(LAST_SNAPSHOT),
-        })
-    }
-
-    /// Returns the selected processes' parts of a snapshot.
-    pub fn snapshot_rows(&self, name: &str) -> Result<SnapshotRows> {
-        let query = "SELECT process, id, time FROM snapshots WHERE name = ?";
-        let mut rows = SnapshotRows::new();
-        for (process, id, time) in self.recording.rows(query, [name])? {
-            if self.processes.contains_key(&process) {
-                rows.insert(process, SnapshotRow { id, time });
-            }
-        }
-        Ok(rows)
-    }
-
-    /// Looks up the snapshot with this name, if one is given. An unknown name is a usage error.
-    pub fn find_snapshot(&self, name: Option<&str>) -> Result<Option<SnapshotRows>> {
-        let Some(name) = name else { return Ok(None) };
-        let rows = self.snapshot_rows(name)?;
-        if !rows.is_empty() || name == END_SNAPSHOT {
-            return Ok(Some(rows));
-        }
-        let query = "SELECT name FROM snapshots GROUP BY name ORDER BY min(time) LIMIT ?";
-        let known: Vec<(String,)> = self.recording.rows(query, [MAX_SUGGESTED_NAMES])?;
-        let known: Vec<String> = known.iter().map(|(name,)| format!("`{name}`")).collect();
-        let among = if self.filter.process.is_some() { " of that process" } else { "" };
-        Err(usage(format!(
-            "there is no snapshot `{name}`{among}\nhelp: the snapshots are {}",
-            known.join(", ")
-        )))
+    /// Returns the time up to which a process is recorded.
+    pub fn end_of(&self, process: u32) -> Time {
+        self.processes.get(&process).and_then(|row| row.ended).unwrap_or(self.recording.duration)
     }
 }
 

@@ -3,40 +3,46 @@
 use anyhow::Result;
 
 use super::allocations::Scope;
-use super::selection::{RecordedSite, Selection, SnapshotRows};
+use super::moment::MomentParts;
+use super::selection::{RecordedSite, Selection};
 use crate::model::units::{count, duration};
 use crate::recording::allocation::{ShortAllocations, Totals};
 use crate::recording::filter::Coverage;
 use crate::recording::schema::SiteRowId;
 
 impl Selection<'_> {
-    /// Goes through the blocks of a snapshot or, without one, of the live window. `visit` gets a
-    /// site, a size, and a number of blocks that have them.
+    /// Goes through the blocks that are live at a moment. `visit` gets a site, a size, and a number
+    /// of blocks that have them.
     pub fn for_each_size(
         &self,
-        snapshot: Option<&str>,
+        parts: &MomentParts,
         mut visit: impl FnMut(SiteRowId, u64, u64) -> Result<()>,
     ) -> Result<()> {
-        let snapshot = self.find_snapshot(snapshot)?;
-        match &snapshot {
-            Some(rows) if !self.filter.depends_on_times() => {
-                return self.for_each_stored_size(rows, visit);
-            }
-            Some(_) => {}
-            None => self.note_short_left_out()?,
+        if parts.values().any(|part| part.snapshot.is_none()) {
+            self.note_short_left_out()?;
+        } else if self.can_use_sums_of(parts) {
+            return self.for_each_stored_size(parts, visit);
         }
-        let scope = Scope { snapshot: snapshot.as_ref(), ..Scope::default() };
+        let scope = Scope { moment: Some(parts), ..Scope::default() };
         self.for_each_allocation(scope, |allocation, _| visit(allocation.site, allocation.size, 1))
+    }
+
+    /// Tells whether the filter's times leave out none of the blocks of a moment.
+    pub fn can_use_sums_of(&self, parts: &MomentParts) -> bool {
+        let is_in_window =
+            parts.values().all(|part| self.filter.live_window().contains(&part.time));
+        (is_in_window || !self.recording.has_rows())
+            && !self.filter.without_live_window().depends_on_times()
     }
 
     fn for_each_stored_size(
         &self,
-        snapshot: &SnapshotRows,
+        parts: &MomentParts,
         mut visit: impl FnMut(SiteRowId, u64, u64) -> Result<()>,
     ) -> Result<()> {
         let query = "SELECT site, size, blocks FROM snapshot_sizes WHERE snapshot = ?";
-        for part in snapshot.values() {
-            self.recording.for_each_row(query, [part.id], |row| {
+        for part in parts.values() {
+            self.recording.for_each_row(query, [part.snapshot], |row| {
                 let (site, size, blocks) = row.try_into()?;
                 let size = self.filter.aligned(size);
                 if self.site(site)?.is_selected && self.filter.sizes().contains(&size) {
@@ -48,11 +54,10 @@ impl Selection<'_> {
         Ok(())
     }
 
-    /// Returns the number and the bytes of each site's blocks in a snapshot or, without one, in the
-    /// live window.
-    pub fn live_by_site(&self, snapshot: Option<&str>) -> Result<Vec<(&RecordedSite, Totals)>> {
+    /// Returns the number and the bytes of each site's blocks at a moment.
+    pub fn live_by_site(&self, parts: &MomentParts) -> Result<Vec<(&RecordedSite, Totals)>> {
         let mut sums = vec![Totals::default(); self.sites.len()];
-        self.for_each_size(snapshot, |site, size, blocks| {
+        self.for_each_size(parts, |site, size, blocks| {
             sums[site as usize - 1].add(Totals::of_blocks(size, blocks));
             Ok(())
         })?;
@@ -61,7 +66,8 @@ impl Selection<'_> {
 
     /// Returns the number and the bytes of all selected blocks in a snapshot.
     pub fn live_total(&self, snapshot: &str) -> Result<Totals> {
-        Ok(self.live_by_site(Some(snapshot))?.into_iter().map(|(_, totals)| totals).sum())
+        let sites = self.live_by_site(&self.snapshot_parts(snapshot)?)?;
+        Ok(sites.into_iter().map(|(_, totals)| totals).sum())
     }
 
     /// Pairs the sums with their sites, and leaves out those that are empty or not selected.
@@ -144,7 +150,7 @@ impl Selection<'_> {
     }
 
     fn note_left_out(&self, allocations: u64) {
-        if allocations > 0 {
+        if allocations > 0 && self.recording.has_rows() {
             let allocations = count(allocations as usize, "allocation");
             let threshold = duration(self.recording.threshold);
             self.note(&format!("this leaves out up to {allocations} shorter than {threshold}, which are recorded only as sums; --record-threshold sets that"));

@@ -98,6 +98,10 @@ fn export(recording: &RecordingReader, case: &Case) -> Result<String> {
 #[test]
 fn overviews_list_processes_and_snapshots() {
     let cases = [
+        "overview",
+        "overview -n 1 --live-from 200ms --live-to 600ms",
+        "peak",
+        "peak --process worker",
         "processes",
         "processes -n 1",
         "processes --process worker",
@@ -114,6 +118,8 @@ fn live_blocks_are_grouped_by_type_size_and_stack() {
         "types",
         "types --by count -n 1",
         "types --snapshot first",
+        "types --type Vec",
+        "types --type Box",
         "types --live-from 290ms --live-to 310ms",
         "sizes",
         "sizes --align 64 --max-size 4KiB",

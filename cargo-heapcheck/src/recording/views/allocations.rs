@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::cells::{DEFAULT_LIMIT, SiteLabel, when_live};
+use super::cells::{DEFAULT_LIMIT, SiteLabel};
 use super::view::View;
 use crate::model::error::usage;
 use crate::model::table::{BlockEvent, BlockEventKind, Cell, Link, Row, Table};
@@ -13,7 +13,7 @@ use crate::model::units::{Bytes, count, grouped, size};
 use crate::recording::allocation::{Allocation, BlockState, Totals};
 use crate::recording::filter::Order;
 use crate::recording::schema::{END_SNAPSHOT, NOTABLE_COUNT};
-use crate::recording::select::{RecordedSite, Scope, Selection};
+use crate::recording::select::{Moment, RecordedSite, Scope, Selection};
 use crate::report::frames::short_place;
 
 const COLUMNS: [&str; 8] =
@@ -107,11 +107,9 @@ fn block_link(selection: &Selection, allocation: &Allocation, site: &RecordedSit
     if selection.processes.len() > 1
         && let Some(process) = selection.processes.get(&site.process)
     {
-        parameters.push(("process", process.pid.to_string()));
+        parameters.push(("pid", process.pid.to_string()));
     }
-    for name in ["allocated-from", "allocated-to"] {
-        parameters.push((name, format!("{}ns", allocation.allocated)));
-    }
+    parameters.push(("allocated", format!("{}ns", allocation.allocated)));
     View::Block.link(parameters)
 }
 
@@ -166,14 +164,16 @@ pub fn top(selection: &Selection) -> Result<Table> {
 /// Ranks the allocations that were never freed, and returns the totals of them all.
 fn rank_never_freed(selection: &Selection, ranking: &mut Ranking) -> Result<Totals> {
     let only_notable = ranking.needs_only_notable(selection);
-    let scope = Scope { only_notable, condition: Some("NOT is_freed"), snapshot: None };
+    let scope = Scope { only_notable, condition: Some("NOT is_freed"), moment: None };
     let mut totals = Totals::default();
     selection.for_each_selected(scope, |allocation, earlier| {
         totals.add(Totals::of(allocation));
         ranking.add(allocation, earlier);
         Ok(())
     })?;
-    if only_notable { selection.live_total(END_SNAPSHOT) } else { Ok(totals) }
+    // The sums also have the blocks that have no row yet.
+    let has_sums = !selection.filter.depends_on_times() && selection.filter.snapshot.is_none();
+    if has_sums { selection.live_total(END_SNAPSHOT) } else { Ok(totals) }
 }
 
 /// Makes the view `leaks`.
@@ -181,7 +181,8 @@ pub fn leaks(selection: &Selection) -> Result<Table> {
     let mut ranking = Ranking::new(selection, Order::Size);
     let totals = rank_never_freed(selection, &mut ranking)?;
     let title = format!(
-        "Never freed: {} in {}, by {}",
+        "{}: {} in {}, by {}",
+        if selection.recording.is_complete { "Never freed" } else { "Not freed so far" },
         size(totals.bytes as f64),
         count(totals.allocations as usize, "block"),
         ranking.order.name()
@@ -192,16 +193,17 @@ pub fn leaks(selection: &Selection) -> Result<Table> {
 /// Makes the view `blocks`, of one size if the argument gives one.
 pub fn blocks(selection: &Selection, argument: Option<&str>) -> Result<Table> {
     let wanted_size = argument.map(parse_size).transpose()?;
-    let name = selection.snapshot_name()?;
+    let moment = selection.moment()?;
     let mut ranking = Ranking::new(selection, Order::Size);
-    let is_default_end = name == Some(END_SNAPSHOT) && selection.filter.snapshot.is_none();
+    let is_default_end =
+        moment == Moment::named(END_SNAPSHOT) && selection.filter.snapshot.is_none();
     let blocks = if wanted_size.is_none() && is_default_end {
         rank_never_freed(selection, &mut ranking)?.allocations as usize
     } else {
-        rank_live(selection, name, wanted_size, &mut ranking)?;
+        rank_live(selection, &moment, wanted_size, &mut ranking)?;
         ranking.seen
     };
-    let mut title = format!("Live {}: {}", when_live(name), count(blocks, "block"));
+    let mut title = format!("Live {moment}: {}", count(blocks, "block"));
     if let Some(size) = wanted_size {
         title += &format!(" of {} B", grouped(size as i64));
     }
@@ -209,13 +211,13 @@ pub fn blocks(selection: &Selection, argument: Option<&str>) -> Result<Table> {
 }
 
 fn parse_size(text: &str) -> Result<u64> {
-    let Bytes(bytes) = text.replace(',', "").parse().map_err(usage)?;
+    let Bytes(bytes) = text.parse().map_err(usage)?;
     Ok(bytes)
 }
 
 fn rank_live(
     selection: &Selection,
-    snapshot: Option<&str>,
+    moment: &Moment,
     wanted_size: Option<u64>,
     ranking: &mut Ranking,
 ) -> Result<()> {
@@ -225,9 +227,9 @@ fn rank_live(
         }
         _ => None,
     };
-    let snapshot = selection.find_snapshot(snapshot)?;
+    let parts = selection.parts(moment)?;
     let scope =
-        Scope { only_notable: false, condition: condition.as_deref(), snapshot: snapshot.as_ref() };
+        Scope { only_notable: false, condition: condition.as_deref(), moment: Some(&parts) };
     selection.for_each_allocation(scope, |allocation, earlier| {
         if wanted_size.is_none_or(|size| size == allocation.size) {
             ranking.add(allocation, earlier);
@@ -241,10 +243,9 @@ pub fn block(selection: &Selection, argument: Option<&str>) -> Result<Table> {
     let address = parse_address(argument.unwrap_or_default().trim())?;
     let contains_address = |start: u64, size: u64| address.wrapping_sub(start) < size.max(1);
     let condition = format!("reallocations OR {address} BETWEEN address AND address + size");
-    let name = selection.snapshot_name()?;
-    let snapshot = selection.find_snapshot(name)?;
-    let scope =
-        Scope { only_notable: false, condition: Some(&condition), snapshot: snapshot.as_ref() };
+    let moment = selection.moment()?;
+    let parts = selection.parts(&moment)?;
+    let scope = Scope { only_notable: false, condition: Some(&condition), moment: Some(&parts) };
 
     let mut ranking = Ranking::new(selection, Order::Weight);
     selection.for_each_allocation(scope, |allocation, earlier| {
@@ -254,11 +255,11 @@ pub fn block(selection: &Selection, argument: Option<&str>) -> Result<Table> {
         Ok(())
     })?;
     if ranking.seen > 0 {
-        let title = format!("The block at {address:#x} {}", when_live(name));
+        let title = format!("The block at {address:#x} {moment}");
         return ranking.into_table(selection, title, Events::Shown);
     }
 
-    selection.for_each_allocation(Scope { snapshot: None, ..scope }, |allocation, earlier| {
+    selection.for_each_allocation(Scope { moment: None, ..scope }, |allocation, earlier| {
         if contains_address(allocation.address, allocation.size)
             || earlier.iter().any(|state| contains_address(state.address, state.size))
         {
@@ -268,8 +269,7 @@ pub fn block(selection: &Selection, argument: Option<&str>) -> Result<Table> {
     })?;
     let verb = if ranking.seen == 1 { "was" } else { "were" };
     let title = format!(
-        "No block is at {address:#x} {}; {} {verb} there at other times",
-        when_live(name),
+        "No block is at {address:#x} {moment}; {} {verb} there at other times",
         ranking.seen
     );
     ranking.into_table(selection, title, Events::Shown)

@@ -2,7 +2,6 @@
 
 use crate::model::table::Cell;
 use crate::recording::allocation::Totals;
-use crate::recording::schema::END_SNAPSHOT;
 use crate::recording::select::{RecordedSite, Selection};
 use crate::report::frames::short_place;
 
@@ -23,7 +22,7 @@ pub fn totals_cells(totals: Totals, share: Cell) -> Vec<Cell> {
 }
 
 /// The texts by which a view names a site.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SiteLabel {
     pub type_name: String,
     pub function: Option<String>,
@@ -50,15 +49,6 @@ impl SiteLabel {
     /// Returns the cells for the columns `type`, `function` and `place`.
     pub fn into_cells(self) -> impl Iterator<Item = Cell> {
         [self.type_name.into(), self.function.into(), self.place.into()].into_iter()
-    }
-}
-
-/// Says in a title when the blocks were live, such as "at the end".
-pub fn when_live(snapshot: Option<&str>) -> String {
-    match snapshot {
-        Some(END_SNAPSHOT) => "at the end".to_owned(),
-        Some(name) => format!("in the snapshot `{name}`"),
-        None => "at some moment in the window".to_owned(),
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::model::table::{Cell, Row, Table};
 use crate::recording::filter::Filter;
 use crate::recording::schema::{LIFESPAN_CLASSES, Time, class_start, lifespan_class};
-use crate::recording::select::{Scope, Selection};
+use crate::recording::select::{MomentPart, Scope, Selection};
 
 const DEFAULT_BINS: usize = 40;
 const MAX_BINS: usize = 10_000;
@@ -47,7 +47,7 @@ impl TimeGraph {
         // A window that covers the whole axis leaves out nothing that the graph would show.
         if window.contains(&axis.from) && window.contains(&(axis.to - 1)) {
             filter = match self {
-                Self::Footprint => Filter { live_from: None, live_to: None, ..filter },
+                Self::Footprint => filter.without_live_window(),
                 Self::Allocations | Self::Weight => {
                     Filter { allocated_from: None, allocated_to: None, ..filter }
                 }
@@ -139,7 +139,12 @@ pub(super) fn over_time(selection: &Selection, graph: TimeGraph) -> Result<Table
         selection.note_short_left_out()?;
     }
     let values = match graph {
-        TimeGraph::Footprint if uses_timeline => highest_per_bin(selection, axis, TIMELINE)?,
+        TimeGraph::Footprint if uses_timeline => {
+            highest_per_bin(selection, axis, |id| selection.recording.rows(TIMELINE, [id]))?
+        }
+        TimeGraph::Footprint if !selection.recording.has_rows() => {
+            highest_per_bin(selection, axis, |id| steps_from_snapshots(selection, id))?
+        }
         TimeGraph::Footprint => footprint_from_allocations(selection, axis)?,
         TimeGraph::Allocations | TimeGraph::Weight => {
             allocated_per_bin(selection, axis, graph, uses_timeline)?
@@ -157,26 +162,49 @@ pub(super) fn over_time(selection: &Selection, graph: TimeGraph) -> Result<Table
 pub(super) fn resident(selection: &Selection) -> Result<Table> {
     const TITLE: &str = "Resident memory of whole processes over time";
     let axis = Axis::new(selection, selection.filter.live_window());
-    if !selection.recording.connection.table_exists(None, "resident")? {
+    if !selection.recording.has_table("resident")? {
         selection.note("the release that made this recording did not record resident memory");
         return Ok(axis.table(TITLE, "bytes", std::iter::empty()));
     }
-    let cells = highest_per_bin(selection, axis, RESIDENT)?
+    let cells = highest_per_bin(selection, axis, |id| selection.recording.rows(RESIDENT, [id]))?
         .into_iter()
         .map(|bytes| Cell::Bytes(bytes as u64));
     Ok(axis.table(TITLE, "bytes", cells))
 }
 
-/// Returns for each bin the most bytes that the selected processes held together. `query` gives a
-/// process's intervals, each with its bytes at the end and at the peak.
-fn highest_per_bin(selection: &Selection, axis: Axis, query: &str) -> Result<Vec<f64>> {
+/// The start and the end of an interval, and the bytes at its end and at its peak.
+type Step = (Time, Time, f64, f64);
+
+/// Returns the selected bytes in each snapshot of a process, which is all that a watch has by site.
+fn steps_from_snapshots(selection: &Selection, process: u32) -> Result<Vec<Step>> {
+    selection.note("a watch knows its sites only at its snapshots");
+    let query = "SELECT id, time FROM snapshots WHERE process = ? ORDER BY time";
+    let mut steps = Vec::new();
+    for (snapshot, time) in selection.recording.rows(query, [process])? {
+        let mut bytes = 0.0;
+        selection.for_each_size(
+            &[(process, MomentPart { snapshot, time })].into(),
+            |_, size, blocks| {
+                bytes += size as f64 * blocks as f64;
+                Ok(())
+            },
+        )?;
+        steps.push((time, time, bytes, bytes));
+    }
+    Ok(steps)
+}
+
+/// Returns for each bin the most bytes that the selected processes held together.
+fn highest_per_bin(
+    selection: &Selection,
+    axis: Axis,
+    steps_of: impl Fn(u32) -> Result<Vec<Step>>,
+) -> Result<Vec<f64>> {
     let mut changes: Vec<(Time, f64)> = Vec::new();
     for (id, process) in &selection.processes {
         let end = process.ended.unwrap_or(Time::MAX);
         let mut before = 0.0;
-        for (since, until, live, peak) in
-            selection.recording.rows::<(Time, Time, f64, f64)>(query, [id])?
-        {
+        for (since, until, live, peak) in steps_of(*id)? {
             changes.push((since, peak - before));
             changes.push((until.min(end), live - peak));
             before = live;

@@ -1,11 +1,11 @@
-//! Makes the views `types` and `sizes`, which group the blocks that are live in a snapshot.
+//! Makes the views `types` and `sizes`, which group the blocks that are live at one moment.
 
 use std::cmp::Reverse;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::cells::{DEFAULT_LIMIT, split_at_limit, when_live};
+use super::cells::{DEFAULT_LIMIT, split_at_limit};
 use super::view::View;
 use crate::judge::rules::UNKNOWN_TYPE;
 use crate::model::table::{Cell, Link, Row, Table};
@@ -14,9 +14,9 @@ use crate::recording::filter::{Filter, Order};
 use crate::recording::select::Selection;
 
 pub fn by_type(selection: &Selection) -> Result<Table> {
-    let snapshot = selection.snapshot_name()?;
+    let moment = selection.moment()?;
     let mut types = FxHashMap::<&str, Totals>::default();
-    for (site, totals) in selection.live_by_site(snapshot)? {
+    for (site, totals) in selection.live_by_site(&selection.parts(&moment)?)? {
         types.entry(&site.type_name).or_default().add(totals);
     }
     let rows = ranked_rows(selection.filter, types, |name| {
@@ -27,21 +27,21 @@ pub fn by_type(selection: &Selection) -> Result<Table> {
         };
         (Cell::text(name), link)
     });
-    let title = format!("Live {}, by type", when_live(snapshot));
+    let title = format!("Live {moment}, by type");
     Ok(Table::new(title, &["type", "count", "bytes", "share"], "type", rows))
 }
 
 pub fn by_size(selection: &Selection) -> Result<Table> {
-    let snapshot = selection.snapshot_name()?;
+    let moment = selection.moment()?;
     let mut sizes = FxHashMap::<u64, Totals>::default();
-    selection.for_each_size(snapshot, |_, size, blocks| {
+    selection.for_each_size(&selection.parts(&moment)?, |_, size, blocks| {
         sizes.entry(size).or_default().add(Totals::of_blocks(size, blocks));
         Ok(())
     })?;
     let rows = ranked_rows(selection.filter, sizes, |size| {
         (Cell::Count(size), View::Blocks.link([("of", size.to_string())]))
     });
-    let title = format!("Live {}, by block size", when_live(snapshot));
+    let title = format!("Live {moment}, by block size");
     Ok(Table::new(title, &["size", "count", "total", "share"], "size", rows))
 }
 

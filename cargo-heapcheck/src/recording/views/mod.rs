@@ -2,10 +2,14 @@
 
 mod allocations;
 mod cells;
+mod changes;
+mod contents;
 pub mod diff;
 pub mod graphs;
+mod lines;
 mod live;
 mod overview;
+mod peak;
 mod sites;
 pub mod stack_tree;
 pub mod trees;
@@ -36,9 +40,14 @@ pub fn table(
             view.name()
         )));
     }
+    // The peak is a moment of its own.
+    let snapshot = filter.snapshot.clone().filter(|_| view != View::Peak);
+    let filter = &Filter { snapshot, ..filter.clone() };
     let (table, notes) = with_selection(recording, filter, |selection| match view {
-        View::Processes => overview::processes(selection),
-        View::Snapshots => overview::snapshots(selection),
+        View::Overview => overview::table(selection),
+        View::Peak => peak::table(selection),
+        View::Processes => contents::processes(selection),
+        View::Snapshots => contents::snapshots(selection),
         View::Types => live::by_type(selection),
         View::Uncategorized => trees::uncategorized(selection),
         View::Sizes => live::by_size(selection),

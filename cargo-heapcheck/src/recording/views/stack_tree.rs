@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use anyhow::Result;
+use rustc_hash::FxHashSet;
 
 use crate::model::error::usage;
 use crate::recording::allocation::Totals;
@@ -145,6 +146,19 @@ impl<'a> StackTree<'a> {
         }
         chosen.sort_by(|left, right| left.position.cmp(&right.position));
         chosen.into_iter().map(|ranked| ranked.node).collect()
+    }
+
+    /// Adds up the nodes at `depth` that are not shown, below a parent or in the whole tree.
+    pub(super) fn left_out(
+        &self,
+        parent: Option<&Node>,
+        depth: usize,
+        shown: &FxHashSet<&[FunctionId]>,
+    ) -> Option<Totals> {
+        let nodes = nodes_at(parent.map_or(&self.paths, |parent| parent.descendants), depth);
+        let totals: Totals =
+            nodes.filter(|node| !shown.contains(node.path)).map(|node| node.totals).sum();
+        (totals.allocations > 0).then_some(totals)
     }
 
     /// Returns the stacks in the folded format of flame graphs, each with a whole number of

@@ -1,9 +1,10 @@
 //! Makes the views `tree`, `flame` and `uncategorized`, which add up allocations by stack.
 
 use anyhow::Result;
+use rustc_hash::FxHashSet;
 
-use super::cells::{TOTALS_COLUMNS, totals_cells, when_live};
-use super::stack_tree::{Direction, StackTree};
+use super::cells::{TOTALS_COLUMNS, totals_cells};
+use super::stack_tree::{Direction, Node, StackTree};
 use super::view::View;
 use crate::judge::rules::{ANY_FRAMES, UNKNOWN_TYPE};
 use crate::model::table::{Cell, Row, Table};
@@ -34,9 +35,9 @@ pub(super) fn from_root(selection: &Selection) -> Result<Table> {
 
 /// Makes the view `uncategorized`, with the allocator's caller on top.
 pub(super) fn uncategorized(selection: &Selection) -> Result<Table> {
-    let snapshot = selection.snapshot_name()?;
+    let moment = selection.moment()?;
     let stacks = selection
-        .live_by_site(snapshot)?
+        .live_by_site(&selection.parts(&moment)?)?
         .into_iter()
         .filter(|(site, _)| &*site.type_name == UNKNOWN_TYPE)
         .map(|(site, totals)| (site.frame, totals));
@@ -44,15 +45,12 @@ pub(super) fn uncategorized(selection: &Selection) -> Result<Table> {
     let rows = tree_rows(&tree, selection.filter, View::Uncategorized, |totals, share| {
         vec![Cell::Count(totals.allocations), Cell::Bytes(totals.bytes), share]
     });
-    let title = format!(
-        "Live {} without a type, from the allocator's caller outwards",
-        when_live(snapshot)
-    );
+    let title = format!("Live {moment} without a type, from the allocator's caller outwards");
     Ok(Table::new(title, &["count", "bytes", "share", "function"], "function", rows))
 }
 
-/// Returns the row TOTAL and a row for each top node. `figures` makes the cells before the name
-/// from a node's totals and its share.
+/// Returns the row TOTAL, a row for each top node, and OTHER wherever callees are left out. `figures`
+/// makes the cells before the name from a node's totals and its share.
 fn tree_rows(
     tree: &StackTree,
     filter: &Filter,
@@ -67,8 +65,20 @@ fn tree_rows(
     };
     let first_depth = filter.path.len().saturating_sub(1);
     let mut rows = vec![Row::sum(cells(all, "TOTAL"))];
-    for node in tree.top_nodes(first_depth, filter.limit_or(DEFAULT_TREE_LIMIT)) {
+    let nodes = tree.top_nodes(first_depth, filter.limit_or(DEFAULT_TREE_LIMIT));
+    let shown = FxHashSet::from_iter(nodes.iter().map(|node| node.path));
+    let other = |parent: Option<&Node>, depth: usize| {
+        let totals = tree.left_out(parent, depth, &shown)?;
+        Some(Row { depth: Some(depth - first_depth), ..Row::sum(cells(totals, "OTHER")) })
+    };
+    // Each OTHER waits for the last of its siblings' callees.
+    let mut waiting = Vec::from_iter(other(None, first_depth));
+    for node in &nodes {
         let depth = node.path.len() - 1;
+        while let Some(row) = waiting.pop_if(|row| row.depth > Some(depth - first_depth)) {
+            rows.push(row);
+        }
+        waiting.extend(other(Some(node), depth + 1));
         let path =
             node.path.iter().map(|&function| ("path", tree.functions.name(function).to_owned()));
         let mut row = Row::new(cells(node.totals, tree.functions.name(node.path[depth])));
@@ -79,6 +89,7 @@ fn tree_rows(
         }
         rows.push(row);
     }
+    rows.extend(waiting.into_iter().rev());
     rows
 }
 

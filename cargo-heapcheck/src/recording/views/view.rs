@@ -6,6 +6,10 @@ use crate::model::table::Link;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum View {
+    /// What has grown or is held, where, and by whom
+    Overview,
+    /// What was live when a process held most
+    Peak,
     /// What was recorded
     #[default]
     #[value(alias = "summary")]
