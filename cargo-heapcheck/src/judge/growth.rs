@@ -292,7 +292,7 @@ impl Judge<'_> {
             };
             self.schedule.is_under_load
                 && self.last >= EARLIEST_STEADY
-                && !trend.is_rising()
+                && (!trend.is_rising() || self.share_out(trend.rate(), blamed).is_empty())
                 && (trend.ends_within_its_band() || turnover.is_under_way())
                 && !others.any(|(_, series)| climbs(series))
         };

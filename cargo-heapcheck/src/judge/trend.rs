@@ -132,6 +132,10 @@ impl<'a> Trend<'a> {
         rises.count() >= RISES && self.floor.at(end).weight() > self.highest(0, start)
     }
 
+    pub fn blocks_gained(&self) -> i64 {
+        (self.series.last() - self.series.at(1)).blocks
+    }
+
     /// Returns the blocks that it has gained in the second half of the run.
     pub fn blocks_gained_late(&self) -> i64 {
         (self.series.last() - self.series.at(self.last.div_ceil(2))).blocks

@@ -12,36 +12,40 @@ const FEWEST_BLOCKS: i64 = 8;
 /// The gains and the older blocks need not be counted at the same instant.
 const MARGIN: f64 = 1.02;
 
-/// What the older blocks that were freed in the second half of a run can explain.
+/// What the older blocks that were freed can explain.
 pub struct Turnover {
+    /// Those of the second half of the run, and those of all of it.
     freed: i64,
+    freed_in_all: i64,
 }
 
 impl Turnover {
     pub fn of(history: &History) -> Self {
         let older = &history.older_freed;
-        Self { freed: (older.last() - older.at(history.iterations.div_ceil(2))).blocks }
+        let freed = (older.last() - older.at(history.iterations.div_ceil(2))).blocks;
+        Self { freed, freed_in_all: older.last().blocks }
     }
 
-    fn covers(&self, blocks: i64) -> bool {
-        self.freed >= FEWEST_BLOCKS && blocks as f64 <= (self.freed + FEWEST_BLOCKS) as f64 * MARGIN
-    }
-
-    /// Whether a series may be nothing but turnover.
+    /// Whether a series may be nothing but turnover, which is under way or is dying down.
     pub fn may_explain(&self, trend: &Trend) -> bool {
-        let gained = trend.blocks_gained_late();
-        gained >= FEWEST_BLOCKS && self.covers(gained)
+        let (late, all) = (trend.blocks_gained_late(), trend.blocks_gained());
+        let is_under_way = self.is_under_way() && late >= FEWEST_BLOCKS;
+        let has_been = all >= FEWEST_BLOCKS * FEWEST_BLOCKS && covers(self.freed_in_all, all);
+        (is_under_way || has_been) && covers(self.freed, late)
     }
 
     /// Whether all those that may be are so together.
     pub fn explains_its_share<'t>(&self, rising: impl Iterator<Item = &'t Trend<'t>>) -> bool {
-        self.covers(
-            rising.filter(|trend| self.may_explain(trend)).map(Trend::blocks_gained_late).sum(),
-        )
+        let explained = rising.filter(|trend| self.may_explain(trend));
+        covers(self.freed, explained.map(Trend::blocks_gained_late).sum())
     }
 
     /// Whether it is still going on.
     pub fn is_under_way(&self) -> bool {
         self.freed >= FEWEST_BLOCKS
     }
+}
+
+fn covers(freed: i64, gained: i64) -> bool {
+    gained as f64 <= (freed + FEWEST_BLOCKS) as f64 * MARGIN
 }

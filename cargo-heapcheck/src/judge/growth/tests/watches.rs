@@ -48,3 +48,12 @@ fn a_cache_that_replaces_older_entries_passes_and_a_faster_leak_does_not() {
     assert!(is_clean(verdict(1, |at| at * 10, |at| at * 10)));
     assert!(verdict(1, |at| at * 10, |at| at * 5).is_leak());
 }
+
+#[test]
+fn the_last_few_replacements_are_no_growth_and_hide_none() {
+    let replaced = |at: i64| (20_000.0 * (1.0 - (-at as f64 / 32.0).exp())).round() as i64;
+    for seed in 0..20 {
+        assert!(is_clean(verdict(seed, replaced, replaced)), "{seed}");
+        assert!(!is_clean(verdict(seed, |at| replaced(at) + at / 10, replaced)), "{seed}");
+    }
+}
