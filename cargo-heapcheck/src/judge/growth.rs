@@ -194,7 +194,8 @@ pub fn judge(
     let mut rising = rising_sites(history);
 
     // Growth that moves from stack to stack shows only in what the rising sites leave over.
-    let blamed = sites_of(&rising);
+    let (mut blamed, turnover) = (sites_of(&rising), Turnover::of(history));
+    blamed.extend(turnover.replaced_sites(history).into_iter().map(|site| (site, Rate::default())));
     let remainder = history.total.without(blamed.keys().map(|site| &history.sites[site]));
     let trend = Trend::of(&remainder, history.iterations);
     let mut shape = judge.shape_of_remainder(&remainder, &trend, &blamed);
@@ -207,7 +208,6 @@ pub fn judge(
         }
     }
 
-    let turnover = Turnover::of(history);
     let is_remainder_turnover = shape == Shape::Rising
         && rising.last().is_some_and(|series| turnover.may_explain(&series.trend));
     if turnover.explains_its_share(rising.iter().map(|series| &series.trend)) {

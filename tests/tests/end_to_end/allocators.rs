@@ -70,6 +70,16 @@ fn mimalloc_is_measured_unless_it_is_stripped() {
 }
 
 #[test]
+fn the_pages_that_mimalloc_keeps_are_seen_before_it_gives_them_back_at_exit() {
+    let run = |delay: &str| {
+        let run = with("mimalloc", "run --bin allocators").arg("--").arg("burst");
+        run.env("MIMALLOC_PURGE_DELAY", delay).exits(0).stderr
+    };
+    assert!(run("600000").contains("resident memory stays at"));
+    assert!(!run("0").contains("resident memory stays at"));
+}
+
+#[test]
 fn an_allocator_of_the_users_own_is_measured_unless_it_is_optimised() {
     require_exact("arena", None);
     for words in ["test --release", "run --bin allocators --release"] {

@@ -48,11 +48,13 @@ impl Drop for Running {
     }
 }
 
-/// Watches for ever longer, until this machine has had the samples for a verdict.
+/// Watches for ever longer, until there is a verdict, which takes a busy machine more time.
 fn judged(watch: impl Fn(&str) -> Heapcheck) -> (Option<i32>, Outcome) {
     let attempt = |power: u32| watch(&format!("--every 2ms --for {}s", 2 << power)).ends();
     let has_enough = |(_, outcome): &(_, Outcome)| {
-        outcome.checks()[0]["iterations"].as_u64().is_none_or(|samples| samples >= 200)
+        let check = &outcome.checks()[0];
+        let samples = check["iterations"].as_u64();
+        check["verdict"] != "inconclusive" && samples.is_none_or(|samples| samples >= 200)
     };
     (0..6).map(attempt).find(has_enough).unwrap()
 }

@@ -1,6 +1,6 @@
 //! Tells from a scan which sites belong to one leak, and which form a cycle.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use crate::judge::classifier::Classifier;
 use crate::model::measurement::Observations;
@@ -69,9 +69,17 @@ pub fn enter_retainers(
     // A stack that is seldom taken may not be seen to grow, where others through its line are.
     let stacks = classifier.stacks;
     let line_of = |site: SiteId| stacks.stack(site).lead().map(Frame::location);
-    let growing_lines = BTreeSet::from_iter(
-        listed.keys().filter(|&&site| leaking(site).is_some()).map(|&site| line_of(site)),
-    );
+    let mut growing_lines: BTreeMap<Option<String>, Vec<usize>> = BTreeMap::new();
+    for (&site, &index) in listed.iter().filter(|&(&site, _)| leaking(site).is_some()) {
+        growing_lines.entry(line_of(site)).or_default().push(index);
+    }
+    let leaking_like = |classifier: &mut Classifier, site: SiteId| {
+        leaking(site).or_else(|| {
+            let own_type = &classifier.classify(observed, site).class.type_name.name;
+            let mut others = growing_lines.get(&line_of(site))?.iter().copied();
+            others.find(|&other| sites[other].type_name == *own_type)
+        })
+    };
     for &id in listed.keys() {
         let Some(index) = leaking(id) else { continue };
         let has_most = |loss: &&&Loss| loss.sites[&id].weight() * 2 > sites[index].live.weight();
@@ -88,7 +96,7 @@ pub fn enter_retainers(
             }
             (None, Some(paths)) if sites[index].reachable != Some(false) => {
                 let is_growing =
-                    |site| listed.contains_key(&site) || growing_lines.contains(&line_of(site));
+                    |site| listed.contains_key(&site) || growing_lines.contains_key(&line_of(site));
                 let keepers = growing_keepers(
                     &paths[0],
                     is_growing,
@@ -96,7 +104,8 @@ pub fn enter_retainers(
                     &sites[index].type_name,
                 );
                 let container = container_above(&paths[0], keepers.len());
-                let keeper = keepers.into_iter().rev().find_map(leaking);
+                let keeper =
+                    keepers.into_iter().rev().find_map(|site| leaking_like(classifier, site));
                 if let (None, Some(container)) = (keeper, container) {
                     by_container.entry(container).or_default().push(index);
                 }

@@ -5,6 +5,7 @@
 
 use crate::judge::trend::Trend;
 use crate::model::history::History;
+use crate::model::units::SiteId;
 
 /// A series that has gained fewer blocks than this grows by their sizes, as a container does.
 const FEWEST_BLOCKS: i64 = 8;
@@ -38,6 +39,17 @@ impl Turnover {
     pub fn explains_its_share<'t>(&self, rising: impl Iterator<Item = &'t Trend<'t>>) -> bool {
         let explained = rising.filter(|trend| self.may_explain(trend));
         covers(self.freed, explained.map(Trend::blocks_gained_late).sum())
+    }
+
+    /// Returns the sites whose blocks have only taken the places of older ones.
+    pub fn replaced_sites(&self, history: &History) -> Vec<SiteId> {
+        let sites = history.sites.iter().filter(|_| self.freed_in_all > 0);
+        let trends = sites.map(|(&site, series)| (site, Trend::of(series, history.iterations)));
+        let mut replaced = Vec::from_iter(trends.filter(|(_, trend)| self.may_explain(trend)));
+        if !self.explains_its_share(replaced.iter().map(|(_, trend)| trend)) {
+            replaced.clear();
+        }
+        replaced.into_iter().map(|(site, _)| site).collect()
     }
 
     /// Whether it is still going on.
