@@ -181,6 +181,7 @@ impl Survey<'_> {
                 && below.range.end - below.range.start <= LARGEST_GUARD
         };
         mapping.name == "[stack]"
+            || mapping.has_guards
             || (mapping.is_anonymous() && self.mappings[..index].last().is_some_and(is_guard))
     }
 }

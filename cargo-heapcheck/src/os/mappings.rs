@@ -23,6 +23,9 @@ pub struct Mapping {
     pub resident: u64,
     /// The kernel's two-letter flags. Only `smaps` has them.
     pub flags: String,
+    /// Whether some of its pages are guards (`MADV_GUARD_INSTALL`), as a thread's stack begins with
+    /// from glibc 2.42 on. That takes the process's memory to tell.
+    pub has_guards: bool,
     /// Whether an allocator other than glibc's has made it. That takes the ledger to tell.
     pub is_foreign_heap: bool,
 }

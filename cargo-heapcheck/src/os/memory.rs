@@ -14,6 +14,10 @@ use super::process;
 /// The most bytes to read at a time. So many stay in the processor's cache while they are searched.
 pub const PIECE: u64 = 256 << 10;
 
+/// The bits of a page's entry in `pagemap`.
+const PRESENT: u64 = 1 << 63;
+const SWAPPED: u64 = 1 << 62;
+
 /// The address space of another process.
 pub struct Memory {
     /// The folder in `/proc` of a live thread. The main thread's has nothing once that has ended.
@@ -37,7 +41,46 @@ impl Memory {
 
     /// Lists the mappings with their flags and use, for which the kernel goes through every page.
     pub fn mappings(&self) -> io::Result<Vec<Mapping>> {
-        mappings::read(&format!("{}/smaps", self.folder))
+        let mut mappings = mappings::read(&format!("{}/smaps", self.folder))?;
+        let mut pages = PageMap::of(self);
+        for mapping in &mut mappings {
+            // Older kernels have guards, but not the flag.
+            mapping.has_guards = mapping.is_anonymous()
+                && mapping.is_used
+                && (mapping.has_flag("gu") || self.is_guard(&mut pages, mapping.range.start));
+        }
+        Ok(mappings)
+    }
+
+    /// Makes each run of guard pages an unreadable mapping of its own, as `mprotect` would have.
+    /// Without that, the stacks of neighbouring threads can be one mapping.
+    pub fn split_at_guards(&self, mappings: Vec<Mapping>) -> Vec<Mapping> {
+        let (mut pages, mut parts) = (PageMap::of(self), Vec::<Mapping>::new());
+        for mapping in mappings {
+            if !mapping.has_guards {
+                parts.push(mapping);
+                continue;
+            }
+            let mut below = None;
+            for page in mapping.range.clone().step_by(PAGE as usize) {
+                let is_guard = self.is_guard(&mut pages, page);
+                match parts.last_mut() {
+                    Some(part) if below == Some(is_guard) => part.range.end += PAGE,
+                    _ => parts.push(Mapping {
+                        range: page..page + PAGE,
+                        rights: if is_guard { "---p".to_owned() } else { mapping.rights.clone() },
+                        ..mapping.clone()
+                    }),
+                }
+                below = Some(is_guard);
+            }
+        }
+        parts
+    }
+
+    /// The kernel lists a guard page as swapped out, but it cannot be read.
+    fn is_guard(&self, pages: &mut PageMap, page: u64) -> bool {
+        pages.entry(page) & SWAPPED != 0 && self.word(page).is_none()
     }
 
     /// Lists the mappings without their flags and use, which is much faster.
@@ -88,7 +131,6 @@ impl Memory {
     /// Splits a range into pieces of at most [`PIECE`] bytes, and leaves out the pages that were
     /// never touched. Those hold no pointer, and may be terabytes.
     pub fn used_pieces(&self, range: Range<u64>) -> Vec<Range<u64>> {
-        const PRESENT_OR_SWAPPED: u64 = 3 << 62;
         const STRIDE: u64 = 16 << 20;
         // A small range is quicker to read whole than to ask about.
         let pagemap = if range.end - range.start > PIECE / 4 {
@@ -101,7 +143,7 @@ impl Memory {
             let pages = (range.end - start).min(STRIDE).div_ceil(PAGE);
             let entries = pagemap_entries(pagemap.as_ref(), start, pages);
             for (page, entry) in (start..).step_by(PAGE as usize).zip(words(&entries)) {
-                if entry & PRESENT_OR_SWAPPED == 0 {
+                if entry & (PRESENT | SWAPPED) == 0 {
                     continue;
                 }
                 let page = page.max(range.start)..(page + PAGE).min(range.end);
@@ -131,16 +173,15 @@ impl PageMap {
         Self { file, window: 0..0, entries: Vec::new() }
     }
 
-    fn is_resident(&mut self, address: u64) -> bool {
+    fn entry(&mut self, address: u64) -> u64 {
         const WINDOW: u64 = 2 << 20;
-        const PRESENT: u64 = 1 << 63;
         if !self.window.contains(&address) {
             let start = address / WINDOW * WINDOW;
             self.window = start..start + WINDOW;
             self.entries =
                 words(&pagemap_entries(self.file.as_ref(), start, WINDOW / PAGE)).collect();
         }
-        self.entries[(address % WINDOW / PAGE) as usize] & PRESENT != 0
+        self.entries[(address % WINDOW / PAGE) as usize]
     }
 
     /// Counts the bytes of a range that are in memory.
@@ -148,7 +189,7 @@ impl PageMap {
         let (mut bytes, mut start) = (0, range.start);
         while start < range.end {
             let end = range.end.min(start / PAGE * PAGE + PAGE);
-            bytes += if self.is_resident(start) { end - start } else { 0 };
+            bytes += if self.entry(start) & PRESENT != 0 { end - start } else { 0 };
             start = end;
         }
         bytes

@@ -106,6 +106,14 @@ fn nightly_stds_own_leftovers_are_not_lost() {
 }
 
 #[test]
+fn stale_stack_is_no_root_where_stacks_share_a_mapping() {
+    let source = include_str!("../../fixtures/holders/guards.c");
+    let project = Project::empty().with_program("guards", source, "-pthread");
+    let outcome = project.heapcheck("run --deny lost -- ./guards").exits(1);
+    assert_eq!(outcome.processes()[0]["lost"], json!({"bytes": 2 * 777, "blocks": 2}));
+}
+
+#[test]
 fn a_run_finds_every_kind_of_root() {
     let project = Project::empty()
         .with(

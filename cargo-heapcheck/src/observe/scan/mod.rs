@@ -109,7 +109,7 @@ fn read(
     depth: Depth,
 ) -> io::Result<Scanned> {
     let ledger = &heap.ledger;
-    let mappings = heaps::mappings(memory, ledger)?;
+    let mappings = memory.split_at_guards(heaps::mappings(memory, ledger)?);
     let modules = Modules::of(&mappings, symbols);
     let mut heaps = Heaps::default();
     let is_glibc = ledger.header().is_glibc_heap.load(Relaxed) != 0;
