@@ -118,7 +118,9 @@ impl Frame {
 
     /// Returns whether the frame has a line outside the standard library.
     fn has_user_line(&self) -> bool {
-        !self.location.is_empty() && !self.location.contains("/rustc/")
+        // rustup's std was built in the first folder, and a distribution's in the second.
+        let is_in_std = ["/rustc/", "/rustc-1."].iter().any(|part| self.location.contains(part));
+        !self.location.is_empty() && !is_in_std
     }
 }
 

@@ -19,9 +19,6 @@ pub const LANG_START: &str = "std::rt::lang_start_internal";
 /// One of these functions is around every test of libtest.
 pub const LIBTEST_DRIVERS: [&str; 3] = [LANG_START, "test::run_test", "test::console::run_tests"];
 
-/// A test binary that was built with `-Zpanic-abort-tests` has a symbol that contains this.
-pub const PANIC_ABORT_MAIN: &str = "test_main_static_abort";
-
 /// A Rust program with a symbol table has a symbol that contains this.
 pub const RUST_MAIN_SYMBOL: &str = "lang_start";
 
@@ -37,8 +34,8 @@ pub const STD_LIBRARY_PREFIX: &str = "libstd-";
 /// How the file name of libtest begins, where it is linked dynamically.
 pub const LIBTEST_LIBRARY_PREFIX: &str = "libtest-";
 
-/// How the paths of std's source begin. Even a stripped program has some, for its panics.
-pub const STD_SOURCE_FOLDER: &str = "/rustc/";
+/// A part of the paths of std's source. Even a stripped program has some, for its panics.
+pub const STD_SOURCE_FOLDER: &str = "library/core/src/";
 
 /// How the paths of std's source begin where they are relative.
 pub const STD_RELATIVE_FOLDER: &str = "library/";
@@ -49,16 +46,39 @@ pub const STANDARD_CRATES: [&str; 4] = ["std", "core", "alloc", "hashbrown"];
 /// How the default type arguments of std's containers end. Nobody writes those.
 pub const DEFAULT_TYPE_ARGUMENTS: [&str; 3] = ["::Global", "::RandomState", "::DefaultHashBuilder"];
 
-/// The folders that hold the source of std, and of C++'s library, according to debug info.
-pub const RUNTIME_FOLDERS: [&str; 4] =
-    [STD_SOURCE_FOLDER, "/rust/deps/", INSTALLED_RUNTIME_FOLDERS[0], INSTALLED_RUNTIME_FOLDERS[1]];
-
-/// Those of the [`RUNTIME_FOLDERS`] that are on the disk, wherever a toolchain is installed.
+/// The folders of std's and of C++'s library that are on the disk, wherever a toolchain is installed.
 pub const INSTALLED_RUNTIME_FOLDERS: [&str; 2] = ["/rustlib/src/rust/", "/include/c++/"];
 
 /// How the names of the runtime's functions begin, for code without debug info.
 pub const RUNTIME_PREFIXES: [&str; 8] =
     ["std::", "core::", "alloc::", "test::", "hashbrown::", "__rust", "__gnu_cxx::", "getopts::"];
+
+/// Whether debug info's path of a file or folder is in the source of std, or of C++'s library.
+pub fn is_runtime_source(path: &str) -> bool {
+    let is_within = |folder: &&str| path.contains(folder);
+    below_rust_source(path).is_some()
+        || ["/rustc/", "/rust/deps/"].iter().chain(&INSTALLED_RUNTIME_FOLDERS).any(is_within)
+}
+
+/// Returns the part of a path that is below the folder in which std was built, if it is in there.
+///
+/// rustup's builds call that folder `/rustc/HASH`. Each distribution has a place of its own, mostly
+/// with a name such as `rustc-1.85.0-src`. Whatever it is, std's crates are in its `library`.
+pub fn below_rust_source(path: &str) -> Option<&str> {
+    let is_of_crate = |rest: &str| {
+        rest.split_once("/src/").is_some_and(|(name, _)| {
+            STANDARD_CRATES.contains(&name) || ["test", "panic_unwind"].contains(&name)
+        })
+    };
+    if let Some((above, rest)) = path.rsplit_once("/library/")
+        && is_of_crate(rest)
+    {
+        return Some(&path[above.len() + 1..]);
+    }
+    let (_, rest) = path.rsplit_once("/rustc-1.").or_else(|| path.split_once("/rustc/"))?;
+    let (release, below) = rest.split_once('/').unwrap_or((rest, ""));
+    release.starts_with(|first: char| first.is_ascii_hexdigit()).then_some(below)
+}
 
 /// Whether a function keeps std's records of threads, which its stack overflow handler reads.
 pub fn is_record_of_threads(function: &str) -> bool {

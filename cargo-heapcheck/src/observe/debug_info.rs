@@ -14,7 +14,7 @@ use gimli::{AttributeValue, DwarfFileType, EndianSlice, NativeEndian, UnitOffset
 use object::{Object, ObjectSection};
 
 use super::elf::{self, Elf, SymbolTable};
-use crate::model::std_internals::{self, RUNTIME_FOLDERS};
+use crate::model::std_internals;
 
 pub type Reader = EndianSlice<'static, NativeEndian>;
 type LazyUnit = (gimli::UnitHeader<Reader>, OnceCell<Option<gimli::Unit<Reader>>>);
@@ -261,5 +261,5 @@ fn is_rust(unit: &gimli::Unit<Reader>) -> bool {
 
 pub fn is_of_std(unit: &gimli::Unit<Reader>) -> bool {
     let folder = unit.comp_dir.map(|folder| folder.to_string_lossy()).unwrap_or_default();
-    RUNTIME_FOLDERS.iter().any(|runtime| folder.contains(runtime))
+    std_internals::is_runtime_source(&folder)
 }

@@ -16,7 +16,7 @@ use super::entry_points::{EntryPoints, Hooks};
 use super::origin::{LOADER_PREFIX, module_name};
 use crate::model::error::MeasureError;
 use crate::model::harness::Harness;
-use crate::model::std_internals::{self, PANIC_ABORT_MAIN};
+use crate::model::std_internals;
 use crate::os::{arch, privileges};
 
 /// For each sanitizer, a symbol that shows its presence, and its name.
@@ -27,14 +27,6 @@ const SANITIZERS: [(&str, &str); 5] = [
     ("__msan_init", "MemorySanitizer"),
     ("__lsan_init", "LeakSanitizer"),
 ];
-
-/// How a program is going to be run.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Run {
-    Once,
-    /// Its `main` is called for each iteration of a test.
-    Repeatedly,
-}
 
 /// Finds the file that executing `program` would run.
 pub fn locate(program: &OsStr) -> Option<PathBuf> {
@@ -60,15 +52,6 @@ fn first_bytes<const N: usize>(path: &Path) -> Option<[u8; N]> {
 
 /// Fails if the file is known to defeat the tracer. A script passes: its interpreter is traced.
 pub fn inspect(path: &Path) -> Result<(), MeasureError> {
-    inspect_for(path, Run::Once)
-}
-
-/// Fails as [`inspect`] does, and also if the file's tests cannot be repeated.
-pub fn inspect_test(path: &Path) -> Result<(), MeasureError> {
-    inspect_for(path, Run::Repeatedly)
-}
-
-fn inspect_for(path: &Path, run: Run) -> Result<(), MeasureError> {
     let program = module_name(path);
     if privileges::are_changed_by(path) {
         return Err(MeasureError::ChangesPrivileges { program });
@@ -88,21 +71,33 @@ fn inspect_for(path: &Path, run: Run) -> Result<(), MeasureError> {
         }
         Some(_) => {}
     }
-    inspect_symbols(&elf, program, run)?;
+    refuse_sanitizers(&elf, program)?;
     EntryPoints::of(&elf, path, Hooks::Exported).map(drop)
 }
 
-fn inspect_symbols(elf: &Elf, program: String, run: Run) -> Result<(), MeasureError> {
-    let panic_abort = memchr::memmem::Finder::new(PANIC_ABORT_MAIN);
+/// Fails as [`inspect`] does, and also if the file's tests cannot be repeated.
+pub fn inspect_test(path: &Path, harness: Harness) -> Result<(), MeasureError> {
+    inspect(path)?;
+    // Where it cannot catch a panic, libtest runs each test in a child process.
+    if harness == Harness::Libtest && elf::open(path).is_some_and(|elf| panics_abort(&elf)) {
+        return Err(MeasureError::PanicAbortTests { program: module_name(path) });
+    }
+    Ok(())
+}
+
+/// Whether a program uses the system's unwinder for backtraces, but never to unwind.
+fn panics_abort(elf: &Elf) -> bool {
+    let imports = |wanted: &str| elf.dynamic_symbols().any(|symbol| symbol.name() == Ok(wanted));
+    imports("_Unwind_Backtrace") && !imports("_Unwind_RaiseException")
+}
+
+fn refuse_sanitizers(elf: &Elf, program: String) -> Result<(), MeasureError> {
     for symbol in elf.dynamic_symbols().chain(elf.symbols()) {
         let Ok(name) = symbol.name_bytes() else { continue };
         if let Some((_, sanitizer)) =
             SANITIZERS.iter().find(|(marker, _)| marker.as_bytes() == name)
         {
             return Err(MeasureError::Sanitized { program, sanitizer });
-        }
-        if run == Run::Repeatedly && name.len() < 80 && panic_abort.find(name).is_some() {
-            return Err(MeasureError::PanicAbortTests { program });
         }
     }
     Ok(())

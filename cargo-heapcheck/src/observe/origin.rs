@@ -8,8 +8,8 @@ use heapcheck_tracer::protocol::TRACER_SUFFIX;
 
 use crate::model::stack::Origin;
 use crate::model::std_internals::{
-    INSTALLED_RUNTIME_FOLDERS, LIBTEST_LIBRARY_PREFIX, RUNTIME_FOLDERS, RUNTIME_PREFIXES,
-    STD_LIBRARY_PREFIX, STD_RELATIVE_FOLDER,
+    INSTALLED_RUNTIME_FOLDERS, LIBTEST_LIBRARY_PREFIX, RUNTIME_PREFIXES, STD_LIBRARY_PREFIX,
+    STD_RELATIVE_FOLDER, is_runtime_source,
 };
 
 /// How the file name of glibc's dynamic loader begins.
@@ -73,7 +73,7 @@ fn origin_of_file(file: &str, root: &Path) -> Origin {
             Path::new(file).ancestors().skip(1).filter(|folder| *folder != Path::new(""));
         let is_foreign = folders.any(|folder| holds_dependency(&root.join(folder), root));
         if is_foreign { Origin::Library } else { Origin::User }
-    } else if is_within(&RUNTIME_FOLDERS) || (file.starts_with(STD_RELATIVE_FOLDER) && !exists) {
+    } else if is_runtime_source(&with_slash) || (file.starts_with(STD_RELATIVE_FOLDER) && !exists) {
         Origin::Runtime
     } else if is_within(&DEPENDENCY_FOLDERS)
         || SYSTEM_FOLDERS.iter().any(|folder| Path::new(file).starts_with(folder))
@@ -166,6 +166,26 @@ mod tests {
             Origin::Runtime
         );
         assert_eq!(of("app::open", None), Origin::Library);
+    }
+
+    #[test]
+    fn std_is_the_runtime_wherever_it_was_built() {
+        let of = |file| origin_of_file(file, Path::new("/w"));
+        for file in [
+            "/usr/src/rustc-1.85.0/library/alloc/src/raw_vec.rs",
+            "/usr/src/rustc-1.85.0/vendor/hashbrown-0.15.2/src/raw/mod.rs",
+            "/builddir/build/BUILD/rust-1.90.0-build/rustc-1.90.0-src/library/test/src/lib.rs",
+            "/build/rustc-Xy12/rustc-1.75.0+dfsg0ubuntu1/library/std/src/rt.rs",
+            "/home/a/rust/library/core/src/ops/function.rs",
+        ] {
+            assert_eq!(of(file), Origin::Runtime, "{file}");
+        }
+        for file in [
+            "/home/a/.cargo/registry/src/x/rustc-hash-2.1.0/src/lib.rs",
+            "/home/a/books/library/shelves/src/lib.rs",
+        ] {
+            assert_eq!(of(file), Origin::Library, "{file}");
+        }
     }
 
     #[test]

@@ -47,7 +47,7 @@ pub fn list(binary: &Binary) -> Result<Listing> {
     }
     let harness =
         if binary.target.has_harness() { Harness::Libtest } else { executable::harness(&path) };
-    let untraceable = executable::inspect_test(&path).err();
+    let untraceable = executable::inspect_test(&path, harness).err();
     let listed = listed_tests(binary, harness);
     interrupt::check()?;
     Ok(match (listed, harness) {

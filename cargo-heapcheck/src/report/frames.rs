@@ -7,6 +7,7 @@ use crate::model::idle::Counted;
 use crate::model::names;
 use crate::model::process_report::Site;
 use crate::model::stack::{Frame, Origin, Stack};
+use crate::model::std_internals;
 use crate::model::units::count;
 
 /// About this many frames of a leak's stack are shown.
@@ -110,10 +111,10 @@ fn abridged(frames: &[&Frame], lead: Option<&Frame>, most: usize) -> Vec<String>
 /// Returns a frame's `file:line`. A path in a dependency or in std starts at the crate's folder.
 pub fn short_place(frame: &Frame) -> Option<String> {
     let place = frame.place()?;
-    // The next folder is the registry's name or the compiler's hash.
+    // The next folder is the registry's name.
     let below = |folder| Some(place.split_once(folder)?.1.split_once('/')?.1);
     let short = match below("/registry/src/") {
-        None if frame.is_runtime() => below("/rustc/"),
+        None if frame.is_runtime() => std_internals::below_rust_source(&place),
         in_registry => in_registry,
     };
     Some(short.unwrap_or(&place).to_owned())

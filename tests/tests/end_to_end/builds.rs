@@ -86,6 +86,18 @@ fn the_compiler_may_be_nightly() {
     project.run("grep -rq 'rustc version .*-nightly' target/debug/deps");
 }
 
+#[test]
+fn tests_that_libtest_runs_in_child_processes_are_refused() {
+    for settings in ["", "strip = true"] {
+        with_profile(settings)
+            .heapcheck("test")
+            .env("RUSTC_BOOTSTRAP", "1")
+            .env("RUSTFLAGS", "-Cpanic=abort -Zpanic-abort-tests")
+            .exits(3)
+            .says("-Zpanic-abort-tests");
+    }
+}
+
 fn stripped_program(linking: &str) -> Project {
     let source = "#include <stdlib.h>\nvoid *kept; void keep(void) { kept = malloc(33); }\nint main(void) { keep(); }";
     let project = Project::empty().with_program("leaks", source, "-Wl,--build-id=0xabcdef01");
