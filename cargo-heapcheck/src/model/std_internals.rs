@@ -16,8 +16,8 @@ pub const SHORT_BACKTRACE: &str = "__rust_begin_short_backtrace";
 /// The function of std that is around `main`.
 pub const LANG_START: &str = "std::rt::lang_start_internal";
 
-/// One of these functions is around every test of libtest.
-pub const LIBTEST_DRIVERS: [&str; 3] = [LANG_START, "test::run_test", "test::console::run_tests"];
+/// One of these functions is around a test of libtest, also on a thread of its own.
+pub const LIBTEST_DRIVERS: [&str; 2] = ["test::run_test", "test::console::run_tests"];
 
 /// A Rust program with a symbol table has a symbol that contains this.
 pub const RUST_MAIN_SYMBOL: &str = "lang_start";

@@ -46,7 +46,7 @@ fn is_users_own_thread(stack: &NamedStack, symbols: &Symbols) -> bool {
     let is_from_libtest = |frame: &Frame| {
         frame.is_runtime() && frame.file.is_some() && frame.name().starts_with("test::")
     };
-    !stack.has_path_with_prefix(&[LANG_START])
+    !stack.is_in_main()
         && modules.any(|module| module_name(&module.path) == "test")
         && !symbols.stack(stack.calls).0.iter().any(is_from_libtest)
 }
@@ -82,17 +82,22 @@ impl NamedStack<'_> {
         self.paths().filter(|path| path.contains(SHORT_BACKTRACE)).count()
     }
 
+    /// Link-time optimisation inlines std's function into the `main` that the C library calls.
+    fn is_in_main(&self) -> bool {
+        self.paths().any(|path| path.starts_with(LANG_START) || path == "main")
+    }
+
     fn is_in_test(&self, harness: Harness) -> bool {
         match harness {
             Harness::Libtest | Harness::Mimic => self.has_path_with_prefix(&TEST_BOUNDARIES),
-            Harness::Other | Harness::Doctest => self.has_path_with_prefix(&[LANG_START]),
+            Harness::Other | Harness::Doctest => self.is_in_main(),
         }
     }
 
     fn is_libtest(&self) -> bool {
         self.is_fully_named()
             && self.entry_frames() <= 1
-            && self.has_path_with_prefix(&LIBTEST_DRIVERS)
+            && (self.is_in_main() || self.has_path_with_prefix(&LIBTEST_DRIVERS))
     }
 
     fn is_runtime_bookkeeping(&self) -> bool {
