@@ -20,6 +20,13 @@ pub struct Scope<'a> {
 }
 
 impl Selection<'_> {
+    /// Says why a view of single allocations is empty, if the recording is that of a watch.
+    pub fn note_missing_rows(&self) {
+        if !self.recording.has_rows() {
+            self.note("this needs single allocations, and a watch records only snapshots and sums; `overview` and `diff` show what it has kept");
+        }
+    }
+
     /// Calls `visit` with each selected allocation that has a row, and with its earlier states.
     ///
     /// At a moment or in a live window, an allocation has the site, address and size that it had then.
@@ -28,9 +35,7 @@ impl Selection<'_> {
         scope: Scope,
         mut visit: impl FnMut(&Allocation, &[BlockState]) -> Result<()>,
     ) -> Result<()> {
-        if !self.recording.has_rows() {
-            self.note("this needs single allocations, and a watch records only snapshots and sums; `overview` and `diff` show what it has kept");
-        }
+        self.note_missing_rows();
         let states_query = "SELECT * FROM earlier_states ORDER BY allocation, since";
         let mut statement = self.recording.connection.prepare(states_query)?;
         let mut all_states = statement.query_map([], read_state)?.peekable();

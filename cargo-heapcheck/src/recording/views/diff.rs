@@ -44,6 +44,9 @@ pub fn table(before: Side, after: Side, filter: &Filter) -> Result<Table> {
         let from = moment(earlier, before, start)?;
         with_selection(after.recording, &rest, |later| {
             let to = moment(later, after, end)?;
+            if from == to && start != end && !later.recording.has_rows() {
+                later.note("a watch records only snapshots, and this one is the nearest to both edges of the window; `snapshots` lists their times");
+            }
             let changes = changes::by_line(Some((earlier, &from)), (later, &to))?;
             let (old, new) = (before.recording.file_name(), after.recording.file_name());
             let rows = rows(changes, filter.limit_or(DEFAULT_LIMIT))?;

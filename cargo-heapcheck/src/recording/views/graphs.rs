@@ -313,6 +313,7 @@ fn round_keeping_sum(values: &mut [f64]) {
 
 /// Makes the view `lifespans`, with a row for each class from the first that is used to the last.
 pub(super) fn lifespans(selection: &Selection) -> Result<Table> {
+    selection.note_missing_rows();
     let counts = count_by_lifespan(selection)?;
     let mut rows = Vec::new();
     if let Some(first) = counts.iter().position(|&count| count > 0)
