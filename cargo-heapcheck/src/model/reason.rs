@@ -21,6 +21,8 @@ pub enum Reason {
         has_warning: bool,
     },
     NoProcessGrows,
+    /// The new blocks are no more than the older ones that were freed, but resident memory grows.
+    OutweighsOlderBlocks,
     AcceptedGrowth {
         bytes: f64,
         why: Acceptance,

@@ -12,7 +12,7 @@ use crate::model::measurement::{LoopMeasurement, RoleMeasurement, Watched};
 use crate::model::note::Note;
 use crate::model::reason::Reason;
 use crate::model::stacks::Stacks;
-use crate::model::verdict::{Kind, Verdict};
+use crate::model::verdict::{Cause, Kind, Verdict};
 
 pub fn assess(
     name: &str,
@@ -57,10 +57,7 @@ pub fn assess(
     for finding in over_budget {
         whole.add_finding(finding);
     }
-    if measured.roles.iter().any(|role| Turnover::of(&role.process.observed.history).is_under_way())
-    {
-        whole.note(Note::Turnover);
-    }
+    judge_turnover(&mut whole, measured);
     let least = Schedule::for_watch(measured.iterations).last_resort;
     if kind == Kind::Watch && whole.is(Verdict::Inconclusive) && measured.iterations < least {
         whole.note(Note::FewSamples { least });
@@ -76,6 +73,20 @@ pub fn assess(
         whole.details.idle.clone_from(processes);
     }
     whole
+}
+
+/// Says if blocks were taken for replacements of older ones, and doubts that where the process grows.
+fn judge_turnover(whole: &mut Assessment, measured: &LoopMeasurement) {
+    for RoleMeasurement { process, .. } in &measured.roles {
+        let history = &process.observed.history;
+        let turnover = Turnover::of(history);
+        if whole.is(Verdict::Pass) && turnover.is_outweighed(history, &process.resident.totals) {
+            whole.add_doubt(Cause::StillGrowing, Reason::OutweighsOlderBlocks, None);
+        }
+        if turnover.is_under_way() {
+            whole.note(Note::Turnover);
+        }
+    }
 }
 
 /// Returns the findings on a role's resident memory.

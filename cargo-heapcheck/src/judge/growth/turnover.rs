@@ -5,6 +5,7 @@
 
 use crate::judge::trend::Trend;
 use crate::model::history::History;
+use crate::model::series::Series;
 use crate::model::units::SiteId;
 
 /// A series that has gained fewer blocks than this grows by their sizes, as a container does.
@@ -12,6 +13,9 @@ const FEWEST_BLOCKS: i64 = 8;
 
 /// The gains and the older blocks need not be counted at the same instant.
 const MARGIN: f64 = 1.02;
+
+/// A gain of fewer bytes is lost in the noise of resident memory.
+const LEAST_VISIBLE: i64 = 1 << 20;
 
 /// What the older blocks that were freed can explain.
 pub struct Turnover {
@@ -50,6 +54,15 @@ impl Turnover {
             replaced.clear();
         }
         replaced.into_iter().map(|(site, _)| site).collect()
+    }
+
+    /// Whether resident memory shows that the new blocks outweigh the older ones, of which only the
+    /// number is known.
+    pub fn is_outweighed(&self, history: &History, resident: &Series) -> bool {
+        let middle = history.iterations.div_ceil(2);
+        let gain = |series: &Series| (series.last() - series.at(middle)).bytes;
+        let live = gain(&history.total);
+        self.is_under_way() && live >= LEAST_VISIBLE && gain(resident) * 2 >= live
     }
 
     /// Whether it is still going on.

@@ -110,7 +110,7 @@ pub fn note(note: &Note, per: Period) -> String {
             "it has {}, which attaching does not follow; watch a worker by its own pid",
             count(*children, "child process")
         ),
-        Note::EndedWhileWatched => "it ended, or executed another program, before it could be scanned for holders".to_owned(),
+        Note::EndedWhileWatched => "it ended, or executed another program, before it could be scanned for holders; whether it has crashed is not known".to_owned(),
         Note::PausedForScan(pause) => format!("the scan for holders paused it for {}", duration(pause.as_nanos() as u64)),
         Note::TracerLeftBehind => "the tracer could not be taken out whole; the next watch of this process does that".to_owned(),
 

@@ -18,6 +18,9 @@ pub fn reason(why: &Reason, per: Period) -> String {
         Reason::DoctestRan { has_warning: false } => "ran once, and lost nothing".to_owned(),
         Reason::DoctestRan { has_warning: true } => "ran once, and has a warning".to_owned(),
         Reason::NoProcessGrows => "no process grows".to_owned(),
+        Reason::OutweighsOlderBlocks => {
+            "its new blocks take more memory than the older ones that it frees".to_owned()
+        }
         Reason::AcceptedGrowth { bytes, why } => {
             format!("grows by {}, {}", per.size(*bytes), acceptance(*why, per))
         }

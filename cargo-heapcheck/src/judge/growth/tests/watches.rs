@@ -1,8 +1,9 @@
 //! Samples of a process under load, which never comes to rest.
 
-use crate::judge::growth::{GrowthVerdict, Schedule, judge};
+use crate::judge::growth::{GrowthVerdict, Schedule, Turnover, judge};
 use crate::model::history::History;
 use crate::model::measurement::Deadline;
+use crate::model::series::Series;
 use crate::model::units::{Amount, Bytes, Iteration, SiteId};
 
 const SAMPLES: Iteration = 600;
@@ -47,6 +48,22 @@ fn a_leak_that_begins_late_is_no_pass() {
 fn a_cache_that_replaces_older_entries_passes_and_a_faster_leak_does_not() {
     assert!(is_clean(verdict(1, |at| at * 10, |at| at * 10)));
     assert!(verdict(1, |at| at * 10, |at| at * 5).is_leak());
+}
+
+#[test]
+fn resident_memory_tells_larger_blocks_from_replacements() {
+    let is_outweighed = |block: i64, resident_gain: i64| {
+        let (mut history, mut resident) = (History::default(), Series::default());
+        for at in 1..=SAMPLES {
+            history.record([(SiteId(0), Amount { bytes: 10 * block, blocks: 10 })]);
+            history.record_older_freed(i64::from(at) * 20);
+            resident.change(at, Amount { bytes: resident_gain, blocks: 0 });
+        }
+        Turnover::of(&history).is_outweighed(&history, &resident)
+    };
+    assert!(is_outweighed(1000, 9000));
+    assert!(!is_outweighed(1000, 1000), "the older blocks were as large");
+    assert!(!is_outweighed(10, 9000), "so little cannot be the cause");
 }
 
 #[test]
