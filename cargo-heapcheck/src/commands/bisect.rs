@@ -1,6 +1,6 @@
 //! `cargo heapcheck bisect` finds the first commit at which a check is worse than at a good one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -51,7 +51,14 @@ pub fn perform(options: &BisectOptions, terminal: &Terminal) -> Result<Status> {
         loops,
     };
     let repository = Repository::around(suite.root())?;
-    let (good, head) = (repository.merge_base(good)?, repository.commit("HEAD")?);
+    let (named, head) = (repository.commit(good)?, repository.commit("HEAD")?);
+    let good = repository.merge_base(good)?;
+    if good == head && named != head {
+        return Err(usage(format!(
+            "{} is newer than HEAD\nhelp: check out a commit that is worse, and name an older one that is good",
+            short(&named)
+        )));
+    }
 
     let names = selected_at(&revisions, &revisions.checkout(&repository)?, &head, &selection)?;
     let base = revisions.base_at(&repository, good, &names)?;
@@ -60,14 +67,18 @@ pub fn perform(options: &BisectOptions, terminal: &Terminal) -> Result<Status> {
         repository: &repository,
         checkout: revisions.checkout(&repository)?,
         base,
+        known_at_head: &names.known,
     };
-    let Some(at_head) =
-        search.check(&head, |name| names.checks().any(|check| check.name() == name))?
-    else {
+    let selected = names.checks().map(|check| check.name().to_owned()).collect();
+    let Some(at_head) = search.check(&head, &selected)? else {
         bail!("HEAD does not build\nhelp: check out a commit that does");
     };
     if at_head.worse().is_empty() {
-        let status = if at_head.has_error() { Status::Unmeasured } else { Status::Clean };
+        let (status, among) = if at_head.has_error() {
+            (Status::Unmeasured, ", as far as the checks could be measured")
+        } else {
+            (Status::Clean, "")
+        };
         let status = outputs.conclude(
             &Report::new(at_head.checks, suite.start.elapsed()),
             &at_head.root,
@@ -76,13 +87,14 @@ pub fn perform(options: &BisectOptions, terminal: &Terminal) -> Result<Status> {
         )?;
         terminal.status(
             "Found",
-            &format!("nothing that is worse than at {}", short(&search.base.commit)),
+            &format!("nothing that is worse than at {}{among}", short(&search.base.commit)),
         );
         return Ok(status);
     }
 
     let (first, skipped) = search.narrow(at_head)?;
     search.checkout.switch_to(&first.commit)?;
+    let has_only_new_checks = first.worse().is_disjoint(&search.base.known);
     let status = outputs.conclude(
         &Report::new(first.checks, suite.start.elapsed()),
         &first.root,
@@ -94,6 +106,12 @@ pub fn perform(options: &BisectOptions, terminal: &Terminal) -> Result<Status> {
             "{} ({}) could not be measured, and may be the cause instead",
             short(commit),
             repository.subject(commit)?
+        ));
+    }
+    if has_only_new_checks {
+        terminal.warning(&format!(
+            "what leaks is a check that {} lacks; if the commit below only adds that, the cause is older",
+            short(&search.base.commit)
         ));
     }
     terminal.status(
@@ -132,6 +150,8 @@ struct Search<'a> {
     repository: &'a Repository,
     checkout: Checkout<'a>,
     base: Base,
+    /// The name of every check at HEAD, selected or not.
+    known_at_head: &'a HashSet<String>,
 }
 
 /// The checks at one commit, compared with the good one.
@@ -157,11 +177,15 @@ impl Checked {
 
 impl Search<'_> {
     /// Runs the wanted checks at a commit. Returns `None` if it does not build.
-    fn check(&self, commit: &str, is_wanted: impl Fn(&str) -> bool) -> Result<Option<Checked>> {
+    fn check(&self, commit: &str, wanted: &BTreeSet<String>) -> Result<Option<Checked>> {
         let Ok(Revision { mut plan, root }) = self.revisions.build(&self.checkout, commit)? else {
             return Ok(None);
         };
-        plan.retain(is_wanted);
+        // A check that this commit lacks may be any that HEAD lacks, under an earlier name.
+        let lacks_one = wanted.iter().any(|name| !plan.known.contains(name));
+        plan.retain(|name| {
+            wanted.contains(name) || (lacks_one && !self.known_at_head.contains(name))
+        });
         let suite = self.revisions.suite;
         suite.terminal.status("Checking", &suite::extent(&plan));
         let mut checks =
@@ -182,7 +206,7 @@ impl Search<'_> {
             let Some(commit) = candidates.iter().find(|commit| !skipped.contains(*commit)) else {
                 return Ok((bad, candidates));
             };
-            match self.check(commit, |name| worse.contains(name))? {
+            match self.check(commit, &worse)? {
                 Some(checked) if !checked.worse().is_empty() => {
                     terminal.status("Worse", short(commit));
                     bad = checked;

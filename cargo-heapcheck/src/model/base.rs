@@ -13,6 +13,9 @@ pub struct BaseReport {
     /// Whether both sides have figures. A new check has none at the base.
     #[serde(rename = "compared")]
     pub is_compared: bool,
+    /// Whether the base has the check, but it could be measured only in the working tree.
+    #[serde(rename = "unmeasured")]
+    pub is_unmeasured: bool,
     /// The lines that have risen or fallen.
     pub changes: Vec<Change>,
 }

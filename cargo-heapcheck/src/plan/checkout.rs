@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -14,6 +14,9 @@ use super::workspace::Workspace;
 use crate::os::watchdog::{Message, Watchdog};
 
 const LOCK_FILE: &str = "Cargo.lock";
+
+/// An ignored file with more bytes is a log or a build product, and is not copied.
+const LARGEST_IGNORED: u64 = 1 << 20;
 
 /// The length of the name of the temporary folder, and the greatest of any other.
 const NAME_LENGTH: usize = 8;
@@ -49,6 +52,7 @@ impl<'a> Checkout<'a> {
         let prefix = if missing == 1 { "hc-" } else { "hc" };
         let folder = tempfile::Builder::new()
             .prefix(prefix)
+            .permissions(fs::Permissions::from_mode(0o700))
             .tempdir_in(&parent)
             .context("cannot make a temporary folder")?;
         let watchdog = Watchdog::start().context("cannot start a helper process")?;
@@ -68,7 +72,24 @@ impl<'a> Checkout<'a> {
     }
 
     pub fn switch_to(&self, commit: &str) -> Result<()> {
-        self.repository.check_out(commit, &self.root)
+        self.repository.check_out(commit, &self.root)?;
+        self.copy_ignored_files()
+    }
+
+    /// Builds and tests often read local settings, such as `.env`. Those are copied and not linked,
+    /// so that nothing writes to the user's.
+    fn copy_ignored_files(&self) -> Result<()> {
+        for path in self.repository.ignored()? {
+            let (file, copy) = (self.repository.root.join(&path), self.root.join(&path));
+            let is_small = |file: fs::Metadata| file.is_file() && file.len() <= LARGEST_IGNORED;
+            let has_place = copy.parent().is_some_and(Path::is_dir) && !copy.exists();
+            if has_place && fs::metadata(&file).is_ok_and(is_small) {
+                fs::copy(&file, &copy).with_context(|| {
+                    format!("cannot copy {}, which git ignores\nhelp: make it readable, or move it away", file.display())
+                })?;
+            }
+        }
+        Ok(())
     }
 
     /// Returns the place in the checkout of a path in the repository. Any other path stays.

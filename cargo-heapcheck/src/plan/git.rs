@@ -107,6 +107,14 @@ impl Repository {
         self.ask(&["log", "--max-count=1", "--no-show-signature", "--format=%s", commit])
     }
 
+    /// Lists the files that git ignores, relative to the root. An ignored folder is one entry.
+    pub fn ignored(&self) -> Result<Vec<PathBuf>> {
+        let flags =
+            ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
+        let listed = run(&mut git(&self.root, &flags))?;
+        Ok(listed.split_terminator('\0').map(PathBuf::from).collect())
+    }
+
     /// Lists the files under version control that match some patterns, relative to the root.
     pub fn files(&self, patterns: &[&str]) -> Result<Vec<PathBuf>> {
         let listed = run(git(&self.root, &["ls-files", "-z", "--"]).args(patterns))?;

@@ -6,7 +6,7 @@ use super::details::Details;
 use super::frames::{self, site_line};
 use super::paragraph::{Paragraph, note};
 use super::schema::{Check, Finding};
-use super::style::{BAD, STRONG, inert};
+use super::style::{BAD, DOUBT, STRONG, inert};
 use crate::model::base::{self, OLD_LEAK};
 use crate::model::finding::FindingKind;
 use crate::model::names;
@@ -60,10 +60,10 @@ pub fn table(checks: &[Check], details: Details) -> Option<Paragraph> {
     let (commit, mut rows) = (commit(checks)?, rows(checks, details));
     if rows.is_empty() {
         let compared = checks.iter().flat_map(|check| &check.base).filter(|base| base.is_compared);
-        return Some(note(&format!(
-            "no figure of {} has changed since {commit}",
-            count(compared.count(), "check")
-        )));
+        return Some(note(&match compared.count() {
+            0 => format!("no check could be compared with {commit}"),
+            some => format!("no figure of {} has changed since {commit}", count(some, "check")),
+        }));
     }
     rows.insert(0, COLUMNS.map(str::to_owned));
     let width =
@@ -74,6 +74,21 @@ pub fn table(checks: &[Check], details: Details) -> Option<Paragraph> {
         let text = format!(" {change:>a$}  {figure:b$}  {function:c$}  {type_name:d$}  {checks}");
         paragraph.gutter("", " |", inert(&text).trim_end());
     }
+    Some(paragraph)
+}
+
+/// Returns a paragraph with the checks that have passed without a comparison which they should have had.
+pub fn unmeasured(checks: &[Check]) -> Option<Paragraph> {
+    let is_unmeasured = |check: &&Check| check.base.as_ref().is_some_and(|base| base.is_unmeasured);
+    let unmeasured = Vec::from_iter(checks.iter().filter(is_unmeasured));
+    unmeasured.first()?;
+    let headline = format!(
+        "{} could not be measured at the base, so a rise there would go unseen",
+        count(unmeasured.len(), "check")
+    );
+    let mut paragraph = Paragraph::new(DOUBT, "warning", &headline);
+    paragraph.checks(&unmeasured);
+    paragraph.advise("help", "that is expected if this branch repairs a test; otherwise see whether it reads a file that is not committed, since the base's copy has no ignored folders");
     Some(paragraph)
 }
 
@@ -90,7 +105,12 @@ pub fn old_leaks(checks: &[Check], details: Details) -> Option<Paragraph> {
                 .flat_map(|kind| &kind.sites)
                 .any(|site| site.allowed.as_deref() == Some(OLD_LEAK))
     };
-    let leaking = Vec::from_iter(checks.iter().filter(has_old_leak));
+    let has_faster_leak = |check: &Check| {
+        let mut changes = check.base.iter().flat_map(|base| &base.changes);
+        changes.any(|change| change.figure == Figure::Growth && change.now > change.was)
+    };
+    let leaking =
+        Vec::from_iter(checks.iter().filter(has_old_leak).filter(|check| !has_faster_leak(check)));
     leaking.first()?;
     let rate = |site: &Site| site.growth.unwrap_or_default().bytes;
     let mut sites = Vec::from_iter(

@@ -95,7 +95,8 @@ fn renames_pass_and_a_leak_fails_only_if_it_is_new_or_faster() {
     compare(&project, 0);
     project
         .write("src/lib.rs", SOURCE.replace("old_leak(); greet", "old_leak(); old_leak(); greet"));
-    compare(&project, 1).says("`growth` went from 64 B to 128 B");
+    let faster = compare(&project, 1);
+    assert!(!faster.says("`growth` went from 64 B to 128 B").stderr.contains("fail nothing"));
     project.write(
         "src/lib.rs",
         SOURCE.replace("greet(\"ann\");", "std::mem::forget(greet(\"ann\").to_string());"),
@@ -177,4 +178,38 @@ fn bisect_finds_the_commit_and_skips_those_that_do_not_build() {
     assert_eq!(outcome.stdout, project.read("state"));
     outcome.says("Skipped").says("Change 13").says("black_box(text.clone())");
     outcome.says("rerun: cargo heapcheck test --lib --exact greets --base");
+}
+
+#[test]
+fn bisect_follows_a_renamed_test_and_warns_of_a_later_one() {
+    let project = repository(SOURCE);
+    project.run("git tag good");
+    let leaking = SOURCE.replace(CLONE.0, "    text.leak().len()");
+    let renamed = leaking.replace("fn greets", "fn welcomes");
+    let extended =
+        format!("{renamed}#[test] fn later() {{ Box::leak(std::hint::black_box(Box::new(1))); }}");
+    for (source, subject) in [(&leaking, "Leak"), (&renamed, "Rename"), (&extended, "Add")] {
+        project.write("src/lib.rs", source);
+        commit(&project, subject);
+    }
+    let outcome = project.heapcheck("bisect good welcomes").exits(1);
+    project.run("git rev-parse HEAD~2 > state");
+    assert_eq!(outcome.stdout, project.read("state"));
+    assert!(!outcome.stderr.contains("the cause is older"));
+    project.heapcheck("bisect good later").exits(1).says("the cause is older");
+    project.run("git checkout -q good");
+    project.heapcheck("bisect main").exits(2).says("is newer than HEAD");
+}
+
+#[test]
+fn the_base_has_ignored_files_and_a_test_that_fails_there_gets_a_warning() {
+    let source = SOURCE
+        .replace("greet(\"ann\");", "std::fs::File::open(\"state.env\").unwrap(); greet(\"ann\");");
+    let project = repository(&format!("{source}#[test] fn repaired() {{ panic!() }}"));
+    project.write("state.env", "KEY=1");
+    project.edit("src/lib.rs", "panic!()", "");
+    project.edit("src/lib.rs", CLONE.0, CLONE.1);
+    let outcome = project.heapcheck("--base main -- greets repaired").exits(1);
+    assert_eq!(outcome.verdicts(), ["greets fail", "repaired pass"]);
+    outcome.says("1 check could not be measured at the base");
 }

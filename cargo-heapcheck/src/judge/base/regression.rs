@@ -13,6 +13,7 @@ use crate::model::baseline::LineName;
 use crate::model::finding::{Breach, Finding, Problem};
 use crate::model::note::Note;
 use crate::model::units::Figure;
+use crate::model::verdict::Verdict;
 
 pub struct Regression<'a> {
     base: &'a Base,
@@ -137,6 +138,7 @@ impl<'a> Regression<'a> {
         assessment.details.base = Some(BaseReport {
             commit: self.base.commit.clone(),
             is_compared: self.record.is_some(),
+            is_unmeasured: is_known && !is_recorded && assessment.is(Verdict::Pass),
             changes: shifts.map(change).collect(),
         });
     }
