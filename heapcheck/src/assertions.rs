@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use crate::measure::{self, measure};
-use crate::tally::{Addresses, TALLY};
+use crate::tally::{Addresses, MOST_FRAMES, TALLY};
 
 /// Runs `work` and returns its result. It panics if that allocates on this thread, with the stack
 /// of the first allocation; and if [nothing is measuring](crate::NotMeasuring).
@@ -72,7 +72,9 @@ impl ActiveWatch {
 
     /// Returns the captured stack.
     fn stack(&self) -> Addresses {
-        TALLY.with(|tally| tally.watches.get(self.index).map_or([0; _], |watch| watch.stack.get()))
+        TALLY.with(|tally| {
+            tally.watches.get(self.index).map_or([0; MOST_FRAMES], |watch| watch.stack.get())
+        })
     }
 }
 

@@ -132,9 +132,7 @@ impl Drop for Section {
     /// Tells the command if the section ends early, because the step has panicked or its future was
     /// dropped.
     fn drop(&mut self) {
-        if self.goes_on
-            && let Some(driver) = self.driver
-        {
+        if let Some(driver) = self.driver.filter(|_| self.goes_on) {
             (driver.abandon)();
         }
     }

@@ -145,7 +145,8 @@ impl Drop for Scope {
     /// Restores the peak of the enclosing measurement.
     fn drop(&mut self) {
         TALLY.with(|tally| {
-            tally.counts.update(|now| Counts { peak: now.peak.max(self.start.peak), ..now })
+            let now = tally.counts.get();
+            tally.counts.set(Counts { peak: now.peak.max(self.start.peak), ..now });
         });
     }
 }

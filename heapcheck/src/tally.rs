@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-const MOST_FRAMES: usize = 64;
+pub const MOST_FRAMES: usize = 64;
 const MOST_WATCHES: usize = 4;
 
 /// The totals of what a thread has allocated while it was counted.
@@ -40,7 +40,7 @@ thread_local! {
         Tally {
             counts: Cell::new(Counts { allocations: 0, bytes: 0, live: 0, peak: 0 }),
             depth: Cell::new(0),
-            watches: [const { Watch { wanted: Cell::new(0), stack: Cell::new([0; _]) } }; _],
+            watches: [const { Watch { wanted: Cell::new(0), stack: Cell::new([0; MOST_FRAMES]) } }; MOST_WATCHES],
             is_busy: Cell::new(false),
         }
     };

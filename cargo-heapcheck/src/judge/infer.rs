@@ -232,7 +232,7 @@ fn boxed(frames: &[StdFrame], element: &str) -> String {
     match (names::is_standard(base).then(|| names::last_segment(base)), &arguments[..]) {
         (Some("MaybeUninit"), [inner]) => boxed(frames, inner),
         (Some("ArcInner"), [inner]) => format!("Arc<{}>", initialised(inner)),
-        (Some("RcInner"), [inner]) => format!("Rc<{}>", initialised(inner)),
+        (Some("RcInner" | "RcBox"), [inner]) => format!("Rc<{}>", initialised(inner)),
         (Some("LeafNode" | "InternalNode"), [key, value]) if value.ends_with("::SetValZST") => {
             format!("BTreeSet<{key}>")
         }

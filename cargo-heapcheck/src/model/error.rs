@@ -114,6 +114,9 @@ pub enum MeasureError {
     PanicAbortTests {
         program: String,
     },
+    RustTooOld {
+        minor_version: u32,
+    },
     UnknownLibtest,
     /// rustdoc has run the doctests itself.
     DoctestsIgnoreRunner,

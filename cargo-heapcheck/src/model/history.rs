@@ -177,7 +177,9 @@ impl History {
             let before = history.sites.remove(&earlier).unwrap_or_default();
             history.sites.entry(later).and_modify(|series| *series = series.with(&before));
             for Inspection { writes, .. } in &mut history.inspections {
-                let moved = Vec::from_iter(writes.extract_if(.., |&(site, _), _| site == earlier));
+                let (moved, others): (BTreeMap<_, _>, _) =
+                    std::mem::take(writes).into_iter().partition(|&((site, _), _)| site == earlier);
+                *writes = others;
                 writes.extend(moved.into_iter().map(|((_, block), bytes)| ((later, block), bytes)));
             }
         }

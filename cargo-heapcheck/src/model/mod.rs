@@ -49,5 +49,6 @@ pub mod stacks;
 pub mod status;
 pub mod std_internals;
 pub mod table;
+pub mod text;
 pub mod units;
 pub mod verdict;

@@ -19,6 +19,21 @@ pub const LANG_START: &str = "std::rt::lang_start_internal";
 /// One of these functions is around a test of libtest, also on a thread of its own.
 pub const LIBTEST_DRIVERS: [&str; 2] = ["test::run_test", "test::console::run_tests"];
 
+/// The minor version of the oldest Rust whose tests can be checked.
+pub const OLDEST_RUST: u32 = 75;
+
+/// The minor version of the oldest Rust whose `main` can run twice.
+pub const OLDEST_REPEATABLE_MAIN: u32 = 88;
+
+/// The function that the `main` of a test binary calls, as far as the releases before that one go.
+pub const LIBTEST_MAIN: &str = "test::test_main_static";
+
+/// Finds the minor version in text such as `cargo 1.75.0` or `rustc version 1.88.0-nightly`, where it
+/// follows `before`.
+pub fn minor_version(text: &str, before: &str) -> Option<u32> {
+    text.split_once(&format!("{before} 1."))?.1.split('.').next()?.parse().ok()
+}
+
 /// A Rust program with a symbol table has a symbol that contains this.
 pub const RUST_MAIN_SYMBOL: &str = "lang_start";
 

@@ -7,13 +7,14 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use object::read::elf::ProgramHeader;
-use object::{NativeEndian, Object, ObjectSymbol, SymbolKind};
+use object::{NativeEndian, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use super::allocator_hint::AllocatorHint;
 use super::elf::{self, Elf, SymbolTable};
 use super::origin::module_name;
 use super::sites::Module;
 use crate::model::executors;
+use crate::model::std_internals::{self, LIBTEST_MAIN, OLDEST_REPEATABLE_MAIN};
 use crate::os::arch::PAGE;
 
 /// A function of fewer bytes has no room for the tracer's detour.
@@ -87,6 +88,18 @@ impl Binary {
             let wanted = symbols.filter(|symbol| symbol.name().is_ok_and(shuts_down));
             wanted.map(|symbol| symbol.address()).collect()
         })
+    }
+
+    /// Returns the address of the function of libtest to repeat, if std is too old to repeat `main`.
+    pub fn repeated_function(&self) -> Option<u64> {
+        let compilers = String::from_utf8_lossy(self.elf.section_by_name(".comment")?.data().ok()?);
+        if std_internals::minor_version(&compilers, "rustc version")? >= OLDEST_REPEATABLE_MAIN {
+            return None;
+        }
+        let is_wanted =
+            |name: &str| name.contains("test_main") && elf::demangle(name) == LIBTEST_MAIN;
+        let mut symbols = self.elf.symbols().filter(|symbol| symbol.size() >= LEAST_FOR_DETOUR);
+        Some(symbols.find(|symbol| symbol.name().is_ok_and(is_wanted))?.address())
     }
 
     /// Opens the file that has its symbols, if it has been stripped of them.

@@ -15,6 +15,7 @@ use object::{Object, ObjectSection};
 
 use super::elf::{self, Elf, SymbolTable};
 use crate::model::std_internals;
+use crate::model::text::with_suffix;
 
 pub type Reader = EndianSlice<'static, NativeEndian>;
 type LazyUnit = (gimli::UnitHeader<Reader>, OnceCell<Option<gimli::Unit<Reader>>>);
@@ -68,7 +69,7 @@ impl DebugInfo {
     /// Loads the debug info in `elf`, which belongs to the binary at `path`.
     pub fn of(elf: &Elf, path: &Path) -> Option<Self> {
         let dwarf = Arc::new(gimli::Dwarf::load(|id| section(elf, Some(id.name()))).ok()?);
-        let package = elf::open(&path.with_added_extension("dwp")).and_then(|file| {
+        let package = elf::open(&with_suffix(path, ".dwp")).and_then(|file| {
             let empty = Reader::new(&[], NativeEndian);
             gimli::DwarfPackage::load(|id| section(&file, id.dwo_name()), empty).ok()
         });

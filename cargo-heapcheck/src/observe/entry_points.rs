@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use heapcheck_tracer::patch::{Action, MARK, Patch, Placement, Role};
+use heapcheck_tracer::patch::{Action, MARK, Patch, Placement, Role, STUB_BYTES};
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
 use super::allocator_hint;
@@ -119,7 +119,7 @@ impl EntryPoints {
             let function = Function { address: function.address.checked_add(bias)?, ..function };
             let patch = Patch {
                 moved: function.moved(island.checked_add(contents.len() as u64)?)?,
-                stub: [0; _],
+                stub: [0; STUB_BYTES],
                 function: function.address,
                 role,
                 own_bytes: *function.code.first_chunk()?,

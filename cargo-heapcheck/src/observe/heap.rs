@@ -24,7 +24,7 @@ use crate::model::units::{Amount, SiteId};
 /// A copy of a page's slots, two to a word, including its two spare slots.
 type PageWords = [u64; slot::PER_PAGE / 2 + 1];
 
-const EMPTY_PAGE: PageWords = [0; _];
+const EMPTY_PAGE: PageWords = [0; size_of::<PageWords>() / 8];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Block {

@@ -3,11 +3,14 @@
 
 #![forbid(unsafe_code)]
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
+
+use rustix::fs::{FlockOperation, flock};
+use rustix::io::Errno;
 
 use super::interrupt::{self, TICK};
 use super::process::Identity;
@@ -25,11 +28,11 @@ impl Guard {
     pub fn start(process: Identity) -> io::Result<Option<Self>> {
         let (lock, start) = (File::open(format!("/proc/{}", process.pid))?, Instant::now());
         loop {
-            match lock.try_lock() {
+            match flock(&lock, FlockOperation::NonBlockingLockExclusive) {
                 Ok(()) => break,
-                Err(TryLockError::Error(error)) => return Err(error),
-                Err(TryLockError::WouldBlock) if start.elapsed() > LONGEST_WAIT => return Ok(None),
-                Err(TryLockError::WouldBlock) => std::thread::sleep(TICK),
+                Err(Errno::WOULDBLOCK) if start.elapsed() > LONGEST_WAIT => return Ok(None),
+                Err(Errno::WOULDBLOCK) => std::thread::sleep(TICK),
+                Err(error) => return Err(error.into()),
             }
         }
         let mut command = Command::new("/proc/self/exe");

@@ -16,6 +16,7 @@ use crate::judge::baseline::format::{self, Baseline, Fault};
 use crate::model::baseline::{BaselineFile, BaselineMode, BaselineState};
 use crate::model::error::{BaselineFault, MeasureError};
 use crate::model::platform::TARGET;
+use crate::model::text::{cut, with_suffix};
 use crate::os::files;
 
 const FOLDER: &str = "heapcheck-baselines";
@@ -102,7 +103,7 @@ fn shown(path: &Path) -> String {
 
 /// Returns the path at which a proposed baseline waits to be accepted.
 pub fn pending(baseline: &Path) -> PathBuf {
-    baseline.with_added_extension("new")
+    with_suffix(baseline, ".new")
 }
 
 /// The profile and the features of a build. Each variant has baselines of its own.
@@ -184,7 +185,7 @@ fn file_name(stem: &str) -> String {
         return format!("{stem}.snap");
     }
     let hash = xxh64(stem.as_bytes(), 0) as u32;
-    format!("{}-{hash:08x}.snap", &stem[..stem.floor_char_boundary(LONGEST_STEM)])
+    format!("{}-{hash:08x}.snap", cut(&stem, LONGEST_STEM))
 }
 
 /// Makes a name safe for use in a file name, such that different names stay different.

@@ -15,6 +15,7 @@ use crate::model::checks::NotRun;
 use crate::model::error::{MeasureError, usage};
 use crate::model::launch::Launch;
 use crate::model::platform::TARGET;
+use crate::model::std_internals::OLDEST_RUST;
 use crate::model::verdict::Kind;
 use crate::observe::executable;
 use crate::os::untraced::Errors;
@@ -48,11 +49,7 @@ struct Executable {
 
 /// Builds the selected test binaries. A target that fails to build does not stop the others.
 pub fn build(cargo: &Cargo, workspace: &Workspace, selection: &Selection) -> Result<Built> {
-    if let Some(triple) = &cargo.target
-        && triple != TARGET
-        && triple != "host-tuple"
-    {
-        let error = MeasureError::UnsupportedTarget { triple: triple.clone() };
+    if let Some(error) = refusal(cargo)? {
         return Ok(Built { failures: vec![(BUILD.to_owned(), error)], ..Built::default() });
     }
     let mut flags = [selection.package_flags.as_slice(), &selection.target_flags].concat();
@@ -70,6 +67,18 @@ pub fn build(cargo: &Cargo, workspace: &Workspace, selection: &Selection) -> Res
     }
     built.binaries.sort_by_key(|binary| binary.target.id());
     Ok(built)
+}
+
+/// Returns why no test that this cargo builds could be checked, if that is so.
+fn refusal(cargo: &Cargo) -> Result<Option<MeasureError>> {
+    if let Some(triple) = &cargo.target
+        && triple != TARGET
+        && triple != "host-tuple"
+    {
+        return Ok(Some(MeasureError::UnsupportedTarget { triple: triple.clone() }));
+    }
+    let too_old = cargo.minor_version()?.filter(|&version| version < OLDEST_RUST);
+    Ok(too_old.map(|minor_version| MeasureError::RustTooOld { minor_version }))
 }
 
 fn messages(stdout: &str) -> impl Iterator<Item = Message> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use crate::model::std_internals;
 use crate::os::untraced::{self, Errors, Output};
 
 /// How the user wants cargo to be run: the flags to pass on, and what they mean for a plan.
@@ -59,8 +60,19 @@ impl Messages {
 impl Cargo {
     /// Returns the command for a cargo subcommand that builds nothing.
     pub fn command(&self, subcommand: &str) -> Command {
-        let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+        let mut command = self.program();
         command.arg(subcommand).args(&self.manifest_flags);
+        command
+    }
+
+    /// Returns the `N` of version 1.`N`, unless cargo is a wrapper that does not tell it.
+    pub fn minor_version(&self) -> Result<Option<u32>> {
+        let output = run(self.program().arg("--version"), Errors::Captured)?;
+        Ok(std_internals::minor_version(&output.stdout, "cargo"))
+    }
+
+    fn program(&self) -> Command {
+        let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }

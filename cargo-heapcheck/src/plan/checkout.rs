@@ -6,6 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustix::fs::FlockOperation;
 use tempfile::TempDir;
 
 use super::cargo::Cargo;
@@ -157,7 +158,8 @@ fn take_turn(folder: &Path) -> Result<File> {
     let lock = || {
         fs::create_dir_all(folder)?;
         let file = File::create(folder.join("lock"))?;
-        file.lock().map(|()| file)
+        rustix::fs::flock(&file, FlockOperation::LockExclusive)?;
+        std::io::Result::Ok(file)
     };
     lock().with_context(|| format!("cannot lock {}", folder.display()))
 }

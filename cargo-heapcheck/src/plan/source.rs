@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use crate::model::error::usage;
 use crate::model::snippet::Gutter;
+use crate::model::text::cut;
 
 /// A text file that has been read.
 pub struct Source {
@@ -45,7 +46,7 @@ impl Source {
 
     /// Returns the line and the column of a byte offset, both counted from 1.
     fn position(&self, offset: usize) -> (usize, usize) {
-        let offset = self.text.floor_char_boundary(offset);
+        let offset = cut(&self.text, offset).len();
         let line = self.line_starts.partition_point(|&start| start <= offset);
         (line, self.text[self.line_starts[line - 1]..offset].chars().count() + 1)
     }

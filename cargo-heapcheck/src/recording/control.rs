@@ -14,6 +14,7 @@ use anyhow::{Context, Result};
 use heapcheck_tracer::protocol::TRACER_FILE;
 
 use crate::model::error::usage;
+use crate::model::text::cut;
 use crate::os::mapped_files;
 use crate::os::process::{self, Identity};
 
@@ -73,7 +74,7 @@ fn read_request(stream: &UnixStream) -> Option<SnapshotRequest> {
 fn send_request(socket: &Path, pid: u32, name: &str, with_holders: bool) -> io::Result<String> {
     let mut stream = UnixStream::connect(socket)?;
     let mark = if with_holders { WITH_HOLDERS } else { "" };
-    write!(stream, "{pid}{mark} {}", &name[..name.floor_char_boundary(MAX_NAME_BYTES)])?;
+    write!(stream, "{pid}{mark} {}", cut(name, MAX_NAME_BYTES))?;
     stream.shutdown(Shutdown::Write)?;
     let mut answer = String::new();
     stream.read_to_string(&mut answer)?;

@@ -144,7 +144,7 @@ impl RecordingReader {
     }
 
     fn begin_reading(path: &Path, deadline: Option<Instant>) -> Result<Self> {
-        let mut connection = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
         // A recording has no SQL views, and one in place of a table could run for ever.

@@ -16,6 +16,7 @@ use super::{breaches, holders, leaks, markdown, resources};
 use crate::model::finding::FindingKind;
 use crate::model::process_report::Site;
 use crate::model::stack::{Frame, Origin};
+use crate::model::text::cut;
 use crate::model::verdict::{Cause, Kind, Verdict};
 
 /// GitHub shows no more annotations of one severity from one command.
@@ -212,10 +213,6 @@ impl Annotation {
         let message = escape_data(cut(&message, LONGEST_MESSAGE));
         format!("::{} {properties}::{message}\n", severity.name())
     }
-}
-
-fn cut(text: &str, most: usize) -> &str {
-    &text[..text.floor_char_boundary(most)]
 }
 
 fn escape_data(text: &str) -> String {

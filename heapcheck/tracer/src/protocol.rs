@@ -60,6 +60,10 @@ pub const LONGEST_TRACER_PATH: usize = 107 - SOCKET_SUFFIX.len();
 /// The variable that makes the first process call `main` repeatedly. The tracer removes it.
 pub const REPEAT_VARIABLE: &CStr = c"HEAPCHECK_REPEAT";
 
+/// The variable with the link-time address, in hexadecimal, of a function of libtest that is to be
+/// repeated in place of `main`. The tracer removes it.
+pub const REPEATED_FUNCTION_VARIABLE: &CStr = c"HEAPCHECK_REPEATED_FUNCTION";
+
 /// The variable with the link-time addresses of the functions that shut an async runtime down, in
 /// hexadecimal and with commas between them. The tracer removes it.
 pub const DETOURS_VARIABLE: &CStr = c"HEAPCHECK_DETOURS";

@@ -37,6 +37,7 @@ mod run;
 mod slow;
 mod stacks;
 mod surroundings;
+mod toolchains;
 mod tracer;
 mod typed;
 mod types;

@@ -11,7 +11,7 @@ use anyhow::{Context as _, Result};
 use heapcheck_tracer::ledger::{Handshake, HoldCause, Reply, Stage};
 use heapcheck_tracer::protocol::{
     DETOURS_VARIABLE, REPEAT_ON_NEW_THREADS, REPEAT_ON_ONE_THREAD, REPEAT_OWN_HARNESS,
-    REPEAT_PAST_EXIT, REPEAT_VARIABLE, TracerOptions,
+    REPEAT_PAST_EXIT, REPEAT_VARIABLE, REPEATED_FUNCTION_VARIABLE, TracerOptions,
 };
 use rustix::thread::futex;
 
@@ -126,6 +126,11 @@ impl<'a> TestProcess<'a> {
         if let Some(binary) = statics::binary(test, context.session.symbols) {
             let addresses = binary.shutdowns().iter().map(|address| format!("{address:x}"));
             command.env(DETOURS_VARIABLE.to_str()?, Vec::from_iter(addresses).join(","));
+            if let Some(address) =
+                binary.repeated_function().filter(|_| harness == Harness::Libtest)
+            {
+                command.env(REPEATED_FUNCTION_VARIABLE.to_str()?, format!("{address:x}"));
+            }
         }
         let children = Children::new(listener.watch(folder_of_build(test))?, context);
         command.stdin(Stdio::null()).stdout(output.stdio()?).stderr(output.stdio()?);

@@ -1,6 +1,6 @@
 //! Holds what depends on the processor: its registers, its page size and the details of its ABI.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 #[cfg(feature = "probe")]
 pub mod calls;

@@ -95,7 +95,9 @@ fn context(registers: &Registers, extended_at: u64, blocked_signals: u64) -> Vec
 fn for_signal_frame(state: &[u8]) -> Option<Vec<u8>> {
     let features = u64::from_ne_bytes(*state.get(FEATURES..)?.first_chunk()?);
     let ends = (2..64).filter(|part| features >> part & 1 == 1).map(|part| {
-        let layout = __cpuid_count(0xd, part);
+        #[allow(unsafe_code, unused_unsafe, reason = "the function is unsafe in Rust 1.88")]
+        // SAFETY: every x86-64 processor has the instruction.
+        let layout = unsafe { __cpuid_count(0xd, part) };
         (layout.ebx + layout.eax) as usize
     });
     let length = ends.fold(LEAST_EXTENDED_BYTES, usize::max);

@@ -32,7 +32,7 @@ pub struct ProcessSums {
 
 impl ProcessSums {
     pub fn new(started: Time) -> Self {
-        Self { started, timeline: Vec::new(), lifespans: [0; _] }
+        Self { started, timeline: Vec::new(), lifespans: [0; LIFESPAN_CLASSES] }
     }
 
     /// Records the bytes that are live from now on, and returns the index of the current interval.

@@ -9,6 +9,7 @@ use crate::model::error::{BaselineFault, MeasureError, RuleEntry, Unattachable, 
 use crate::model::exit::describe_end;
 use crate::model::failure::Ending;
 use crate::model::platform::TARGET;
+use crate::model::std_internals::{OLDEST_REPEATABLE_MAIN, OLDEST_RUST};
 use crate::model::units::{count, grouped};
 
 const UPDATE: &str = "update cargo-heapcheck, or check with a toolchain that its README names";
@@ -171,15 +172,24 @@ pub fn explain(error: &MeasureError) -> Explanation {
             ),
             "build it without that flag",
         ),
+        Error::RustTooOld { minor_version } => say(
+            format!(
+                "the project is on Rust 1.{minor_version}, and checking tests needs 1.{OLDEST_RUST} or later"
+            ),
+            "check it with a newer toolchain, as in `cargo +stable heapcheck`",
+        ),
         Error::UnknownLibtest => {
             say("libtest did not start the test in the way that heapcheck knows", UPDATE)
         }
         Error::DoctestsIgnoreRunner => {
             say("rustdoc has run the doctests itself", "`--doc` needs Rust 1.89 or later")
         }
-        Error::MainCannotRunTwice => {
-            say("this version of Rust's standard library does not let `main` run twice", UPDATE)
-        }
+        Error::MainCannotRunTwice => say(
+            "this version of Rust's standard library does not let `main` run twice",
+            format!(
+                "before Rust 1.{OLDEST_REPEATABLE_MAIN}, a test needs libtest's harness and its symbols, and no link-time optimisation; for a later Rust, update cargo-heapcheck"
+            ),
+        ),
         Error::FirstIterationFailed(failure) => say(
             format!("the test {} in its first iteration", phrases::what_happened(failure)),
             first_iteration_help(failure.ending),

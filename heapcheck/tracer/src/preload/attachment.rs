@@ -11,7 +11,7 @@ use crate::patch::{self, JUMP_BYTES, MOST_MODULES, Patch};
 use crate::protocol::LONGEST_TRACER_PATH;
 
 /// The path that stands for the tracer's own in the latest attachment.
-static PATH: [AtomicU8; LONGEST_TRACER_PATH] = [const { AtomicU8::new(0) }; _];
+static PATH: [AtomicU8; LONGEST_TRACER_PATH] = [const { AtomicU8::new(0) }; LONGEST_TRACER_PATH];
 static PATH_LENGTH: AtomicUsize = AtomicUsize::new(0);
 
 /// The islands of the latest attachment. A fork has them too.

@@ -20,7 +20,7 @@ pub struct MappingList<const N: usize>([[AtomicUsize; 2]; N]);
 
 impl<const N: usize> MappingList<N> {
     pub const fn new() -> Self {
-        Self([const { [const { AtomicUsize::new(0) }; 2] }; _])
+        Self([const { [const { AtomicUsize::new(0) }; 2] }; N])
     }
 
     /// Lists a mapping, if the tracer is attached.

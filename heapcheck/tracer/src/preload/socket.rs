@@ -4,7 +4,7 @@ use super::kernel::{OwnedFd, syscall};
 
 /// Connects to the socket whose path is made of two parts.
 pub fn connect(start: &[u8], end: &str) -> Option<OwnedFd> {
-    let mut address = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; _] };
+    let mut address = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; 108] };
     for (cell, &byte) in address.sun_path.iter_mut().zip(start.iter().chain(end.as_bytes())) {
         *cell = byte as _;
     }

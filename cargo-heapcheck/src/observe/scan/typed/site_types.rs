@@ -105,7 +105,8 @@ impl<'a> SiteTypes<'a> {
 }
 
 fn boxed(value: Rc<Type>) -> SiteType {
-    let name = value.name.trim_start_matches("ArcInner<").trim_start_matches("RcInner<");
+    let name =
+        ["ArcInner<", "RcInner<", "RcBox<"].into_iter().fold(&*value.name, str::trim_start_matches);
     if matches!(value.shape, Shape::Array(_)) || name.starts_with("MaybeUninit<") {
         SiteType::Provisional(value)
     } else {

@@ -13,6 +13,13 @@ pub fn detour_to(stand_in: usize) -> [u8; DETOUR_BYTES] {
     code
 }
 
+/// Returns a jump to a function that takes the place of the overwritten one.
+pub fn jump_to(replacement: usize) -> [u8; DETOUR_BYTES] {
+    let mut code = detour_to(replacement);
+    code[1] = 0x25;
+    code
+}
+
 /// Defines what a detour calls. That calls `$hook(function)`, which must put the function's own
 /// bytes back, and then enters the function with its integer arguments as they were.
 macro_rules! detour_entry_point {

@@ -39,7 +39,7 @@ pub unsafe fn system_call(number: i64, arguments: [usize; 6]) -> isize {
 /// operand. Any four bytes are taken both for a displacement and for an absolute address, so most
 /// of the results mean nothing.
 pub fn possible_references(code: &[u8]) -> impl Iterator<Item = (usize, usize)> {
-    code.array_windows().flat_map(|bytes: &[u8; 4]| {
+    code.windows(4).filter_map(<[u8]>::first_chunk).flat_map(|bytes| {
         let (operand, value) = (bytes.as_ptr() as usize, i32::from_ne_bytes(*bytes) as isize);
         [(operand, (operand + 4).wrapping_add_signed(value)), (operand, value as usize)]
     })

@@ -12,7 +12,7 @@ mod patch;
 mod registers;
 mod thread_local;
 
-pub use detour::{DETOUR_BYTES, SPIN, detour_to};
+pub use detour::{DETOUR_BYTES, SPIN, detour_to, jump_to};
 pub use escape::{call_with_escape, escape};
 pub use forwarding::{ForwardTarget, SavedCall};
 pub use machine::{ADDRESS_BITS, PAGE, has_cxx_runtime, possible_references, system_call, ticks};

@@ -15,7 +15,8 @@ use crate::preload::{errno, kernel, next, thread};
 /// fill them in.
 #[cfg_attr(preload, unsafe(export_name = "heapcheck_declarations"))]
 #[unsafe(link_section = ".data")]
-static mut DECLARATIONS: [u64; MOST_FUNCTIONS * size_of::<Declaration>() / 8] = [0; _];
+static mut DECLARATIONS: [u64; DECLARATION_WORDS] = [0; DECLARATION_WORDS];
+const DECLARATION_WORDS: usize = MOST_FUNCTIONS * size_of::<Declaration>() / 8;
 
 fn declarations() -> &'static [Declaration; MOST_FUNCTIONS] {
     // SAFETY: the static has the size and alignment of that array, nothing writes to it once the
@@ -62,7 +63,7 @@ struct Binding {
 }
 
 /// Each hook's packed [`Binding`], or 0.
-static BINDINGS: [AtomicUsize; MOST_FUNCTIONS] = [const { AtomicUsize::new(0) }; _];
+static BINDINGS: [AtomicUsize; MOST_FUNCTIONS] = [const { AtomicUsize::new(0) }; MOST_FUNCTIONS];
 
 impl Binding {
     fn of(hook: usize) -> Option<Self> {
@@ -99,7 +100,7 @@ struct CachedFunction {
 
 /// Real functions, by a hash of the declaration, the calling library and the number of unloads.
 static FUNCTION_CACHE: [CachedFunction; 256] =
-    [const { CachedFunction { function: AtomicUsize::new(0), check: AtomicUsize::new(0) } }; _];
+    [const { CachedFunction { function: AtomicUsize::new(0), check: AtomicUsize::new(0) } }; 256];
 
 /// Tracks what must be tracked before a call, and returns where the call goes.
 extern "C" fn before_call(call: &SavedCall) -> ForwardTarget {

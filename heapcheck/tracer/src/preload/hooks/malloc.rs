@@ -138,7 +138,6 @@ unsafe extern "C" fn traced_realloc(old: Pointer, size: usize, caller: Caller) -
     let new = unsafe { REALLOC.get()(old, size) };
     // Null means "freed" for a size of 0, and otherwise "failed".
     if new.is_null() {
-        core::hint::cold_path();
         if size != 0
             && let Some(entry) = entry
         {

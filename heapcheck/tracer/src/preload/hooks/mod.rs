@@ -21,6 +21,7 @@ mod owners;
 mod pass_through;
 mod patching;
 mod repeat;
+mod repeated_function;
 mod shutdown;
 mod tasks;
 mod teardown;

@@ -20,7 +20,7 @@ use crate::preload::{code, socket, thread};
 const STRIDE: usize = 256 << 10;
 
 /// The start of each of the latest modules that were patched, with its island and that one's size.
-static ISLANDS: [[AtomicUsize; 3]; 61] = [const { [const { AtomicUsize::new(0) }; 3] }; _];
+static ISLANDS: [[AtomicUsize; 3]; 61] = [const { [const { AtomicUsize::new(0) }; 3] }; 61];
 
 static IS_PROGRAM_DONE: AtomicBool = AtomicBool::new(false);
 

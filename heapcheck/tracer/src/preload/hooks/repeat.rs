@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::exit_guard::ExitGuard;
-use super::{command_wait, tasks, teardown};
+use super::{command_wait, repeated_function, tasks, teardown};
 use crate::ledger::{Header, Reply, Stage};
 use crate::preload::arch::{self, Caller, SavedRegisters};
 use crate::preload::environment::{self, StringList};
@@ -17,7 +17,7 @@ use crate::preload::process::{
 use crate::preload::{events, kernel, thread};
 use crate::protocol::{
     DETOURS_VARIABLE, REPEAT_ON_NEW_THREADS, REPEAT_ON_ONE_THREAD, REPEAT_PAST_EXIT,
-    REPEAT_VARIABLE,
+    REPEAT_VARIABLE, REPEATED_FUNCTION_VARIABLE,
 };
 
 type Main = unsafe extern "C" fn(c_int, StringList, StringList) -> c_int;
@@ -61,7 +61,7 @@ unsafe extern "C" fn __libc_start_main(
     loader_fini: Opaque,
     stack_end: Opaque,
 ) -> c_int {
-    let bias = LoadedObject::at(main as usize).map(|program| program.bias());
+    let (own_main, bias) = (main, LoadedObject::at(main as usize).map(|program| program.bias()));
     let place_detours = |rest: &[u8]| {
         let Some((addresses, bias)) = rest.strip_prefix(b"=").zip(bias) else { return false };
         // SAFETY: the command has found these functions in the program's symbols.
@@ -81,6 +81,17 @@ unsafe extern "C" fn __libc_start_main(
     };
     // SAFETY: the program's `main` has not started, so none of its threads uses the environment.
     unsafe { environment::remove_if(REPEAT_VARIABLE.to_bytes(), take_mode) };
+    let replace_function = |rest: &[u8]| {
+        let address = rest.strip_prefix(b"=").and_then(teardown::parse_address);
+        let Some((address, bias)) = address.zip(bias) else { return false };
+        // SAFETY: the command has found the function in the program's symbols.
+        if unsafe { repeated_function::replace(address.wrapping_add(bias)) }.is_some() {
+            main = own_main;
+        }
+        true
+    };
+    // SAFETY: the program's `main` has not started, so none of its threads uses the environment.
+    unsafe { environment::remove_if(REPEATED_FUNCTION_VARIABLE.to_bytes(), replace_function) };
     // SAFETY: these are the arguments of the program's start-up code, with a `main` of the same
     // type.
     unsafe { START_MAIN.get()(main, count, arguments, init, fini, loader_fini, stack_end) }
@@ -107,19 +118,25 @@ unsafe fn call_real_main(count: c_int, arguments: StringList) -> c_int {
 unsafe extern "C" fn repeat_main(count: c_int, arguments: StringList, _: StringList) -> c_int {
     // SAFETY: this replaces `main` only once `REAL_MAIN` is set, and gets the process's arguments.
     let call_main = || unsafe { call_real_main(count, arguments) };
-    let Some(header) = PROCESS.ledger.header() else { return call_main() };
+    let mut guard = None;
+    until_stopped(call_main, || guard.get_or_insert_with(ExitGuard::find).clear())
+}
+
+/// Runs an iteration, which returns its status, until the command says to stop.
+#[inline(always)]
+pub fn until_stopped(iterate: impl Fn() -> c_int, mut prepare_next: impl FnMut()) -> c_int {
+    let Some(header) = PROCESS.ledger.header() else { return iterate() };
     COMMAND_PID.store(kernel::parent_id(), Relaxed);
     DRIVEN_PID.store(kernel::process_id(), Relaxed);
     if FILLS_BLOCKS.load(Relaxed) {
         PROCESS.flags.fetch_or(FILL_BLOCKS, Relaxed);
     }
-    let mut guard = None;
     for next in 2.. {
         if next <= 3 {
             ALLOCATIONS_BEFORE_MAIN.store(allocations(), Relaxed);
         }
         THREAD_BEFORE_TEST.store(kernel::thread_id().into(), Relaxed);
-        let status = call_main();
+        let status = iterate();
         PROCESS.flags.fetch_and(RECORDER_EVENTS, Relaxed);
         // A child that the test forked can return from `main` as well.
         if driven_header().is_none()
@@ -127,7 +144,7 @@ unsafe extern "C" fn repeat_main(count: c_int, arguments: StringList, _: StringL
         {
             return status;
         }
-        guard.get_or_insert_with(ExitGuard::find).clear();
+        prepare_next();
     }
     0
 }

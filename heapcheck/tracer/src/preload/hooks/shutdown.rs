@@ -17,7 +17,7 @@ next_functions! {
 type Handler = unsafe extern "C" fn(c_int, *mut c_void, *mut c_void);
 
 /// The program's own handlers of `SIGINT` and `SIGTERM`.
-static HANDLERS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; _];
+static HANDLERS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
 static HAS_WAITED: AtomicBool = AtomicBool::new(false);
 

@@ -29,13 +29,17 @@ static DETOURS: [Detour; MOST_DETOURS] = [const {
 
 static IS_REMOVING: AtomicBool = AtomicBool::new(false);
 
+/// Reads an address as the command writes it in a variable.
+pub fn parse_address(text: &[u8]) -> Option<usize> {
+    usize::from_str_radix(str::from_utf8(text).ok()?, 16).ok()
+}
+
 /// Places a detour at each of a list of hexadecimal addresses, to which `bias` is added.
 ///
 /// # Safety
 /// Each must be that of a function of at least [`DETOUR_BYTES`], with only integer arguments.
 pub unsafe fn place_detours(addresses: &[u8], bias: usize) {
-    let parse = |text| usize::from_str_radix(str::from_utf8(text).ok()?, 16).ok();
-    let addresses = addresses.split(|&byte| byte == b',').filter_map(parse);
+    let addresses = addresses.split(|&byte| byte == b',').filter_map(parse_address);
     for (detour, address) in DETOURS.iter().zip(addresses) {
         let function = address.wrapping_add(bias);
         if !function.is_multiple_of(2) {

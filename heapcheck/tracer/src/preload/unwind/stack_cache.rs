@@ -227,7 +227,7 @@ impl<V: Copy> StackCache<V> {
                 value,
                 groups: groups as u32,
                 frame_pointer_mask: if inputs.needs_frame_pointer { !0 } else { 0 },
-                successors: [0; _],
+                successors: [0; SUCCESSORS],
             });
             (*entry).checksum = checksum(entry, innermost);
         }
