@@ -27,6 +27,12 @@ impl Loaded {
         self.binary.static_at(address.wrapping_sub(self.bias))
     }
 
+    /// Returns the address in memory of a symbol, exported or not.
+    pub fn symbol(&self, name: &str) -> Option<u64> {
+        let own = || self.binary.elf.symbol_by_name(name);
+        self.export(name).or_else(|| Some(own()?.address().wrapping_add(self.bias)))
+    }
+
     /// Returns the address in memory of a symbol that the binary exports.
     pub fn export(&self, name: &str) -> Option<u64> {
         let mut exports = self.binary.elf.dynamic_symbols().filter(|symbol| !symbol.is_undefined());

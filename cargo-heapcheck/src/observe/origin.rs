@@ -18,9 +18,14 @@ pub const LOADER_PREFIX: &str = "ld-linux";
 /// How the file name of glibc itself begins.
 pub const LIBC_PREFIX: &str = "libc.so";
 
+/// How the file name of glibc's library for threads begins, which it has had until 2.34.
+pub const PTHREAD_PREFIX: &str = "libpthread.so";
+
 /// How the file names of the runtime's libraries begin.
-const RUNTIME_MODULES: [&str; 7] = [
+const RUNTIME_MODULES: [&str; 9] = [
     LIBC_PREFIX,
+    PTHREAD_PREFIX,
+    "libdl.so",
     LOADER_PREFIX,
     STD_LIBRARY_PREFIX,
     LIBTEST_LIBRARY_PREFIX,
@@ -130,7 +135,8 @@ pub fn shorten(file: &str, root: &Path) -> String {
     plain.to_string_lossy().into_owned()
 }
 
-/// Returns a file's name, without the hash that cargo adds to a test binary's.
+/// Returns a file's name, without the hash that cargo adds to a test binary's. The files of an
+/// older glibc, such as `libc-2.28.so`, are named like the links to them.
 pub fn module_name(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     match name.rsplit_once('-') {
@@ -138,6 +144,10 @@ pub fn module_name(path: &Path) -> String {
             if hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()) =>
         {
             stem.to_owned()
+        }
+        Some(("ld", version)) if version.starts_with("2.") => format!("{LOADER_PREFIX}.so"),
+        Some((stem @ ("libc" | "libpthread" | "libdl"), version)) if version.starts_with("2.") => {
+            format!("{stem}.so")
         }
         _ => name.into_owned(),
     }
@@ -233,6 +243,9 @@ mod tests {
     fn start_up_code_and_the_runtimes_libraries_are_the_runtime() {
         let of = |module, function| origin(module, function, None, Path::new("/w"));
         assert_eq!(of("libc.so.6", "strdup"), Origin::Runtime);
+        for file in ["/lib64/libc-2.28.so", "/lib64/ld-2.28.so", "/lib64/libpthread-2.28.so"] {
+            assert!(is_runtime_module(&module_name(Path::new(file))), "{file}");
+        }
         assert_eq!(of("app", "_start"), Origin::Runtime);
         assert_eq!(of("libcrypto.so.3", "CRYPTO_malloc"), Origin::Library);
     }

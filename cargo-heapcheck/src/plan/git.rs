@@ -130,10 +130,7 @@ impl Repository {
 /// `source` is a working tree or a git folder. The copy gets a small repository of its own that borrows
 /// the source's objects, since build scripts like to ask for the commit.
 fn check_out(source: &Path, commit: &str, folder: &Path) -> Result<()> {
-    let common = PathBuf::from(run(&mut git(
-        source,
-        &["rev-parse", "--path-format=absolute", "--git-common-dir"],
-    ))?);
+    let common = source.join(run(&mut git(source, &["rev-parse", "--git-common-dir"]))?);
     let own = folder.join(".git");
     if !own.exists() {
         fs::create_dir_all(folder)

@@ -131,7 +131,7 @@ fn a_run_finds_every_kind_of_root() {
     assert_eq!(root(0, 101), "in_static");
     assert_eq!(root(0, 102), "in_thread_local");
     assert_eq!(root(0, 103), "in_plugin");
-    assert_eq!(root(0, 104), "an anonymous mapping");
+    assert_eq!(root(0, 110), "an anonymous mapping");
     assert_eq!(root(0, 105), "a local of wait_for_ever");
     assert_eq!(root(0, 106), "in_slack → void* from main");
     assert_eq!(root(1, 107), "inherited → a block from before the fork");

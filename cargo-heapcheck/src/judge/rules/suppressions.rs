@@ -25,7 +25,8 @@ const OTHER_KINDS: &str = "\
 
 /// How the file names of the C and C++ runtimes begin. Their frames have names only, and so lack
 /// the inlined functions that valgrind lists.
-const RUNTIME_LIBRARIES: [&str; 4] = ["libc.so", "ld-linux", "libstdc++.so", "libc++.so"];
+const RUNTIME_LIBRARIES: [&str; 6] =
+    ["libc.so", "libpthread.so", "libdl.so", "ld-linux", "libstdc++.so", "libc++.so"];
 
 /// The functions of glibc that valgrind wraps. Natively they leave no frame, because they end in a
 /// tail call of [`WRAPPED_CALLEE`].

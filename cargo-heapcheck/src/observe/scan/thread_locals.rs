@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::address_space::AddressSpace;
 use crate::observe::binary::Binary;
-use crate::observe::origin::{LIBC_PREFIX, LOADER_PREFIX};
+use crate::observe::origin::{LIBC_PREFIX, LOADER_PREFIX, PTHREAD_PREFIX};
 use crate::os::arch::thread_descriptor;
 
 /// The most entries that are read from the loader's list, which may be damaged.
@@ -70,7 +70,8 @@ fn binaries_by_dtv_index<'a>(space: &AddressSpace<'a>) -> Option<Vec<(u64, &'a B
     let AddressSpace { memory, modules, .. } = *space;
     // glibc tells where the index is in a `link_map`: a width, a count and an offset of 32 bits
     // each.
-    let field = modules.named(LIBC_PREFIX)?.export("_thread_db_link_map_l_tls_modid")?;
+    let describe = |library| modules.named(library)?.symbol("_thread_db_link_map_l_tls_modid");
+    let field = describe(LIBC_PREFIX).or_else(|| describe(PTHREAD_PREFIX))?;
     let index_offset = memory.word(field + 4)? >> 32;
     let first = memory.word(modules.named(LOADER_PREFIX)?.export("_r_debug")? + FIRST_MAP_OFFSET);
     let link_maps = std::iter::successors(first, |&map| {

@@ -113,7 +113,7 @@ pub fn explain(error: &MeasureError) -> Explanation {
             format!(
                 "`{program}` was not traced: it never loaded the tracer, or could not reach heapcheck"
             ),
-            "it must be dynamically linked to glibc 2.35 or later, find its libraries, and be allowed to use Unix sockets and memfd_create",
+            "it must be dynamically linked to glibc 2.28 or later, find its libraries, and be allowed to use Unix sockets and memfd_create",
         ),
         Error::UntracedForks { count: forks } => say(
             format!("{} could not be traced", count(*forks, "forked process")),

@@ -1,19 +1,11 @@
 //! Asks the dynamic loader about the executable and the libraries that are loaded.
 
-use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ffi::{CStr, c_int, c_void};
 use core::ops::Range;
 
+use super::link_maps::{self, LinkMap};
 use super::{arch, attachment, kernel, memory_map};
 use crate::protocol::ATTACHED_PREFIX;
-
-/// The public start of the loader's `link_map`.
-#[repr(C)]
-struct LinkMap {
-    bias: usize,
-    name: *const c_char,
-    /// The dynamic section: pairs of a tag and a value, up to one whose tag is 0.
-    dynamic: *const [usize; 2],
-}
 
 /// A loaded executable or library, as glibc's `struct dl_find_object` describes it.
 ///
@@ -30,18 +22,40 @@ pub struct LoadedObject {
     reserved: [u64; 7],
 }
 
-unsafe extern "C" {
-    fn _dl_find_object(address: usize, result: *mut LoadedObject) -> c_int;
-}
+type FindObject = unsafe extern "C" fn(address: usize, result: *mut LoadedObject) -> c_int;
 
 impl LoadedObject {
-    /// Returns the module that holds `address`. This takes no lock.
+    /// Returns the module that holds `address`. From glibc 2.35 on, this takes no lock.
     pub fn at(address: usize) -> Option<Self> {
         // SAFETY: the fields are integers and a pointer, for which zero is valid.
         let mut object: Self = unsafe { core::mem::zeroed() };
-        // SAFETY: the result has glibc's layout, and any address may be asked about.
-        let status = unsafe { _dl_find_object(address, &mut object) };
-        if status == 0 { Some(object) } else { None }
+        // SAFETY: the address is null or that of the function.
+        match unsafe {
+            core::mem::transmute::<usize, Option<FindObject>>(arch::find_object_function())
+        } {
+            // SAFETY: the result has glibc's layout, and any address may be asked about.
+            Some(find) => (unsafe { find(address, &mut object) } == 0).then_some(object),
+            None => object
+                .described_by(link_maps::nearest_below(address)?)
+                .filter(|object| object.range().contains(&address)),
+        }
+    }
+
+    /// Fills in what `_dl_find_object` would, from the module's program headers.
+    #[cold]
+    fn described_by(mut self, link_map: &LinkMap) -> Option<Self> {
+        (self.link_map, self.start) = (link_map, link_map.bias);
+        let place = |header: &libc::Elf64_Phdr| {
+            let start = link_map.bias.wrapping_add(header.p_vaddr as usize);
+            start..start.wrapping_add(header.p_memsz as usize)
+        };
+        let segments = |kind| {
+            self.program_headers().iter().filter(move |header| header.p_type == kind).map(place)
+        };
+        let start = segments(libc::PT_LOAD).next()?.start & !(arch::PAGE - 1);
+        let end = segments(libc::PT_LOAD).next_back()?.end;
+        let eh_frame_hdr = segments(libc::PT_GNU_EH_FRAME).next().map_or(0, |table| table.start);
+        Some(Self { start, end, eh_frame_hdr, ..self })
     }
 
     /// Returns the addresses at which the module is mapped.

@@ -20,6 +20,7 @@ mod interface;
 mod kernel;
 mod ledger_file;
 mod ledger_writer;
+mod link_maps;
 mod loader;
 mod mapping_list;
 mod memory_map;
@@ -43,5 +44,8 @@ fn panic(_: &core::panic::PanicInfo) -> ! {
 }
 
 #[cfg(preload)]
+// Before glibc 2.34, these two are libraries of their own.
+#[link(name = "dl")]
+#[link(name = "pthread")]
 #[link(name = "c")]
 unsafe extern "C" {}

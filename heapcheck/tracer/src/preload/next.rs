@@ -4,7 +4,7 @@ use core::ffi::{CStr, c_void};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::errno;
+use super::{arch, errno};
 
 /// The next definition of a function whose type is `F`.
 pub struct Next<F> {
@@ -86,6 +86,16 @@ macro_rules! c_name {
 }
 pub(super) use c_name;
 
+/// The thread that has most recently entered a look-up on an older glibc and is still in it, or 0.
+static THREAD_IN_OLD_DLSYM: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether `calloc` is being called by a look-up. Before glibc 2.34, `dlsym` asks for a buffer that
+/// it can do without, when the allocator may not have been found yet, or may hold its own lock.
+#[inline(always)]
+pub fn must_refuse_calloc() -> bool {
+    THREAD_IN_OLD_DLSYM.load(Relaxed) == arch::thread_pointer()
+}
+
 /// Calls `dlsym`, and returns the symbol's address or 0. It preserves `errno`, and leaves no
 /// message for `dlerror`.
 ///
@@ -93,8 +103,12 @@ pub(super) use c_name;
 /// `scope` must be `RTLD_NEXT`, or the handle of an open library.
 pub unsafe fn symbol_in(scope: *mut c_void, name: &CStr) -> usize {
     errno::preserve(|| {
+        if arch::find_object_function() == 0 {
+            THREAD_IN_OLD_DLSYM.store(arch::thread_pointer(), Relaxed);
+        }
         // SAFETY: the caller guarantees the scope, and the name is a C string.
         let address = unsafe { libc::dlsym(scope, name.as_ptr()) };
+        THREAD_IN_OLD_DLSYM.store(0, Relaxed);
         if address.is_null() {
             clear_error();
         }

@@ -174,6 +174,8 @@ impl Process {
         if unsafe { kernel::advise(address, size_of::<Self>(), libc::MADV_WIPEONFORK) }.is_err() {
             return self.ledger.fail(TraceFailure::Kernel);
         }
+        // SAFETY: this changes no contents. With both flags, the scan knows the pages as the tracer's.
+        let _ = unsafe { kernel::advise(address, size_of::<Self>(), libc::MADV_NOHUGEPAGE) };
         INHERITED_HEADER.store(ptr::from_ref(header).cast_mut(), Release);
         self.id.store(kernel::process_id(), Relaxed);
         if self.ledger.has_room() {

@@ -82,6 +82,6 @@ fn a_run_whose_first_process_was_not_traced_is_no_pass() {
     assert_snapshot!(says(&run(0, vec![losing("child", 8)])), @"
     Error: `app` was not traced: it never loaded the tracer, or could not reach heapcheck
     finding: in `child` (pid 8), has lost 40 B in 1 block from src/lib.rs:21
-    help: it must be dynamically linked to glibc 2.35 or later, find its libraries, and be allowed to use Unix sockets and memfd_create
+    help: it must be dynamically linked to glibc 2.28 or later, find its libraries, and be allowed to use Unix sockets and memfd_create
     ");
 }

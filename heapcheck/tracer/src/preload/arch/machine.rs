@@ -45,18 +45,30 @@ pub fn possible_references(code: &[u8]) -> impl Iterator<Item = (usize, usize)> 
     })
 }
 
-/// Returns whether the program is linked to a C++ runtime. Unlike a `dlsym` that fails, this
+/// Gives the address of a symbol, or 0 if nothing defines it. Unlike a `dlsym` that fails, this
 /// allocates nothing.
+macro_rules! weak_address {
+    ($symbol:literal) => {{
+        let address: usize;
+        // SAFETY: reads the loader's entry for a weak symbol.
+        unsafe {
+            asm!(
+                concat!(".weak ", $symbol),
+                concat!("mov {0}, qword ptr [rip + ", $symbol, "@GOTPCREL]"),
+                out(reg) address,
+                options(nostack, readonly, preserves_flags),
+            );
+        }
+        address
+    }};
+}
+
+/// Returns whether the program is linked to a C++ runtime.
 pub fn has_cxx_runtime() -> bool {
-    let address: usize;
-    // SAFETY: reads the loader's entry for a weak symbol.
-    unsafe {
-        asm!(
-            ".weak __gxx_personality_v0",
-            "mov {0}, qword ptr [rip + __gxx_personality_v0@GOTPCREL]",
-            out(reg) address,
-            options(nostack, readonly, preserves_flags),
-        );
-    }
-    address != 0
+    weak_address!("__gxx_personality_v0") != 0
+}
+
+/// Returns the address of `_dl_find_object`, or 0 before glibc 2.35.
+pub fn find_object_function() -> usize {
+    weak_address!("_dl_find_object")
 }

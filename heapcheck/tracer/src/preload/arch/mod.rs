@@ -15,7 +15,10 @@ mod thread_local;
 pub use detour::{DETOUR_BYTES, SPIN, detour_to, jump_to};
 pub use escape::{call_with_escape, escape};
 pub use forwarding::{ForwardTarget, SavedCall};
-pub use machine::{ADDRESS_BITS, PAGE, has_cxx_runtime, possible_references, system_call, ticks};
+pub use machine::{
+    ADDRESS_BITS, PAGE, find_object_function, has_cxx_runtime, possible_references, system_call,
+    ticks,
+};
 pub use patch::{Entered, ISLAND_REACH, PatchHook, stub_for};
 pub use registers::{
     Caller, FRAME_POINTER, RETURN_ADDRESS, SIGNAL_FRAME_POINTER, SIGNAL_INSTRUCTION,

@@ -228,7 +228,8 @@ fn real_dlsym() -> Dlsym {
     static ADDRESS: AtomicUsize = AtomicUsize::new(0);
     if ADDRESS.load(Relaxed) == 0 {
         // SAFETY: the name and the version are C strings.
-        let address = unsafe { dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.34".as_ptr()) };
+        let address =
+            unsafe { dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()) };
         ADDRESS.store(address, Relaxed);
     }
     // SAFETY: the address is that of `dlsym`. Every glibc that can load the tracer has that

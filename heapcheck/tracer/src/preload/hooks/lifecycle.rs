@@ -38,17 +38,19 @@ extern "C" fn start() {
         return attaching::attach(path);
     }
     malloc::look_up_all();
-    exec::look_up_all();
-    jumps::look_up_all();
-    repeat::look_up_all();
-    descriptors::look_up_all();
-    mappings::look_up_all();
-    tasks::look_up_all();
-    teardown::look_up_all();
-    shutdown::look_up_all();
-    look_up_all();
-    // This also opens the ledger of a program that never allocates.
-    thread::untracked(cxx::look_up_all);
+    // A look-up allocates if it fails. This also opens the ledger of a program that never allocates.
+    thread::untracked(|| {
+        exec::look_up_all();
+        jumps::look_up_all();
+        repeat::look_up_all();
+        descriptors::look_up_all();
+        mappings::look_up_all();
+        tasks::look_up_all();
+        teardown::look_up_all();
+        shutdown::look_up_all();
+        look_up_all();
+        cxx::look_up_all();
+    });
     patching::patch_program();
     // SAFETY: the program's `main` has not started, so none of its threads uses the environment.
     unsafe { environment::hide_added_preload() };

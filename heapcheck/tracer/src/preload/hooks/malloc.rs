@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::ledger::EventKind;
 use crate::preload::arch::{self, Caller, Mover};
-use crate::preload::next::next_functions;
+use crate::preload::next::{self, next_functions};
 use crate::preload::process::PROCESS;
 use crate::preload::{code_ranges, thread, tracking};
 
@@ -58,6 +58,9 @@ extern "C" fn traced_malloc(size: usize, caller: Caller) -> Pointer {
 entry_point!(calloc(usize, usize) => traced_calloc);
 
 extern "C" fn traced_calloc(count: usize, size: usize, caller: Caller) -> Pointer {
+    if next::must_refuse_calloc() {
+        return core::ptr::null_mut();
+    }
     // SAFETY: `calloc` takes any numbers, and returns null if their product overflows. None of the
     // block may be overwritten.
     unsafe {
