@@ -76,6 +76,8 @@ struct Usage {
 
 struct Survey<'a> {
     mappings: &'a [Mapping],
+    /// The index of the mapping in which the latest block begins.
+    latest: usize,
     is_heap: Vec<bool>,
     usage: Vec<Usage>,
     pages: PageMap,
@@ -97,6 +99,7 @@ pub fn measure(
     };
     let mut survey = Survey {
         mappings: &mappings,
+        latest: 0,
         is_heap: mappings.iter().map(is_heap).collect(),
         usage: vec![Usage::default(); mappings.len()],
         pages: PageMap::of(&memory),
@@ -125,8 +128,16 @@ pub fn measure(
 
 impl Survey<'_> {
     fn add(&mut self, block: Block) {
-        let first = self.mappings.partition_point(|mapping| mapping.range.end <= block.address);
-        let overlapping = self.mappings[first..].iter();
+        // Most blocks are in the same mapping as the one before.
+        if !self
+            .mappings
+            .get(self.latest)
+            .is_some_and(|latest| latest.range.contains(&block.address))
+        {
+            self.latest =
+                self.mappings.partition_point(|mapping| mapping.range.end <= block.address);
+        }
+        let (first, overlapping) = (self.latest, self.mappings[self.latest..].iter());
         let overlapping =
             overlapping.take_while(|mapping| mapping.range.start < block.address + block.size);
         for (index, mapping) in

@@ -61,6 +61,7 @@ pub fn follow(graph: &Graph, ownership: &[Ownership], reach: &mut Reach) -> Vec<
     let mut search = PathSearch {
         graph,
         ownership,
+        kinds: graph.pointers.iter().map(|pointer| pointer.kind).collect(),
         trie: PathTrie::new(graph),
         round: Round::Holding,
         is_reached: vec![false; graph.nodes.len()],
@@ -93,6 +94,8 @@ pub fn follow(graph: &Graph, ownership: &[Ownership], reach: &mut Reach) -> Vec<
 struct PathSearch<'a> {
     graph: &'a Graph,
     ownership: &'a [Ownership],
+    /// The kind of each of the graph's pointers.
+    kinds: Vec<PointerKind>,
     trie: PathTrie<'a>,
     round: Round,
     is_reached: Vec<bool>,
@@ -146,6 +149,11 @@ impl PathSearch<'_> {
                 Some(graph.edges.get(edges.start)? ^ graph.label(edges.start))
             };
             std::hint::black_box(batch.iter().filter_map(first_edge).max());
+            let targets =
+                batch.iter().flat_map(|(_, edges, _)| graph.edges[edges.clone()].iter().take(2));
+            std::hint::black_box(
+                targets.filter(|&&target| self.is_reached[target as usize]).count(),
+            );
             for (node, edges, path) in batch.drain(..) {
                 self.visit(node, edges, path);
             }
@@ -161,7 +169,7 @@ impl PathSearch<'_> {
         let link = node.site.map_or(Link::Inherited, Link::Site);
         for edge in edges {
             let (target, pointer) = (self.graph.edges[edge], self.graph.label(edge));
-            let kind = self.graph.kind(pointer);
+            let kind = self.kinds[pointer as usize];
             if self.is_reached[target as usize] && kind != PointerKind::ListEnd {
                 continue;
             }

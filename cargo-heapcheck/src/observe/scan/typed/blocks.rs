@@ -23,6 +23,9 @@ use crate::observe::types::{Metadata, Shape, Type};
 /// The most bytes that a container's block has around its buffer, for alignment and for SIMD.
 const MOST_PADDING: u64 = 128;
 
+/// The number of a large block's targets that are fetched from memory together.
+const BATCH: usize = 256;
+
 pub struct Labeller<'a> {
     pub graph: &'a mut Graph,
     pub descent: Descent<'a>,
@@ -71,8 +74,10 @@ impl Labeller<'_> {
 
     /// Labels the remaining blocks whose sites have a type that is wanted, until there are none.
     pub fn label_by_site(&mut self, is_wanted: fn(&SiteType) -> bool) {
-        let has_edges = |&block: &u32| !self.graph.edges_of(block).is_empty();
-        let mut remaining = Vec::from_iter((0..self.graph.nodes.len() as u32).filter(has_edges));
+        let is_left = |&block: &u32| {
+            !self.progress.is_done[block as usize] && !self.graph.edges_of(block).is_empty()
+        };
+        let mut remaining = Vec::from_iter((0..self.graph.nodes.len() as u32).filter(is_left));
         loop {
             let before = remaining.len();
             remaining.retain(|&block| {
@@ -101,7 +106,15 @@ impl Labeller<'_> {
         if let Some((site, used)) = node.site.zip(view.used()) {
             *self.progress.used.entry(site).or_default() += used;
         }
-        for edge in self.graph.edges_of(block) {
+        let edges = self.graph.edges_of(block);
+        for edge in edges.clone() {
+            if edges.len() > BATCH && (edge - edges.start).is_multiple_of(BATCH) {
+                // These loads do not wait for each other, so their cache misses overlap.
+                let targets = self.graph.edges[edge..edges.end].iter().take(BATCH);
+                std::hint::black_box(
+                    targets.map(|&target| self.graph.nodes[target as usize].size).max(),
+                );
+            }
             let address = node.address.next_multiple_of(8) + 8 * u64::from(self.offsets[edge]);
             // A program may use what the allocator has added to a block, and no type describes that.
             if address < node.address + node.size {

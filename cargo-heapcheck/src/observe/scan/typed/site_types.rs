@@ -60,27 +60,36 @@ enum Clue {
 pub struct SiteTypes<'a> {
     heap: &'a Heap,
     symbols: &'a Symbols,
-    by_site: FxHashMap<SiteId, Option<SiteType>>,
+    /// By the sites' numbers, the answer for each that has been asked about.
+    by_site: Vec<Option<Option<SiteType>>>,
     clues: FxHashMap<Call, Vec<Clue>>,
 }
 
 impl<'a> SiteTypes<'a> {
     pub fn new(heap: &'a Heap, symbols: &'a Symbols) -> Self {
-        Self { heap, symbols, by_site: FxHashMap::default(), clues: FxHashMap::default() }
+        Self { heap, symbols, by_site: Vec::new(), clues: FxHashMap::default() }
     }
 
     pub fn of(&mut self, node: &Node, types: &mut TypeReader) -> Option<&SiteType> {
         let site = node.site?;
-        if !self.by_site.contains_key(&site) {
-            let found = self.find(site, node.size, types);
-            self.by_site.insert(site, found);
+        if self.answer(site).is_none() {
+            *self.answer(site) = Some(self.find(site, node.size, types));
         }
-        self.by_site[&site].as_ref()
+        self.answer(site).as_ref()?.as_ref()
+    }
+
+    fn answer(&mut self, SiteId(site): SiteId) -> &mut Option<Option<SiteType>> {
+        if self.by_site.len() <= site as usize {
+            self.by_site.resize(site as usize + 1, None);
+        }
+        &mut self.by_site[site as usize]
     }
 
     /// Gives a site the type that a pointer has shown one of its blocks to have.
     pub fn learn(&mut self, node: &Node, value: Rc<Type>) {
-        self.by_site.extend(node.site.map(|site| (site, Some(SiteType::Value(value)))));
+        if let Some(site) = node.site {
+            *self.answer(site) = Some(Some(SiteType::Value(value)));
+        }
     }
 
     fn find(&mut self, site: SiteId, size: u64, types: &mut TypeReader) -> Option<SiteType> {
