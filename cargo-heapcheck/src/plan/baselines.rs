@@ -185,7 +185,7 @@ fn file_name(stem: &str) -> String {
         return format!("{stem}.snap");
     }
     let hash = xxh64(stem.as_bytes(), 0) as u32;
-    format!("{}-{hash:08x}.snap", cut(&stem, LONGEST_STEM))
+    format!("{}-{hash:08x}.snap", cut(stem, LONGEST_STEM))
 }
 
 /// Makes a name safe for use in a file name, such that different names stay different.

@@ -140,12 +140,11 @@ unsafe extern "C" fn traced_realloc(old: Pointer, size: usize, caller: Caller) -
     // SAFETY: the program guarantees that `old` is null or a live block.
     let new = unsafe { REALLOC.get()(old, size) };
     // Null means "freed" for a size of 0, and otherwise "failed".
-    if new.is_null() {
-        if size != 0
-            && let Some(entry) = entry
-        {
-            tracking::restore(&PROCESS.blocks, old, entry);
-        }
+    if new.is_null()
+        && size != 0
+        && let Some(entry) = entry
+    {
+        tracking::restore(&PROCESS.blocks, old, entry);
     }
     // C code may use more of a block than it asked for (`malloc_usable_size`), and that is copied.
     let written = if old.is_null() { 0 } else { ALL_WRITTEN };
