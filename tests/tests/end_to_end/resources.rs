@@ -32,8 +32,8 @@ fn each_built_in_resource_is_found_at_its_line() {
         ("descriptor", "fds 1.0 lib.rs:10", ": /dev/null"),
         ("socket", "fds 1.0 lib.rs:15", ": TCP 127.0.0.1:"),
         ("thread", "threads 1.0 lib.rs:21", "the thread `sleeper`, running"),
-        ("child", "children 1.0 lib.rs:27", "ended, and not waited for"),
-        ("mapping", "mappings 1.0 lib.rs:33", "8,192 B at 0x"),
+        ("child", "children 1.0 lib.rs:26", "ended, and not waited for"),
+        ("mapping", "mappings 1.0 lib.rs:32", "8,192 B at 0x"),
     ] {
         assert_eq!(leaks(outcome.says(example).check(&format!("leaks::{test}"))), [leak]);
     }

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::{
     attaching, command_wait, cxx, descriptors, exec, jumps, malloc, mappings, patching, repeat,
-    shutdown, tasks, teardown,
+    shutdown, start_main, tasks, teardown,
 };
 use crate::ledger::{EventKind, Occasion};
 use crate::preload::arch::SavedRegisters;
@@ -43,6 +43,7 @@ extern "C" fn start() {
         exec::look_up_all();
         jumps::look_up_all();
         repeat::look_up_all();
+        start_main::look_up_all();
         descriptors::look_up_all();
         mappings::look_up_all();
         tasks::look_up_all();

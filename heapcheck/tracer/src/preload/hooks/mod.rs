@@ -23,5 +23,6 @@ mod patching;
 mod repeat;
 mod repeated_function;
 mod shutdown;
+mod start_main;
 mod tasks;
 mod teardown;

@@ -5,26 +5,21 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::exit_guard::ExitGuard;
-use super::{command_wait, repeated_function, tasks, teardown};
+use super::{command_wait, tasks};
 use crate::ledger::{Header, Reply, Stage};
 use crate::preload::arch::{self, Caller, SavedRegisters};
 use crate::preload::environment::{self, StringList};
-use crate::preload::loader::LoadedObject;
 use crate::preload::next::next_functions;
 use crate::preload::process::{
     CALL_OBSERVER, DRIVEN_PID, FILL_BLOCKS, JUDGE_EVENTS, PROCESS, RECORDER_EVENTS, driven_header,
 };
 use crate::preload::{events, kernel, thread};
-use crate::protocol::{
-    DETOURS_VARIABLE, REPEAT_ON_NEW_THREADS, REPEAT_ON_ONE_THREAD, REPEAT_PAST_EXIT,
-    REPEAT_VARIABLE, REPEATED_FUNCTION_VARIABLE,
-};
+use crate::protocol::{REPEAT_ON_NEW_THREADS, REPEAT_ON_ONE_THREAD, REPEAT_PAST_EXIT};
 
-type Main = unsafe extern "C" fn(c_int, StringList, StringList) -> c_int;
+pub type Main = unsafe extern "C" fn(c_int, StringList, StringList) -> c_int;
 type Opaque = *mut c_void;
 
 next_functions! {
-    START_MAIN = c"__libc_start_main": fn(Main, c_int, StringList, Opaque, Opaque, Opaque, Opaque) -> c_int;
     PTHREAD_CREATE = c"pthread_create": fn(Opaque, Opaque, Opaque, Opaque) -> c_int;
     EXIT = c"exit": fn(c_int) -> !;
 }
@@ -50,51 +45,13 @@ static THREAD_BEFORE_TEST: AtomicU64 = AtomicU64::new(0);
 /// The main thread's number of allocations before the first iteration, and then before the second.
 static ALLOCATIONS_BEFORE_MAIN: AtomicU64 = AtomicU64::new(0);
 
-/// Starts the program, with a loop in place of its `main` if the command has asked for one.
-#[cfg_attr(preload, unsafe(no_mangle))]
-unsafe extern "C" fn __libc_start_main(
-    mut main: Main,
-    count: c_int,
-    arguments: StringList,
-    init: Opaque,
-    fini: Opaque,
-    loader_fini: Opaque,
-    stack_end: Opaque,
-) -> c_int {
-    let (own_main, bias) = (main, LoadedObject::at(main as usize).map(|program| program.bias()));
-    let place_detours = |rest: &[u8]| {
-        let Some((addresses, bias)) = rest.strip_prefix(b"=").zip(bias) else { return false };
-        // SAFETY: the command has found these functions in the program's symbols.
-        unsafe { teardown::place_detours(addresses, bias) };
-        true
-    };
-    // SAFETY: the program's `main` has not started, so none of its threads uses the environment.
-    unsafe { environment::remove_if(DETOURS_VARIABLE.to_bytes(), place_detours) };
-    let take_mode = |rest: &[u8]| {
-        let Some(mode) = rest.strip_prefix(b"=") else { return false };
-        ON_ONE_THREAD.store(mode == REPEAT_ON_ONE_THREAD.to_bytes(), Relaxed);
-        FILLS_BLOCKS.store(mode != REPEAT_ON_NEW_THREADS.to_bytes(), Relaxed);
-        GOES_PAST_EXIT.store(mode == REPEAT_PAST_EXIT.to_bytes(), Relaxed);
-        REAL_MAIN.store(main as usize, Relaxed);
-        main = repeat_main;
-        true
-    };
-    // SAFETY: the program's `main` has not started, so none of its threads uses the environment.
-    unsafe { environment::remove_if(REPEAT_VARIABLE.to_bytes(), take_mode) };
-    let replace_function = |rest: &[u8]| {
-        let address = rest.strip_prefix(b"=").and_then(teardown::parse_address);
-        let Some((address, bias)) = address.zip(bias) else { return false };
-        // SAFETY: the command has found the function in the program's symbols.
-        if unsafe { repeated_function::replace(address.wrapping_add(bias)) }.is_some() {
-            main = own_main;
-        }
-        true
-    };
-    // SAFETY: the program's `main` has not started, so none of its threads uses the environment.
-    unsafe { environment::remove_if(REPEATED_FUNCTION_VARIABLE.to_bytes(), replace_function) };
-    // SAFETY: these are the arguments of the program's start-up code, with a `main` of the same
-    // type.
-    unsafe { START_MAIN.get()(main, count, arguments, init, fini, loader_fini, stack_end) }
+/// Returns a function that repeats `main` in the way that the command's `mode` asks for.
+pub fn in_place_of(main: Main, mode: &[u8]) -> Main {
+    ON_ONE_THREAD.store(mode == REPEAT_ON_ONE_THREAD.to_bytes(), Relaxed);
+    FILLS_BLOCKS.store(mode != REPEAT_ON_NEW_THREADS.to_bytes(), Relaxed);
+    GOES_PAST_EXIT.store(mode == REPEAT_PAST_EXIT.to_bytes(), Relaxed);
+    REAL_MAIN.store(main as usize, Relaxed);
+    repeat_main
 }
 
 /// Calls the program's `main` once, and returns its status.
