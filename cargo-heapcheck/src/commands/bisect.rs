@@ -67,10 +67,9 @@ pub fn perform(options: &BisectOptions, terminal: &Terminal) -> Result<Status> {
         repository: &repository,
         checkout: revisions.checkout(&repository)?,
         base,
-        known_at_head: &names.known,
     };
-    let selected = names.checks().map(|check| check.name().to_owned()).collect();
-    let Some(at_head) = search.check(&head, &selected)? else {
+    let selected = HashSet::<&str>::from_iter(names.checks().map(|check| check.name()));
+    let Some(at_head) = search.check(&head, |name| selected.contains(name))? else {
         bail!("HEAD does not build\nhelp: check out a commit that does");
     };
     if at_head.worse().is_empty() {
@@ -92,7 +91,10 @@ pub fn perform(options: &BisectOptions, terminal: &Terminal) -> Result<Status> {
         return Ok(status);
     }
 
-    let (first, skipped) = search.narrow(at_head)?;
+    let (mut first, mut skipped) = search.narrow(at_head)?;
+    while let Some(earlier) = search.before_rename(&first)? {
+        (first, skipped) = search.narrow(earlier)?;
+    }
     search.checkout.switch_to(&first.commit)?;
     let has_only_new_checks = first.worse().is_disjoint(&search.base.known);
     let status = outputs.conclude(
@@ -150,8 +152,6 @@ struct Search<'a> {
     repository: &'a Repository,
     checkout: Checkout<'a>,
     base: Base,
-    /// The name of every check at HEAD, selected or not.
-    known_at_head: &'a HashSet<String>,
 }
 
 /// The checks at one commit, compared with the good one.
@@ -159,6 +159,8 @@ struct Checked {
     commit: String,
     root: PathBuf,
     checks: Vec<Check>,
+    /// The name of every check at the commit, wanted or not.
+    known: HashSet<String>,
 }
 
 impl Checked {
@@ -177,15 +179,11 @@ impl Checked {
 
 impl Search<'_> {
     /// Runs the wanted checks at a commit. Returns `None` if it does not build.
-    fn check(&self, commit: &str, wanted: &BTreeSet<String>) -> Result<Option<Checked>> {
+    fn check(&self, commit: &str, is_wanted: impl Fn(&str) -> bool) -> Result<Option<Checked>> {
         let Ok(Revision { mut plan, root }) = self.revisions.build(&self.checkout, commit)? else {
             return Ok(None);
         };
-        // A check that this commit lacks may be any that HEAD lacks, under an earlier name.
-        let lacks_one = wanted.iter().any(|name| !plan.known.contains(name));
-        plan.retain(|name| {
-            wanted.contains(name) || (lacks_one && !self.known_at_head.contains(name))
-        });
+        plan.retain(is_wanted);
         let suite = self.revisions.suite;
         suite.terminal.status("Checking", &suite::extent(&plan));
         let mut checks =
@@ -193,7 +191,23 @@ impl Search<'_> {
                 Ok(report::check(checker.check(check, &|_| {})?.conclude(&check.settings().deny)))
             })?;
         checks.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(Some(Checked { commit: commit.to_owned(), root, checks }))
+        Ok(Some(Checked { commit: commit.to_owned(), root, checks, known: plan.known }))
+    }
+
+    /// If a commit has brought in the checks that are worse, and has taken away others that were
+    /// worse already, returns those at its parent.
+    fn before_rename(&self, first: &Checked) -> Result<Option<Checked>> {
+        let worse = first.worse();
+        let Ok(parent) = self.repository.commit(&format!("{}^", first.commit)) else {
+            return Ok(None);
+        };
+        if !worse.is_disjoint(&self.base.known) || parent == self.base.commit {
+            return Ok(None);
+        }
+        let earlier = self.check(&parent, |name| !first.known.contains(name))?;
+        Ok(earlier.filter(|earlier| {
+            !earlier.worse().is_empty() && !worse.iter().any(|name| earlier.known.contains(name))
+        }))
     }
 
     /// Returns the first commit that is worse, and those just before it that could not be measured.
@@ -206,7 +220,7 @@ impl Search<'_> {
             let Some(commit) = candidates.iter().find(|commit| !skipped.contains(*commit)) else {
                 return Ok((bad, candidates));
             };
-            match self.check(commit, &worse)? {
+            match self.check(commit, |name| worse.contains(name))? {
                 Some(checked) if !checked.worse().is_empty() => {
                     terminal.status("Worse", short(commit));
                     bad = checked;

@@ -85,6 +85,16 @@ impl Heaps {
         self.main.iter().chain(&self.others)
     }
 
+    /// Whether one of glibc's statics is the main arena's `last_remainder`, which glibc leaves as
+    /// it is when that chunk becomes part of a block. It follows the address of the heap's last chunk.
+    pub fn is_last_remainder(&self, memory: &Memory, address: u64) -> bool {
+        let Some((main, top)) = self.main.as_ref().zip(memory.word(address - 8)) else {
+            return false;
+        };
+        main.contains(&top)
+            && memory.word(top + 8).is_some_and(|size| size & !0xf == main.end - top)
+    }
+
     /// Adds the main heap's chunks that are in use to the blocks of a fork, since its parent's
     /// blocks are not in its ledger. Heaps that cannot be split into chunks are forgotten, which
     /// makes them roots.

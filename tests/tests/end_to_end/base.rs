@@ -196,7 +196,9 @@ fn bisect_follows_a_renamed_test_and_warns_of_a_later_one() {
     project.run("git rev-parse HEAD~2 > state");
     assert_eq!(outcome.stdout, project.read("state"));
     assert!(!outcome.stderr.contains("the cause is older"));
-    project.heapcheck("bisect good later").exits(1).says("the cause is older");
+    let outcome = project.heapcheck("bisect good later").exits(1);
+    project.run("git rev-parse HEAD > state");
+    assert_eq!(outcome.says("the cause is older").stdout, project.read("state"));
     project.run("git checkout -q good");
     project.heapcheck("bisect main").exits(2).says("is newer than HEAD");
 }

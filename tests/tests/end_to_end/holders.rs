@@ -114,6 +114,14 @@ fn stale_stack_is_no_root_where_stacks_share_a_mapping() {
 }
 
 #[test]
+fn a_stale_pointer_of_the_main_arena_is_no_root() {
+    let source = include_str!("../../fixtures/holders/remainder.c");
+    let project = Project::empty().with_program("remainder", source, "-O0");
+    let outcome = project.heapcheck("run --deny lost -- ./remainder").exits(1);
+    assert_eq!(outcome.processes()[0]["lost"], json!({"bytes": 2000, "blocks": 1}));
+}
+
+#[test]
 fn a_run_finds_every_kind_of_root() {
     let project = Project::empty()
         .with(

@@ -110,11 +110,12 @@ impl<'a> RootFinder<'a> {
         Ok(())
     }
 
-    /// Whether a word is a pointer of the main arena, one of glibc's statics, to the chunk that
-    /// follows a block.
+    /// Whether a word is a pointer of the main arena, one of glibc's statics, to a chunk that
+    /// follows a block or has become part of one.
     fn is_arenas_pointer(&self, address: u64, word: u64, block: u32) -> bool {
         self.libc.contains(&address)
-            && heaps::is_next_chunk(&self.index.nodes[block as usize], word)
+            && (heaps::is_next_chunk(&self.index.nodes[block as usize], word)
+                || self.space.heaps.is_last_remainder(self.space.memory, address))
     }
 
     fn add(&mut self, holder: Holder<'a>, address: u64, block: u32) {
