@@ -96,7 +96,7 @@ pub fn perform(options: &BisectOptions, terminal: &Terminal) -> Result<Status> {
         (first, skipped) = search.narrow(earlier)?;
     }
     search.checkout.switch_to(&first.commit)?;
-    let has_only_new_checks = first.worse().is_disjoint(&search.base.known);
+    let has_only_new_checks = search.has_only_new_checks(&first);
     let status = outputs.conclude(
         &Report::new(first.checks, suite.start.elapsed()),
         &first.root,
@@ -194,19 +194,27 @@ impl Search<'_> {
         Ok(Some(Checked { commit: commit.to_owned(), root, checks, known: plan.known }))
     }
 
+    /// Whether the good commit lacks every check that is worse.
+    fn has_only_new_checks(&self, checked: &Checked) -> bool {
+        checked.worse().is_disjoint(&self.base.known)
+    }
+
     /// If a commit has brought in the checks that are worse, and has taken away others that were
     /// worse already, returns those at its parent.
     fn before_rename(&self, first: &Checked) -> Result<Option<Checked>> {
-        let worse = first.worse();
+        if !self.has_only_new_checks(first) {
+            return Ok(None);
+        }
         let Ok(parent) = self.repository.commit(&format!("{}^", first.commit)) else {
             return Ok(None);
         };
-        if !worse.is_disjoint(&self.base.known) || parent == self.base.commit {
+        if parent == self.base.commit {
             return Ok(None);
         }
         let earlier = self.check(&parent, |name| !first.known.contains(name))?;
         Ok(earlier.filter(|earlier| {
-            !earlier.worse().is_empty() && !worse.iter().any(|name| earlier.known.contains(name))
+            !earlier.worse().is_empty()
+                && !first.worse().iter().any(|name| earlier.known.contains(name))
         }))
     }
 

@@ -36,6 +36,7 @@ pub struct Binary {
     allocator_hint: OnceLock<AllocatorHint>,
     variables: OnceLock<Variables>,
     shutdowns: OnceLock<Vec<u64>>,
+    repeated_function: OnceLock<Option<u64>>,
 }
 
 struct Variables {
@@ -68,6 +69,7 @@ impl Binary {
             allocator_hint: OnceLock::new(),
             variables: OnceLock::new(),
             shutdowns: OnceLock::new(),
+            repeated_function: OnceLock::new(),
             elf,
         })
     }
@@ -84,22 +86,30 @@ impl Binary {
                     && name.contains("Drop")
                     && executors::shuts_down(&elf::demangle(name))
             };
-            let symbols = self.elf.symbols().filter(|symbol| symbol.size() >= LEAST_FOR_DETOUR);
-            let wanted = symbols.filter(|symbol| symbol.name().is_ok_and(shuts_down));
-            wanted.map(|symbol| symbol.address()).collect()
+            self.detour_targets(shuts_down).collect()
         })
     }
 
     /// Returns the address of the function of libtest to repeat, if std is too old to repeat `main`.
     pub fn repeated_function(&self) -> Option<u64> {
-        let compilers = String::from_utf8_lossy(self.elf.section_by_name(".comment")?.data().ok()?);
-        if std_internals::minor_version(&compilers, "rustc version")? >= OLDEST_REPEATABLE_MAIN {
-            return None;
-        }
-        let is_wanted =
-            |name: &str| name.contains("test_main") && elf::demangle(name) == LIBTEST_MAIN;
-        let mut symbols = self.elf.symbols().filter(|symbol| symbol.size() >= LEAST_FOR_DETOUR);
-        Some(symbols.find(|symbol| symbol.name().is_ok_and(is_wanted))?.address())
+        *self.repeated_function.get_or_init(|| {
+            let compilers =
+                String::from_utf8_lossy(self.elf.section_by_name(".comment")?.data().ok()?);
+            if std_internals::minor_version(&compilers, "rustc version")? >= OLDEST_REPEATABLE_MAIN
+            {
+                return None;
+            }
+            let is_wanted =
+                |name: &str| name.contains("test_main") && elf::demangle(name) == LIBTEST_MAIN;
+            self.detour_targets(is_wanted).next()
+        })
+    }
+
+    /// Returns the addresses of the functions with a wanted symbol that have room for a detour.
+    fn detour_targets(&self, is_wanted: fn(&str) -> bool) -> impl Iterator<Item = u64> {
+        let symbols = self.elf.symbols().filter(|symbol| symbol.size() >= LEAST_FOR_DETOUR);
+        let wanted = symbols.filter(move |symbol| symbol.name().is_ok_and(is_wanted));
+        wanted.map(|symbol| symbol.address())
     }
 
     /// Opens the file that has its symbols, if it has been stripped of them.

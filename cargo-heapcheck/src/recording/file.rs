@@ -12,6 +12,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row};
 
 use super::schema::{CREATE_TABLES, NO_ROWS, Time};
 use crate::model::error::usage;
+use crate::model::text::with_suffix;
 use crate::os::{files, interrupt};
 
 /// The number that marks an SQLite file as a recording. It spells "hpck".
@@ -59,12 +60,6 @@ impl Header {
         let pages = self.number_at(28);
         u64::from(page_size) * u64::from(pages)
     }
-}
-
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
 }
 
 fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {

@@ -1,11 +1,56 @@
 //! Writes over the start of the program's functions.
 
 use core::ffi::c_int;
-use core::sync::atomic::AtomicU16;
-use core::sync::atomic::Ordering::Release;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU8, AtomicU16, AtomicUsize};
 
-use super::arch::{self, PAGE};
+use super::arch::{self, DETOUR_BYTES, PAGE};
 use super::kernel;
+
+/// Code that lies over the start of a function for a while, and the bytes that it has replaced.
+pub struct Detour {
+    /// The function's address, or 0 if the detour is not in place.
+    function: AtomicUsize,
+    own_bytes: [AtomicU8; DETOUR_BYTES],
+}
+
+impl Detour {
+    pub const fn new() -> Self {
+        Self {
+            function: AtomicUsize::new(0),
+            own_bytes: [const { AtomicU8::new(0) }; DETOUR_BYTES],
+        }
+    }
+
+    pub fn is_over(&self, function: usize) -> bool {
+        self.function.load(Acquire) == function
+    }
+
+    /// Writes `code` over a function. Returns `None` if the system forbids that.
+    ///
+    /// # Safety
+    /// The same as for [`overwrite`].
+    pub unsafe fn place(&self, function: usize, code: &[u8; DETOUR_BYTES]) -> Option<()> {
+        for (offset, byte) in self.own_bytes.iter().enumerate() {
+            // SAFETY: the function has so many bytes.
+            byte.store(unsafe { *((function + offset) as *const u8) }, Relaxed);
+        }
+        self.function.store(function, Release);
+        // SAFETY: the caller guarantees the function and the code.
+        unsafe { overwrite(function, code) }
+    }
+
+    /// Puts the function's own bytes back, and returns its address.
+    ///
+    /// # Safety
+    /// The detour must be in place, and no other thread may remove it meanwhile.
+    pub unsafe fn remove(&self) -> usize {
+        let function = self.function.swap(0, Acquire);
+        // SAFETY: these are the function's own bytes.
+        unsafe { overwrite(function, &self.own_bytes.each_ref().map(|byte| byte.load(Relaxed))) };
+        function
+    }
+}
 
 /// Replaces the start of a function. Returns `None` if the system forbids writing to code.
 ///

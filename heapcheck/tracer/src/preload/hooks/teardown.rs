@@ -4,28 +4,20 @@
 //! is written over the start of the function, and taken out again the first time that it is reached.
 
 use core::ffi::c_int;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::ledger::HoldCause;
-use crate::preload::arch::{self, DETOUR_BYTES};
+use crate::preload::code::Detour;
 use crate::preload::next::next_functions;
-use crate::preload::{code, events, kernel, process};
+use crate::preload::{arch, events, kernel, process};
 use crate::protocol::MOST_DETOURS;
 
 next_functions! {
     KILL = c"kill": fn(c_int, c_int) -> c_int;
 }
 
-struct Detour {
-    /// The function's address, or 0 if no detour is in place.
-    function: AtomicUsize,
-    own_bytes: [AtomicU8; DETOUR_BYTES],
-}
-
-static DETOURS: [Detour; MOST_DETOURS] = [const {
-    Detour { function: AtomicUsize::new(0), own_bytes: [const { AtomicU8::new(0) }; DETOUR_BYTES] }
-}; MOST_DETOURS];
+static DETOURS: [Detour; MOST_DETOURS] = [const { Detour::new() }; MOST_DETOURS];
 
 static IS_REMOVING: AtomicBool = AtomicBool::new(false);
 
@@ -37,7 +29,7 @@ pub fn parse_address(text: &[u8]) -> Option<usize> {
 /// Places a detour at each of a list of hexadecimal addresses, to which `bias` is added.
 ///
 /// # Safety
-/// Each must be that of a function of at least [`DETOUR_BYTES`], with only integer arguments.
+/// Each must be that of a function of at least [`arch::DETOUR_BYTES`], with only integer arguments.
 pub unsafe fn place_detours(addresses: &[u8], bias: usize) {
     let addresses = addresses.split(|&byte| byte == b',').filter_map(parse_address);
     for (detour, address) in DETOURS.iter().zip(addresses) {
@@ -45,13 +37,8 @@ pub unsafe fn place_detours(addresses: &[u8], bias: usize) {
         if !function.is_multiple_of(2) {
             continue;
         }
-        for (offset, byte) in detour.own_bytes.iter().enumerate() {
-            // SAFETY: the function has so many bytes.
-            byte.store(unsafe { *((function + offset) as *const u8) }, Relaxed);
-        }
-        detour.function.store(function, Release);
         // SAFETY: the caller guarantees the function, and the detour leads back to its start.
-        unsafe { code::overwrite(function, &arch::detour_to(stand_in as *const () as usize)) };
+        unsafe { detour.place(function, &arch::detour_to(stand_in as *const () as usize)) };
     }
 }
 
@@ -61,13 +48,10 @@ extern "C" fn remove_and_hold(function: usize) {
     while IS_REMOVING.swap(true, Acquire) {
         kernel::yield_now();
     }
-    let detour = DETOURS.iter().find(|detour| detour.function.load(Acquire) == function);
+    let detour = DETOURS.iter().find(|detour| detour.is_over(function));
     if let Some(detour) = detour {
-        detour.function.store(0, Relaxed);
-        // SAFETY: these are the function's own bytes.
-        unsafe {
-            code::overwrite(function, &detour.own_bytes.each_ref().map(|byte| byte.load(Relaxed)))
-        };
+        // SAFETY: it is in place, and `IS_REMOVING` keeps other threads out.
+        unsafe { detour.remove() };
     }
     IS_REMOVING.store(false, Release);
     if detour.is_some() && process::driven_header().is_some() {
