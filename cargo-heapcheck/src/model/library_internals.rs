@@ -33,7 +33,10 @@ pub const AWAITEE: &str = "__awaitee";
 /// The struct with which async-task points to the parts of a task's block.
 pub const ASYNC_TASK_PARTS: &str = "async_task::raw::RawTask";
 
-/// The bits of an async-task's first word that say that it has completed, and that it is closed.
+/// The field of an async-task's header that has its state. The compiler chooses where it lies.
+pub const ASYNC_TASK_STATE: &str = "state";
+
+/// The bits of that state which say that the task has completed, and that it is closed.
 pub const ASYNC_TASK_COMPLETED: u64 = 1 << 2;
 pub const ASYNC_TASK_CLOSED: u64 = 1 << 3;
 

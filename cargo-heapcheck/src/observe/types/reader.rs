@@ -120,6 +120,7 @@ impl<'a> TypeReader<'a> {
         let alignment = future.type_entry.alignment().max(output.type_entry.alignment());
         future.offset = (schedule.offset + schedule.size).next_multiple_of(alignment);
         output.offset = future.offset;
+        let offset = self.offset_of(header.type_entry, internals::ASYNC_TASK_STATE)?;
         let variant = |name, value, content: Option<Field>| {
             let fields = content.into_iter().chain([header.clone(), schedule.clone()]).collect();
             Variant { name, value, fields, entry: parts.entry }
@@ -134,9 +135,18 @@ impl<'a> TypeReader<'a> {
             name: Arc::clone(&parts.name),
             entry: parts.entry,
             size,
-            shape: Shape::Enum { tag: Tag { offset: 0, mask: completed | closed }, variants },
+            shape: Shape::Enum { tag: Tag { offset, mask: completed | closed }, variants },
             known: Some(Known::TaskStage),
             container: None,
+        })
+    }
+
+    /// Finds a field of a struct, or of the structs that it contains.
+    fn offset_of(&mut self, entry: Entry, name: &str) -> Option<u64> {
+        let value = self.get(entry);
+        value.field(name).map(|field| field.offset).or_else(|| {
+            let mut fields = value.fields().iter();
+            fields.find_map(|field| Some(field.offset + self.offset_of(field.type_entry, name)?))
         })
     }
 }
