@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::ownership::Ownership;
 use super::trie::{PathId, PathTrie};
-use crate::model::graph::{Graph, Node, Rank, Root};
+use crate::model::graph::{Graph, Rank, Root};
 use crate::model::pointer::PointerKind;
 use crate::model::reach::{Link, Reach};
 use crate::model::units::{Amount, SiteId};
@@ -64,11 +64,11 @@ pub fn follow(graph: &Graph, ownership: &[Ownership], reach: &mut Reach) -> Vec<
         kinds: graph.pointers.iter().map(|pointer| pointer.kind).collect(),
         trie: PathTrie::new(graph),
         round: Round::Holding,
-        is_reached: vec![false; graph.nodes.len()],
+        states: (0..graph.nodes.len() as u32).map(|block| State::at_first(graph, block)).collect(),
+        paths: vec![0; graph.nodes.len()],
         is_listed: vec![false; graph.nodes.len()],
         queue: VecDeque::new(),
         deferred: Default::default(),
-        amounts: FxHashMap::default(),
     };
     let mut roots: Vec<&Root> = graph.roots.iter().collect();
     roots.sort_by_key(|root| root.rank);
@@ -87,7 +87,22 @@ pub fn follow(graph: &Graph, ownership: &[Ownership], reach: &mut Reach) -> Vec<
         }
     }
     search.sum_by_site(reach);
-    search.is_reached
+    search.states.into_iter().map(|state| state == State::Reached).collect()
+}
+
+/// How far the search has come with a block.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Unreached,
+    /// It has no pointers, so it need not be queued.
+    UnreachedLeaf,
+    Reached,
+}
+
+impl State {
+    fn at_first(graph: &Graph, block: u32) -> Self {
+        if graph.edges_of(block).is_empty() { Self::UnreachedLeaf } else { Self::Unreached }
+    }
 }
 
 /// The state of the breadth-first search.
@@ -98,15 +113,15 @@ struct PathSearch<'a> {
     kinds: Vec<PointerKind>,
     trie: PathTrie<'a>,
     round: Round,
-    is_reached: Vec<bool>,
+    states: Vec<State>,
+    /// The path that leads to each block that has been reached.
+    paths: Vec<PathId>,
     /// Whether each block has been met as a member of an intrusive list.
     is_listed: Vec<bool>,
     /// The blocks whose pointers have yet to be followed, each with the path that leads to it.
     queue: VecDeque<(u32, PathId)>,
     /// The pointers that wait for each round, by their targets.
     deferred: [Vec<(u32, PathId, PointerKind)>; ROUNDS.len()],
-    /// How much of each site each path leads to.
-    amounts: FxHashMap<(SiteId, PathId), Amount>,
 }
 
 impl PathSearch<'_> {
@@ -124,7 +139,11 @@ impl PathSearch<'_> {
     /// it does so with every member: the list holds them, and they do not hold each other.
     #[inline]
     fn enqueue(&mut self, block: u32, path: PathId, kind: PointerKind) {
-        if !std::mem::replace(&mut self.is_reached[block as usize], true) {
+        let state = std::mem::replace(&mut self.states[block as usize], State::Reached);
+        if state != State::Reached {
+            self.paths[block as usize] = path;
+        }
+        if state == State::Unreached {
             self.queue.push_back((block, path));
         }
         let mut members = if kind == PointerKind::ListEnd { vec![block] } else { Vec::new() };
@@ -142,7 +161,7 @@ impl PathSearch<'_> {
         while !self.queue.is_empty() {
             // These loads do not wait for each other, so their cache misses overlap.
             let load = |(block, path): (u32, PathId)| {
-                (graph.nodes[block as usize], graph.edges_of(block), path)
+                (graph.nodes[block as usize].site, graph.edges_of(block), path)
             };
             batch.extend(self.queue.drain(..self.queue.len().min(BATCH)).map(load));
             let first_edge = |(_, edges, _): &(_, Range<usize>, _)| {
@@ -152,25 +171,22 @@ impl PathSearch<'_> {
             let targets =
                 batch.iter().flat_map(|(_, edges, _)| graph.edges[edges.clone()].iter().take(2));
             std::hint::black_box(
-                targets.filter(|&&target| self.is_reached[target as usize]).count(),
+                targets.filter(|&&target| self.states[target as usize] == State::Reached).count(),
             );
-            for (node, edges, path) in batch.drain(..) {
-                self.visit(node, edges, path);
+            for (site, edges, path) in batch.drain(..) {
+                self.visit(site, edges, path);
             }
         }
     }
 
-    /// Counts a block towards its path, and queues or defers the new blocks that it points to.
+    /// Queues or defers the new blocks that a block points to.
     #[inline]
-    fn visit(&mut self, node: Node, edges: Range<usize>, path: PathId) {
-        if let Some(site) = node.site {
-            *self.amounts.entry((site, path)).or_default() += Amount::block(node.size);
-        }
-        let link = node.site.map_or(Link::Inherited, Link::Site);
+    fn visit(&mut self, site: Option<SiteId>, edges: Range<usize>, path: PathId) {
+        let link = site.map_or(Link::Inherited, Link::Site);
         for edge in edges {
             let (target, pointer) = (self.graph.edges[edge], self.graph.label(edge));
             let kind = self.kinds[pointer as usize];
-            if self.is_reached[target as usize] && kind != PointerKind::ListEnd {
+            if self.states[target as usize] == State::Reached && kind != PointerKind::ListEnd {
                 continue;
             }
             let Some(round) = round_of(kind, || self.ownership[target as usize]) else { continue };
@@ -185,9 +201,14 @@ impl PathSearch<'_> {
 
     /// Enters each site's total, and its heaviest paths.
     fn sum_by_site(&self, reach: &mut Reach) {
-        let mut amounts = Vec::from_iter(
-            self.amounts.iter().map(|(&(site, path), &amount)| (site, path, amount)),
-        );
+        let mut sums: FxHashMap<(SiteId, PathId), Amount> = FxHashMap::default();
+        for ((node, &state), &path) in self.graph.nodes.iter().zip(&self.states).zip(&self.paths) {
+            if let (Some(site), State::Reached) = (node.site, state) {
+                *sums.entry((site, path)).or_default() += Amount::block(node.size);
+            }
+        }
+        let mut amounts =
+            Vec::from_iter(sums.into_iter().map(|((site, path), amount)| (site, path, amount)));
         amounts.sort_unstable_by_key(|&(site, path, amount)| (site, -amount.weight(), path));
         for same_site in amounts.chunk_by(|(site, ..), (next, ..)| site == next) {
             let (site, ..) = same_site[0];

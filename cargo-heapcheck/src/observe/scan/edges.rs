@@ -1,5 +1,6 @@
 //! Reads the blocks, in the order of their addresses, for pointers to other blocks.
 
+use std::cmp::Reverse;
 use std::io;
 use std::ops::Range;
 
@@ -24,6 +25,8 @@ pub struct Edges {
 
 /// The pointers in a batch of consecutive blocks.
 struct BatchEdges {
+    /// The index of its first block.
+    first: usize,
     /// The number of edges of each block.
     counts: Vec<u32>,
     targets: Vec<u32>,
@@ -33,13 +36,19 @@ struct BatchEdges {
 /// Reads every block for pointers, on all processors.
 pub fn find(memory: &Memory, index: &Index) -> io::Result<Edges> {
     let blocks = index.nodes.len();
-    let batches =
+    let mut batches =
         Vec::from_iter((0..blocks).step_by(BATCH).map(|first| first..blocks.min(first + BATCH)));
+    // The largest go first, so that no thread is left alone with a huge table at the end.
+    batches.sort_by_cached_key(|batch| {
+        Reverse(index.nodes[batch.clone()].iter().map(|node| node.size).sum::<u64>())
+    });
     let read = |batch: &Range<usize>| Ok(read_batch(memory, index, batch.clone())?);
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut found = parallel::map(&batches, threads, read).map_err(io::Error::other)?;
+    found.sort_by_key(|batch| batch.first);
     let mut edges =
         Edges { starts: Vec::with_capacity(blocks + 1), targets: Vec::new(), offsets: Vec::new() };
-    for batch in parallel::map(&batches, threads, read).map_err(io::Error::other)? {
+    for batch in found {
         let mut next = edges.targets.len();
         for count in batch.counts {
             edges.starts.push(next);
@@ -87,7 +96,7 @@ fn read_batch(memory: &Memory, index: &Index, blocks: Range<usize>) -> io::Resul
         }
         counts.push((targets.len() - before) as u32);
     }
-    Ok(BatchEdges { counts, targets, offsets })
+    Ok(BatchEdges { first: blocks.start, counts, targets, offsets })
 }
 
 /// Returns the addresses of the first of the blocks, and of those after it that lie close enough to

@@ -13,15 +13,18 @@ const MOST_CHUNKS: usize = 2048;
 pub struct Pages<'a> {
     memory: &'a Memory,
     chunks: FxHashMap<u64, Vec<u8>>,
+    /// The number of words that have been read.
+    pub reads: u64,
 }
 
 impl<'a> Pages<'a> {
     pub fn new(memory: &'a Memory) -> Self {
-        Self { memory, chunks: FxHashMap::default() }
+        Self { memory, chunks: FxHashMap::default(), reads: 0 }
     }
 
     /// Reads the word at an address. Memory that is not mapped reads as zeroes.
     pub fn word(&mut self, address: u64) -> u64 {
+        self.reads += 1;
         let start = address / CHUNK * CHUNK;
         // A chunk has a word more, so that one which is not aligned is whole.
         let Some(end) = start.checked_add(CHUNK + 8) else { return 0 };

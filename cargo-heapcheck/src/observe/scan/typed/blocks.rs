@@ -3,6 +3,7 @@
 //! A block gets its type from the pointer that owns it, or else from its site.
 
 use std::collections::BTreeMap;
+use std::mem::Discriminant;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -37,6 +38,14 @@ pub struct Labeller<'a> {
     pub progress: Progress,
 }
 
+/// A word's position in the values of one type.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Place {
+    element: *const Type,
+    slots: Discriminant<Slots>,
+    offset: u64,
+}
+
 #[derive(Default)]
 pub struct Progress {
     /// Whether each block's edges have been labelled.
@@ -46,6 +55,8 @@ pub struct Progress {
     /// The ids of the pointers, by their kinds and the addresses of their steps.
     by_identity: FxHashMap<Vec<usize>, PointerId>,
     identity: Vec<usize>,
+    /// The words that depend on their places alone, each with the label that it had last.
+    fixed: FxHashMap<Place, (Word, PointerId)>,
     /// The same by their values, since each unit of the debug info has its own copy of a type.
     by_value: FxHashMap<Arc<Pointer>, PointerId>,
     used: BTreeMap<SiteId, u64>,
@@ -118,18 +129,46 @@ impl Labeller<'_> {
             let address = node.address.next_multiple_of(8) + 8 * u64::from(self.offsets[edge]);
             // A program may use what the allocator has added to a block, and no type describes that.
             if address < node.address + node.size {
-                let word = self.descent.word_in(view, address);
-                self.graph.labels[edge] = self.label(word, address, self.graph.edges[edge]);
+                self.graph.labels[edge] = self.label_in(view, address, self.graph.edges[edge]);
             }
         }
     }
 
+    /// Returns the label for a word of a view, which points to `block`. A descent that reads no
+    /// value leads the same way in every block of its type, so it is made only once.
+    fn label_in(&mut self, view: &View, address: u64, block: u32) -> PointerId {
+        let place = view.slot(address, &mut self.descent.pages).map(|slot| Place {
+            element: Rc::as_ptr(&view.element),
+            slots: std::mem::discriminant(&view.slots),
+            offset: address - slot,
+        });
+        if let Some((word, label)) =
+            place.and_then(|place| self.progress.fixed.get(&place)).cloned()
+            && self.kind(word, address, block) == self.graph.kind(label)
+        {
+            return label;
+        }
+        let reads = self.descent.pages.reads;
+        let word = self.descent.word_in(view, address);
+        match place.filter(|_| self.descent.pages.reads == reads) {
+            Some(place) => {
+                let label = self.label(word.clone(), address, block);
+                self.progress.fixed.insert(place, (word, label));
+                label
+            }
+            None => self.label(word, address, block),
+        }
+    }
+
+    /// Follows a word that points to `block`, and returns the kind of pointer that it proves to be.
+    fn kind(&mut self, word: Word, address: u64, block: u32) -> PointerKind {
+        let kind = self.follow(word.kind, word.target, address, block);
+        if word.is_doubtful { kind.max(PointerKind::Likely) } else { kind }
+    }
+
     /// Returns the label for the word that the latest descent has led to, which points to `block`.
     pub fn label(&mut self, word: Word, address: u64, block: u32) -> PointerId {
-        let mut kind = self.follow(word.kind, word.target, address, block);
-        if word.is_doubtful {
-            kind = kind.max(PointerKind::Likely);
-        }
+        let kind = self.kind(word, address, block);
         let Progress { by_identity, identity, by_value, .. } = &mut self.progress;
         identity.clear();
         identity.push(kind as usize);

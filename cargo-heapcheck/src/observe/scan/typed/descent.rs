@@ -14,6 +14,7 @@ use crate::observe::types::{Field, Metadata, Shape, Type, TypeReader};
 const DEEPEST: usize = 256;
 
 /// What a word is, by the type of the value that it is in.
+#[derive(Clone)]
 pub struct Word {
     pub kind: PointerKind,
     pub target: Target,
@@ -22,6 +23,7 @@ pub struct Word {
 }
 
 /// What a word's type says of the block that it points to.
+#[derive(Clone)]
 pub enum Target {
     Unknown,
     Value {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::view::{Slots, View};
 use crate::model::graph::Node;
-use crate::model::library_internals::ASYNC_TASK_PARTS;
+use crate::model::library_internals::{ASYNC_TASK_PARTS, Known};
 use crate::model::names;
 use crate::model::units::SiteId;
 use crate::observe::dwarf::{self, Entry};
@@ -70,6 +70,14 @@ impl<'a> SiteTypes<'a> {
         Self { heap, symbols, by_site: Vec::new(), clues: FxHashMap::default() }
     }
 
+    /// Returns the type of the tasks that a block's site allocates, if it allocates tasks.
+    #[inline]
+    pub fn task(&mut self, node: &Node, types: &mut TypeReader) -> Option<&Rc<Type>> {
+        let Some(SiteType::Value(value)) = self.of(node, types) else { return None };
+        matches!(value.known, Some(Known::Task | Known::TaskStage)).then_some(value)
+    }
+
+    #[inline]
     pub fn of(&mut self, node: &Node, types: &mut TypeReader) -> Option<&SiteType> {
         let site = node.site?;
         if self.answer(site).is_none() {
@@ -78,6 +86,7 @@ impl<'a> SiteTypes<'a> {
         self.answer(site).as_ref()?.as_ref()
     }
 
+    #[inline]
     fn answer(&mut self, SiteId(site): SiteId) -> &mut Option<Option<SiteType>> {
         if self.by_site.len() <= site as usize {
             self.by_site.resize(site as usize + 1, None);
@@ -92,6 +101,7 @@ impl<'a> SiteTypes<'a> {
         }
     }
 
+    #[inline(never)]
     fn find(&mut self, site: SiteId, size: u64, types: &mut TypeReader) -> Option<SiteType> {
         let mut is_past_allocator = false;
         for call in self.heap.calls(site).into_iter().take(MOST_CALLS) {

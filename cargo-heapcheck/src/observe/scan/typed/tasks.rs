@@ -5,7 +5,6 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::blocks::{self, Labeller};
-use super::site_types::SiteType;
 use super::wakers;
 use crate::model::executors;
 use crate::model::library_internals::{self as internals, Known};
@@ -41,16 +40,19 @@ struct State {
 
 /// Describes the tasks of each site that has some, and apart from that those that are stuck.
 pub fn enter(labeller: &mut Labeller, reach: &mut Reach) {
-    let stuck = wakers::stuck_tasks(labeller);
+    let Labeller { graph, sites, descent, .. } = labeller;
+    let tasks = Vec::from_iter((0..).zip(&graph.nodes).filter_map(|(block, node)| {
+        Some((block, Rc::clone(sites.task(node, &mut descent.types)?)))
+    }));
+    let tokios = tasks.iter().filter(|(_, task)| task.known == Some(Known::Task));
+    let stuck = wakers::stuck_tasks(labeller, &Vec::from_iter(tokios.map(|&(block, _)| block)));
     let mut states: FxHashMap<State, u64> = FxHashMap::default();
-    for index in 0..labeller.graph.nodes.len() {
-        let node = labeller.graph.nodes[index];
-        if let Some(SiteType::Value(task)) = labeller.sites.of(&node, &mut labeller.descent.types)
-            && matches!(task.known, Some(Known::Task | Known::TaskStage))
-            && let (Some(site), task) = (node.site, Rc::clone(task))
+    for (block, task) in tasks {
+        let node = labeller.graph.nodes[block as usize];
+        if let Some(site) = node.site
             && let Some(state) = state(labeller, site, task, node.address)
         {
-            let stuck = stuck.get(&(index as u32)).copied();
+            let stuck = stuck.get(&block).copied();
             *states.entry(State { stuck, ..state }).or_default() += 1;
         }
     }

@@ -6,10 +6,8 @@
 use std::collections::BTreeMap;
 
 use super::blocks::Labeller;
-use super::site_types::SiteType;
 use crate::model::executors;
 use crate::model::graph::{Graph, PointerId, Rank};
-use crate::model::library_internals::Known;
 use crate::model::pointer::{PointerKind, Step};
 use crate::model::reach::Stuck;
 
@@ -29,16 +27,11 @@ struct Search<'g> {
     is_task: Vec<bool>,
 }
 
-/// Returns the tasks that are stuck, by their blocks.
-pub fn stuck_tasks(labeller: &mut Labeller) -> BTreeMap<u32, Stuck> {
-    let blocks = 0..labeller.graph.nodes.len() as u32;
-    let is_task = Vec::from_iter(blocks.clone().map(|block| is_task(labeller, block)));
-    let (idle, busy): (Vec<u32>, Vec<u32>) =
-        blocks.filter(|&block| is_task[block as usize]).partition(|&task| {
-            executors::is_idle(
-                labeller.descent.pages.word(labeller.graph.nodes[task as usize].address),
-            )
-        });
+/// Returns those of tokio's tasks that are stuck, by their blocks.
+pub fn stuck_tasks(labeller: &mut Labeller, tasks: &[u32]) -> BTreeMap<u32, Stuck> {
+    let (idle, busy): (Vec<u32>, Vec<u32>) = tasks.iter().partition(|&&task| {
+        executors::is_idle(labeller.descent.pages.word(labeller.graph.nodes[task as usize].address))
+    });
     if idle.is_empty() {
         return BTreeMap::new();
     }
@@ -47,6 +40,10 @@ pub fn stuck_tasks(labeller: &mut Labeller) -> BTreeMap<u32, Stuck> {
 
     let graph = &*labeller.graph;
     let leads = Vec::from_iter((0..graph.pointers.len()).map(|id| lead(graph, id as PointerId)));
+    let mut is_task = vec![false; graph.nodes.len()];
+    for &task in tasks {
+        is_task[task as usize] = true;
+    }
     let search = Search { graph, leads, is_task };
     // Stacks are full of old words, which point to whatever has those addresses now.
     let roots = graph.roots.iter().filter(|root| {
@@ -142,10 +139,4 @@ fn watches_owner(labeller: &mut Labeller, task: u32) -> bool {
         let counts = graph.nodes[graph.edges[edge] as usize].address;
         pages.word(counts) == 0 && (1..=graph.edges.len() as u64).contains(&pages.word(counts + 8))
     })
-}
-
-fn is_task(labeller: &mut Labeller, block: u32) -> bool {
-    let node = labeller.graph.nodes[block as usize];
-    let site_type = labeller.sites.of(&node, &mut labeller.descent.types);
-    matches!(site_type, Some(SiteType::Value(value)) if value.known == Some(Known::Task))
 }
