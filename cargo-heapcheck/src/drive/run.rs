@@ -51,7 +51,19 @@ const MOST_STRAGGLERS_NAMED: usize = 5;
 /// The most sites of one process. Each takes a few KiB in the report.
 const MOST_SITES: usize = 1_000_000;
 
+/// Runs the program, and meanwhile reads the debug info that the scan at its exit needs.
 pub fn measure(run: &RunCheck, context: &Context) -> Result<Measurement> {
+    let symbols = context.session.symbols;
+    let path = executable::locate(&run.launch.program).and_then(|path| path.canonicalize().ok());
+    std::thread::scope(|scope| {
+        if let Some(binary) = path.and_then(|path| symbols.binary(&path)) {
+            scope.spawn(move || symbols.prepare_program(&binary));
+        }
+        follow(run, context)
+    })
+}
+
+fn follow(run: &RunCheck, context: &Context) -> Result<Measurement> {
     let measurement =
         |body, notes| Measurement { name: run.name.clone(), kind: Kind::Run, body, notes };
     let unmeasured =

@@ -138,6 +138,12 @@ impl Symbols {
         }
     }
 
+    /// Reads what the end of a run needs of its program.
+    pub fn prepare_program(&self, program: &Binary) {
+        self.catalog(&program.module);
+        program.allocator_hint();
+    }
+
     /// Makes the frame for a place in a module's source.
     pub(super) fn frame(&self, module: &Arc<Module>, source: SourceFrame) -> Frame {
         self.with_module(module, |module| module.frame(source, false, 0, &self.root))

@@ -87,6 +87,11 @@ pub struct Role {
 }
 
 impl Role {
+    /// Returns the position of the argument that has the size in bytes, if one has it by itself.
+    pub fn argument_with_bytes(self) -> Option<u8> {
+        (usize::from(self.count) >= MOST_ARGUMENTS && self.unit == 1).then_some(self.size)
+    }
+
     /// Returns the size that a call asks for.
     #[inline(always)]
     pub fn bytes(self, arguments: &[usize; MOST_ARGUMENTS]) -> usize {

@@ -63,9 +63,14 @@ impl Sites {
         self.by_stack.values().map(|site| site.allocations.load(Relaxed)).sum()
     }
 
-    /// Counts an allocation at the caller's stack, and returns its site's id.
+    /// Counts an allocation at the caller's stack, and returns its site.
     #[inline(always)]
-    pub fn count(&mut self, stack: &mut Stack, caller: Caller, size: usize) -> Option<u32> {
+    pub fn count(
+        &mut self,
+        stack: &mut Stack,
+        caller: Caller,
+        size: usize,
+    ) -> Option<&'static Site> {
         let registers = Registers::of(caller);
         // Another thread has another stack, and after an unloading an address has another meaning.
         let unloads = u64::from(PROCESS.unloads.load(Relaxed));
@@ -82,7 +87,7 @@ impl Sites {
         };
         add(&site.allocations, 1);
         add(&site.allocated, size as u64);
-        Some(site.id.load(Relaxed))
+        Some(site)
     }
 
     /// Finds the site of a stack that is not in the cache, and caches it if that is safe.

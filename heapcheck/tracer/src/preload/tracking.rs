@@ -10,10 +10,11 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::arch::Caller;
 use super::blocks::{self, BlockTable};
 use super::interface::Observer;
+use super::mapping_list::IS_ATTACHED;
 use super::process::{CALL_OBSERVER, FILL_BLOCKS, JUDGE_EVENTS, PROCESS, RECORDER_EVENTS};
 use super::{events, thread};
 use crate::ledger::slot::Block;
-use crate::ledger::{EventKind, TraceFailure};
+use crate::ledger::{EventKind, Site, TraceFailure};
 
 /// The byte that new blocks are filled with. A word of these is no address, and an unlikely number.
 const FILL_PATTERN: u8 = 0xa5;
@@ -39,6 +40,47 @@ pub unsafe extern "C" fn allocated(
     block
 }
 
+/// Does as [`allocated`] for a block of a patched allocator.
+///
+/// A block that is still in the table shows a release that no patch has seen. The look at its slot
+/// often misses the cache, so once a site has shown none for long, only some of its blocks get one.
+///
+/// # Safety
+/// As for [`allocated_in`].
+#[inline(never)]
+pub unsafe extern "C" fn allocated_by_patched(
+    block: *mut c_void,
+    size: usize,
+    written: usize,
+    caller: Caller,
+) -> *mut c_void {
+    const ALL_UNTIL: u64 = 256;
+    const THEN_EVERY: u64 = 64;
+    let table = PROCESS.table_for(block as usize);
+    let check = |site: &Site| {
+        let count = site.allocations.load(Relaxed);
+        if (count < ALL_UNTIL || count.is_multiple_of(THEN_EVERY)) && table.has(block as usize) {
+            note_unseen_release();
+        }
+    };
+    // SAFETY: the caller guarantees the block.
+    if unsafe { check_and_track(table, block, size, written, caller, check) } {
+        call_observer(size, true);
+    }
+    block
+}
+
+/// A thread that was inside the allocator when that was patched may have left a block half counted.
+#[cold]
+fn note_unseen_release() {
+    const MOST_WHILE_ATTACHING: u32 = 64;
+    if !IS_ATTACHED.load(Relaxed)
+        || PROCESS.unseen_releases.fetch_add(1, Relaxed) >= MOST_WHILE_ATTACHING
+    {
+        PROCESS.ledger.fail::<()>(TraceFailure::UnseenRelease);
+    }
+}
+
 /// Tracks a new block in `table`, unless it is null. Returns whether the block was tracked while
 /// any of the process's flags was set.
 ///
@@ -53,6 +95,23 @@ pub unsafe fn allocated_in(
     written: usize,
     caller: Caller,
 ) -> bool {
+    // SAFETY: the caller guarantees the block.
+    unsafe { check_and_track(table, block, size, written, caller, |_| ()) }
+}
+
+/// Does as [`allocated_in`], and calls `check` with the block's site just before it writes the slot.
+///
+/// # Safety
+/// As for [`allocated_in`].
+#[inline(always)]
+unsafe fn check_and_track(
+    table: &BlockTable,
+    block: *mut c_void,
+    size: usize,
+    written: usize,
+    caller: Caller,
+    check: impl FnOnce(&Site),
+) -> bool {
     let has_flags = thread::with_state_for_block(
         block as usize,
         caller,
@@ -64,6 +123,8 @@ pub unsafe fn allocated_in(
             let Some(site) = state.sites.count(&mut state.stack, caller, size) else {
                 return false;
             };
+            check(site);
+            let site = site.id.load(Relaxed);
             table.insert(&PROCESS.ledger, block as usize, site, size);
             let has_flags = PROCESS.flags.load(Relaxed) != 0;
             if has_flags {

@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::command_wait;
 use super::malloc::{self, ALL_WRITTEN};
-use crate::ledger::{EventKind, Occasion, TraceFailure};
+use crate::ledger::{EventKind, Occasion};
 use crate::patch::{Action, MOST_ARGUMENTS, Patch};
 use crate::preload::arch::{self, Caller, Entered, Mover, PatchHook};
 use crate::preload::mapping_list::IS_ATTACHED;
@@ -29,6 +29,15 @@ impl Call<'_> {
     #[inline(always)]
     fn size(&self) -> usize {
         self.patch.role.bytes(&self.arguments)
+    }
+
+    /// Whether it is a call within the library behind `malloc`, whose blocks the hooks of `malloc`
+    /// and its siblings track.
+    #[inline(always)]
+    fn is_behind_malloc(&self) -> bool {
+        let from = self.caller.return_address();
+        code_ranges::is_in_allocator(self.patch.function as usize)
+            && (code_ranges::is_in_allocator(from) || code_ranges::is_in_tracer(from))
     }
 
     /// Calls the real function, and returns its result.
@@ -53,48 +62,31 @@ impl Call<'_> {
         )
     }
 
-    /// Tracks the call's new block, unless it is null.
+    /// Tracks the call's new block, unless it is null, and returns it.
     ///
     /// # Safety
     /// The block must have `size` bytes, of which all but the first `written` may be overwritten.
     #[inline(always)]
-    unsafe fn track(&self, block: usize, size: usize, written: usize) {
-        let table = PROCESS.table_for(block);
-        if table.has(block) {
-            note_unseen_release();
-        }
+    unsafe fn track(&self, block: usize, size: usize, written: usize) -> usize {
         // SAFETY: the caller guarantees the block.
-        if unsafe { tracking::allocated_in(table, block as _, size, written, self.caller) } {
-            tracking::call_observer(size, true);
-        }
-    }
-}
-
-/// A thread that was inside the allocator when that was patched may have left a block half counted.
-#[cold]
-fn note_unseen_release() {
-    const MOST_WHILE_ATTACHING: u32 = 64;
-    if !IS_ATTACHED.load(Relaxed)
-        || PROCESS.unseen_releases.fetch_add(1, Relaxed) >= MOST_WHILE_ATTACHING
-    {
-        PROCESS.ledger.fail::<()>(TraceFailure::UnseenRelease);
+        unsafe { tracking::allocated_by_patched(block as _, size, written, self.caller) as usize }
     }
 }
 
 /// Counts a block from before the attachment. What glibc frees itself may be from a thread's cache.
 #[cold]
-fn count_older(call: &Call) {
+fn count_older(block: *mut c_void, caller: Caller) {
     if let Some(header) = PROCESS.ledger.header()
-        && !call.block().is_null()
-        && !code_ranges::is_in_libc(call.caller.return_address())
+        && !block.is_null()
+        && !code_ranges::is_in_libc(caller.return_address())
     {
         header.older_freed.fetch_add(1, Relaxed);
     }
 }
 
-/// Makes a [`PatchHook`] of a function that takes a [`Call`].
+/// Makes a [`PatchHook`] of an expression that uses a [`Call`].
 macro_rules! hook {
-    ($handle:ident) => {{
+    (|$call:ident| $body:expr) => {{
         unsafe extern "C" fn hook(
             a: usize,
             b: usize,
@@ -104,44 +96,45 @@ macro_rules! hook {
             patch: &Patch,
             entered: Entered,
         ) -> usize {
-            let call = Call { patch, arguments: [a, b, c, d, e], caller: entered.caller() };
-            // The hooks of `malloc` and its siblings track the blocks of the library behind them.
-            let from = call.caller.return_address();
-            if code_ranges::is_in_allocator(patch.function as usize)
-                && (code_ranges::is_in_allocator(from) || code_ranges::is_in_tracer(from))
-            {
-                return call.real();
-            }
-            $handle(&call)
+            let $call = &Call { patch, arguments: [a, b, c, d, e], caller: entered.caller() };
+            $body
         }
         hook
     }};
+    ($handle:ident) => {
+        hook!(|call| if call.is_behind_malloc() { call.real() } else { $handle(call) })
+    };
 }
 
-/// Returns the hook for the functions that have an action.
-pub fn hook_for(action: Action) -> PatchHook {
-    match action {
-        Action::Allocate | Action::AllocateWritten => hook!(allocate),
-        Action::AllocateInto | Action::Duplicate => hook!(allocate_otherwise),
-        Action::Reallocate => hook!(reallocate),
-        Action::GrowOrAllocate | Action::Resize => hook!(resize),
-        Action::Release => hook!(release),
-        Action::TellSize => hook!(tell_size),
-        Action::SetUp => hook!(set_up),
-        Action::WindDown => hook!(wind_down),
+/// Returns the hook for a patched function. The commonest kinds have hooks that decide less.
+pub fn hook_for(patch: &Patch) -> PatchHook {
+    let is_apart = !code_ranges::is_in_allocator(patch.function as usize);
+    match (patch.role.action, patch.role.argument_with_bytes().filter(|_| is_apart)) {
+        (Action::Allocate, Some(0)) => hook!(|call| allocate_bytes(call, call.arguments[0], 0)),
+        (Action::Allocate, Some(1)) => hook!(|call| allocate_bytes(call, call.arguments[1], 0)),
+        (Action::Allocate | Action::AllocateWritten, _) => hook!(allocate),
+        (Action::AllocateInto | Action::Duplicate, _) => hook!(allocate_otherwise),
+        (Action::Reallocate, _) => hook!(reallocate),
+        (Action::GrowOrAllocate | Action::Resize, _) => hook!(resize),
+        (Action::Release, _) if is_apart => hook!(|call| release(call)),
+        (Action::Release, _) => hook!(release),
+        (Action::TellSize, _) => hook!(tell_size),
+        (Action::SetUp, _) => hook!(set_up),
+        (Action::WindDown, _) => hook!(wind_down),
     }
 }
 
 #[inline(always)]
 fn allocate(call: &Call) -> usize {
-    let size = call.size();
+    let written = if call.patch.role.action == Action::Allocate { 0 } else { ALL_WRITTEN };
+    allocate_bytes(call, call.size(), written)
+}
+
+#[inline(always)]
+fn allocate_bytes(call: &Call, size: usize, written: usize) -> usize {
     let (block, counts) = call.forward();
-    if counts {
-        let written = if call.patch.role.action == Action::Allocate { 0 } else { ALL_WRITTEN };
-        // SAFETY: the block is null or has that size, and has no values unless the action says so.
-        unsafe { call.track(block, size, written) };
-    }
-    block
+    // SAFETY: the block is null or has that size, and has no values unless the action says so.
+    if counts { unsafe { call.track(block, size, written) } } else { block }
 }
 
 fn allocate_otherwise(call: &Call) -> usize {
@@ -172,7 +165,7 @@ fn reallocate(call: &Call) -> usize {
     let kind = if size == 0 { EventKind::Released } else { EventKind::Moving };
     let entry = tracking::remove(table, old, kind);
     if entry.is_none() && IS_ATTACHED.load(Relaxed) {
-        count_older(call);
+        count_older(call.block(), call.caller);
     }
     let (new, _) = call.forward();
     // Null means "freed" for a size of 0, and otherwise "failed".
@@ -216,7 +209,7 @@ fn release(call: &Call) -> usize {
     tracking::releasing(table, block);
     let (result, counts) = call.forward();
     if counts && is_older {
-        count_older(call);
+        count_older(call.block(), call.caller);
     }
     result
 }

@@ -105,7 +105,7 @@ pub fn receive_island(
     // SAFETY: the command has sent so many patches, and the island is aligned to a page.
     let patches = unsafe { core::slice::from_raw_parts_mut(island as *mut Patch, count) };
     for patch in patches.iter_mut() {
-        patch.stub = arch::stub_for(allocator::hook_for(patch.role.action));
+        patch.stub = arch::stub_for(allocator::hook_for(patch));
     }
     // SAFETY: the island is complete.
     unsafe { code::protect(island, bytes, 0) }?;
