@@ -10,14 +10,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-const TARGET: &str = "x86_64-unknown-linux-gnu";
+const SUPPORTED: [&str; 2] = ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"];
 const CRATES_IO: &str = "registry+https://github.com/rust-lang/crates.io-index";
 
 fn main() {
     println!("cargo::rustc-check-cfg=cfg(supported)");
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-env=HEAPCHECK_TARGET={}", variable("TARGET"));
-    if variable("TARGET") != TARGET {
+    let target = variable("TARGET");
+    println!("cargo::rustc-env=HEAPCHECK_TARGET={target}");
+    if !SUPPORTED.contains(&&*target) {
         return;
     }
     println!("cargo::rustc-cfg=supported");
@@ -33,8 +34,8 @@ fn main() {
     fs::write(folder.join("Cargo.toml"), manifest(&source.join("lib.rs"), &versions))
         .expect("OUT_DIR is writable");
     fs::write(folder.join("Cargo.lock"), lock_file(&versions)).expect("OUT_DIR is writable");
-    build(&folder);
-    let library = folder.join("target").join(TARGET).join("release/libheapcheck_tracer.so");
+    build(&folder, &target);
+    let library = folder.join("target").join(target).join("release/libheapcheck_tracer.so");
     println!("cargo::rustc-env=HEAPCHECK_TRACER={}", library.display());
 }
 
@@ -120,7 +121,7 @@ panic = "abort"
 }
 
 /// Runs cargo on the manifest in `folder`.
-fn build(folder: &Path) {
+fn build(folder: &Path, target: &str) {
     let mut cargo = Command::new(variable("CARGO"));
     let inherited = ["CARGO_PROFILE_", "CARGO_BUILD_", "CARGO_FEATURE_", "CARGO_CFG_", "CLIPPY_"];
     for (name, _) in env::vars_os() {
@@ -140,7 +141,7 @@ fn build(folder: &Path) {
     ];
     // The working directory stays, so that vendored sources in `.cargo/config.toml` apply.
     let status = cargo
-        .args(["rustc", "--release", "--offline", "--target", TARGET])
+        .args(["rustc", "--release", "--offline", "--target", target])
         .arg("--manifest-path")
         .arg(folder.join("Cargo.toml"))
         .arg("--target-dir")

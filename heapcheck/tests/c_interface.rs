@@ -1,6 +1,11 @@
 //! Holds the C interface to the layout of its version, and `heapcheck.h` to the Rust definition.
 
-#![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu", not(miri)))]
+#![cfg(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_env = "gnu",
+    not(miri)
+))]
 
 #[path = "../src/interface.rs"]
 mod interface;

@@ -15,7 +15,6 @@ use tempfile::TempDir;
 use crate::observe::binary::Binary;
 use crate::observe::loaded::Modules;
 use crate::observe::symbols::Symbols;
-use crate::os::arch::PAGE;
 use crate::os::mapped_files;
 use crate::os::mappings::Mapping;
 use crate::os::memory::Memory;
@@ -94,7 +93,7 @@ impl<'a> Binaries<'a> {
     pub fn notes(&self) -> Vec<String> {
         let note = |name| {
             format!(
-                "the functions of {name} are unknown: its file is gone, has changed, cannot be read or is not for x86-64"
+                "the functions of {name} are unknown: its file is gone, has changed, cannot be read or is for another processor"
             )
         };
         self.missing.borrow().iter().map(note).collect()
@@ -103,7 +102,7 @@ impl<'a> Binaries<'a> {
     /// Finds the file whose first page is mapped here.
     fn find_file(&self, pid: u32, memory: &Memory, mapping: &Mapping) -> Option<PathBuf> {
         let name = mapping.name.trim_end_matches(" (deleted)");
-        let mut first_page = [0; PAGE as usize];
+        let mut first_page = [0; 4096];
         // Generated code can be in a file too, but not in an ELF file.
         if memory.read(mapping.range.start, &mut first_page).is_err()
             || !first_page.starts_with(&ELFMAG)

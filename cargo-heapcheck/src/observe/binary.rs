@@ -15,10 +15,10 @@ use super::origin::module_name;
 use super::sites::Module;
 use crate::model::executors;
 use crate::model::std_internals::{self, LIBTEST_MAIN, OLDEST_REPEATABLE_MAIN};
-use crate::os::arch::PAGE;
+use crate::os::memory::page_size;
 
 /// A function of fewer bytes has no room for the tracer's detour.
-const LEAST_FOR_DETOUR: u64 = 16;
+const LEAST_FOR_DETOUR: u64 = heapcheck_tracer::patch::JUMP_BYTES as u64;
 
 /// The opened file of an executable or a library.
 ///
@@ -63,7 +63,7 @@ impl Binary {
         Some(Self {
             name: module_name(path),
             module: Arc::new(Module { path: path.to_owned(), build_id }),
-            extent: start / PAGE * PAGE..end,
+            extent: start / page_size() * page_size()..end,
             thread_locals_size,
             has_classes: has_type_information(&elf),
             allocator_hint: OnceLock::new(),

@@ -13,7 +13,7 @@ use super::elf::{self, Elf};
 use super::origin::module_name;
 use crate::model::allocators::{self, Allocator};
 use crate::model::error::MeasureError;
-use crate::os::arch::prologue::Function;
+use crate::os::arch::Function;
 
 /// All the ways into a module's own allocator, by their link-time addresses.
 #[derive(Default)]
@@ -95,7 +95,7 @@ impl EntryPoints {
         let mut entry_points = Self::default();
         for (symbol, role) in found {
             let function = code_of(elf, symbol).filter(|function| {
-                function.moved(function.address.wrapping_add(1 << 30)).is_some()
+                function.moved(function.address.wrapping_add(1 << 24)).is_some()
             });
             let Some(function) = function else {
                 return Err(MeasureError::UnpatchableAllocator {
@@ -120,9 +120,9 @@ impl EntryPoints {
             let patch = Patch {
                 moved: function.moved(island.checked_add(contents.len() as u64)?)?,
                 stub: [0; STUB_BYTES],
-                function: function.address,
+                function: function.address + function.jump_offset() as u64,
                 role,
-                own_bytes: *function.code.first_chunk()?,
+                own_bytes: *function.code[function.jump_offset()..].first_chunk()?,
                 mark: MARK,
             };
             contents.extend(patch.to_bytes());

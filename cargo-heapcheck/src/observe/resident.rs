@@ -15,9 +15,8 @@ use super::symbols::Symbols;
 use crate::model::allocators::Allocator;
 use crate::model::error::MeasureError;
 use crate::model::resident::{Parts, Residence};
-use crate::os::arch::PAGE;
 use crate::os::mappings::Mapping;
-use crate::os::memory::{Memory, PageMap};
+use crate::os::memory::{Memory, PageMap, page_size};
 
 /// A smaller gap before a block is a header or padding.
 const LEAST_GAP: u64 = 256;
@@ -153,8 +152,10 @@ impl Survey<'_> {
             }
             usage.live += self.pages.resident_bytes(start..end);
             if !self.is_heap[index] {
-                let first_new = usage.end.next_multiple_of(PAGE).max(start / PAGE * PAGE);
-                usage.pages += self.pages.resident_bytes(first_new..end.next_multiple_of(PAGE));
+                let first_new =
+                    usage.end.next_multiple_of(page_size()).max(start / page_size() * page_size());
+                usage.pages +=
+                    self.pages.resident_bytes(first_new..end.next_multiple_of(page_size()));
             }
             usage.end = usage.end.max(end);
         }

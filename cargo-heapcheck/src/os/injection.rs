@@ -5,26 +5,25 @@
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use super::arch::signal_frame::{self, Call, Interrupted, NUMBERED_SYSCALL_BYTES};
-use super::arch::{self, Position, Registers};
+use super::arch::{Call, Position, Registers, signal_frame};
 use super::memory::Memory;
 use super::process;
 use super::ptrace::Tracee;
 
-/// The results with which the kernel marks a system call that it is going to make again.
-const RESTARTING: [i64; 4] = [-512, -513, -514, -516];
-
 /// The calls in which a thread waits for its work. No allocator blocks in one of them.
-const WAITING: [i64; 25] = [
+const WAITING: &[i64] = &[
     libc::SYS_accept,
     libc::SYS_accept4,
     libc::SYS_epoll_pwait,
     libc::SYS_epoll_pwait2,
+    #[cfg(target_arch = "x86_64")]
     libc::SYS_epoll_wait,
     libc::SYS_futex,
     libc::SYS_io_uring_enter,
     libc::SYS_msgrcv,
+    #[cfg(target_arch = "x86_64")]
     libc::SYS_pause,
+    #[cfg(target_arch = "x86_64")]
     libc::SYS_poll,
     libc::SYS_ppoll,
     libc::SYS_pselect6,
@@ -35,6 +34,7 @@ const WAITING: [i64; 25] = [
     libc::SYS_recvmsg,
     libc::SYS_rt_sigsuspend,
     libc::SYS_rt_sigtimedwait,
+    #[cfg(target_arch = "x86_64")]
     libc::SYS_select,
     libc::SYS_semop,
     libc::SYS_wait4,
@@ -55,19 +55,18 @@ pub enum Activity {
 
 /// Tells what a thread is doing, unless it is in another system call, or waits for a lock.
 pub fn activity(registers: &Registers, memory: &Memory) -> Option<Activity> {
-    let mut number = arch::syscall_number(registers);
-    if number < 0 {
+    let Some(call) = signal_frame::system_call(registers, memory) else {
         return Some(Activity::Running);
-    }
+    };
     // Locks, also the allocator's, wait with another operation than conditions and channels do.
-    let operation = signal_frame::second_syscall_argument(registers) as i32;
+    let operation = call.second_argument as i32;
     let awaits_condition = operation & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT_BITSET;
+    let mut number = call.number;
     if number == libc::SYS_restart_syscall {
-        let mut code = [0; NUMBERED_SYSCALL_BYTES];
-        memory.read(Position::of(registers).instruction - code.len() as u64, &mut code).ok()?;
-        number = signal_frame::number_in(code).or(awaits_condition.then_some(libc::SYS_futex))?;
+        let constant = signal_frame::constant_number(registers, memory);
+        number = constant.or(awaits_condition.then_some(libc::SYS_futex))?;
     }
-    let is_waiting = RESTARTING.contains(&arch::syscall_result(registers))
+    let is_waiting = call.is_repeated
         && WAITING.contains(&number)
         && (number != libc::SYS_futex || awaits_condition);
     let is_sleep = [libc::SYS_clock_nanosleep, libc::SYS_nanosleep].contains(&number);
@@ -84,13 +83,10 @@ pub fn inject(thread: Tracee, activity: Activity, call: &Call, memory: &Memory) 
     if let Activity::Waiting(number) | Activity::Sleeping(number) = activity {
         registers = signal_frame::repeating_syscall(&registers, number);
     }
-    let interrupted = Interrupted {
-        registers,
-        extended: thread.extended_state()?,
-        blocked_signals: thread.blocked_signals()?,
-    };
-    let (registers, frames) =
-        call.frames(&interrupted).ok_or_else(|| io::Error::other("its registers make no sense"))?;
+    let extended = signal_frame::extended_state(thread.0)?;
+    let (registers, frames) = call
+        .frames(&registers, &extended, thread.blocked_signals()?)
+        .ok_or_else(|| io::Error::other("its registers do not fit a signal's frame"))?;
     memory.open_for_writing()?.write_all_at(&frames, Position::of(&registers).stack_pointer)?;
     thread.set_registers(&registers)
 }

@@ -7,7 +7,6 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use super::arch::PAGE;
 use super::mappings::{self, Mapping};
 use super::process;
 
@@ -62,12 +61,12 @@ impl Memory {
                 continue;
             }
             let mut below = None;
-            for page in mapping.range.clone().step_by(PAGE as usize) {
+            for page in mapping.range.clone().step_by(page_size() as usize) {
                 let is_guard = self.is_guard(&mut pages, page);
                 match parts.last_mut() {
-                    Some(part) if below == Some(is_guard) => part.range.end += PAGE,
+                    Some(part) if below == Some(is_guard) => part.range.end += page_size(),
                     _ => parts.push(Mapping {
-                        range: page..page + PAGE,
+                        range: page..page + page_size(),
                         rights: if is_guard { "---p".to_owned() } else { mapping.rights.clone() },
                         ..mapping.clone()
                     }),
@@ -119,7 +118,8 @@ impl Memory {
                 Ok(length) => done += length,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(_) => {
-                    let rest_of_page = ((PAGE - address % PAGE) as usize).min(buffer.len() - done);
+                    let rest_of_page =
+                        ((page_size() - address % page_size()) as usize).min(buffer.len() - done);
                     buffer[done..][..rest_of_page].fill(0);
                     done += rest_of_page;
                 }
@@ -139,14 +139,14 @@ impl Memory {
             None
         };
         let mut pieces: Vec<Range<u64>> = Vec::new();
-        for start in (range.start / PAGE * PAGE..range.end).step_by(STRIDE as usize) {
-            let pages = (range.end - start).min(STRIDE).div_ceil(PAGE);
+        for start in (range.start / page_size() * page_size()..range.end).step_by(STRIDE as usize) {
+            let pages = (range.end - start).min(STRIDE).div_ceil(page_size());
             let entries = pagemap_entries(pagemap.as_ref(), start, pages);
-            for (page, entry) in (start..).step_by(PAGE as usize).zip(words(&entries)) {
+            for (page, entry) in (start..).step_by(page_size() as usize).zip(words(&entries)) {
                 if entry & (PRESENT | SWAPPED) == 0 {
                     continue;
                 }
-                let page = page.max(range.start)..(page + PAGE).min(range.end);
+                let page = page.max(range.start)..(page + page_size()).min(range.end);
                 match pieces.last_mut() {
                     Some(last) if last.end == page.start && page.end - last.start <= PIECE => {
                         last.end = page.end;
@@ -164,13 +164,15 @@ pub struct PageMap {
     file: Option<File>,
     /// The addresses whose pages `entries` describes.
     window: Range<u64>,
+    /// The base-2 logarithm of the size of a page.
+    page_bits: u32,
     entries: Vec<u64>,
 }
 
 impl PageMap {
     pub fn of(memory: &Memory) -> Self {
         let file = File::open(format!("{}/pagemap", memory.folder)).ok();
-        Self { file, window: 0..0, entries: Vec::new() }
+        Self { file, window: 0..0, page_bits: page_size().ilog2(), entries: Vec::new() }
     }
 
     fn entry(&mut self, address: u64) -> u64 {
@@ -179,16 +181,16 @@ impl PageMap {
             let start = address / WINDOW * WINDOW;
             self.window = start..start + WINDOW;
             self.entries =
-                words(&pagemap_entries(self.file.as_ref(), start, WINDOW / PAGE)).collect();
+                words(&pagemap_entries(self.file.as_ref(), start, WINDOW / page_size())).collect();
         }
-        self.entries[(address % WINDOW / PAGE) as usize]
+        self.entries[((address % WINDOW) >> self.page_bits) as usize]
     }
 
     /// Counts the bytes of a range that are in memory.
     pub fn resident_bytes(&mut self, range: Range<u64>) -> u64 {
         let (mut bytes, mut start) = (0, range.start);
         while start < range.end {
-            let end = range.end.min(start / PAGE * PAGE + PAGE);
+            let end = range.end.min(((start >> self.page_bits) + 1) << self.page_bits);
             bytes += if self.entry(start) & PRESENT != 0 { end - start } else { 0 };
             start = end;
         }
@@ -196,10 +198,16 @@ impl PageMap {
     }
 }
 
+/// Returns the size of a page of memory, which the kernel chooses on some processors.
+pub fn page_size() -> u64 {
+    rustix::param::page_size() as u64
+}
+
 /// Reads one word for each page from `start`. If it cannot, every page counts as present.
 fn pagemap_entries(pagemap: Option<&File>, start: u64, pages: u64) -> Vec<u8> {
     let mut entries = vec![0; pages as usize * 8];
-    if pagemap.is_none_or(|file| file.read_exact_at(&mut entries, start / PAGE * 8).is_err()) {
+    if pagemap.is_none_or(|file| file.read_exact_at(&mut entries, start / page_size() * 8).is_err())
+    {
         entries.fill(0xff);
     }
     entries
@@ -222,8 +230,8 @@ mod tests {
     fn unmapped_pages_are_copied_as_zeroes() {
         let memory = Memory::open(std::process::id()).unwrap();
         let mut buffer = vec![1; 16];
-        memory.copy(PAGE - 8..PAGE + 8, &mut buffer).unwrap();
+        memory.copy(page_size() - 8..page_size() + 8, &mut buffer).unwrap();
         assert_eq!(buffer, [0; 16]);
-        assert_eq!(memory.word(PAGE), None);
+        assert_eq!(memory.word(page_size()), None);
     }
 }

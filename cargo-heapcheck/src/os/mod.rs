@@ -27,6 +27,7 @@ pub mod privileges;
 pub mod probing;
 pub mod process;
 pub mod ptrace;
+mod register_sets;
 pub mod sockets;
 pub mod supervisor;
 pub mod untraced;

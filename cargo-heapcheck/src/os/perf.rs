@@ -11,12 +11,11 @@ use std::time::Duration;
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings as perf;
 
-use super::arch::{self, Position};
-
-const PAGE: usize = arch::PAGE as usize;
+use super::arch::Position;
+use super::memory::page_size;
 
 /// The size of each processor's ring. By default, a user may lock no more than this.
-const RING_BYTES: usize = 128 * PAGE;
+const RING_BYTES: usize = 512 << 10;
 
 /// How much of a thread's stack is copied into a sample.
 const STACK_BYTES: u32 = 32 << 10;
@@ -86,7 +85,9 @@ impl Sampler {
                 Err(error) => return Err(error),
             };
             match self.events.get(first) {
-                None => self.rings.push(MmapOptions::new().len(PAGE + RING_BYTES).map_raw(&event)?),
+                None => self.rings.push(
+                    MmapOptions::new().len(page_size() as usize + RING_BYTES).map_raw(&event)?,
+                ),
                 Some(with_ring) => redirect(&event, with_ring)?,
             }
             self.events.push(event);
@@ -182,7 +183,7 @@ fn take_records(ring: &MmapRaw) -> Vec<u8> {
     // SAFETY: both parts lie within the ring, which follows the first page. The kernel leaves the
     // bytes from the tail to the head alone until the tail moves.
     let parts = unsafe {
-        let data = ring.as_ptr().add(PAGE);
+        let data = ring.as_ptr().add(page_size() as usize);
         [
             std::slice::from_raw_parts(data.add(start), before_end),
             std::slice::from_raw_parts(data, length - before_end),
@@ -230,14 +231,14 @@ mod tests {
 
     #[test]
     fn a_sample_has_its_registers_and_the_filled_part_of_its_stack() {
-        let words: [u64; 12] = [7, 2, perf::PERF_CONTEXT_KERNEL, 0x99, 2, 1, 2, 3, 16, 5, 0, 8];
-        let body = words.map(u64::to_ne_bytes).concat();
+        let registers = Vec::from_iter(1..=Position::PERF_MASK.count_ones().into());
+        let words = [&[7, 2, perf::PERF_CONTEXT_KERNEL, 0x99, 2][..], &registers, &[16, 5, 0, 8]];
+        let body = Vec::from_iter(words.concat().into_iter().flat_map(u64::to_ne_bytes));
         let sample = Words(&body).sample().unwrap();
         assert_eq!((sample.pid, sample.kernel), (7, vec![0x99]));
-        assert_eq!(
-            sample.position,
-            Position { frame_pointer: 1, stack_pointer: 2, instruction: 3 }
-        );
+        let Position { frame_pointer, stack_pointer, instruction, .. } = sample.position;
+        let last = registers.len() as u64;
+        assert_eq!([frame_pointer, stack_pointer, instruction], [1, last - 1, last]);
         assert_eq!(sample.stack, 5u64.to_ne_bytes());
     }
 }

@@ -9,18 +9,16 @@ use std::io;
 use std::mem::zeroed;
 use std::time::{Duration, Instant};
 
-use super::arch::{self, Registers, VectorRegisters};
+use super::arch::{self, Registers};
 use super::interrupt::TICK;
 use super::process;
 
 /// How long a thread may take to stop. One in an uninterruptible sleep stops only when that ends.
 pub const LONGEST_STOPPING: Duration = Duration::from_secs(10);
 
-/// The kernel's own code for "start the call again, unless a signal handler runs".
-const ERESTARTNOHAND: i64 = -514;
-
 /// The system calls that fail with `EINTR` after any stop, and that may be made again.
-const INTERRUPTED_BY_A_STOP: [i64; 21] = [
+const INTERRUPTED_BY_A_STOP: &[i64] = &[
+    #[cfg(target_arch = "x86_64")]
     libc::SYS_epoll_wait,
     libc::SYS_epoll_pwait,
     libc::SYS_epoll_pwait2,
@@ -169,36 +167,11 @@ impl Tracee {
     }
 
     pub fn registers(self) -> io::Result<Registers> {
-        // SAFETY: the general registers are all integers, so zeroes are valid.
-        let mut registers: Registers = unsafe { zeroed() };
-        // SAFETY: `PTRACE_GETREGS` writes one `Registers`, and `registers` is one.
-        unsafe { self.request(libc::PTRACE_GETREGS, &raw mut registers as usize) }?;
-        Ok(registers)
+        arch::registers(self.0)
     }
 
     pub fn set_registers(self, registers: &Registers) -> io::Result<()> {
-        // SAFETY: `PTRACE_SETREGS` only reads one `Registers`.
-        unsafe { self.request(libc::PTRACE_SETREGS, &raw const *registers as usize) }
-    }
-
-    /// Returns the words in the vector registers, through which code copies pointers.
-    pub fn vector_words(self) -> io::Result<Vec<u64>> {
-        // SAFETY: the vector registers are all integers, so zeroes are valid.
-        let mut registers: VectorRegisters = unsafe { zeroed() };
-        // SAFETY: `PTRACE_GETFPREGS` writes one `VectorRegisters`, and `registers` is one.
-        unsafe { self.request(libc::PTRACE_GETFPREGS, &raw mut registers as usize) }?;
-        Ok(arch::vector_words(&registers))
-    }
-
-    /// Returns all floating-point and vector registers, as `xsave` writes them.
-    pub fn extended_state(self) -> io::Result<Vec<u8>> {
-        const XSTATE: usize = 0x202;
-        let mut state = vec![0u8; 32 << 10];
-        let mut buffer = libc::iovec { iov_base: state.as_mut_ptr().cast(), iov_len: state.len() };
-        // SAFETY: `PTRACE_GETREGSET` writes within the buffer, and then shortens its length.
-        unsafe { self.request_at(libc::PTRACE_GETREGSET, XSTATE, &raw mut buffer as usize) }?;
-        state.truncate(buffer.iov_len);
-        Ok(state)
+        arch::set_registers(self.0, registers)
     }
 
     pub fn blocked_signals(self) -> io::Result<u64> {
@@ -210,12 +183,7 @@ impl Tracee {
 
     /// Has the thread repeat a system call that only our stop has interrupted.
     pub fn hide_stop(self, registers: &Registers) -> io::Result<()> {
-        if arch::syscall_result(registers) == -i64::from(libc::EINTR)
-            && INTERRUPTED_BY_A_STOP.contains(&arch::syscall_number(registers))
-        {
-            self.set_registers(&arch::with_syscall_result(registers, ERESTARTNOHAND))?;
-        }
-        Ok(())
+        arch::repeat_interrupted(self.0, registers, INTERRUPTED_BY_A_STOP)
     }
 
     /// Returns the status of the thread's stop, if it has stopped. An end is left for its parent to

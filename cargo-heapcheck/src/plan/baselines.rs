@@ -1,6 +1,7 @@
 //! Names, reads and writes the files of baselines, and finds those that belong to no check.
 
 use std::collections::{BTreeSet, HashSet};
+use std::env::consts::ARCH;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -106,7 +107,7 @@ pub fn pending(baseline: &Path) -> PathBuf {
     with_suffix(baseline, ".new")
 }
 
-/// The profile and the features of a build. Each variant has baselines of its own.
+/// The profile and the features of a build. Each variant, on each processor, has baselines of its own.
 struct BuildVariant {
     profile: String,
     /// How the features differ from the default, as `+name` and `-name`.
@@ -138,9 +139,10 @@ impl BuildVariant {
         words.join(" ")
     }
 
-    /// Returns the end of a file's stem, which is empty for a plain `cargo test`.
+    /// Returns the end of a file's stem, which is empty for a plain `cargo test` on x86-64.
     fn suffix(&self) -> String {
-        if self.profile == "test" && self.features.is_empty() {
+        let processor = if ARCH == "x86_64" { String::new() } else { format!("@{ARCH}") };
+        if self.profile == "test" && self.features.is_empty() && processor.is_empty() {
             return String::new();
         }
         let mut suffix = format!("@{}", escape(&self.profile));
@@ -150,7 +152,7 @@ impl BuildVariant {
             suffix += &sign.replace('-', "~");
             suffix += &escape(name);
         }
-        suffix
+        suffix + &processor
     }
 }
 

@@ -9,9 +9,11 @@ use crate::observe::binaries::Binaries;
 use crate::observe::loaded::Modules;
 use crate::observe::sites::{Call, Module};
 use crate::observe::unwind::Unwinder;
-use crate::os::arch::PAGE;
 use crate::os::arch::Position;
 use crate::os::memory::Memory;
+
+/// The size of the smallest page of memory.
+const PAGE: u64 = 4096;
 
 /// The least time between two reads of the mappings that are due to an unknown return address. A
 /// stack that ends in nonsense must not make every sample read them.

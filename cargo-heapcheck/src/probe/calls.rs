@@ -21,7 +21,7 @@ use crate::model::error::usage;
 use crate::model::table::{Cell, Row, Table};
 use crate::model::units::count;
 use crate::observe::binary::Binary;
-use crate::os::arch::calls::{self, RETURN_ADDRESS_SIZE};
+use crate::os::arch::calls;
 use crate::os::usage::thread_time;
 
 const MAX_FUNCTIONS: usize = 200;
@@ -53,8 +53,8 @@ enum EntryPoint {
 /// A call that has not returned yet.
 struct ActiveCall {
     function: usize,
-    /// The place on the stack that holds the return address.
-    return_slot: u64,
+    /// The stack pointer with which it will return.
+    stack_after: u64,
     return_address: u64,
     started: Instant,
     cpu_at_start: Duration,
@@ -197,12 +197,17 @@ impl CallProbe<'_, '_> {
     }
 
     /// Ends the calls that the thread has left, by returning, by an exception or by `longjmp`.
-    fn end_calls(&mut self, thread: &StoppedThread) {
+    fn end_calls(&mut self, thread: &StoppedThread, is_entering: bool) {
         let Some(active) = self.active_calls.get_mut(&thread.id) else { return };
         let position = thread.position();
-        while let Some(call) = active.pop_if(|call| call.return_slot < position.stack_pointer) {
+        // A function that is entered by a jump returns in its caller's place.
+        let is_left = |call: &mut ActiveCall| match is_entering {
+            true => call.stack_after < calls::stack_pointer_after_return(&thread.registers),
+            false => call.stack_after <= position.stack_pointer,
+        };
+        while let Some(call) = active.pop_if(is_left) {
             let has_returned = call.return_address == position.instruction
-                && call.return_slot + RETURN_ADDRESS_SIZE == position.stack_pointer;
+                && call.stack_after == position.stack_pointer;
             // Only the outermost of recursive calls is timed, so that no time counts twice.
             if has_returned && active.iter().all(|outer| outer.function != call.function) {
                 let function = &mut self.functions[call.function];
@@ -229,8 +234,11 @@ impl CallProbe<'_, '_> {
     /// Sets a breakpoint where a call will return to, if that is possible, and starts its clocks.
     fn start_timing(&mut self, function: usize, thread: &StoppedThread) {
         let space = thread.debuggee.space.borrow();
-        let return_slot = thread.position().stack_pointer;
-        let Some(return_address) = space.memory.word(return_slot) else { return };
+        let stack_after = calls::stack_pointer_after_return(&thread.registers);
+        let read_word = |address| space.memory.word(address);
+        let Some(return_address) = calls::return_address(&thread.registers, read_word) else {
+            return;
+        };
         // Generated code can move, so it gets no breakpoint.
         let is_in_module =
             space.is_code(return_address) && space.modules.at(return_address).is_some();
@@ -238,11 +246,11 @@ impl CallProbe<'_, '_> {
             return;
         }
         let active = self.active_calls.entry(thread.id).or_default();
-        // A call that was left by an exception may have had the same slot.
-        active.retain(|call| call.return_slot != return_slot || call.function != function);
+        // A call that was left by an exception may have had the same stack pointer.
+        active.retain(|call| call.stack_after != stack_after || call.function != function);
         active.push(ActiveCall {
             function,
-            return_slot,
+            stack_after,
             return_address,
             cpu_at_start: cpu_time(thread),
             started: Instant::now(),
@@ -318,8 +326,9 @@ impl Observer for CallProbe<'_, '_> {
     }
 
     fn on_breakpoint(&mut self, thread: &StoppedThread, timer: &mut ProbeTimer) -> Result<()> {
-        self.end_calls(thread);
-        match self.entry_point_at(thread) {
+        let entry_point = self.entry_point_at(thread);
+        self.end_calls(thread, entry_point.is_some());
+        match entry_point {
             Some(EntryPoint::Function(function)) => self.count_call(function, thread, timer),
             Some(EntryPoint::LoaderHook) => self.insert_breakpoints(thread.debuggee)?,
             // The breakpoint is at a return address.

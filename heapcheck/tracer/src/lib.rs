@@ -13,6 +13,10 @@ pub mod patch;
 pub mod protocol;
 
 // Compiled in both builds, so that the linter and the unit tests see it.
-#[cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
+#[cfg(all(
+    target_os = "linux",
+    target_env = "gnu",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
 #[cfg_attr(not(preload), allow(dead_code))]
 mod preload;

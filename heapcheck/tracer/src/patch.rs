@@ -15,13 +15,13 @@ pub type Attaching = [u64; 2];
 pub const MOST_MODULES: usize = 8;
 
 /// What ends each patch, so that the command can recognise an island.
-pub const MARK: [u8; 15] = *b"heapcheck patch";
+pub const MARK: [u8; 20 - JUMP_BYTES] = *b"heapcheck patch.".first_chunk().unwrap();
 
 /// The name of the command's socket, which lies beside the tracer.
 pub const SOCKET_FILE: &str = "patches";
 
 /// The number of bytes that a patch overwrites at the start of a function.
-pub const JUMP_BYTES: usize = 5;
+pub const JUMP_BYTES: usize = if cfg!(target_arch = "aarch64") { 4 } else { 5 };
 
 /// The room for the instructions that those bytes were a part of, and for the jump back.
 pub const MOVED_BYTES: usize = 64;
@@ -42,10 +42,19 @@ pub const REFUSED: Answer = Answer::MAX;
 pub type Placement = [u64; 2];
 
 /// Returns a jump that is to lie at `from`, unless `to` is too far away.
+#[cfg(not(target_arch = "aarch64"))]
 pub fn jump(from: usize, to: usize) -> Option<[u8; JUMP_BYTES]> {
     let distance = i32::try_from(to.wrapping_sub(from + JUMP_BYTES) as isize).ok()?;
     let [a, b, c, d] = distance.to_ne_bytes();
     Some([0xe9, a, b, c, d])
+}
+
+/// Returns a jump that is to lie at `from`, unless `to` is too far away.
+#[cfg(target_arch = "aarch64")]
+pub fn jump(from: usize, to: usize) -> Option<[u8; JUMP_BYTES]> {
+    let instructions = to.wrapping_sub(from) as isize >> 2;
+    let jump = 0x1400_0000 | (instructions as u32 & 0x03ff_ffff);
+    (-1 << 25..1 << 25).contains(&instructions).then(|| jump.to_ne_bytes())
 }
 
 /// What a function of an allocator does. A block that it takes is its first argument.
@@ -108,7 +117,7 @@ pub struct Patch {
     pub moved: [u8; MOVED_BYTES],
     /// Where the function jumps to once it is patched. The tracer fills this in.
     pub stub: [u8; STUB_BYTES],
-    /// The function's address in memory.
+    /// The address in memory that gets the jump: the function's, or that just after its landing pad.
     pub function: u64,
     pub role: Role,
     /// The bytes that the function must begin with, or else the file is not the one that is loaded.

@@ -13,8 +13,8 @@ use crate::observe::binaries::Binaries;
 use crate::observe::loaded::{Loaded, Modules};
 use crate::observe::unwind::Unwinder;
 use crate::observe::{allocator_hint, elf};
-use crate::os::arch::Position;
-use crate::os::arch::signal_frame::{Call, RESTORER};
+use crate::os::arch::signal_frame::RESTORER;
+use crate::os::arch::{Call, Position};
 use crate::os::injection::{self, Activity};
 use crate::os::mappings::Mapping;
 use crate::os::memory::Memory;
@@ -80,7 +80,7 @@ impl<'a> Target<'a> {
             libc: libc.range.clone(),
             loader: loader.ok_or_else(unsupported)?.range.clone(),
             allocators: allocators.map(|module| module.range.clone()).collect(),
-            restorer: restorer_in(libc).ok_or_else(unsupported)?,
+            restorer: restorer_in(libc, &memory).ok_or_else(unsupported)?,
             dlopen: libc.export("dlopen").ok_or_else(unsupported)?,
             longest_pause: Duration::ZERO,
             memory,
@@ -213,9 +213,18 @@ impl<'a> Target<'a> {
     }
 }
 
-fn restorer_in(libc: &Loaded) -> Option<u64> {
+/// Finds the code that a signal's handler returns to. The vDSO has it on aarch64, and glibc on x86-64.
+fn restorer_in(libc: &Loaded, memory: &Memory) -> Option<u64> {
+    let find =
+        |start: u64, code: &[u8]| Some(start + memchr::memmem::find(code, &RESTORER)? as u64);
+    if cfg!(target_arch = "aarch64") {
+        let vdso = memory.layout().ok()?.into_iter().find(|mapping| mapping.name == "[vdso]")?;
+        let mut code = Vec::new();
+        memory.copy(vdso.range.clone(), &mut code).ok()?;
+        return find(vdso.range.start, &code);
+    }
     let code = libc.binary.elf.section_by_name(".text")?;
-    Some(libc.bias + code.address() + memchr::memmem::find(code.data().ok()?, &RESTORER)? as u64)
+    find(libc.bias + code.address(), code.data().ok()?)
 }
 
 fn refusal(pid: u32, error: &std::io::Error) -> MeasureError {

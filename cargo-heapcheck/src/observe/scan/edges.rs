@@ -5,12 +5,14 @@ use std::io;
 use std::ops::Range;
 
 use super::index::Index;
-use crate::os::arch::PAGE;
 use crate::os::memory::{Memory, PIECE, words};
 use crate::os::parallel;
 
 /// The number of blocks that one thread reads at a time.
 const BATCH: usize = 1 << 16;
+
+/// The most bytes between two blocks that are copied with them.
+const WIDEST_GAP: u64 = 4 << 10;
 
 /// The pointers between all blocks.
 pub struct Edges {
@@ -104,7 +106,7 @@ fn read_batch(memory: &Memory, index: &Index, blocks: Range<usize>) -> io::Resul
 fn neighbourhood(index: &Index, blocks: Range<usize>) -> Range<u64> {
     let mut range = index.extent(blocks.start);
     for next in blocks.map(|block| index.extent(block)) {
-        if next.start > range.end + PAGE || next.end - range.start > PIECE {
+        if next.start > range.end + WIDEST_GAP || next.end - range.start > PIECE {
             break;
         }
         range.end = next.end;

@@ -144,7 +144,7 @@ impl<'a> Holders<'a> {
     }
 
     fn is_in_descriptor(&self, address: u64) -> bool {
-        let running = self.space.threads.iter().map(|thread| thread.pointer);
+        let running = self.space.threads.iter().map(|thread| thread.descriptor);
         let mut descriptors = running.chain(self.ended_thread);
         descriptors.any(|descriptor| address.wrapping_sub(descriptor) < thread_descriptor::SIZE)
     }
@@ -179,6 +179,6 @@ fn attribute_runtime_frames(frames: &mut [Position], modules: &Modules, symbols:
 /// Whether an address in a mapping is in the live part of a thread's stack.
 fn is_on_stack(address: u64, mapping: &Mapping, thread: &Thread) -> bool {
     // The descriptor ends the stack, except the main thread's, which lies elsewhere.
-    let is_below_top = address < thread.pointer || thread.pointer < thread.live_from;
+    let is_below_top = address < thread.descriptor || thread.descriptor < thread.live_from;
     mapping.range.contains(&thread.live_from) && thread.live_from <= address && is_below_top
 }

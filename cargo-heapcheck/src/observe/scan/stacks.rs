@@ -7,12 +7,9 @@ use std::io;
 
 use super::address_space::AddressSpace;
 use super::index::Index;
-use crate::os::arch::thread_descriptor;
+use crate::os::arch::thread_descriptor::{self, ALIGNMENT, OWN_POINTERS, SHARED_OFFSET};
 use crate::os::mappings::Mapping;
 use crate::os::memory::words;
-
-/// The alignment of a thread's descriptor.
-const DESCRIPTOR_ALIGNMENT: usize = 64;
 
 /// A thread's stack, at the start of a mapping.
 pub struct ThreadStack {
@@ -40,7 +37,7 @@ pub fn find(
         None
     };
     let Some(top) = top else { return Ok(None) };
-    let has_ended = has_guard_page && space.threads.iter().all(|thread| thread.pointer != top);
+    let has_ended = has_guard_page && space.threads.iter().all(|thread| thread.descriptor != top);
     let on_it = space.threads.iter().filter(|thread| range.contains(&thread.live_from));
     let lowest = on_it.map(|thread| thread.live_from / 8 * 8).filter(|&from| from < top).min();
     Ok(Some(ThreadStack {
@@ -57,13 +54,13 @@ fn first_descriptor(
 ) -> io::Result<Option<u64>> {
     let range = &mapping.range;
     let mut threads = space.threads.iter();
-    let running =
-        threads.find(|thread| range.contains(&thread.live_from) && range.contains(&thread.pointer));
+    let running = threads
+        .find(|thread| range.contains(&thread.live_from) && range.contains(&thread.descriptor));
     // If a running thread's descriptor ends the mapping, the mapping is that thread's stack alone.
     if let Some(thread) = running
-        && range.end - thread.pointer <= 2 * thread_descriptor::SIZE
+        && range.end - thread.descriptor <= 2 * thread_descriptor::SIZE
     {
-        return Ok(Some(thread.pointer));
+        return Ok(Some(thread.descriptor));
     }
     let mut buffer = Vec::new();
     for piece in space.memory.used_pieces(range.clone()) {
@@ -71,22 +68,25 @@ fn first_descriptor(
             break;
         }
         space.memory.copy(piece.clone(), &mut buffer)?;
-        let addresses = (piece.start..).step_by(DESCRIPTOR_ALIGNMENT);
-        for (address, bytes) in addresses.zip(buffer.chunks(DESCRIPTOR_ALIGNMENT)) {
-            if is_descriptor(space, address, bytes) {
-                return Ok(Some(address));
+        let [(offset, target), _] = OWN_POINTERS;
+        let skipped = offset % ALIGNMENT;
+        let starts = ((piece.start + skipped).wrapping_sub(offset)..).step_by(ALIGNMENT as usize);
+        let pointers = words(&buffer[skipped as usize..]).step_by(ALIGNMENT as usize / 8);
+        for (start, pointer) in starts.zip(pointers) {
+            if pointer == start + target && is_descriptor(space, start) {
+                return Ok(Some(start));
             }
         }
     }
     Ok(None)
 }
 
-/// Whether `bytes`, read at an address, begin a descriptor. One has its own address in its first
-/// and third words, and the canary that all threads share.
-fn is_descriptor(space: &AddressSpace, address: u64, bytes: &[u8]) -> bool {
-    let canary = |descriptor: u64| {
-        space.memory.word(descriptor.wrapping_add(thread_descriptor::CANARY_OFFSET))
-    };
-    words(bytes).step_by(2).take(2).all(|word| word == address)
-        && space.threads.iter().any(|thread| canary(thread.pointer) == canary(address))
+/// Whether a descriptor begins at an address. One points into itself, and has a word that all
+/// threads share.
+fn is_descriptor(space: &AddressSpace, address: u64) -> bool {
+    let shared = |descriptor: u64| space.memory.word(descriptor.wrapping_add(SHARED_OFFSET));
+    OWN_POINTERS
+        .iter()
+        .all(|(offset, target)| space.memory.word(address + offset) == Some(address + target))
+        && space.threads.iter().any(|thread| shared(thread.descriptor) == shared(address))
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::address_space::AddressSpace;
 use crate::observe::binary::Binary;
 use crate::observe::origin::{LIBC_PREFIX, LOADER_PREFIX, PTHREAD_PREFIX};
-use crate::os::arch::thread_descriptor;
+use crate::os::arch::DTV_OFFSET;
 
 /// The most entries that are read from the loader's list, which may be damaged.
 const MOST_MODULES: usize = 1 << 16;
@@ -35,8 +35,7 @@ pub fn blocks<'a>(space: &AddressSpace<'a>) -> Vec<ThreadLocalBlock<'a>> {
     let binaries = binaries_by_dtv_index(space).unwrap_or_default();
     let mut blocks = Vec::new();
     for thread in space.threads {
-        let Some(dtv) = memory.word(thread.pointer.wrapping_add(thread_descriptor::DTV_OFFSET))
-        else {
+        let Some(dtv) = memory.word(thread.pointer.wrapping_add(DTV_OFFSET)) else {
             continue;
         };
         // The table's length is in the entry before its first.

@@ -15,8 +15,10 @@ const ATTEMPTS: u32 = 200;
 
 /// A thread that is stopped, or is waiting for the command.
 pub struct Thread {
-    /// Its thread pointer, which is the address of its descriptor.
+    /// Its thread pointer, from which its thread-locals are found.
     pub pointer: u64,
+    /// The address of its descriptor, at which its stack ends unless it is the main thread.
+    pub descriptor: u64,
     pub position: Position,
     /// The address below which its stack is stale.
     pub live_from: u64,
@@ -39,7 +41,7 @@ pub fn stop(pid: u32, header: &Header, memory: &Memory) -> io::Result<(Stopped, 
         let stopped = Stopped::all(pid, waiting)?;
         let mut threads = Vec::new();
         for (tracee, registers) in &stopped.threads {
-            threads.push(stopped_thread(*tracee, registers)?);
+            threads.push(stopped_thread(*tracee, registers, header)?);
         }
         if waiting.is_some() {
             threads.push(waiting_thread(header));
@@ -54,28 +56,35 @@ pub fn stop(pid: u32, header: &Header, memory: &Memory) -> io::Result<(Stopped, 
 }
 
 /// Reads the state that a waiting thread has left in the ledger.
-fn waiting_thread(Header { pause, .. }: &Header) -> Thread {
+fn waiting_thread(header: &Header) -> Thread {
+    let pause = &header.pause;
+    let pointer = pause.thread_pointer.load(Relaxed);
     Thread {
-        pointer: pause.thread_pointer.load(Relaxed),
+        pointer,
+        descriptor: descriptor_for(pointer, header),
         position: Position {
             // One byte before the return address is within the call instruction.
             instruction: pause.instruction.load(Relaxed).wrapping_sub(1),
             stack_pointer: pause.stack_pointer.load(Relaxed),
             frame_pointer: pause.frame_pointer.load(Relaxed),
+            link_register: 0,
         },
         live_from: pause.live_from.load(Relaxed),
         registers: Vec::new(),
     }
 }
 
-fn stopped_thread(tracee: Tracee, registers: &Registers) -> io::Result<Thread> {
-    let position = Position::of(registers);
-    let mut words = arch::general_words(registers);
-    words.extend(tracee.vector_words()?);
+fn stopped_thread(tracee: Tracee, registers: &Registers, header: &Header) -> io::Result<Thread> {
+    let (position, pointer) = (Position::of(registers), arch::thread_pointer(registers));
     Ok(Thread {
-        pointer: arch::thread_pointer(registers),
+        pointer,
+        descriptor: descriptor_for(pointer, header),
         position,
         live_from: position.stack_pointer.saturating_sub(RED_ZONE),
-        registers: words,
+        registers: arch::words(tracee.0, registers)?,
     })
+}
+
+fn descriptor_for(thread_pointer: u64, header: &Header) -> u64 {
+    thread_pointer.wrapping_sub(header.descriptor_distance.load(Relaxed))
 }

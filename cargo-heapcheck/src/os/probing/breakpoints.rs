@@ -6,15 +6,17 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-const TRAP_INSTRUCTION: u8 = 0xcc;
-const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
+use crate::os::arch::calls::{SYSCALL, TRAP};
+
+/// As many bytes of code as a breakpoint takes.
+type Code = [u8; TRAP.len()];
 
 /// The breakpoints in one address space.
 pub struct Breakpoints {
     memory: File,
-    /// The byte that each breakpoint has replaced. A disabled breakpoint keeps its entry, since a
+    /// The bytes that each breakpoint has replaced. A disabled breakpoint keeps its entry, since a
     /// thread may have hit it already.
-    original_bytes: RefCell<BTreeMap<u64, u8>>,
+    original_bytes: RefCell<BTreeMap<u64, Code>>,
 }
 
 impl Breakpoints {
@@ -35,11 +37,12 @@ impl Breakpoints {
     /// Sets a breakpoint, unless the instruction is a system call. Stepping over one of those could
     /// block while all other threads are stopped.
     pub fn insert(&self, address: u64) -> io::Result<()> {
-        let mut code = [0; 2];
+        let mut code = [0; SYSCALL.len()];
         self.memory.read_exact_at(&mut code, address)?;
-        if code[0] != TRAP_INSTRUCTION && code != SYSCALL_INSTRUCTION {
-            self.memory.write_all_at(&[TRAP_INSTRUCTION], address)?;
-            self.original_bytes.borrow_mut().insert(address, code[0]);
+        let original: Code = std::array::from_fn(|index| code[index]);
+        if original != TRAP && code != SYSCALL {
+            self.memory.write_all_at(&TRAP, address)?;
+            self.original_bytes.borrow_mut().insert(address, original);
         }
         Ok(())
     }
@@ -65,7 +68,7 @@ impl Breakpoints {
     }
 
     pub fn enable(&self, address: u64) {
-        self.write(address, TRAP_INSTRUCTION);
+        self.write(address, TRAP);
     }
 
     pub fn disable_all(&self) {
@@ -77,12 +80,12 @@ impl Breakpoints {
     }
 
     fn is_in_place(&self, address: u64) -> bool {
-        let mut code = [0];
-        self.memory.read_exact_at(&mut code, address).is_ok() && code == [TRAP_INSTRUCTION]
+        let mut code = Code::default();
+        self.memory.read_exact_at(&mut code, address).is_ok() && code == TRAP
     }
 
-    fn write(&self, address: u64, byte: u8) {
+    fn write(&self, address: u64, code: Code) {
         // This can fail only where the code is gone.
-        let _ = self.memory.write_all_at(&[byte], address);
+        let _ = self.memory.write_all_at(&code, address);
     }
 }

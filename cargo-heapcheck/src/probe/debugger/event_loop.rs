@@ -8,12 +8,12 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
+use syscalls::Errno;
 
 use super::observer::{Debuggee, Observer, StoppedThread};
 use super::threads::{TracedThread, TracedThreads, is_alive};
 use crate::observe::binaries::Binaries;
-use crate::os::arch::Registers;
-use crate::os::arch::calls;
+use crate::os::arch::{Position, Registers, calls};
 use crate::os::probing::stops::{self, PendingSignal, Restart, StopKind, ThreadStatus};
 use crate::os::ptrace::{LONGEST_STOPPING, Tracee};
 use crate::probe::target::{self, Target};
@@ -154,7 +154,9 @@ impl<'a, O: Observer> Debugger<'a, '_, '_, O> {
         thread.is_in_syscall = is_entry;
         if !is_entry && thread.was_interrupted {
             thread.was_interrupted = false;
-            if calls::syscall_was_interrupted(&stopped.registers) {
+            if Errno::from_ret(calls::syscall_result(&stopped.registers) as usize)
+                == Err(Errno::EINTR)
+            {
                 // A call can be started again only from the kind of stop that this brings about.
                 let _ = tracee.interrupt();
             }
@@ -275,8 +277,9 @@ impl<'a, O: Observer> Debugger<'a, '_, '_, O> {
 
 /// Tells whether a signal comes from one of the debugger's breakpoints.
 fn is_at_breakpoint(thread: &StoppedThread, signal: PendingSignal) -> bool {
+    let address = Position::of(&calls::before_breakpoint(&thread.registers)).instruction;
     signal.is_trap()
-        && thread.debuggee.breakpoints.contains(calls::breakpoint_address(&thread.registers))
+        && thread.debuggee.breakpoints.contains(address)
         && Tracee(thread.id).has_trapped()
 }
 

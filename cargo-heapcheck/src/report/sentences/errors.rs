@@ -15,8 +15,7 @@ use crate::model::units::{count, grouped};
 const UPDATE: &str = "update cargo-heapcheck, or check with a toolchain that its README names";
 const SYSTEM: &str =
     "the system refused this; check its limits and free memory, or lower --test-threads";
-const UNSUPPORTED: &str =
-    "is for an unsupported platform: heapcheck traces Linux programs on x86-64 with glibc";
+const UNSUPPORTED: &str = "is for an unsupported platform: heapcheck traces Linux programs with glibc, for this machine's processor";
 const SHORTER: &str = "check a shorter run, or a smaller input";
 const STEP: &str = "it must succeed every time, and the processes must be ready for it";
 
@@ -299,7 +298,7 @@ fn tracer_failure(failure: TraceFailure) -> Explanation {
         TraceFailure::Sites => ("the process has more than 8 million distinct stacks", SHORTER),
         TraceFailure::Modules => ("the process has loaded more than 65,535 libraries", SHORTER),
         TraceFailure::Address => {
-            ("a block lies above 47 bits of address", "use an allocator that stays below that")
+            ("a block lies above the usual address space", "use an allocator that stays below that")
         }
         TraceFailure::Unread => (
             "heapcheck took none of its events for two minutes",

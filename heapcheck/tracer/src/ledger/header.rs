@@ -42,6 +42,8 @@ pub struct Header {
     /// The offset from a thread pointer to the word that has some of [`MOVING_FLAGS`] while that
     /// thread reallocates a block. Meanwhile the ledger has the block at neither address.
     pub moving_offset: AtomicU64,
+    /// How far a thread's descriptor lies below its thread pointer.
+    pub descriptor_distance: AtomicU64,
     /// A bit for each declared function that has been called.
     pub declared_found: AtomicU64,
     /// One more than the version of a library's interface that the tracer does not serve, or 0.
@@ -154,7 +156,7 @@ pub enum TraceFailure {
     Sites = 3,
     /// The process has loaded more modules than a frame can number.
     Modules = 4,
-    /// A block lies above the 47 bits of address that the block table covers.
+    /// A block lies above the addresses that the block table covers.
     Address = 5,
     /// The kernel cannot keep the tracer's memory out of forked children.
     Kernel = 6,

@@ -22,5 +22,7 @@ pub use header::{
     ExitState, Handshake, Header, MOVING_FLAGS, Occasion, Pause, Reply, Section, Stage,
     TraceFailure,
 };
-pub use layout::{CAPACITY, HEADER_BYTES, LOG_OFFSET, MAGIC, MAX_FRAMES, PAGES_OFFSET};
+pub use layout::{
+    CAPACITY, HEADER_BYTES, LARGEST_PAGE, LOG_OFFSET, MAGIC, MAX_FRAMES, PAGES_OFFSET,
+};
 pub use page::{Label, Launch, Module, Node, Page, PageKind, Record, Site, Text};

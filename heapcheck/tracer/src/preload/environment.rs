@@ -139,7 +139,7 @@ impl EnvironmentBuffer {
     fn join(&mut self, offset: usize, parts: &[&[u8]]) -> Option<*const c_char> {
         let needed = offset + parts.iter().map(|part| part.len()).sum::<usize>() + 1;
         if needed > self.capacity {
-            let capacity = needed.next_power_of_two().max(arch::PAGE);
+            let capacity = needed.next_power_of_two().max(arch::SMALLEST_PAGE);
             let start = kernel::map_private(capacity)?.as_ptr();
             // SAFETY: the old mapping is this buffer's own, and its contents last only until this
             // use.

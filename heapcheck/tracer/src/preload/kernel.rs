@@ -68,7 +68,7 @@ pub fn map_private<T>(bytes: usize) -> Option<NonNull<T>> {
         // These mappings are sparse: a huge page would make them cost their whole size.
         let _ = advise(start, bytes, libc::MADV_NOHUGEPAGE);
     }
-    MAPPINGS.0.add(start, bytes);
+    MAPPINGS.list.add(start, bytes);
     NonNull::new(start as *mut T)
 }
 
@@ -77,7 +77,7 @@ pub fn map_private<T>(bytes: usize) -> Option<NonNull<T>> {
 /// # Safety
 /// The range must be the tracer's, and no longer in use.
 pub unsafe fn unmap<T>(start: *mut T, bytes: usize) {
-    MAPPINGS.0.forget(start as usize);
+    MAPPINGS.list.forget(start as usize);
     // SAFETY: the caller guarantees that nothing uses the range.
     let _ = unsafe { syscall(libc::SYS_munmap, [start as usize, bytes]) };
 }
@@ -93,7 +93,7 @@ pub unsafe fn advise(start: usize, bytes: usize, advice: c_int) -> Result<usize,
 
 /// Returns whether the page that holds `address` can be read, without risking a fault.
 pub fn is_readable(address: usize) -> bool {
-    let page = address & !(arch::PAGE - 1);
+    let page = address & !(arch::SMALLEST_PAGE - 1);
     // SAFETY: the kernel copies the signal set first, then rejects the operation and does nothing.
     let result = unsafe { syscall(libc::SYS_rt_sigprocmask, [usize::MAX, page, 0, 8]) };
     page != 0 && result != Err(libc::EFAULT)

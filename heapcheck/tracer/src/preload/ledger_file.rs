@@ -29,9 +29,9 @@ pub fn create() -> Option<(OwnedFd, usize)> {
 
 fn file_size_limit() -> Option<usize> {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    let arguments = [libc::RLIMIT_FSIZE as usize, &raw mut limit as usize];
+    let arguments = [0, libc::RLIMIT_FSIZE as usize, 0, &raw mut limit as usize];
     // SAFETY: the kernel writes one `rlimit`.
-    unsafe { syscall(libc::SYS_getrlimit, arguments) }.ok()?;
+    unsafe { syscall(libc::SYS_prlimit64, arguments) }.ok()?;
     Some(limit.rlim_cur as usize)
 }
 

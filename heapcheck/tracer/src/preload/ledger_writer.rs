@@ -7,15 +7,17 @@ use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use super::arch::PAGE;
+use super::arch;
 use super::kernel::{self, OwnedFd, syscall};
 use super::mapping_list::MAPPINGS;
-use crate::ledger::{CAPACITY, HEADER_BYTES, Header, PAGES_OFFSET, Page, Record, TraceFailure};
+use crate::ledger::{
+    CAPACITY, HEADER_BYTES, Header, LARGEST_PAGE, PAGES_OFFSET, Page, Record, TraceFailure,
+};
 
 /// The fewest ledger pages that fill whole pages of memory.
-const FIRST_SEGMENT: usize = 64;
-const DOUBLINGS: usize = 6;
-const LARGEST_SEGMENT: usize = FIRST_SEGMENT << DOUBLINGS;
+const FIRST_SEGMENT: usize = LARGEST_PAGE / align_of::<Page>();
+const LARGEST_SEGMENT: usize = 4096;
+const DOUBLINGS: usize = (LARGEST_SEGMENT / FIRST_SEGMENT).ilog2() as usize;
 const SEGMENTS: usize = DOUBLINGS + 2 + CAPACITY / (LARGEST_SEGMENT * size_of::<Page>());
 
 /// The number of pages that are given memory at a time.
@@ -59,7 +61,7 @@ impl LedgerWriter {
         let arguments = [0, bytes, protection, libc::MAP_SHARED as usize, file.0];
         // SAFETY: this makes a new mapping, at an address that the kernel chooses.
         let start = unsafe { syscall(libc::SYS_mmap, arguments) }.ok()?;
-        MAPPINGS.0.add(start, bytes);
+        MAPPINGS.list.add(start, bytes);
         // SAFETY: the range is within that mapping. A forked child uses only the header.
         unsafe { kernel::advise(start + HEADER_BYTES, bytes - HEADER_BYTES, libc::MADV_DONTFORK) }
             .ok()?;
@@ -131,7 +133,7 @@ impl LedgerWriter {
         if index.is_multiple_of(BATCH) {
             // Where touching the memory would raise `SIGBUS`, this returns an error.
             // Kernels before 5.14 do not know the request.
-            let start = page as usize & !(PAGE - 1);
+            let start = page as usize & !(arch::page_size() - 1);
             let bytes = page as usize - start + BATCH * size_of::<Page>();
             // SAFETY: a batch lies within one segment.
             let populated = unsafe { kernel::advise(start, bytes, libc::MADV_POPULATE_WRITE) };
@@ -151,13 +153,13 @@ impl LedgerWriter {
             return Some(mapped);
         }
         let before = segment.checked_sub(1)?;
-        let last_page = self.segment(before)? as usize + bytes_in(before) - PAGE;
-        let bytes = PAGE + bytes_in(segment);
+        let last_page = self.segment(before)? as usize + bytes_in(before) - LARGEST_PAGE;
+        let bytes = LARGEST_PAGE + bytes_in(segment);
         let arguments = [last_page, 0, bytes, libc::MREMAP_MAYMOVE as usize];
         // SAFETY: with an old size of 0, this maps the file again from that page on.
         let start = unsafe { syscall(libc::SYS_mremap, arguments) }.ok()?;
-        MAPPINGS.0.add(start, bytes);
-        let ours = (start + PAGE) as *mut Page;
+        MAPPINGS.list.add(start, bytes);
+        let ours = (start + LARGEST_PAGE) as *mut Page;
         match cell.compare_exchange(ptr::null_mut(), ours, AcqRel, Acquire) {
             Ok(_) => Some(ours),
             Err(theirs) => {
@@ -230,7 +232,7 @@ mod tests {
         for segment in 0..SEGMENTS {
             assert_eq!(segment_of(start_of(segment)), segment);
             assert_eq!(segment_of(start_of(segment + 1) - 1), segment);
-            assert_eq!(bytes_in(segment) % PAGE, 0);
+            assert_eq!(bytes_in(segment) % LARGEST_PAGE, 0);
         }
         assert!(start_of(SEGMENTS) * size_of::<Page>() >= CAPACITY);
     }

@@ -52,7 +52,7 @@ impl LoadedObject {
         let segments = |kind| {
             self.program_headers().iter().filter(move |header| header.p_type == kind).map(place)
         };
-        let start = segments(libc::PT_LOAD).next()?.start & !(arch::PAGE - 1);
+        let start = segments(libc::PT_LOAD).next()?.start & !(arch::page_size() - 1);
         let end = segments(libc::PT_LOAD).next_back()?.end;
         let eh_frame_hdr = segments(libc::PT_GNU_EH_FRAME).next().map_or(0, |table| table.start);
         Some(Self { start, end, eh_frame_hdr, ..self })
@@ -127,7 +127,8 @@ impl LoadedObject {
     fn notes(&self, header: &libc::Elf64_Phdr) -> Option<&[u8]> {
         let start = self.bias().wrapping_add(header.p_vaddr as usize);
         let length = header.p_memsz as usize;
-        let mut pages = (start & !(arch::PAGE - 1)..start.checked_add(length)?).step_by(arch::PAGE);
+        let mut pages = (start & !(arch::SMALLEST_PAGE - 1)..start.checked_add(length)?)
+            .step_by(arch::SMALLEST_PAGE);
         if length == 0 || !pages.all(kernel::is_readable) {
             return None;
         }
@@ -154,7 +155,7 @@ impl LoadedObject {
         let file = unsafe { &*(self.start as *const libc::Elf64_Ehdr) };
         let (offset, count) = (file.e_phoff as usize, usize::from(file.e_phnum));
         let end = offset.saturating_add(count * size_of::<libc::Elf64_Phdr>());
-        if !file.e_ident.starts_with(b"\x7fELF") || end > arch::PAGE || offset % 8 != 0 {
+        if !file.e_ident.starts_with(b"\x7fELF") || end > arch::SMALLEST_PAGE || offset % 8 != 0 {
             return &[];
         }
         // SAFETY: the headers have just been found to be aligned, and to lie within that page.

@@ -4,16 +4,25 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::arch;
+use super::own_pages::Margin;
 
 /// Whether the tracer has ever been attached to this process, or to one that it is a fork of.
 pub static IS_ATTACHED: AtomicBool = AtomicBool::new(false);
 
 /// A list in pages of its own, which the kernel can wipe in a fork.
 #[repr(C, align(4096))]
-pub struct Pages(pub MappingList<4096>);
+pub struct Pages {
+    before: Margin,
+    pub list: MappingList<4096>,
+    after: Margin,
+}
 
 /// The tracer's private memory and its ledger.
-pub static MAPPINGS: Pages = Pages(MappingList::new());
+pub static MAPPINGS: Pages = Pages {
+    before: [0; size_of::<Margin>()],
+    list: MappingList::new(),
+    after: [0; size_of::<Margin>()],
+};
 
 /// The starts and the sizes of up to `N` mappings. Any more stay for good. All zeroes is empty.
 pub struct MappingList<const N: usize>([[AtomicUsize; 2]; N]);

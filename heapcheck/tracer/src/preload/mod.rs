@@ -26,6 +26,7 @@ mod mapping_list;
 mod memory_map;
 mod modules;
 mod next;
+mod own_pages;
 mod process;
 mod resource_table;
 mod resources;

@@ -12,10 +12,11 @@ use super::code_ranges::{self, Allocator};
 use super::ledger_writer::LedgerWriter;
 use super::mapping_list::IS_ATTACHED;
 use super::modules::ModuleTable;
+use super::own_pages::{self, Margin};
 use super::resource_table::SharedResources;
 use super::thread_pool::ThreadPool;
 use super::{arch, clock, kernel, ledger_file, loader, memory_map};
-use crate::ledger::{Header, MAGIC, TraceFailure};
+use crate::ledger::{HEADER_BYTES, Header, MAGIC, TraceFailure};
 use crate::protocol::TracerOptions;
 
 // The values of `Process::ledger_status`.
@@ -36,6 +37,7 @@ pub const RECORDER_EVENTS: u32 = 8;
 /// The state that all threads share. It fills whole pages, so that the kernel can wipe it alone.
 #[repr(C, align(4096))]
 pub struct Process {
+    before: Margin,
     ledger_status: AtomicU32,
     /// The flags for optional work at each allocation and release. Usually none is set.
     pub flags: AtomicU32,
@@ -61,6 +63,7 @@ pub struct Process {
     pub modules: ModuleTable,
     pub threads: ThreadPool,
     pub resources: SharedResources,
+    after: Margin,
 }
 
 // SAFETY: the fields consist of atomics, integers, raw pointers and optional references, for all of
@@ -93,7 +96,7 @@ fn leaves_attachment() -> bool {
     let parent = INHERITED_HEADER.swap(ptr::null_mut(), AcqRel);
     if !parent.is_null() {
         // SAFETY: the fork has wiped the other pointer to that page, and this one has been taken.
-        unsafe { kernel::unmap(parent, arch::PAGE) };
+        unsafe { kernel::unmap(parent, HEADER_BYTES) };
     }
     true
 }
@@ -165,17 +168,17 @@ impl Process {
             }
             // SAFETY: the fork has wiped the other pointer to that page, and this one has been
             // taken.
-            unsafe { kernel::unmap(parent, arch::PAGE) };
+            unsafe { kernel::unmap(parent, HEADER_BYTES) };
         }
         let header = created?;
         self.ledger.set_header(header);
-        let address = ptr::from_ref(self) as usize;
+        let (address, bytes) = own_pages::of(self);
         // SAFETY: this static fills whole pages of anonymous memory, and is valid when zeroed.
-        if unsafe { kernel::advise(address, size_of::<Self>(), libc::MADV_WIPEONFORK) }.is_err() {
+        if unsafe { kernel::advise(address, bytes, libc::MADV_WIPEONFORK) }.is_err() {
             return self.ledger.fail(TraceFailure::Kernel);
         }
         // SAFETY: this changes no contents. With both flags, the scan knows the pages as the tracer's.
-        let _ = unsafe { kernel::advise(address, size_of::<Self>(), libc::MADV_NOHUGEPAGE) };
+        let _ = unsafe { kernel::advise(address, bytes, libc::MADV_NOHUGEPAGE) };
         INHERITED_HEADER.store(ptr::from_ref(header).cast_mut(), Release);
         self.id.store(kernel::process_id(), Relaxed);
         if self.ledger.has_room() {
@@ -197,6 +200,9 @@ impl Process {
         header.is_fork.store(is_fork.into(), Relaxed);
         header.is_attached.store(IS_ATTACHED.load(Relaxed).into(), Relaxed);
         header.moving_offset.store(arch::moving_offset() as u64, Relaxed);
+        // SAFETY: `pthread_self` has no preconditions.
+        let descriptor = unsafe { libc::pthread_self() };
+        header.descriptor_distance.store(arch::thread_pointer() as u64 - descriptor, Relaxed);
         header.opened.store(clock::now(), Relaxed);
         header.magic.store(MAGIC, Release);
         ledger_file::send(&file)?;

@@ -334,9 +334,9 @@ fn acquire_state(earlier: Option<&'static Thread>) -> Option<&'static Thread> {
 /// thread keeps any state that the child takes.
 fn lending_thread_id(process_id: u32) -> u32 {
     let mut clock = 0;
-    // SAFETY: the thread pointer is the `pthread_t` of a thread that is waiting for this child, and
+    // SAFETY: the `pthread_t` is that of a thread that is waiting for this child, and
     // `clock` is writable.
-    unsafe { libc::pthread_getcpuclockid(arch::thread_pointer() as libc::pthread_t, &mut clock) };
+    unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) };
     // The kernel numbers a thread's clock by the complement of its id, above three bits of flags.
     let thread_id = !(clock >> 3) as u32;
     // After a `fork` by a direct system call, the main thread's descriptor still has its old id.

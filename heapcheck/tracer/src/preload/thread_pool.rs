@@ -7,8 +7,8 @@ use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32};
 
-use super::kernel;
 use super::mapping_list::MAPPINGS;
+use super::{kernel, own_pages};
 
 /// The number of entries that a new thread tries before it makes a new one.
 const ENTRIES_TO_TRY: usize = 8;
@@ -57,8 +57,8 @@ impl ThreadPool {
                 entry.thread_id.store(thread_id, Release);
                 next = older;
             }
-            let _ =
-                kernel::advise(&raw const *around as usize, size_of::<T>(), libc::MADV_DONTNEED);
+            let (start, bytes) = own_pages::of(around);
+            let _ = kernel::advise(start, bytes, libc::MADV_DONTNEED);
         }
         self.newest.store(newest, Release);
     }
@@ -82,7 +82,7 @@ impl ThreadPool {
 
     fn add(&self, thread_id: u32, bytes: usize) -> Option<NonNull<PoolEntry>> {
         let added = kernel::map_private::<PoolEntry>(bytes)?;
-        MAPPINGS.0.forget(added.as_ptr() as usize);
+        MAPPINGS.list.forget(added.as_ptr() as usize);
         // SAFETY: the mapping has at least a page and stays, and zeroes are a valid entry.
         let entry = unsafe { added.as_ref() };
         entry.thread_id.store(thread_id, Relaxed);

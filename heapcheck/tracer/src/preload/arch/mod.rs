@@ -1,29 +1,22 @@
-//! Everything in the tracer that depends on the processor, which is x86-64.
+//! Everything in the tracer that depends on the processor. Each folder defines the same names.
 
+#[cfg(target_arch = "aarch64")]
 #[macro_use]
-mod detour;
+mod aarch64;
+mod caller;
+mod moving;
+mod saved_call;
+#[cfg(target_arch = "x86_64")]
 #[macro_use]
-mod entry_points;
-mod escape;
-#[macro_use]
-mod forwarding;
-mod machine;
-mod patch;
-mod registers;
-mod thread_local;
+mod x86_64;
 
-pub use detour::{DETOUR_BYTES, SPIN, detour_to, jump_to};
-pub use escape::{call_with_escape, escape};
-pub use forwarding::{ForwardTarget, SavedCall};
-pub use machine::{
-    ADDRESS_BITS, PAGE, find_object_function, has_cxx_runtime, possible_references, system_call,
-    ticks,
-};
-pub use patch::{Entered, ISLAND_REACH, PatchHook, stub_for};
-pub use registers::{
-    Caller, FRAME_POINTER, RETURN_ADDRESS, SIGNAL_FRAME_POINTER, SIGNAL_INSTRUCTION,
-    SIGNAL_STACK_POINTER, STACK_POINTER, SavedRegisters,
-};
-pub use thread_local::{
-    Mover, is_moving, moving_offset, set_moving, set_thread_word, thread_pointer, thread_word,
-};
+#[cfg(target_arch = "aarch64")]
+pub use self::aarch64::*;
+pub use self::caller::Caller;
+pub use self::moving::Mover;
+pub use self::saved_call::ForwardTarget;
+#[cfg(target_arch = "x86_64")]
+pub use self::x86_64::*;
+
+/// The size of the smallest page. What holds for one address holds for all within such a page.
+pub const SMALLEST_PAGE: usize = 4096;

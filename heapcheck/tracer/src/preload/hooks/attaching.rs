@@ -11,7 +11,7 @@ use crate::preload::kernel::{self, OwnedFd};
 use crate::preload::loader::LoadedObject;
 use crate::preload::mapping_list::{IS_ATTACHED, MAPPINGS};
 use crate::preload::process::PROCESS;
-use crate::preload::{errno, socket, thread};
+use crate::preload::{code, errno, own_pages, socket, thread};
 
 /// The longest that the thread waits for a command that has been stopped.
 const PATIENCE_SECONDS: i64 = 2;
@@ -23,7 +23,7 @@ unsafe extern "C" fn heapcheck_restart(path: *const c_char) {
     unsafe {
         ISLANDS.unmap_all();
         PROCESS.close(thread::BYTES);
-        MAPPINGS.0.unmap_all();
+        MAPPINGS.list.unmap_all();
     }
     if !path.is_null() {
         // SAFETY: the command passes a C string.
@@ -34,10 +34,9 @@ unsafe extern "C" fn heapcheck_restart(path: *const c_char) {
 /// If this fails, the command sees its socket close, and patches nothing.
 pub fn attach(path: &[u8]) {
     // A fork has none of the ledger, and may have something else at its addresses.
+    let (start, bytes) = own_pages::of(&MAPPINGS);
     // SAFETY: the list fills whole pages of anonymous memory, and is empty when zeroed.
-    let _ = unsafe {
-        kernel::advise(&raw const MAPPINGS as usize, size_of_val(&MAPPINGS), libc::MADV_WIPEONFORK)
-    };
+    let _ = unsafe { kernel::advise(start, bytes, libc::MADV_WIPEONFORK) };
     IS_ATTACHED.store(true, Relaxed);
     attachment::set_path(path);
     errno::preserve(try_to_attach);
@@ -52,7 +51,7 @@ fn try_to_attach() -> Option<()> {
         let [address, count] = receive_pair(&command)?.map(|word| word as usize);
         let module = LoadedObject::at(address)?;
         let map = |bytes| {
-            patching::map_near(module.range(), bytes).inspect(|&island| ISLANDS.add(island, bytes))
+            code::map_near(module.range(), bytes).inspect(|&island| ISLANDS.add(island, bytes))
         };
         patching::receive_island(&command, &module, count, map)?;
     }

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::declared_calls::{self, CallPhase};
 use crate::declared::{Declaration, MOST_FUNCTIONS};
-use crate::preload::arch::{ForwardTarget, PAGE, SavedCall};
+use crate::preload::arch::{ForwardTarget, OLDEST_GLIBC, SMALLEST_PAGE, SavedCall};
 use crate::preload::loader::{self, LoadedObject};
 use crate::preload::process::PROCESS;
 use crate::preload::{errno, kernel, next, thread};
@@ -104,9 +104,9 @@ static FUNCTION_CACHE: [CachedFunction; 256] =
 
 /// Tracks what must be tracked before a call, and returns where the call goes.
 extern "C" fn before_call(call: &SavedCall) -> ForwardTarget {
-    let function = errno::preserve(|| real_function(call.index, call.caller().return_address()));
+    let function = errno::preserve(|| real_function(call.index(), call.caller().return_address()));
     track_call(call, CallPhase::Before);
-    let words = declarations()[declaration_index(call.index)].stack_words as usize;
+    let words = declarations()[declaration_index(call.index())].stack_words as usize;
     ForwardTarget { function, stack_words: readable_words(call.caller().stack_pointer(), words) }
 }
 
@@ -116,7 +116,7 @@ extern "C" fn after_call(call: &SavedCall, result: usize) {
 
 /// Applies each of a function's declarations to a call. The hook belongs to the first of them.
 fn track_call(call: &SavedCall, phase: CallPhase) {
-    let (all, first) = (declarations(), declaration_index(call.index));
+    let (all, first) = (declarations(), declaration_index(call.index()));
     let function = name(&all[first]);
     for declaration in all[first..].iter().filter(|declaration| name(declaration) == function) {
         // SAFETY: the user has declared that the function has these arguments.
@@ -127,7 +127,7 @@ fn track_call(call: &SavedCall, phase: CallPhase) {
 /// Returns how many of `wanted` words can be read from `start` on. The caller may be the first
 /// function on a coroutine's stack, with nothing mapped above it.
 fn readable_words(start: usize, wanted: usize) -> usize {
-    let end_of_page = start.next_multiple_of(PAGE);
+    let end_of_page = start.next_multiple_of(SMALLEST_PAGE);
     let on_page = (end_of_page - start) / 8;
     if wanted <= on_page || kernel::is_readable(end_of_page) { wanted } else { on_page }
 }
@@ -228,8 +228,7 @@ fn real_dlsym() -> Dlsym {
     static ADDRESS: AtomicUsize = AtomicUsize::new(0);
     if ADDRESS.load(Relaxed) == 0 {
         // SAFETY: the name and the version are C strings.
-        let address =
-            unsafe { dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()) };
+        let address = unsafe { dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), OLDEST_GLIBC.as_ptr()) };
         ADDRESS.store(address, Relaxed);
     }
     // SAFETY: the address is that of `dlsym`. Every glibc that can load the tracer has that

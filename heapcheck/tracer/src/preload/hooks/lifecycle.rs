@@ -8,7 +8,7 @@ use super::{
     shutdown, start_main, tasks, teardown,
 };
 use crate::ledger::{EventKind, Occasion};
-use crate::preload::arch::SavedRegisters;
+use crate::preload::arch::{SAVED_AT_TOP_OF_FRAME, SavedRegisters};
 use crate::preload::next::next_functions;
 use crate::preload::process::{self, PROCESS};
 use crate::preload::{environment, events, loader, memory_map, thread};
@@ -77,10 +77,11 @@ saving_entry_point!(fn after_handlers(c_int), exit_from_libc);
 /// a scan gets only the top of that frame, where it has saved its caller's registers.
 extern "C" fn exit_from_libc(status: c_int, saved: &SavedRegisters) {
     note_exit(status, saved, || {
+        let top = SAVED_AT_TOP_OF_FRAME?;
         thread::with_state(|state| {
             state.stack.capture(saved.caller());
             let outer_frame = state.stack.frames().iter().nth_back(1)?;
-            Some(outer_frame.registers.stack_pointer - size_of::<SavedRegisters>())
+            Some(outer_frame.registers.stack_pointer - top)
         })?
     });
 }

@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::pass_through::{HookedCall, pass_through_hooks};
 use crate::ledger::resources::{MAPPINGS, ResourceRecord};
-use crate::preload::arch::{Caller, PAGE};
+use crate::preload::arch::{Caller, page_size};
 use crate::preload::process::PROCESS;
 use crate::preload::resource_table::{Attribution, ResourceTable};
 use crate::preload::{code_ranges, kernel, resources, thread};
@@ -51,7 +51,7 @@ fn mark_as_heap(start: usize, length: usize) {
 
 /// Releases the range that is about to be unmapped.
 fn on_munmap(call: HookedCall) -> usize {
-    if call.argument(0).is_multiple_of(PAGE) {
+    if call.argument(0).is_multiple_of(page_size()) {
         let span = Span::of_pages(call.argument(0), call.argument(1));
         track(call.caller(), |table, attribution| release(table, span, attribution));
     }
@@ -81,7 +81,7 @@ struct Span {
 impl Span {
     /// Returns the span of `length` bytes from `start`, with its end rounded up to a page.
     fn of_pages(start: usize, length: usize) -> Self {
-        let end = start.saturating_add(length).saturating_add(PAGE - 1) / PAGE * PAGE;
+        let end = start.saturating_add(length).saturating_add(page_size() - 1) & !(page_size() - 1);
         Self { start: start as u64, end: end as u64 }
     }
 

@@ -10,14 +10,11 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 use super::{allocator, malloc};
 use crate::ledger::TraceFailure;
 use crate::patch::{self, Answer, JUMP_BYTES, Patch, Placement, REFUSED, SOCKET_FILE};
-use crate::preload::arch::{self, Caller, ISLAND_REACH, PAGE};
+use crate::preload::arch::{self, Caller, page_size};
 use crate::preload::kernel::{self, OwnedFd};
 use crate::preload::loader::{self, LoadedObject};
 use crate::preload::process::PROCESS;
 use crate::preload::{code, socket, thread};
-
-/// The distance between two addresses at which an island is tried.
-const STRIDE: usize = 256 << 10;
 
 /// The start of each of the latest modules that were patched, with its island and that one's size.
 static ISLANDS: [[AtomicUsize; 3]; 61] = [const { [const { AtomicUsize::new(0) }; 3] }; 61];
@@ -114,31 +111,16 @@ pub fn receive_island(
 
 /// Maps an island, in place of that of an earlier module at the same address. The loader's lock is held.
 fn new_island(module: Range<usize>, bytes: usize) -> Option<usize> {
-    let [start, island, size] = &ISLANDS[module.start / PAGE % ISLANDS.len()];
+    let [start, island, size] = &ISLANDS[module.start / page_size() % ISLANDS.len()];
     if start.swap(0, Relaxed) == module.start {
         // SAFETY: only that module's code led to the island, and it has been unloaded.
         unsafe { kernel::unmap(island.load(Relaxed) as *mut u8, size.load(Relaxed)) };
     }
-    let new = map_near(module.clone(), bytes)?;
+    let new = code::map_near(module.clone(), bytes)?;
     start.store(module.start, Relaxed);
     island.store(new, Relaxed);
     size.store(bytes, Relaxed);
     Some(new)
-}
-
-/// Maps writable memory within reach of a module. Below comes first, since above an executable is
-/// where glibc's heap grows.
-pub fn map_near(module: Range<usize>, bytes: usize) -> Option<usize> {
-    let distances = (STRIDE..ISLAND_REACH).step_by(STRIDE);
-    let below = distances.clone().map_while(|distance| module.start.checked_sub(distance));
-    let above = distances.map(|distance| module.end + distance);
-    let rights = (libc::PROT_READ | libc::PROT_WRITE) as usize;
-    let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE) as usize;
-    below.chain(above).find_map(|address| {
-        let arguments = [address / PAGE * PAGE, bytes, rights, flags, usize::MAX];
-        // SAFETY: a new mapping, which replaces no other.
-        unsafe { kernel::syscall(libc::SYS_mmap, arguments) }.ok()
-    })
 }
 
 /// Writes the jumps, once every function is known to be as the command has read it.

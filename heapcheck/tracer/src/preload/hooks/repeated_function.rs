@@ -3,7 +3,6 @@
 //! Before Rust 1.88, std sets up the main thread in a way that cannot be done twice.
 
 use super::repeat;
-use crate::preload::arch;
 use crate::preload::code::Detour;
 
 /// It takes a slice of tests, and exits if one of them fails.
@@ -14,10 +13,10 @@ static DETOUR: Detour = Detour::new();
 /// Makes the next call of a function a loop over it. Returns `None` if code cannot be written to.
 ///
 /// # Safety
-/// It must be a [`Function`] of at least [`arch::DETOUR_BYTES`], which no thread has called yet.
+/// It must be a [`Function`] with room for a jump, which no thread has called yet.
 pub unsafe fn replace(function: usize) -> Option<()> {
     // SAFETY: the replacement has the function's type.
-    unsafe { DETOUR.place(function, &arch::jump_to(repeat_function as *const () as usize)) }
+    unsafe { DETOUR.place(function, repeat_function as *const () as usize) }
 }
 
 unsafe extern "C" fn repeat_function(tests: usize, count: usize) {

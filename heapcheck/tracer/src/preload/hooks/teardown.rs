@@ -1,6 +1,6 @@
 //! Holds a test for a scan before it shuts an async runtime down, or signals a child.
 //!
-//! A runtime's shutdown calls no function of a library, so it is caught by a **detour**: a call that
+//! A runtime's shutdown calls no function of a library, so it is caught by a **detour**: a jump that
 //! is written over the start of the function, and taken out again the first time that it is reached.
 
 use core::ffi::c_int;
@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 use crate::ledger::HoldCause;
 use crate::preload::code::Detour;
 use crate::preload::next::next_functions;
-use crate::preload::{arch, events, kernel, process};
+use crate::preload::{events, kernel, process};
 use crate::protocol::MOST_DETOURS;
 
 next_functions! {
@@ -29,7 +29,7 @@ pub fn parse_address(text: &[u8]) -> Option<usize> {
 /// Places a detour at each of a list of hexadecimal addresses, to which `bias` is added.
 ///
 /// # Safety
-/// Each must be that of a function of at least [`arch::DETOUR_BYTES`], with only integer arguments.
+/// Each must be that of a function that has room for a jump, and only integer arguments.
 pub unsafe fn place_detours(addresses: &[u8], bias: usize) {
     let addresses = addresses.split(|&byte| byte == b',').filter_map(parse_address);
     for (detour, address) in DETOURS.iter().zip(addresses) {
@@ -38,7 +38,7 @@ pub unsafe fn place_detours(addresses: &[u8], bias: usize) {
             continue;
         }
         // SAFETY: the caller guarantees the function, and the detour leads back to its start.
-        unsafe { detour.place(function, &arch::detour_to(stand_in as *const () as usize)) };
+        unsafe { detour.place(function, stand_in as *const () as usize) };
     }
 }
 

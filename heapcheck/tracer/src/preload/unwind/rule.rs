@@ -1,4 +1,4 @@
-//! Reduces a module's unwind table, at one return address, to a rule that fits a word.
+//! Reduces a module's unwind table, at one return address, to a rule of one or two words.
 
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, NativeEndian, Operation, Register,
@@ -6,7 +6,8 @@ use gimli::{
 };
 
 use super::eh_frame;
-use crate::preload::arch;
+use crate::preload::arch::{self, SavedAt};
+use crate::preload::kernel;
 use crate::preload::loader::LoadedObject;
 use crate::preload::process::PROCESS;
 
@@ -31,18 +32,17 @@ pub enum Cfa {
 pub struct UnwindRule {
     /// The offset, times eight, plus the [`Cfa`].
     packed_cfa: i32,
-    /// The offset from the CFA to the caller's saved frame pointer, or 0 if that is still in place.
-    pub saved_frame_pointer: i16,
+    pub saved: SavedAt,
     /// The number of the module that holds the code, or 0.
     pub module: u16,
 }
 
 impl UnwindRule {
     /// Packs a rule, or returns `None` if an offset does not fit.
-    fn new(cfa: Cfa, offset: i64, saved_frame_pointer: i64) -> Option<Self> {
+    fn new(cfa: Cfa, offset: i64, saved: SavedAt) -> Option<Self> {
         Some(Self {
             packed_cfa: i32::try_from(offset.checked_mul(8)?).ok()? | cfa as i32,
-            saved_frame_pointer: saved_frame_pointer.try_into().ok()?,
+            saved,
             module: 0,
         })
     }
@@ -65,23 +65,38 @@ impl UnwindRule {
         (self.packed_cfa >> 3) as isize
     }
 
+    /// Returns the address at which a frame with this CFA has saved its return address.
+    #[inline(always)]
+    pub fn return_slot(self, cfa: usize) -> usize {
+        cfa.wrapping_add_signed(self.saved.return_address())
+    }
+
     /// Looks up the rule for the frame that `return_address` returns into.
     #[inline(never)]
     pub fn resolve(return_address: usize) -> Self {
-        let end = Self { packed_cfa: Cfa::End as i32, saved_frame_pointer: 0, module: 0 };
+        let plain =
+            |cfa: Cfa| Self { packed_cfa: cfa as i32, saved: SavedAt::default(), module: 0 };
         let call = return_address.wrapping_sub(1);
-        let Some(object) = LoadedObject::at(call) else { return end };
+        let Some(object) = LoadedObject::at(call) else { return plain(Cfa::End) };
         let module = PROCESS.modules.number(&PROCESS.ledger, &object);
-        Self { module, ..from_table(&object, call as u64).unwrap_or(end) }
+        if arch::is_bare_trampoline(|| code_at(return_address)) {
+            return Self { module, ..plain(Cfa::Signal) };
+        }
+        Self { module, ..from_table(&object, call as u64).unwrap_or(plain(Cfa::End)) }
     }
+}
+
+fn code_at(address: usize) -> Option<u64> {
+    let is_readable = kernel::is_readable(address) && kernel::is_readable(address + 7);
+    // SAFETY: the kernel has just confirmed the pages of the first and the last byte.
+    is_readable.then(|| unsafe { (address as *const u64).read_unaligned() })
 }
 
 /// Fixed storage for gimli, small enough for a signal's stack.
 struct Storage;
 
 impl UnwindContextStorage<usize> for Storage {
-    // The sixteen general registers and the return address.
-    type Rules = [(Register, RegisterRule<usize>); 17];
+    type Rules = [(Register, RegisterRule<usize>); arch::MOST_SAVED];
     type Stack = [UnwindTableRow<usize, Self>; 3];
 }
 
@@ -105,14 +120,15 @@ fn from_table(object: &LoadedObject, call: u64) -> Option<UnwindRule> {
     // SAFETY: both addresses come from the header of that same module.
     let section =
         unsafe { eh_frame::section_through(start as usize, entry.direct().ok()? as usize) }?;
-    let section = EhFrame::new(section, NativeEndian);
+    let mut section = EhFrame::new(section, NativeEndian);
+    section.set_vendor(arch::VENDOR);
     let offset = table.pointer_to_offset(entry).ok()?;
     let function = section.fde_from_offset(&bases, offset, EhFrame::cie_from_offset).ok()?;
     if !function.contains(call) {
         return None;
     }
     if function.is_signal_trampoline() {
-        return UnwindRule::new(Cfa::Signal, 0, 0);
+        return UnwindRule::new(Cfa::Signal, 0, SavedAt::default());
     }
     let mut context = UnwindContext::<usize, Storage>::new_in();
     let row = function.unwind_info_for_address(&section, &bases, &mut context, call).ok()?;
@@ -125,14 +141,15 @@ fn from_row(
     section: &EhFrameSection,
     encoding: gimli::Encoding,
 ) -> Option<UnwindRule> {
-    if row.register(arch::RETURN_ADDRESS)? != RegisterRule::Offset(-8) {
+    let RegisterRule::Offset(return_address) = row.register(arch::RETURN_ADDRESS)? else {
         return None;
-    }
-    let saved = match row.register(arch::FRAME_POINTER) {
+    };
+    let frame_pointer = match row.register(arch::FRAME_POINTER) {
         None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => Some(0),
         Some(RegisterRule::Offset(offset)) => Some(offset),
         Some(_) => None,
     };
+    let saved = frame_pointer.and_then(|offset| SavedAt::new(offset, return_address));
     match *row.cfa() {
         CfaRule::RegisterAndOffset { register: arch::STACK_POINTER, offset } => {
             UnwindRule::new(Cfa::StackPointer, offset, saved?)
@@ -150,7 +167,7 @@ fn from_row(
                     }),
                     Some(Operation::Deref { .. }),
                     None,
-                ] => UnwindRule::new(Cfa::Stored, offset, 0),
+                ] => UnwindRule::new(Cfa::Stored, offset, SavedAt::new(0, return_address)?),
                 _ => None,
             }
         }

@@ -14,8 +14,8 @@ use crate::preload::arch::{self, Caller};
 use crate::preload::hash_table::HashTable;
 use crate::preload::process::PROCESS;
 
-/// The greatest distance from a thread's outermost frame up to its descriptor. The thread-locals
-/// lie between the two.
+/// The greatest distance from a thread's outermost frame up to its thread pointer. Its
+/// thread-locals or its descriptor lie between the two.
 const MOST_ABOVE_FRAMES: usize = 128 << 10;
 
 /// One frame of a captured stack.
@@ -165,7 +165,7 @@ impl Stack {
             // SAFETY: an earlier walk read this word, and the unchanged words inside it show that
             // the same frames are still there.
             let value = unsafe { (word.address as *const usize).read_unaligned() };
-            value != word.value
+            arch::plain_address(value) != word.value
         });
         changed.map(|index| index as u32)
     }

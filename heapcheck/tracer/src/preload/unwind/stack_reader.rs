@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use crate::preload::arch::PAGE;
+use crate::preload::arch::SMALLEST_PAGE as PAGE;
 use crate::preload::kernel;
 
 /// The distance from the known range within which a word is taken to be on the same stack.
@@ -63,13 +63,14 @@ mod tests {
 
     #[test]
     fn does_not_bridge_a_guard_page() {
-        let start = kernel::map_private::<u8>(3 * PAGE).unwrap().as_ptr() as usize;
+        let page = crate::preload::arch::page_size();
+        let start = kernel::map_private::<u8>(3 * page).unwrap().as_ptr() as usize;
         // SAFETY: the page is in the mapping just made.
-        assert_eq!(unsafe { libc::mprotect((start + PAGE) as _, PAGE, libc::PROT_NONE) }, 0);
+        assert_eq!(unsafe { libc::mprotect((start + page) as _, page, libc::PROT_NONE) }, 0);
         let mut reader = StackReader { start: 0, word_starts: 0 };
         assert_eq!(reader.word(start), Some(0));
-        assert_eq!(reader.word(start + 2 * PAGE), Some(0));
-        for bad in [start + PAGE, start + PAGE - 4, 0, 0x1000, usize::MAX - 7] {
+        assert_eq!(reader.word(start + 2 * page), Some(0));
+        for bad in [start + page, start + page - 4, 0, 0x1000, usize::MAX - 7] {
             assert_eq!(reader.word(bad), None, "{bad:#x}");
         }
     }

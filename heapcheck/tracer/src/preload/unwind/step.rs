@@ -13,7 +13,7 @@ pub struct Registers {
     pub frame_pointer: usize,
 }
 
-/// A word of the stack, and what it held.
+/// A word of the stack, and what it held, less any signature.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct StackWord {
@@ -58,11 +58,11 @@ impl Registers {
         if cfa <= self.stack_pointer {
             return None;
         }
-        let frame_pointer = match rule.saved_frame_pointer {
+        let frame_pointer = match rule.saved.frame_pointer() {
             0 => self.frame_pointer,
-            offset => stack.word(cfa.wrapping_add_signed(offset.into()))?,
+            offset => stack.word(cfa.wrapping_add_signed(offset))?,
         };
-        let return_address = stack.word(cfa - 8)?;
+        let return_address = arch::plain_address(stack.word(rule.return_slot(cfa))?);
         (return_address != 0).then_some(Self { stack_pointer: cfa, return_address, frame_pointer })
     }
 
@@ -77,7 +77,7 @@ impl Registers {
             Cfa::Signal => {
                 stack.word(self.stack_pointer + arch::SIGNAL_INSTRUCTION)?.wrapping_add(1)
             }
-            _ => stack.word(stack_pointer.wrapping_sub(8))?,
+            _ => arch::plain_address(stack.word(rule.return_slot(stack_pointer))?),
         };
         let frame_pointer = stack.word(stored_at.frame_pointer)?;
         (return_address != 0).then_some(Self { stack_pointer, return_address, frame_pointer })
@@ -112,10 +112,10 @@ impl Registers {
     ) -> bool {
         let mut word = |address, value| note(StackWord { address, value });
         if let Cfa::StackPointer | Cfa::FramePointer = rule.cfa() {
-            word(caller.stack_pointer - 8, caller.return_address);
-            let saved = rule.saved_frame_pointer;
+            word(rule.return_slot(caller.stack_pointer), caller.return_address);
+            let saved = rule.saved.frame_pointer();
             if saved != 0 && caller_needs_frame_pointer {
-                word(caller.stack_pointer.wrapping_add_signed(saved.into()), caller.frame_pointer);
+                word(caller.stack_pointer.wrapping_add_signed(saved), caller.frame_pointer);
             }
             return rule.cfa() == Cfa::FramePointer || (saved == 0 && caller_needs_frame_pointer);
         }
@@ -125,7 +125,7 @@ impl Registers {
                     self.stack_pointer + arch::SIGNAL_INSTRUCTION,
                     caller.return_address.wrapping_sub(1),
                 ),
-                _ => word(caller.stack_pointer - 8, caller.return_address),
+                _ => word(rule.return_slot(caller.stack_pointer), caller.return_address),
             }
             word(stored_at.frame_pointer, caller.frame_pointer);
             word(stored_at.stack_pointer, caller.stack_pointer);

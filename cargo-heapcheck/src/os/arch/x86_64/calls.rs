@@ -1,12 +1,12 @@
 //! Reads calls from the registers of a stopped thread, by the conventions of Linux on x86-64.
 
-use super::Registers;
+use super::registers::Registers;
 
 /// The values of the registers that pass integer arguments, in the order of the arguments.
 pub type Arguments = [u64; 6];
 
-/// The number of bytes by which a return moves the stack pointer.
-pub const RETURN_ADDRESS_SIZE: u64 = 8;
+pub const TRAP: [u8; 1] = [0xcc];
+pub const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
 const CODE_SEGMENT_OF_64_BIT_CODE: u64 = 0x33;
 
@@ -15,6 +15,20 @@ pub fn function_arguments(registers: &Registers) -> Arguments {
     [registers.rdi, registers.rsi, registers.rdx, registers.rcx, registers.r8, registers.r9]
 }
 
+/// Returns where a function at its first instruction will return to.
+pub fn return_address(
+    registers: &Registers,
+    read_word: impl FnOnce(u64) -> Option<u64>,
+) -> Option<u64> {
+    read_word(registers.rsp)
+}
+
+/// Returns the stack pointer with which such a function will return.
+pub fn stack_pointer_after_return(registers: &Registers) -> u64 {
+    registers.rsp.wrapping_add(8)
+}
+
+/// Returns the arguments of a system call that a thread is entering.
 pub fn syscall_arguments(registers: &Registers) -> Arguments {
     [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9]
 }
@@ -26,11 +40,6 @@ pub fn syscall_number(registers: &Registers) -> u64 {
 /// Returns the raw result of a system call, in which an error is a negated `errno`.
 pub fn syscall_result(registers: &Registers) -> u64 {
     registers.rax
-}
-
-/// Tells whether a system call has failed with `EINTR`.
-pub fn syscall_was_interrupted(registers: &Registers) -> bool {
-    registers.rax as i64 == -i64::from(libc::EINTR)
 }
 
 /// Tells whether the thread runs 64-bit code. Other code has its own numbers for system calls.
@@ -53,12 +62,7 @@ pub fn child_shares_memory(
     flags & libc::CLONE_VM as u64 != 0
 }
 
-/// Returns the address of the breakpoint that a thread has hit, if it has hit one.
-pub fn breakpoint_address(registers: &Registers) -> u64 {
-    registers.rip.wrapping_sub(1)
-}
-
 /// Returns the registers of a thread that has hit a breakpoint, as they were just before that.
 pub fn before_breakpoint(registers: &Registers) -> Registers {
-    Registers { rip: breakpoint_address(registers), ..*registers }
+    Registers { rip: registers.rip.wrapping_sub(1), ..*registers }
 }

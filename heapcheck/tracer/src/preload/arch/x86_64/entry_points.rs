@@ -1,5 +1,13 @@
 //! Macros for the exported functions that pass their caller's registers to a hook.
 
+use super::super::saved_call::Saved;
+
+/// A return address and the six callee-saved registers, as `saving_entry_point!` pushes them.
+pub type SavedRegisters = Saved<[usize; 5]>;
+
+/// The bytes at the top of a frame that have all its saved registers.
+pub const SAVED_AT_TOP_OF_FRAME: Option<usize> = Some(size_of::<SavedRegisters>());
+
 /// Exports `$symbol(types)` as a jump to `$hook`, which gets the same arguments and then a
 /// `Caller`. Each argument must take one general register.
 macro_rules! entry_point {

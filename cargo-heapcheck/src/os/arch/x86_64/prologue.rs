@@ -6,14 +6,7 @@ use iced_x86::{
     InstructionBlock, Mnemonic,
 };
 
-/// A function's machine code.
-#[derive(Clone, Copy)]
-pub struct Function<'a> {
-    pub address: u64,
-    pub size: u64,
-    /// Its bytes, and all that follow them in its section.
-    pub code: &'a [u8],
-}
+use super::super::code::Function;
 
 impl Function<'_> {
     fn decoder(&self) -> Decoder<'_> {
@@ -51,6 +44,11 @@ impl Function<'_> {
         let fits =
             prologue.last()?.next_ip() >= overwritten.end && prologue.iter().all(is_own_or_padding);
         (fits && !self.instructions().any(enters)).then_some(prologue)
+    }
+
+    /// Returns how far into it a jump may be written.
+    pub fn jump_offset(&self) -> usize {
+        0
     }
 
     /// Returns code for the address `to` that does what a call of the function does.

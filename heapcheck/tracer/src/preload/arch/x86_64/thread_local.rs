@@ -2,6 +2,8 @@
 
 use core::arch::{asm, global_asm};
 
+use super::super::moving::Mover;
+
 // Two initial-exec words: reading them calls nothing, and works until the thread's last
 // instruction. The first points to the thread's state, and the second has a byte for each
 // `Mover`, which is 1 while the thread reallocates a block in that way.
@@ -57,14 +59,6 @@ pub fn moving_offset() -> isize {
         );
     }
     first + 8
-}
-
-/// The code that reallocates a block. Another allocator may call `realloc`, so each has its own flag.
-#[derive(Clone, Copy)]
-pub enum Mover {
-    Realloc = 0,
-    /// A `Traced`, or a patched allocator.
-    Wrapped = 1,
 }
 
 /// Tells the command whether this thread is reallocating a block.

@@ -1,47 +1,9 @@
 //! Entry points that pass on a call whose signature is unknown.
 
-use super::registers::Caller;
+use super::super::saved_call::{Arguments, Saved};
 
 /// The registers of a call, as [`forwarding_entry_point!`] saves them below its stack arguments.
-#[repr(C)]
-pub struct SavedCall {
-    registers: [usize; 6],
-    vector_count: usize,
-    /// The index that [`indexed_entry_point!`] passed.
-    pub index: usize,
-    vectors: [usize; 16],
-    results: [usize; 6],
-    frame_pointer: usize,
-    return_address: usize,
-}
-
-impl SavedCall {
-    /// Returns the registers that unwinding starts from.
-    pub fn caller(&self) -> Caller {
-        Caller::new(&raw const self.return_address as usize, self.frame_pointer)
-    }
-
-    /// Returns the argument `number`, from 0. Floating-point arguments are not counted.
-    ///
-    /// # Safety
-    /// The function must have that argument.
-    pub unsafe fn argument(&self, number: usize) -> usize {
-        if let Some(&argument) = self.registers.get(number) {
-            return argument;
-        }
-        let address = self.caller().stack_pointer() + (number - self.registers.len()) * 8;
-        // SAFETY: the function has this argument, so its caller has put it on the stack.
-        unsafe { *(address as *const usize) }
-    }
-}
-
-/// Where [`forwarding_entry_point!`] passes a call on to.
-#[repr(C)]
-pub struct ForwardTarget {
-    pub function: usize,
-    /// The number of words of stack arguments to copy.
-    pub stack_words: usize,
-}
+pub type SavedCall = Saved<Arguments<6>>;
 
 /// Exports a function that jumps to a [`forwarding_entry_point!`] with its index.
 macro_rules! indexed_entry_point {
@@ -65,7 +27,7 @@ macro_rules! forwarding_entry_point {
                 ".cfi_startproc",
                 "push rbp", ".cfi_def_cfa_offset 16", ".cfi_offset rbp, -16",
                 "mov rbp, rsp", ".cfi_def_cfa_register rbp",
-                "sub rsp, 240",
+                "sub rsp, 272",
                 "mov [rsp], rdi", "mov [rsp + 8], rsi", "mov [rsp + 16], rdx", "mov [rsp + 24], rcx",
                 "mov [rsp + 32], r8", "mov [rsp + 40], r9", "mov [rsp + 48], rax", "mov [rsp + 56], r11",
                 ".irp n, 0, 1, 2, 3, 4, 5, 6, 7", "movups [rsp + 64 + 16 * \\n], xmm\\n", ".endr",
@@ -76,12 +38,12 @@ macro_rules! forwarding_entry_point {
                 "test dl, 1", "jz 2f", "push 0",
                 "2:", "sub rdx, 1", "jb 3f", "push qword ptr [rbp + 16 + 8 * rdx]", "jmp 2b",
                 "3:",
-                "mov rdi, [rbp - 240]", "mov rsi, [rbp - 232]", "mov rdx, [rbp - 224]", "mov rcx, [rbp - 216]",
-                "mov r8, [rbp - 208]", "mov r9, [rbp - 200]", "mov rax, [rbp - 192]",
-                ".irp n, 0, 1, 2, 3, 4, 5, 6, 7", "movups xmm\\n, [rbp - 176 + 16 * \\n]", ".endr",
+                "mov rdi, [rbp - 272]", "mov rsi, [rbp - 264]", "mov rdx, [rbp - 256]", "mov rcx, [rbp - 248]",
+                "mov r8, [rbp - 240]", "mov r9, [rbp - 232]", "mov rax, [rbp - 224]",
+                ".irp n, 0, 1, 2, 3, 4, 5, 6, 7", "movups xmm\\n, [rbp - 208 + 16 * \\n]", ".endr",
                 "call r11",
                 "mov [rbp - 48], rax", "mov [rbp - 40], rdx", "movups [rbp - 32], xmm0", "movups [rbp - 16], xmm1",
-                "lea rdi, [rbp - 240]", "mov rsi, rax",
+                "lea rdi, [rbp - 272]", "mov rsi, rax",
                 "call {after}",
                 "mov rax, [rbp - 48]", "mov rdx, [rbp - 40]", "movups xmm0, [rbp - 32]", "movups xmm1, [rbp - 16]",
                 "leave", ".cfi_def_cfa rsp, 8",
@@ -112,4 +74,4 @@ macro_rules! diverting_entry_point {
     };
 }
 
-const _: () = assert!(core::mem::offset_of!(SavedCall, frame_pointer) == 240);
+const _: () = assert!(size_of::<SavedCall>() == 272 + 16);

@@ -4,15 +4,22 @@
 //! So the thread finds its own way back, whether or not the command is still there.
 
 use std::arch::x86_64::__cpuid_count;
+use std::io;
 
+use super::super::code::{Call, SystemCall};
 use super::{RED_ZONE, Registers};
+use crate::os::memory::Memory;
+use crate::os::register_sets;
 
 /// glibc's code for `rt_sigreturn`.
 pub const RESTORER: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 
 /// The length of the instruction `syscall`, and of one before it that loads a constant number.
 const SYSCALL_BYTES: u64 = 2;
-pub const NUMBERED_SYSCALL_BYTES: usize = 7;
+const NUMBERED_SYSCALL_BYTES: usize = 7;
+
+/// The results with which the kernel marks a system call that it is going to make again.
+const RESTARTING: [i64; 4] = [-512, -513, -514, -516];
 
 /// The room for a `ucontext` and a `siginfo`, which the kernel checks is there.
 const FRAME_BYTES: u64 = 448;
@@ -23,37 +30,31 @@ const FEATURES: usize = 512;
 const LEAST_EXTENDED_BYTES: usize = 576;
 const MAGIC: [u32; 2] = [0x4650_5853, 0x4650_5845];
 
-/// All that a thread must get back.
-pub struct Interrupted {
-    pub registers: Registers,
-    /// Its floating-point and vector registers, as `xsave` writes them.
-    pub extended: Vec<u8>,
-    pub blocked_signals: u64,
-}
-
-/// A call of a function with a text, or null, and a number.
-pub struct Call<'a> {
-    pub function: u64,
-    pub text: Option<&'a [u8]>,
-    pub number: u64,
-    /// The address of [`RESTORER`].
-    pub restorer: u64,
+/// Reads all floating-point and vector registers, as `xsave` writes them.
+pub fn extended_state(thread: u32) -> io::Result<Vec<u8>> {
+    const XSTATE: usize = 0x202;
+    register_sets::read_bytes(thread, XSTATE)
 }
 
 impl Call<'_> {
     /// Returns the registers that begin the call, and the bytes that belong at their stack pointer.
     /// A first frame blocks all signals and enters the function, and a second leads back.
-    pub fn frames(&self, thread: &Interrupted) -> Option<(Registers, Vec<u8>)> {
-        let extended = for_signal_frame(&thread.extended)?;
+    pub fn frames(
+        &self,
+        registers: &Registers,
+        extended: &[u8],
+        blocked_signals: u64,
+    ) -> Option<(Registers, Vec<u8>)> {
+        let extended = for_signal_frame(extended)?;
         let text = self.text.unwrap_or_default();
-        let top = thread.registers.rsp.checked_sub(RED_ZONE)?;
+        let top = registers.rsp.checked_sub(RED_ZONE)?;
         let extended_at = top.checked_sub(extended.len() as u64)? & !63;
         let text_at = extended_at.checked_sub(text.len() as u64 + 1)? & !15;
         let second = text_at.checked_sub(FRAME_BYTES)?;
         let first = second.checked_sub(FRAME_BYTES + 16)?;
 
         // Without a system call's number, the kernel restarts none.
-        let plain = Registers { orig_rax: u64::MAX, eflags: 0x202, ..thread.registers };
+        let plain = Registers { orig_rax: u64::MAX, eflags: 0x202, ..*registers };
         let argument = if self.text.is_some() { text_at } else { 0 };
         let entering = Registers {
             rip: self.function,
@@ -65,7 +66,7 @@ impl Call<'_> {
         let parts = [
             (first, &context(&entering, 0, u64::MAX)[..]),
             (second - 8, &self.restorer.to_ne_bytes()),
-            (second, &context(&thread.registers, extended_at, thread.blocked_signals)),
+            (second, &context(registers, extended_at, blocked_signals)),
             (text_at, text),
             (extended_at, &extended),
         ];
@@ -111,19 +112,24 @@ fn for_signal_frame(state: &[u8]) -> Option<Vec<u8>> {
     Some(marked)
 }
 
-/// Returns the number of a system call from the code that ends with it, if it is a constant there.
-pub fn number_in(code: [u8; NUMBERED_SYSCALL_BYTES]) -> Option<i64> {
+/// Returns the system call that a thread is in.
+pub fn system_call(registers: &Registers, _: &Memory) -> Option<SystemCall> {
+    let number = registers.orig_rax as i64;
+    let is_repeated = RESTARTING.contains(&(registers.rax as i64));
+    (number >= 0).then_some(SystemCall { number, second_argument: registers.rsi, is_repeated })
+}
+
+/// Returns the number of that call from the code that makes it, if it is a constant there.
+pub fn constant_number(registers: &Registers, memory: &Memory) -> Option<i64> {
+    let mut code = [0; NUMBERED_SYSCALL_BYTES];
+    memory.read(registers.rip - code.len() as u64, &mut code).ok()?;
     match code {
         [0xb8, low, high, 0, 0, 0x0f, 0x05] => Some(u16::from_le_bytes([low, high]).into()),
         _ => None,
     }
 }
 
-pub fn second_syscall_argument(registers: &Registers) -> u64 {
-    registers.rsi
-}
-
-/// Returns the registers with which a thread makes an interrupted system call again.
+/// Returns the registers with which a thread makes that call again.
 pub fn repeating_syscall(registers: &Registers, number: i64) -> Registers {
     Registers { rip: registers.rip - SYSCALL_BYTES, rax: number as u64, ..*registers }
 }

@@ -2,7 +2,7 @@
 
 use core::mem::offset_of;
 
-use super::registers::Caller;
+use super::super::caller::Caller;
 use crate::patch::{Patch, STUB_BYTES};
 
 /// The farthest that an island may be from either end of its module, for jumps to reach.

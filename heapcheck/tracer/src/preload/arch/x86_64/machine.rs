@@ -1,12 +1,26 @@
 //! The size of the address space and its pages, and operations that need particular instructions.
 
 use core::arch::asm;
-
-/// The size of a page of memory.
-pub const PAGE: usize = 4096;
+use core::ffi::CStr;
+use core::ops::Range;
 
 /// The number of bits in an address of user space.
 pub const ADDRESS_BITS: usize = 47;
+
+/// The version of the symbols that glibc has had from its first release for this processor.
+pub const OLDEST_GLIBC: &CStr = c"GLIBC_2.2.5";
+
+/// Returns the size of a page of memory.
+#[inline(always)]
+pub fn page_size() -> usize {
+    4096
+}
+
+/// Does nothing, since the processor sees by itself that code has been written.
+///
+/// # Safety
+/// The range must be readable.
+pub unsafe fn publish_code(_: Range<usize>) {}
 
 /// Reads the processor's time-stamp counter.
 #[inline(always)]
