@@ -136,6 +136,8 @@ fn build(folder: &Path, target: &str) {
         "-Clink-arg=-Wl,-z,now",
         // The hooks call each other, whatever the program defines.
         "-Clink-arg=-Wl,-Bsymbolic",
+        // The compiler's own routines name this function, and no exception passes through them.
+        "-Clink-arg=-Wl,--defsym=rust_eh_personality=0",
         // The command renames exports, and this table is simple to make anew.
         "-Clink-arg=-Wl,--hash-style=sysv",
     ];

@@ -100,6 +100,7 @@ pub enum MeasureError {
 
     // Rules that cannot be applied.
     NoDebugInfo(RuleEntry),
+    NoTypes(RuleEntry),
     SplitDebugInfoMissing {
         file: PathBuf,
         budget: RuleEntry,

@@ -138,9 +138,9 @@ impl Binary {
         self.variables().statics.at(address)
     }
 
-    /// Returns the symbol of the thread-local at an offset into its block.
-    pub fn thread_local_at(&self, offset: u64) -> Option<&'static str> {
-        self.variables().thread_locals.at(offset)
+    /// Returns the symbol of the thread-local at an offset into its block, and where that starts.
+    pub fn thread_local_at(&self, offset: u64) -> Option<(&'static str, u64)> {
+        self.variables().thread_locals.with_start_at(offset)
     }
 }
 

@@ -92,9 +92,14 @@ impl SymbolTable {
 
     /// Returns the symbol that covers an address.
     pub fn at(&self, address: u64) -> Option<&'static str> {
+        self.with_start_at(address).map(|(name, _)| name)
+    }
+
+    /// Returns that symbol, and the address at which it starts.
+    pub fn with_start_at(&self, address: u64) -> Option<(&'static str, u64)> {
         let after = self.0.partition_point(|(range, _)| range.start <= address);
         let (range, name) = self.0[..after].last()?;
-        range.contains(&address).then_some(name)
+        range.contains(&address).then_some((name, range.start))
     }
 }
 

@@ -133,6 +133,7 @@ impl Tracee {
 
     /// Asks the thread to stop.
     pub fn interrupt(self) -> io::Result<()> {
+        arch::before_interrupting(self.0);
         // SAFETY: `PTRACE_INTERRUPT` ignores its data.
         unsafe { self.request(libc::PTRACE_INTERRUPT, 0) }
     }

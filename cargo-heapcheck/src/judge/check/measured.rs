@@ -1,6 +1,6 @@
 //! The one way from a measurement to a verdict.
 
-use super::{loops, run, test};
+use super::{loops, run, test, untyped};
 use crate::judge::assessment::Assessment;
 use crate::judge::policy::Policy;
 use crate::model::measurement::{Body, Measurement};
@@ -9,7 +9,7 @@ use crate::model::stacks::Stacks;
 /// Judges a check's growth, its resources and its budgets.
 pub fn check(measurement: &Measurement, policy: &Policy, stacks: &dyn Stacks) -> Assessment {
     let Measurement { name, kind, body, notes } = measurement;
-    match body {
+    let mut assessment = match body {
         Body::Unmeasured(unmeasured) => {
             let mut assessment = Assessment::error(name, *kind, unmeasured.error.clone());
             assessment.details.output.clone_from(&unmeasured.output);
@@ -19,5 +19,9 @@ pub fn check(measurement: &Measurement, policy: &Policy, stacks: &dyn Stacks) ->
         Body::Test(measured) => test::assess(name, measured, notes, policy, stacks),
         Body::Loop(measured) => loops::assess(name, measured, notes, policy, stacks),
         Body::Run(measured) => run::assess(name, measured, notes, policy, stacks),
+    };
+    if let Some(error) = untyped::error(body, policy.rules, stacks) {
+        assessment.invalidate(error);
     }
+    assessment
 }

@@ -17,6 +17,7 @@ mod sites;
 mod test;
 #[cfg(test)]
 pub mod tests;
+mod untyped;
 mod warnings;
 
 pub use self::idle::excesses as idle_excesses;

@@ -53,8 +53,8 @@ pub(super) struct Contents {
     pub functions: Vec<(Range<u64>, Position)>,
     /// In the order of their addresses. Rust's vtables are among them.
     pub statics: Vec<(u64, Position)>,
-    /// In the order of their offsets into the block of thread-locals.
-    pub thread_locals: Vec<(u64, Position)>,
+    /// By their symbols, since on aarch64 the debug info does not say where they are.
+    pub thread_locals: FxHashMap<&'static str, Position>,
     /// The closures and `async` bodies, by the hashes of their paths, which can be very long.
     pub closures: FxHashMap<u64, Position>,
     /// The structs of C and C++ by their paths, since a unit may only declare them.
@@ -88,7 +88,6 @@ impl Catalog {
         }
         catalog.contents.functions.sort_by_key(|(range, _)| range.start);
         catalog.contents.statics.sort_by_key(|&(address, _)| address);
-        catalog.contents.thread_locals.sort_by_key(|&(offset, _)| offset);
         catalog
     }
 
@@ -158,7 +157,23 @@ impl Pass<'_> {
     }
 
     fn name(&self, entry: &DebuggingInformationEntry<Reader>) -> Option<&'static str> {
-        self.unit.attr_string(entry.attr_value(gimli::DW_AT_name)?).ok()?.to_string().ok()
+        self.text(entry, gimli::DW_AT_name)
+    }
+
+    fn text(
+        &self,
+        entry: &DebuggingInformationEntry<Reader>,
+        name: gimli::DwAt,
+    ) -> Option<&'static str> {
+        self.unit.attr_string(entry.attr_value(name)?).ok()?.to_string().ok()
+    }
+
+    fn note_thread_local(&mut self, entry: &DebuggingInformationEntry<Reader>, position: Position) {
+        if let Some(symbol) =
+            self.text(entry, gimli::DW_AT_linkage_name).or_else(|| self.name(entry))
+        {
+            self.contents.thread_locals.insert(symbol, position);
+        }
     }
 
     fn note(
@@ -212,13 +227,18 @@ impl Pass<'_> {
         }
     }
 
-    /// Notes a variable that lies whole at a fixed address, or at a fixed offset in each thread.
+    /// Notes a variable that lies whole at a fixed address, or may be a thread-local.
     fn note_variable(
         &mut self,
         entry: &DebuggingInformationEntry<Reader>,
         position: Position,
     ) -> gimli::Result<()> {
         let location = entry.attr_value(gimli::DW_AT_location);
+        let has_symbol =
+            entry.has_attr(gimli::DW_AT_linkage_name) || entry.has_attr(gimli::DW_AT_external);
+        if location.is_none() && has_symbol && !entry.has_attr(gimli::DW_AT_declaration) {
+            self.note_thread_local(entry, position);
+        }
         let Some(expression) = location.and_then(|value| value.exprloc_value()) else {
             return Ok(());
         };
@@ -233,7 +253,7 @@ impl Pass<'_> {
         };
         match (operations.next()?, operations.next()?) {
             (None, _) if value != 0 => self.contents.statics.push((value, position)),
-            (Some(Operation::TLS), None) => self.contents.thread_locals.push((value, position)),
+            (Some(Operation::TLS), None) => self.note_thread_local(entry, position),
             _ => {}
         }
         Ok(())

@@ -48,27 +48,19 @@ impl Catalog {
 
     /// Returns the static that has an address, and the address at which it starts.
     pub fn static_at(&'static self, address: u64) -> Option<(Entry, u64)> {
-        self.variables_at(&self.contents.statics, address).next()
-    }
-
-    /// Returns the thread-local that has an offset and a symbol, and the offset at which it starts.
-    /// Those that the linker has dropped all claim to be at offset 0.
-    pub fn thread_local_at(&'static self, offset: u64, symbol: &str) -> Option<(Entry, u64)> {
-        self.variables_at(&self.contents.thread_locals, offset)
-            .find(|(variable, _)| variable.symbol().is_some_and(|own| symbol.starts_with(own)))
-    }
-
-    fn variables_at(
-        &'static self,
-        all: &'static [(u64, Position)],
-        at: u64,
-    ) -> impl Iterator<Item = (Entry, u64)> {
-        let before = &all[..all.partition_point(|&(start, _)| start <= at)];
+        let all = &self.contents.statics;
+        let before = &all[..all.partition_point(|&(start, _)| start <= address)];
         // Variables without size share the address of the next one.
         let nearest = before.chunk_by(|one, next| one.0 == next.0).next_back().unwrap_or_default();
         let size = |variable: &Entry| variable.type_entry().map_or(0, Entry::size);
-        let variables = nearest.iter().map(|&(start, position)| (self.entry(position), start));
-        variables.filter(move |(variable, start)| at - start < size(variable))
+        let mut variables = nearest.iter().map(|&(start, position)| (self.entry(position), start));
+        variables.find(|(variable, start)| address - start < size(variable))
+    }
+
+    /// Returns the thread-local that has a symbol, which link-time optimisation may have extended.
+    pub fn thread_local(&'static self, symbol: &str) -> Option<Entry> {
+        let own = symbol.split_once(".llvm.").map_or(symbol, |(own, _)| own);
+        self.contents.thread_locals.get(own).map(|&position| self.entry(position))
     }
 
     /// Returns the type that a Rust vtable is for.

@@ -115,15 +115,16 @@ impl<'a> Holders<'a> {
 
     /// Tells what lies at an address. `mapping` is the one that it is in, unless it is in the heap.
     pub fn at(&mut self, address: u64, mapping: Option<&'a Mapping>) -> Holder<'a> {
-        if let Some(module) = self.space.modules.at(address) {
-            let symbol = module.static_at(address);
-            return Holder::Static(Variable { module: &module.binary.name, symbol });
-        }
         if let Some(variable) = self.thread_local_at(address) {
             return Holder::ThreadLocal(variable);
         }
         if self.is_in_descriptor(address) {
             return Holder::ThreadDescriptor;
+        }
+        // These come later, since the loader may put the others into a gap between its segments.
+        if let Some(module) = self.space.modules.at(address) {
+            let symbol = module.static_at(address);
+            return Holder::Static(Variable { module: &module.binary.name, symbol });
         }
         let Some(mapping) = mapping else { return Holder::AnonymousMapping };
         let mut threads = self.space.threads.iter();
@@ -140,7 +141,7 @@ impl<'a> Holders<'a> {
     fn thread_local_at(&self, address: u64) -> Option<Variable<'a>> {
         let block = thread_locals::block_at(self.thread_locals, address)?;
         let symbol = block.binary.thread_local_at(address - block.range.start);
-        Some(Variable { module: &block.binary.name, symbol })
+        Some(Variable { module: &block.binary.name, symbol: symbol.map(|(name, _)| name) })
     }
 
     fn is_in_descriptor(&self, address: u64) -> bool {

@@ -22,6 +22,7 @@ pub fn find(space: &AddressSpace, index: &Index, symbols: &Symbols) -> io::Resul
         index,
         libc: space.modules.named(LIBC_PREFIX).map_or(0..0, |libc| libc.range.clone()),
         holders: Holders::new(space, &thread_locals, symbols),
+        placements: thread_locals::placements(space).unwrap_or_default(),
         roots: Vec::new(),
     };
     for thread in space.threads {
@@ -57,26 +58,35 @@ struct RootFinder<'a> {
     /// The addresses at which glibc is loaded.
     libc: Range<u64>,
     holders: Holders<'a>,
+    placements: Vec<thread_locals::Placement<'a>>,
     roots: Vec<Root>,
 }
 
 impl<'a> RootFinder<'a> {
-    /// Searches a mapping, apart from its stale stack, glibc's heaps and the blocks in it.
+    /// Searches a mapping, apart from its stale stack and thread-locals, glibc's heaps and the blocks in it.
     fn search_mapping(&mut self, mapping: &'a Mapping, below: Option<&Mapping>) -> io::Result<()> {
         let Range { mut start, end } = mapping.range;
+        let mut stale = Vec::new();
         if let Some(stack) = stacks::find(self.space, self.index, mapping, below)? {
+            if let Some((ended, other)) = stack.ended_thread.zip(self.space.threads.first()) {
+                let pointer = ended + other.pointer.wrapping_sub(other.descriptor);
+                stale.extend(self.placements.iter().filter_map(|module| module.beside(pointer)));
+            }
             start = stack.live_from;
             self.holders.ended_thread = stack.ended_thread;
         }
         let index = self.index;
-        let is_outside_blocks = |address| index.containing(address).is_none();
+        let may_be_root = |address| {
+            index.containing(address).is_none()
+                && !stale.iter().any(|block| block.contains(&address))
+        };
         for heap in self.space.heaps.ranges() {
             if heap.start < end && mapping.range.start < heap.end {
-                self.search(start..heap.start.max(start), is_outside_blocks, Some(mapping))?;
+                self.search(start..heap.start.max(start), may_be_root, Some(mapping))?;
                 start = heap.end.clamp(start, end);
             }
         }
-        self.search(start..end, is_outside_blocks, Some(mapping))
+        self.search(start..end, may_be_root, Some(mapping))
     }
 
     /// Adds the pointers to blocks in a range, at the addresses that `may_be_root` accepts.
@@ -92,7 +102,9 @@ impl<'a> RootFinder<'a> {
         for piece in memory.used_pieces(aligned) {
             // A piece that lies wholly within one block need not be read.
             if !may_be_root(piece.start)
-                && index.containing(piece.start) == index.containing(piece.end - 1)
+                && index
+                    .containing(piece.start)
+                    .is_some_and(|block| index.containing(piece.end - 1) == Some(block))
             {
                 continue;
             }

@@ -147,6 +147,12 @@ pub fn explain(error: &MeasureError) -> Explanation {
             ),
             "set `debug = \"limited\"` or more in the Cargo profile, and let neither `strip` nor RUSTFLAGS take it away",
         ),
+        Error::NoTypes(RuleEntry { name, place }) => say(
+            format!(
+                "its debug info gives the type of no block, which the budget for `{name}` ({place}) needs"
+            ),
+            "set `debug = \"limited\"` or more and remap no paths of std, or give that entry a `stack`",
+        ),
         Error::SplitDebugInfoMissing { file, budget: RuleEntry { name, place } } => say(
             format!(
                 "its split debug info lacks {}, which the budget for `{name}` ({place}) needs",

@@ -47,6 +47,7 @@ fn an_error_says_what_happened_and_the_way_out() {
         LibraryVersion { needed: 9 },
         TracerFailed(TraceFailure::Pages),
         NoDebugInfo(entry()),
+        NoTypes(entry()),
         SplitDebugInfoMissing { file: "app.dwo".into(), budget: entry() },
         FunctionNotFound { function: "row_new".to_owned(), resource: entry() },
         FirstIterationFailed(failed(Ending::TimedOut(limit))),

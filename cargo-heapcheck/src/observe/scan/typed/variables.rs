@@ -135,15 +135,13 @@ fn static_at(
     thread_locals: &[ThreadLocalBlock],
     symbols: &Symbols,
 ) -> Option<(Entry, u64)> {
-    if let Some(module) = space.modules.at(address) {
-        let catalog = symbols.catalog(&module.binary.module)?;
-        let (variable, start) = catalog.static_at(address.wrapping_sub(module.bias))?;
-        return Some((variable, start.wrapping_add(module.bias)));
+    if let Some(block) = thread_locals::block_at(thread_locals, address) {
+        let (symbol, start) = block.binary.thread_local_at(address - block.range.start)?;
+        let variable = symbols.catalog(&block.binary.module)?.thread_local(symbol)?;
+        return Some((variable, block.range.start + start));
     }
-    let block = thread_locals::block_at(thread_locals, address)?;
-    let catalog = symbols.catalog(&block.binary.module)?;
-    let offset = address - block.range.start;
-    let (variable, start) =
-        catalog.thread_local_at(offset, block.binary.thread_local_at(offset)?)?;
-    Some((variable, block.range.start + start))
+    let module = space.modules.at(address)?;
+    let catalog = symbols.catalog(&module.binary.module)?;
+    let (variable, start) = catalog.static_at(address.wrapping_sub(module.bias))?;
+    Some((variable, start.wrapping_add(module.bias)))
 }

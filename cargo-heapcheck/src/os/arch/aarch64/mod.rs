@@ -2,6 +2,7 @@
 
 #[cfg(feature = "probe")]
 pub mod calls;
+mod interruption;
 mod prologue;
 mod registers;
 pub mod signal_frame;
@@ -9,6 +10,7 @@ pub mod signal_frame;
 pub use framehop::aarch64::{CacheAarch64 as UnwindCache, UnwinderAarch64 as UnwindTables};
 pub use object::elf::R_AARCH64_RELATIVE as RELATIVE_RELOCATION;
 
+pub use self::interruption::{before_interrupting, repeat_interrupted};
 pub use self::registers::*;
 
 /// The number of bytes below the stack pointer that a leaf function may use.
@@ -22,6 +24,11 @@ pub const ARCHITECTURE: object::Architecture = object::Architecture::Aarch64;
 
 /// The offset from a thread pointer of the pointer to the table of its blocks of thread-locals.
 pub const DTV_OFFSET: u64 = 0;
+
+/// Returns where a thread has the block of thread-locals to which the loader has given an offset.
+pub fn static_block(thread_pointer: u64, offset: u64) -> u64 {
+    thread_pointer.wrapping_add(offset)
+}
 
 /// The layout of glibc's `struct pthread`. The thread pointer and the thread-locals lie above it.
 pub mod thread_descriptor {

@@ -5,11 +5,11 @@ use std::io;
 use framehop::aarch64::{PtrAuthMask, UnwindRegsAarch64 as UnwindRegisters};
 
 use super::super::position::Position;
-use crate::os::memory::Memory;
 use crate::os::register_sets::{self, FLOATING_POINT, GENERAL};
 
 /// Two more sets of registers.
 const THREAD_POINTER: usize = 0x401;
+#[cfg(feature = "probe")]
 const SYSTEM_CALL: usize = 0x404;
 
 pub(super) const SYSCALL_INSTRUCTION: u32 = 0xd400_0001;
@@ -100,45 +100,4 @@ pub fn thread_pointer(registers: &Registers) -> u64 {
 pub fn words(thread: u32, registers: &Registers) -> io::Result<Vec<u64>> {
     let vectors: [u64; 64] = register_sets::read(thread, FLOATING_POINT)?;
     Ok([&registers.general.regs[..], &vectors].concat())
-}
-
-pub(super) fn instruction_at(address: u64, memory: &Memory) -> Option<u32> {
-    let mut bytes = [0; 4];
-    memory.read(address, &mut bytes).ok().map(|()| u32::from_ne_bytes(bytes))
-}
-
-/// Has a thread make a system call again that has just failed with `EINTR`, if it is one of `calls`.
-pub fn repeat_interrupted(thread: u32, registers: &Registers, calls: &[i64]) -> io::Result<()> {
-    let mut general = registers.general;
-    let number = general.regs[8] as i64;
-    if general.regs[0] as i64 != -i64::from(libc::EINTR) || !calls.contains(&number) {
-        return Ok(());
-    }
-    let memory = Memory::open(thread)?;
-    general.pc -= 4;
-    if instruction_at(general.pc, &memory) == Some(SYSCALL_INSTRUCTION)
-        && !has_left_handler(&general, &memory)
-        && let Some(argument) = first_argument(thread, number)?
-    {
-        general.regs[0] = argument;
-        register_sets::write(thread, GENERAL, general)?;
-    }
-    Ok(())
-}
-
-/// Whether a signal's frame has been just below the stack pointer. The thread's latest system call
-/// may then be the return from that handler.
-fn has_left_handler(general: &libc::user_regs_struct, memory: &Memory) -> bool {
-    [16, 8].map(|below| memory.word(general.sp.wrapping_sub(below)))
-        == [29, 30].map(|index| Some(general.regs[index]))
-}
-
-/// Reads the first argument of the latest system call, which its result has replaced. The kernel
-/// still has it, and shows it for as long as it takes the thread to be in a call.
-fn first_argument(thread: u32, number: i64) -> io::Result<Option<u64>> {
-    let before: i32 = register_sets::read(thread, SYSTEM_CALL)?;
-    register_sets::write(thread, SYSTEM_CALL, number as i32)?;
-    let call = std::fs::read_to_string(format!("/proc/{thread}/syscall"));
-    register_sets::write(thread, SYSTEM_CALL, before)?;
-    Ok(call?.split(" 0x").nth(1).and_then(|digits| u64::from_str_radix(digits, 16).ok()))
 }

@@ -6,7 +6,7 @@
 use std::io;
 
 use super::super::code::{Call, SystemCall};
-use super::registers::{Registers, SYSCALL_INSTRUCTION, instruction_at};
+use super::registers::{Registers, SYSCALL_INSTRUCTION};
 use crate::os::memory::{Memory, words};
 use crate::os::register_sets::{self, FLOATING_POINT};
 
@@ -95,6 +95,11 @@ fn frame(
     // Zeroes end the records.
     bytes[RECORDS_AT..FRAME_BYTES - 16].get_mut(..records.len())?.copy_from_slice(records);
     Some(bytes)
+}
+
+fn instruction_at(address: u64, memory: &Memory) -> Option<u32> {
+    let mut bytes = [0; 4];
+    memory.read(address, &mut bytes).ok().map(|()| u32::from_ne_bytes(bytes))
 }
 
 /// Returns the system call that a thread is in. The kernel has already moved one that it is going to

@@ -23,6 +23,11 @@ pub const ARCHITECTURE: object::Architecture = object::Architecture::X86_64;
 /// The offset from a thread pointer of the pointer to the table of its blocks of thread-locals.
 pub const DTV_OFFSET: u64 = 8;
 
+/// Returns where a thread has the block of thread-locals to which the loader has given an offset.
+pub fn static_block(thread_pointer: u64, offset: u64) -> u64 {
+    thread_pointer.wrapping_sub(offset)
+}
+
 /// The layout of glibc's `struct pthread`. The thread-locals lie below it.
 pub mod thread_descriptor {
     /// Its approximate size, in bytes.

@@ -77,6 +77,9 @@ pub fn words(thread: u32, registers: &Registers) -> io::Result<Vec<u64>> {
     Ok([&general, &floating[20..52]].concat())
 }
 
+/// Does nothing, since a stopped thread's registers have all that its system call needs.
+pub fn before_interrupting(_thread: u32) {}
+
 /// Has a thread make a system call again that has just failed with `EINTR`, if it is one of `calls`.
 pub fn repeat_interrupted(thread: u32, registers: &Registers, calls: &[i64]) -> io::Result<()> {
     /// The kernel's own code for "start the call again, unless a signal handler runs".
