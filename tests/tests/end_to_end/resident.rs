@@ -14,6 +14,7 @@ const BURST: &str = r#"
     #include <stdlib.h>
     #include <string.h>
     #include <sys/mman.h>
+    #include <unistd.h>
     void *log_line, *table, *untouched;
     void keep_line(void) { log_line = malloc(2000); }
     int main(int count, char **words) {
@@ -31,7 +32,7 @@ const BURST: &str = r#"
         memset(mmap(0, 6 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, 6 << 20);
         long pages;
         fscanf(fopen("/proc/self/statm", "r"), "%*ld %ld", &pages);
-        printf("%ld", pages * 4096);
+        printf("%ld", pages * getpagesize());
     }"#;
 
 fn mebibytes(resident: &Value, part: &str) -> u64 {
