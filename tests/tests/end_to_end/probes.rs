@@ -92,7 +92,11 @@ fn system_calls_lead_to_the_failing_accept_and_the_log() {
     assert!(text(&report["files"][0]["path"]).ends_with("/vnc.log"));
     assert_eq!(report["written"][0]["text"], "accept: Invalid argument\n");
     let report = probe(&project, "syscalls --failed --stack check_ --value 0 --time 1s -- ./vnc");
-    assert_eq!(first_stack(&report)[1..3], ["check_http", "main"]);
+    // Newer versions of glibc have several frames of their own.
+    let own = first_stack(&report)
+        .into_iter()
+        .skip_while(|name| matches!(*name, "" | "accept") || name.starts_with("__"));
+    assert_eq!(Vec::from_iter(own.take(2)), ["check_http", "main"]);
     assert_eq!([list(&report["syscalls"]).len(), list(&report["values"]).len()], [1, 1]);
 }
 
