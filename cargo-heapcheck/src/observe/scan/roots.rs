@@ -16,13 +16,14 @@ use crate::os::memory::words;
 
 /// Searches the registers and the mappings of a stopped process for roots.
 pub fn find(space: &AddressSpace, index: &Index, symbols: &Symbols) -> io::Result<Vec<Root>> {
-    let thread_locals = thread_locals::blocks(space);
+    let placements = thread_locals::placements(space).unwrap_or_default();
+    let thread_locals = thread_locals::blocks(space, &placements);
     let mut finder = RootFinder {
         space,
         index,
         libc: space.modules.named(LIBC_PREFIX).map_or(0..0, |libc| libc.range.clone()),
         holders: Holders::new(space, &thread_locals, symbols),
-        placements: thread_locals::placements(space).unwrap_or_default(),
+        placements,
         roots: Vec::new(),
     };
     for thread in space.threads {

@@ -59,9 +59,9 @@ impl Placement<'_> {
 
 /// Lists the blocks in the order of their addresses. If one cannot be found, the scan only lacks
 /// the names of its variables.
-pub fn blocks<'a>(space: &AddressSpace<'a>) -> Vec<ThreadLocalBlock<'a>> {
+pub fn blocks<'a>(space: &AddressSpace, placements: &[Placement<'a>]) -> Vec<ThreadLocalBlock<'a>> {
     let mut blocks = Vec::new();
-    for placement in placements(space).unwrap_or_default() {
+    for placement in placements {
         let ranges = space.threads.iter().filter_map(|thread| {
             placement
                 .beside(thread.pointer)

@@ -1,7 +1,7 @@
 //! Where a thread is.
 
 /// The registers from which a thread's stack can be unwound.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
     pub instruction: u64,
     pub stack_pointer: u64,

@@ -99,6 +99,13 @@ pub fn is_readable(address: usize) -> bool {
     page != 0 && result != Err(libc::EFAULT)
 }
 
+/// Reads the word at `address`, if all of it is readable.
+pub fn read_word(address: usize) -> Option<usize> {
+    let is_whole = is_readable(address) && is_readable(address + 7);
+    // SAFETY: the kernel has just confirmed the pages of the word's first and last byte.
+    is_whole.then(|| unsafe { (address as *const usize).read_unaligned() })
+}
+
 /// Calls `getpid`, `getppid` or `gettid`.
 fn get_id(number: i64) -> u32 {
     // SAFETY: the calls for ids take no arguments.

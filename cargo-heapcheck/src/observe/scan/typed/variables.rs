@@ -28,7 +28,8 @@ pub struct Variables {
 
 impl Variables {
     pub fn label_statics(&mut self, labeller: &mut Labeller, space: &AddressSpace) {
-        let thread_locals = thread_locals::blocks(space);
+        let placements = thread_locals::placements(space).unwrap_or_default();
+        let thread_locals = thread_locals::blocks(space, &placements);
         for index in 0..labeller.graph.roots.len() {
             let root = &labeller.graph.roots[index];
             let (address, name) = (root.address, Arc::clone(&root.holder));

@@ -4,17 +4,21 @@
 #[macro_use]
 mod aarch64;
 mod caller;
-mod moving;
 mod saved_call;
+mod thread_words;
 #[cfg(target_arch = "x86_64")]
 #[macro_use]
 mod x86_64;
 
+// It needs a macro of the processor's.
+mod weak_symbols;
+
 #[cfg(target_arch = "aarch64")]
 pub use self::aarch64::*;
 pub use self::caller::Caller;
-pub use self::moving::Mover;
 pub use self::saved_call::ForwardTarget;
+pub use self::thread_words::Mover;
+pub use self::weak_symbols::{find_object_function, has_cxx_runtime};
 #[cfg(target_arch = "x86_64")]
 pub use self::x86_64::*;
 

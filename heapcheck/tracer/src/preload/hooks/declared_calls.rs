@@ -78,16 +78,10 @@ unsafe fn value_at(location: u64, call: &SavedCall, result: usize) -> Option<u64
 /// Reads the word at `address`, if it is readable. A narrower handle may be the last thing on its
 /// page, and then only its first byte is read.
 fn read_handle(address: usize) -> Option<usize> {
-    if !kernel::is_readable(address) {
-        return None;
-    }
-    if kernel::is_readable(address + 7) {
-        // SAFETY: the kernel has just confirmed the pages of the word's first and last byte.
-        Some(unsafe { (address as *const usize).read_unaligned() })
-    } else {
+    kernel::read_word(address).or_else(|| {
         // SAFETY: the kernel has just confirmed the page of this byte.
-        Some(unsafe { *(address as *const u8) }.into())
-    }
+        kernel::is_readable(address).then(|| unsafe { *(address as *const u8) }.into())
+    })
 }
 
 /// Releases a handle, its children or both, as the declaration says.

@@ -79,17 +79,11 @@ impl UnwindRule {
         let call = return_address.wrapping_sub(1);
         let Some(object) = LoadedObject::at(call) else { return plain(Cfa::End) };
         let module = PROCESS.modules.number(&PROCESS.ledger, &object);
-        if arch::is_bare_trampoline(|| code_at(return_address)) {
+        if arch::is_bare_trampoline(|| kernel::read_word(return_address)) {
             return Self { module, ..plain(Cfa::Signal) };
         }
         Self { module, ..from_table(&object, call as u64).unwrap_or(plain(Cfa::End)) }
     }
-}
-
-fn code_at(address: usize) -> Option<u64> {
-    let is_readable = kernel::is_readable(address) && kernel::is_readable(address + 7);
-    // SAFETY: the kernel has just confirmed the pages of the first and the last byte.
-    is_readable.then(|| unsafe { (address as *const u64).read_unaligned() })
 }
 
 /// Fixed storage for gimli, small enough for a signal's stack.

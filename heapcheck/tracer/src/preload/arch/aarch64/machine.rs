@@ -98,7 +98,7 @@ macro_rules! weak_address {
         let address: usize;
         // SAFETY: reads the loader's entry for a weak symbol.
         unsafe {
-            asm!(
+            core::arch::asm!(
                 concat!(".weak ", $symbol),
                 concat!("adrp {0}, :got:", $symbol),
                 concat!("ldr {0}, [{0}, :got_lo12:", $symbol, "]"),
@@ -108,14 +108,4 @@ macro_rules! weak_address {
         }
         address
     }};
-}
-
-/// Returns whether the program is linked to a C++ runtime.
-pub fn has_cxx_runtime() -> bool {
-    weak_address!("__gxx_personality_v0") != 0
-}
-
-/// Returns the address of `_dl_find_object`, or 0 before glibc 2.35.
-pub fn find_object_function() -> usize {
-    weak_address!("_dl_find_object")
 }

@@ -64,7 +64,7 @@ pub fn plain_address(saved: usize) -> usize {
 }
 
 /// Whether code is the kernel's return from a signal's handler, which has no unwind table.
-pub fn is_bare_trampoline(code: impl FnOnce() -> Option<u64>) -> bool {
+pub fn is_bare_trampoline(code: impl FnOnce() -> Option<usize>) -> bool {
     // mov x8, #139; svc #0
     code() == Some(0xd400_0001_d280_1168)
 }

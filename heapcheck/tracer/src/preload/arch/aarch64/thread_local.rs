@@ -1,28 +1,16 @@
-//! The tracer's two thread-local words, and the thread pointer.
+//! Reads and writes the tracer's two thread-local words, and reads the thread pointer.
 
-use core::arch::{asm, global_asm};
+use core::arch::asm;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::compiler_fence;
 
-use super::super::moving::Mover;
-
-// Two initial-exec words: reading them calls nothing, and works until the thread's last
-// instruction. The first points to the thread's state, and the second has a byte for each
-// `Mover`, which is 1 while the thread reallocates a block in that way.
-global_asm!(
-    ".pushsection .tbss,\"awT\",@nobits",
-    ".balign 8",
-    ".globl heapcheck_thread_word",
-    ".hidden heapcheck_thread_word",
-    "heapcheck_thread_word: .zero 16",
-    ".popsection",
-);
+use super::super::thread_words::Mover;
 
 /// Returns the offset from the thread pointer to the second word.
 #[inline(always)]
 pub fn moving_offset() -> isize {
     let first: isize;
-    // SAFETY: reads the loader's entry for the words defined above.
+    // SAFETY: reads the loader's entry for the words.
     unsafe {
         asm!(
             "adrp {0}, :gottprel:heapcheck_thread_word",

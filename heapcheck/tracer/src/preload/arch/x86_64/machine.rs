@@ -66,7 +66,7 @@ macro_rules! weak_address {
         let address: usize;
         // SAFETY: reads the loader's entry for a weak symbol.
         unsafe {
-            asm!(
+            core::arch::asm!(
                 concat!(".weak ", $symbol),
                 concat!("mov {0}, qword ptr [rip + ", $symbol, "@GOTPCREL]"),
                 out(reg) address,
@@ -75,14 +75,4 @@ macro_rules! weak_address {
         }
         address
     }};
-}
-
-/// Returns whether the program is linked to a C++ runtime.
-pub fn has_cxx_runtime() -> bool {
-    weak_address!("__gxx_personality_v0") != 0
-}
-
-/// Returns the address of `_dl_find_object`, or 0 before glibc 2.35.
-pub fn find_object_function() -> usize {
-    weak_address!("_dl_find_object")
 }

@@ -7,6 +7,7 @@ mod entry_points;
 mod escape;
 #[macro_use]
 mod forwarding;
+#[macro_use]
 mod machine;
 mod patch;
 mod registers;
@@ -17,8 +18,7 @@ pub use entry_points::{SAVED_AT_TOP_OF_FRAME, SavedRegisters};
 pub use escape::{call_with_escape, escape};
 pub use forwarding::SavedCall;
 pub use machine::{
-    ADDRESS_BITS, OLDEST_GLIBC, find_object_function, has_cxx_runtime, page_size,
-    possible_references, publish_code, system_call, ticks,
+    ADDRESS_BITS, OLDEST_GLIBC, page_size, possible_references, publish_code, system_call, ticks,
 };
 pub use patch::{Entered, ISLAND_REACH, PatchHook, stub_for};
 pub use registers::{

@@ -57,6 +57,6 @@ pub fn plain_address(saved: usize) -> usize {
 }
 
 /// Returns false, since glibc's return from a signal's handler has an unwind table.
-pub fn is_bare_trampoline(_code: impl FnOnce() -> Option<u64>) -> bool {
+pub fn is_bare_trampoline(_code: impl FnOnce() -> Option<usize>) -> bool {
     false
 }

@@ -1,26 +1,14 @@
-//! The tracer's two thread-local words, and the thread pointer.
+//! Reads and writes the tracer's two thread-local words, and reads the thread pointer.
 
-use core::arch::{asm, global_asm};
+use core::arch::asm;
 
-use super::super::moving::Mover;
-
-// Two initial-exec words: reading them calls nothing, and works until the thread's last
-// instruction. The first points to the thread's state, and the second has a byte for each
-// `Mover`, which is 1 while the thread reallocates a block in that way.
-global_asm!(
-    ".pushsection .tbss,\"awT\",@nobits",
-    ".balign 8",
-    ".globl heapcheck_thread_word",
-    ".hidden heapcheck_thread_word",
-    "heapcheck_thread_word: .zero 16",
-    ".popsection",
-);
+use super::super::thread_words::Mover;
 
 /// Reads this thread's first word.
 #[inline(always)]
 pub fn thread_word() -> usize {
     let word;
-    // SAFETY: reads this thread's copy of the word defined above.
+    // SAFETY: reads this thread's copy of the word.
     unsafe {
         asm!(
             "mov {0}, qword ptr [rip + heapcheck_thread_word@GOTTPOFF]",
@@ -34,7 +22,7 @@ pub fn thread_word() -> usize {
 
 /// Writes this thread's first word.
 pub fn set_thread_word(word: usize) {
-    // SAFETY: writes this thread's copy of the word defined above.
+    // SAFETY: writes this thread's copy of the word.
     unsafe {
         asm!(
             "mov {0}, qword ptr [rip + heapcheck_thread_word@GOTTPOFF]",
@@ -50,7 +38,7 @@ pub fn set_thread_word(word: usize) {
 #[inline(always)]
 pub fn moving_offset() -> isize {
     let first: isize;
-    // SAFETY: reads the loader's entry for the words defined above.
+    // SAFETY: reads the loader's entry for the words.
     unsafe {
         asm!(
             "mov {0}, qword ptr [rip + heapcheck_thread_word@GOTTPOFF]",
