@@ -44,6 +44,9 @@ use crate::report::terminal::Terminal;
 /// Without a limit on threads, so many tests per processor may run while most of them sleep.
 const SLEEPERS: usize = 8;
 
+/// So many may on any machine, since waiting takes no processor.
+const LEAST_SLEEPERS: usize = 32;
+
 pub struct Suite<'a> {
     pub execution: &'a ExecutionFlags,
     pub terminal: &'a Terminal,
@@ -232,8 +235,10 @@ impl<'a> Suite<'a> {
     }
 
     fn concurrency(&self) -> Concurrency {
-        let per_slot = if self.thread_limit.is_some() { 1 } else { SLEEPERS };
-        Concurrency { working: self.threads(), started: self.threads() * per_slot }
+        let working = self.threads();
+        let with_sleepers = LEAST_SLEEPERS.max(working * SLEEPERS);
+        let started = if self.thread_limit.is_some() { working } else { with_sleepers };
+        Concurrency { working, started }
     }
 
     /// Gives a check its final verdict, shows that, and adds it to those that have `finished`.

@@ -1,11 +1,14 @@
 //! Decides whether a history is clean, is a leak, or needs more iterations.
 
+mod churn;
+mod schedule;
 mod turnover;
 
-pub use self::turnover::Turnover;
 use std::collections::BTreeMap;
-use std::time::Duration;
 
+pub use self::schedule::{AFFORDABLE, Schedule};
+use self::schedule::{LOSING_SCANS, STILL};
+pub use self::turnover::Turnover;
 use super::trend::Trend;
 use crate::model::history::History;
 use crate::model::measurement::Deadline;
@@ -13,108 +16,14 @@ use crate::model::series::Series;
 use crate::model::units::{Bytes, Iteration, Rate, SiteId};
 use crate::model::verdict::Cause;
 
-/// The time that a clean test may take for the sake of a surer pass.
-pub const AFFORDABLE: Duration = Duration::from_millis(160);
-
 /// A bounded cache of up to this many entries is never taken for a leak.
 const CACHE_ENTRIES: usize = 1024;
 
 /// This many doublings take a container from a few elements to several times [`CACHE_ENTRIES`].
 const DOUBLINGS_PAST_A_CACHE: usize = 10;
 
-/// Standing still for this long is a pass when no more iterations can be had.
-const STILL: Iteration = 4;
-
 /// Growth is not called steady before this iteration.
 const EARLIEST_STEADY: Iteration = 32;
-
-/// The fewest iterations in which a leak can gain more often than a cache does.
-const SHORTEST_PROOF: Iteration = 1280;
-
-/// A site that keeps up to this many blocks may be a pool, from which a leak could take one in each
-/// iteration unseen.
-const LARGEST_POOL: i64 = 256;
-
-/// The number of scans over which lost blocks must increase. It is one fewer when no more
-/// iterations can be had.
-const LOSING_SCANS: usize = 4;
-
-/// How many iterations each conclusion needs.
-#[derive(Clone, Copy, Debug)]
-pub struct Schedule {
-    /// The iterations without which there is no pass at all.
-    pub least: Iteration,
-    /// The iterations that are run before a pass, if they can be had.
-    pub patience: Iteration,
-    /// The iterations needed to pass by standing still.
-    pub still: Iteration,
-    /// The same, when no more iterations can be had.
-    pub still_at_last: Iteration,
-    /// The iterations needed to pass while going up and down, or growing within the budget.
-    pub noisy: Iteration,
-    /// The iterations needed to fail, having gained more often than a cache has entries.
-    pub proof: Iteration,
-    /// The iterations needed to fail, however rare the gains.
-    pub long_proof: Iteration,
-    /// The iterations needed to fail when no more are allowed.
-    pub last_resort: Iteration,
-    /// The iterations needed to fail, having lost blocks in each.
-    pub lost_proof: Iteration,
-    /// Whether doubts are followed up, such as other sites that grow beside lost blocks.
-    pub is_thorough: bool,
-    /// Whether the process is measured in the middle of its work, and so is never at rest.
-    pub is_under_load: bool,
-}
-
-impl Schedule {
-    /// Returns the schedule for a test that runs `affordable` iterations in [`AFFORDABLE`].
-    pub fn for_test(affordable: Iteration) -> Self {
-        let still = affordable.clamp(2, 16);
-        Self {
-            least: 1,
-            patience: 1,
-            still,
-            still_at_last: STILL,
-            noisy: still * 8,
-            proof: if still == 16 { 2048 } else { SHORTEST_PROOF },
-            long_proof: 16_384,
-            last_resort: 256,
-            lost_proof: still.clamp(LOSING_SCANS as Iteration, 8),
-            is_thorough: still == 16,
-            is_under_load: false,
-        }
-    }
-
-    /// Makes a pass wait, for up to `affordable` iterations, where a leak may yet be about to begin.
-    pub fn with_patience_for(self, history: &History, affordable: Iteration) -> Self {
-        let kept = history.sites.values().map(|series| series.at(1).blocks);
-        let pool = kept.filter(|blocks| (2..=LARGEST_POOL).contains(blocks)).max();
-        let mut wanted = pool.map_or(1, |blocks| blocks as Iteration + self.still);
-        // What happens only in some iterations may leak only in some.
-        if history.iterations_differ {
-            wanted = wanted.max(self.noisy);
-        }
-        Self { patience: wanted.min(affordable), ..self }
-    }
-
-    /// Returns the schedule for a loop after `last` iterations. A loop has few, and a leak in a
-    /// server can pause for dozens, so standing still counts as a share of the whole run.
-    pub fn for_loop(last: Iteration) -> Self {
-        Self {
-            still: (last / 4).max(2),
-            still_at_last: (last / 2).max(STILL),
-            noisy: 2 * STILL,
-            proof: SHORTEST_PROOF,
-            last_resort: 192,
-            lost_proof: Iteration::MAX,
-            ..Self::for_test(0)
-        }
-    }
-
-    pub fn for_watch(last: Iteration) -> Self {
-        Self { is_under_load: true, ..Self::for_loop(last) }
-    }
-}
 
 /// What a history shows so far, with the growth that was measured.
 #[derive(Clone, Debug, PartialEq)]
@@ -272,8 +181,13 @@ impl Judge<'_> {
         blamed: &BTreeMap<SiteId, Rate>,
     ) -> Shape {
         // Blocks that nothing writes to hide no growth, so they count as nothing kept.
-        let is_untouched =
-            self.history.is_untouched() && (self.last >= self.schedule.still || !self.can_go_on());
+        let is_untouched = self.history.is_untouched_for(self.schedule.still - 1)
+            && (self.last >= self.schedule.still || !self.can_go_on());
+        let is_empty = self.schedule.empty.is_some_and(|needed| self.last >= needed);
+        let is_churn = || {
+            self.last >= 2 * self.schedule.still
+                && churn::is_churn(self.history, trend, |site| !blamed.contains_key(&site))
+        };
         let is_noise = || {
             let mut others =
                 self.history.sites.iter().filter(|(site, _)| !blamed.contains_key(site));
@@ -296,8 +210,9 @@ impl Judge<'_> {
                 && (trend.ends_within_its_band() || turnover.is_under_way())
                 && !others.any(|(_, series)| climbs(series))
         };
-        let is_flat = if self.schedule.is_under_load { is_within_band() } else { is_noise() };
-        if is_untouched || self.stands_still(remainder, trend) || is_flat {
+        let is_flat =
+            if self.schedule.is_under_load { is_within_band() } else { is_noise() || is_churn() };
+        if is_empty || is_untouched || self.stands_still(remainder, trend) || is_flat {
             Shape::Flat
         } else if trend.is_rising() {
             Shape::Rising
@@ -417,7 +332,12 @@ impl Judge<'_> {
     fn evidence(&self, series: &RisingSeries) -> Option<Evidence> {
         let (last, schedule) = (self.last, self.schedule);
         let is_beyond_a_cache = outgrew_a_cache(&series.trend) || self.outgrew_its_reserve(series);
-        if last >= schedule.long_proof || (last >= schedule.proof && is_beyond_a_cache) {
+        let is_beyond_a_pool = last >= EARLIEST_STEADY
+            && schedule.largest_pool.is_some_and(|most| series.trend.lasting_gain() > most);
+        if last >= schedule.long_proof
+            || (last >= schedule.proof && is_beyond_a_cache)
+            || is_beyond_a_pool
+        {
             return Some(Evidence::Conclusive);
         }
         let goes_on = !series.trend.is_doubling()

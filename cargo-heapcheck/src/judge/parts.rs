@@ -9,6 +9,7 @@ use super::policy::Policy;
 use crate::model::budget::Budgets;
 use crate::model::history::History;
 use crate::model::measurement::{Deadline, IterationCost, Observations};
+use crate::model::resource_kinds::is_threads;
 use crate::model::units::{Bytes, Figure, Iteration, SiteId};
 
 /// A set of sites whose growth is judged together.
@@ -41,9 +42,14 @@ pub struct GrowthByGroup {
     pub resources: BTreeMap<Arc<str>, GrowthByGroup>,
 }
 
-/// Returns how many iterations each conclusion needs in a process with this history.
-pub fn schedule(policy: &Policy, history: &History, cost: IterationCost) -> Schedule {
-    let least = policy.settings.min_iterations;
+/// Returns how many iterations each conclusion needs in a process of which this has been observed.
+pub fn schedule(
+    policy: &Policy,
+    observed: &Observations,
+    budgets: &Budgets,
+    cost: IterationCost,
+) -> Schedule {
+    let (history, least) = (&observed.history, policy.settings.min_iterations);
     if let IterationCost::Watch(_) = cost {
         return Schedule::for_watch(history.iterations);
     }
@@ -60,7 +66,14 @@ pub fn schedule(policy: &Policy, history: &History, cost: IterationCost) -> Sche
     } else {
         growth::AFFORDABLE.div_duration_f64(fastest) as Iteration
     };
-    Schedule { least, ..Schedule::for_test(affordable).with_patience_for(history, affordable) }
+    let schedule =
+        Schedule { least, ..Schedule::for_test(affordable).with_patience_for(history, affordable) };
+    if observed.is_empty() {
+        // Figures are taken from warm iterations, which must be known to do the test's work.
+        let needs_repeat = history.allocator_may_recycle || policy.needs_samples(budgets);
+        return schedule.for_empty_test(fastest, needs_repeat);
+    }
+    schedule
 }
 
 /// Judges the blocks and each kind of resource of one process.
@@ -99,6 +112,7 @@ pub fn judge_process(
         }
         let limit =
             Bytes(policy.resource_budget(kind, Figure::Growth).map_or(0, |budget| budget.limit));
+        let schedule = if is_threads(kind) { schedule.for_threads() } else { schedule };
         // Unlike a block, a resource has no spare room that could hide growth for a few iterations.
         let own = if changed.is_empty() {
             judge(&history.only(|_| false), &parts, |_| Bytes(0), schedule, deadline)
@@ -179,9 +193,13 @@ impl GrowthByGroup {
         let resources = Vec::from_iter(resources.map(Self::overall));
         let leaks = |verdicts: &[GrowthVerdict]| verdicts.iter().any(GrowthVerdict::is_leak);
         let is_steady = |verdict: &GrowthVerdict| matches!(verdict, GrowthVerdict::Open(growth) if growth.is_steady);
+        // Threads are too heavy to be piled up until their blocks have a verdict too.
+        let leaks_threads = |process: &&Self| {
+            process.resources.iter().any(|(kind, own)| is_threads(kind) && own.overall().is_leak())
+        };
         match (leaks(&blocks), leaks(&resources)) {
             (true, false) => resources.iter().any(is_steady),
-            (false, true) => blocks.iter().any(is_steady),
+            (false, true) => blocks.iter().any(is_steady) && !processes.iter().any(leaks_threads),
             (true, true) | (false, false) => false,
         }
     }

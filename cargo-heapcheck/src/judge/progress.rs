@@ -197,7 +197,7 @@ impl<'a> Progress<'a> {
         deadline: Deadline,
         cost: IterationCost,
     ) -> Outlook {
-        let schedule = parts::schedule(self.0.policy, &observed.history, cost);
+        let schedule = parts::schedule(self.0.policy, observed, budgets, cost);
         let growth = parts::judge_process(&mut self.0, observed, budgets, schedule, deadline);
         Outlook { growth, schedule, iterations: observed.history.iterations, deadline, cost }
     }
@@ -227,6 +227,18 @@ impl Outlook {
     /// Whether a check with only this process needs more iterations.
     pub fn goes_on(&self) -> bool {
         goes_on(std::slice::from_ref(self))
+    }
+
+    /// Whether the process has had the iterations in which one that stands still would pass.
+    pub fn could_have_passed(&self) -> bool {
+        self.iterations >= self.schedule.still
+    }
+
+    /// Whether the verdict may rest on the ages of the next iterations' blocks. That of a slow test can
+    /// rest on its first repeat alone, before anything has been seen to change.
+    pub fn needs_ages(&self, history: &History) -> bool {
+        let is_slow = self.schedule.still <= 2;
+        (is_slow && !history.sites.is_empty()) || !history.changed_sites().is_empty()
     }
 
     /// Whether some blocks grow, so that a scan would have something to explain.
@@ -263,11 +275,16 @@ impl Outlook {
         sites
     }
 
+    /// Whether blocks or resources grow steadily, or a container fills.
+    pub fn is_steady(&self) -> bool {
+        let mut verdicts = self.growth.blocks_and_resources().map(GrowthByGroup::overall);
+        verdicts.any(|verdict| verdict.growth().is_steady || verdict.growth().is_filling)
+    }
+
     /// Returns the iterations that a verdict is likely to need, if it is clear what more of them are
     /// for: to prove steady growth, or to reach `min-iterations`.
     pub fn worth_running_to(&self) -> Option<Iteration> {
-        let mut verdicts = self.growth.blocks_and_resources().map(GrowthByGroup::overall);
-        if verdicts.any(|verdict| verdict.growth().is_steady || verdict.growth().is_filling) {
+        if self.is_steady() {
             Some(self.schedule.proof)
         } else {
             (self.iterations < self.schedule.least).then_some(self.schedule.least)

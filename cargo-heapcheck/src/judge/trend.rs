@@ -77,6 +77,28 @@ impl<'a> Trend<'a> {
             && least(last - last / 4, last) <= high
     }
 
+    pub fn has_fallen(&self) -> bool {
+        self.series.changes().any(|(_, by)| by.weight() < 0)
+    }
+
+    /// Whether the series has fallen, in the second half of the run, as far as to an earlier low. The
+    /// first iteration counts as one.
+    pub fn returns_to_a_low(&self) -> bool {
+        let mut highest_low = self.series.at(1).weight();
+        let mut falling_to = None;
+        for (at, by) in self.series.changes() {
+            let weight = self.series.at(at).weight();
+            if by.weight() >= 0 {
+                highest_low = highest_low.max(falling_to.take().unwrap_or(0));
+            } else if at > self.last / 2 && weight <= highest_low {
+                return true;
+            } else {
+                falling_to = Some(weight);
+            }
+        }
+        false
+    }
+
     /// Whether the number of blocks goes up and down so much that a gain of one in each iteration
     /// would not show yet.
     pub fn may_hide_a_leak(&self) -> bool {
@@ -189,6 +211,11 @@ impl<'a> Trend<'a> {
     pub fn is_accelerating(&self) -> bool {
         let [_, second, third] = self.gains();
         third > second * LEAST_RATIO * 2.0
+    }
+
+    /// Returns the weight that it has gained for good since the first iteration.
+    pub fn lasting_gain(&self) -> i64 {
+        (self.floor.at(self.horizon()) - self.floor.at(1)).weight()
     }
 
     /// Counts the iterations that gained for good. A cache has hardly more of them than it has

@@ -32,6 +32,11 @@ pub struct History {
     pub sees_all_writes: bool,
     /// Whether some iterations have made more allocations than others.
     pub iterations_differ: bool,
+    /// Whether the allocator may have kept freed blocks, from which a leak could draw unseen.
+    pub allocator_may_recycle: bool,
+    /// For each site with live blocks from repeats, the earliest repeat that one of them is from. It
+    /// is `None` where the ages of blocks are not followed.
+    pub oldest_births: Option<BTreeMap<SiteId, Iteration>>,
     /// The number of blocks from before an attachment that have been freed.
     pub older_freed: Series,
     inspections: Vec<Inspection>,
@@ -176,6 +181,11 @@ impl History {
             let history = joined.to_mut();
             let before = history.sites.remove(&earlier).unwrap_or_default();
             history.sites.entry(later).and_modify(|series| *series = series.with(&before));
+            if let Some(births) = &mut history.oldest_births
+                && let Some(birth) = births.remove(&earlier)
+            {
+                births.entry(later).and_modify(|own| *own = birth.min(*own)).or_insert(birth);
+            }
             for Inspection { writes, .. } in &mut history.inspections {
                 let (moved, others): (BTreeMap<_, _>, _) =
                     std::mem::take(writes).into_iter().partition(|&((site, _), _)| site == earlier);
@@ -186,10 +196,13 @@ impl History {
         joined
     }
 
-    /// Removes a site, and takes its amounts out of the total.
+    /// Removes a site, with its writes and its share of the total.
     pub fn forget(&mut self, site: SiteId) {
         if let Some(series) = self.sites.remove(&site) {
             self.total = self.total.without([&series]);
+        }
+        for Inspection { writes, .. } in &mut self.inspections {
+            writes.retain(|&(written, _), _| written != site);
         }
     }
 
@@ -211,6 +224,8 @@ impl History {
             iterations: self.iterations,
             sees_all_writes: self.sees_all_writes,
             iterations_differ: self.iterations_differ,
+            allocator_may_recycle: self.allocator_may_recycle,
+            oldest_births: self.oldest_births.clone(),
             older_freed: self.older_freed.clone(),
             total: self.total.without(others.into_iter().map(|(_, series)| series)),
             sites: wanted.into_iter().map(|(&site, series)| (site, series.clone())).collect(),
@@ -235,9 +250,13 @@ impl History {
         changed.map(|(&site, _)| site).chain(written).collect()
     }
 
-    /// Whether all is as the first iteration has left it, to the last byte.
-    pub fn is_untouched(&self) -> bool {
-        self.sees_all_writes && self.inspections.len() > 1 && self.changed_sites().is_empty()
+    /// Whether no amount has changed since the first iteration, and the latest `repeats` have
+    /// written to no byte for the first time.
+    pub fn is_untouched_for(&self, repeats: Iteration) -> bool {
+        self.sees_all_writes
+            && self.inspections.len() > 1
+            && !self.sites.values().any(Series::has_changed)
+            && self.last_written().is_none_or(|at| self.iterations - at >= repeats)
     }
 
     /// Whether one of the latest inspections found a block of the site written in a new place.

@@ -228,6 +228,8 @@ pub struct Observations {
     /// The history of each kind of resource. A resource counts as one byte there, so that it gets
     /// the growth rule and the budgets of blocks.
     pub resources: BTreeMap<Arc<str>, History>,
+    /// Whether the first iteration has left any resource but the descriptors that were inherited.
+    pub keeps_resources_at_first: bool,
     /// The C++ class of each site's blocks, where they have one.
     pub classes: BTreeMap<SiteId, String>,
     /// What the latest scan has found.
@@ -235,6 +237,13 @@ pub struct Observations {
 }
 
 impl Observations {
+    /// Whether no iteration has left any block or resource behind.
+    pub fn is_empty(&self) -> bool {
+        self.history.sites.is_empty()
+            && !self.keeps_resources_at_first
+            && self.resources.values().all(|history| history.changed_sites().is_empty())
+    }
+
     /// Returns the observations with only some of their iterations, numbered anew.
     pub fn only_at(&self, kept: &[Iteration]) -> Self {
         let resources =
@@ -242,6 +251,7 @@ impl Observations {
         Self {
             history: self.history.only_at(kept),
             resources: resources.collect(),
+            keeps_resources_at_first: self.keeps_resources_at_first,
             classes: self.classes.clone(),
             reach: self.reach.clone(),
         }

@@ -25,6 +25,7 @@ pub enum Note {
     },
     PoolMayFillLater(Limit),
     FreedByOtherThreads,
+    ThreadsEndLater,
 
     // How a test was repeated.
     NeedsNewThreads,

@@ -9,6 +9,10 @@ use super::budget::Budgets;
 /// The kinds that need no declaration, in the order of the ledger's numbers for them.
 pub const BUILT_IN: [&str; 4] = ["fds", "threads", "children", "mappings"];
 
+pub fn is_threads(kind: &str) -> bool {
+    kind == BUILT_IN[1]
+}
+
 pub struct ResourceKind {
     pub name: Arc<str>,
     /// Its `growth` and `live` budgets, which are numbers of resources.

@@ -30,11 +30,24 @@ pub fn inspect_test(heap: &Heap) -> Result<(), MeasureError> {
         [Some(first), _] if first < FEWEST_IN_HARNESS => Err(bypass_error(&heap.ledger.program())),
         // An allocator with free lists in front of `malloc` needs it only for blocks that it has
         // never had, while libtest does the same in each iteration.
-        [Some(first), Some(second)] if second < FEWEST_IN_HARNESS.max(first / 2) => {
+        [Some(first), Some(second)] if is_recycling(first, second) => {
             Err(MeasureError::RecyclingAllocator { program: module_name(&heap.ledger.program()) })
         }
         _ => Ok(()),
     }
+}
+
+fn is_recycling(first: u32, second: u32) -> bool {
+    second < FEWEST_IN_HARNESS.max(first / 2)
+}
+
+/// Whether so many blocks are live after a libtest process's first iteration that they may be the
+/// free lists which [`inspect_test`] notices after its second.
+pub fn may_recycle(heap: &mut Heap) -> Result<bool, MeasureError> {
+    let mut live = 0;
+    heap.each_block(|_| live += 1)?;
+    let first = heap.ledger.header().handshake.harness_allocations[0].load(Acquire);
+    Ok(is_recycling(first, first.saturating_sub(live)))
 }
 
 /// Checks any other process, from its program's file and from the sites that it has allocated at.

@@ -20,11 +20,13 @@ const MOST_BYTES_EACH: u64 = 16 << 20;
 /// The most bytes that are watched in all blocks together.
 const MOST_BYTES: u64 = 64 << 20;
 
+const WORD: usize = size_of::<usize>();
+
 struct WatchedBlock {
     /// A number that tells this block from a later one with the same address, size and site.
     number: u64,
-    /// The contents when the block was first read.
-    original: Vec<u8>,
+    /// The contents when the block was last read.
+    latest: Vec<u8>,
     /// Which bytes have been seen to differ. It is empty until one does.
     written: Vec<bool>,
 }
@@ -83,10 +85,10 @@ impl Contents {
             let watched = match before.remove(&block) {
                 None => {
                     self.last_number += 1;
-                    WatchedBlock { number: self.last_number, original: now, written: Vec::new() }
+                    WatchedBlock { number: self.last_number, latest: now, written: Vec::new() }
                 }
                 Some(mut watched) => {
-                    let count = watched.mark_written(&now);
+                    let count = watched.mark_written(now);
                     if count > 0 {
                         writes.insert((site, watched.number), count);
                     }
@@ -100,17 +102,27 @@ impl Contents {
 }
 
 impl WatchedBlock {
-    /// Marks the bytes that differ from the original, and counts those that were not marked before.
-    fn mark_written(&mut self, now: &[u8]) -> u64 {
-        if self.original == now {
+    /// Marks the bytes that have changed, and counts those that were not marked before. A word in
+    /// which a marked byte changes again is a counter or a pointer, and its new digits do not count.
+    fn mark_written(&mut self, now: Vec<u8>) -> u64 {
+        if self.latest == now {
             return 0;
         }
         self.written.resize(now.len(), false);
+        let words = self.latest.chunks(WORD).zip(now.chunks(WORD));
         let mut count = 0;
-        for ((written, original), now) in self.written.iter_mut().zip(&self.original).zip(now) {
-            count += u64::from(original != now && !*written);
-            *written |= original != now;
+        for (written, (before, now)) in self.written.chunks_mut(WORD).zip(words) {
+            let (mut first_writes, mut is_rewritten) = (0, false);
+            for index in (0..now.len()).filter(|&index| before[index] != now[index]) {
+                is_rewritten |= written[index];
+                first_writes += 1;
+                written[index] = true;
+            }
+            if !is_rewritten {
+                count += first_writes;
+            }
         }
+        self.latest = now;
         count
     }
 }
@@ -134,4 +146,25 @@ fn largest_blocks(heap: &mut Heap) -> Result<Vec<Block>, MeasureError> {
     })?;
     keep_largest(&mut blocks);
     Ok(blocks)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn first_writes(words: &[u64]) -> Vec<u64> {
+        let bytes = |word: &u64| word.to_le_bytes().to_vec();
+        let mut block = WatchedBlock { number: 1, latest: bytes(&words[0]), written: Vec::new() };
+        words[1..].iter().map(|word| block.mark_written(bytes(word))).collect()
+    }
+
+    #[test]
+    fn each_appended_byte_is_a_first_write() {
+        assert_eq!(first_writes(&[0, 0x07, 0x0707, 0x0707, 0x0707_0707]), [1, 1, 0, 2]);
+    }
+
+    #[test]
+    fn the_new_digits_of_a_counter_are_not() {
+        assert_eq!(first_writes(&[0, 0x90, 0x0120, 0x01_0030]), [1, 0, 0]);
+    }
 }

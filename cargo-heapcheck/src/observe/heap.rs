@@ -13,13 +13,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use heapcheck_tracer::ledger::{EventKind, Page, PageKind, Reader, Site, slot};
 use rustc_hash::FxHashMap;
 
+use super::births::Births;
 use super::events;
 use super::events::Event;
 use super::ledger::{LabelIds, Ledger};
 use super::sites::{Call, CallTree, Sites};
 use crate::model::course::{Change, ChangeKind};
 use crate::model::error::MeasureError;
-use crate::model::units::{Amount, SiteId};
+use crate::model::units::{Amount, Iteration, SiteId};
 
 /// A copy of a page's slots, two to a word, including its two spare slots.
 type PageWords = [u64; slot::PER_PAGE / 2 + 1];
@@ -68,6 +69,7 @@ pub struct Heap {
     /// The sum of all changes after the first, by the ledger's own sites. It is `None` before the
     /// first.
     gains: Option<FxHashMap<u32, Amount>>,
+    births: Option<Births>,
 }
 
 impl Heap {
@@ -79,7 +81,31 @@ impl Heap {
             seen: FxHashMap::default(),
             allocated_before: BTreeMap::new(),
             gains: None,
+            births: None,
         }
+    }
+
+    /// Has [`Heap::changes`] note when blocks appear, with its next call as the first iteration.
+    pub fn note_births(&mut self) {
+        self.births = Some(Births::default());
+    }
+
+    /// Returns, for each site with live blocks from after the first iteration, the earliest
+    /// iteration that one of them is from.
+    pub fn oldest_births(&mut self) -> Result<BTreeMap<SiteId, Iteration>, MeasureError> {
+        let mut by_ledger_site = BTreeMap::new();
+        for (page, position, birth) in self.births.iter().flat_map(Births::slots) {
+            if let Some(block) = self.seen.get(&page).and_then(|seen| decode(seen, position)) {
+                let oldest = by_ledger_site.entry(block.site).or_insert(birth);
+                *oldest = birth.min(*oldest);
+            }
+        }
+        let mut by_site = BTreeMap::new();
+        for (ledger_site, birth) in by_ledger_site {
+            let oldest = by_site.entry(self.site_of(ledger_site)?).or_insert(birth);
+            *oldest = birth.min(*oldest);
+        }
+        Ok(by_site)
     }
 
     /// Lists a site's calls, innermost first.
@@ -266,6 +292,9 @@ impl Heap {
     pub fn changes(&mut self) -> Result<BTreeMap<SiteId, Amount>, MeasureError> {
         self.ledger.catch_up()?;
         let mut sums: FxHashMap<u32, Amount> = FxHashMap::default();
+        if let Some(births) = &mut self.births {
+            births.next_iteration();
+        }
         for (index, page) in block_pages(&self.ledger) {
             let seen = self.seen.entry(index).or_insert_with(|| Box::new(EMPTY_PAGE));
             if page.body.iter().zip(seen.iter()).all(|(word, &seen)| word.load(Relaxed) == seen) {
@@ -273,12 +302,19 @@ impl Heap {
             }
             let words = copy_page(page);
             for position in changed_slots(seen, &words) {
-                if let Some(block) = decode(seen, position) {
+                let (before, now) = (decode(seen, position), decode(&words, position));
+                if before == now {
+                    continue;
+                }
+                if let Some(block) = before {
                     let released = Amount::default() - Amount::block(block.size);
                     *sums.entry(block.site).or_default() += released;
                 }
-                if let Some(block) = decode(&words, position) {
+                if let Some(block) = now {
                     *sums.entry(block.site).or_default() += Amount::block(block.size);
+                    if let Some(births) = &mut self.births {
+                        births.note(index, position);
+                    }
                 }
             }
             **seen = words;

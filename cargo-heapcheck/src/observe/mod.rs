@@ -4,6 +4,7 @@ pub mod allocator;
 pub mod allocator_hint;
 pub mod binaries;
 pub mod binary;
+mod births;
 pub mod classes;
 pub mod contents;
 mod debug_info;

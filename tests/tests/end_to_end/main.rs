@@ -34,6 +34,7 @@ mod recordings;
 mod resident;
 mod resources;
 mod run;
+mod shortcuts;
 mod slow;
 mod stacks;
 mod surroundings;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::environment::LoopEnvironment;
 use super::roles::Role;
-use super::settle::Settler;
+use super::settle::{Pace, Settler};
 use crate::drive::process_tree::TracedProcess;
 use crate::drive::session::Event;
 use crate::drive::tracker::Watch;
@@ -26,22 +26,24 @@ pub struct LoopRunner<'r, 'a> {
     pub iterations: Iteration,
     /// All steps.
     steps: u64,
+    /// Whether the judge's latest answer has shown steady growth, which only many steps can prove.
+    is_steady: bool,
     pub notes: Vec<Note>,
 }
 
 impl<'r, 'a> LoopRunner<'r, 'a> {
     pub fn new(environment: &'r mut LoopEnvironment<'a>) -> Self {
         let settler = Settler::new(&environment.check.spec.settle);
-        Self { environment, settler, iterations: 0, steps: 0, notes: Vec::new() }
+        Self { environment, settler, iterations: 0, steps: 0, is_steady: false, notes: Vec::new() }
     }
 
     /// Runs all steps, and returns how many iterations the verdict on growth rests on.
     pub fn run(&mut self) -> Result<Iteration, Unmeasured> {
         let check = self.environment.check;
-        self.settler.wait_for_quiet(self.environment, false)?;
+        self.settler.wait_for_quiet(self.environment, Pace::Full)?;
         let activity = self.environment.activity()?;
         for _ in 0..check.spec.warmup {
-            self.step(false)?;
+            self.step(Pace::Full)?;
         }
         for server in &mut self.environment.servers {
             self.notes.extend(server.assign_roles()?);
@@ -105,7 +107,33 @@ impl<'r, 'a> LoopRunner<'r, 'a> {
     }
 
     fn iterate_until(&mut self, until: Iteration) -> Result<(), Unmeasured> {
-        (self.iterations..until).try_for_each(|_| self.iterate(false))
+        for _ in self.iterations..until {
+            if progress::is_checkpoint(self.iterations + 1) {
+                self.outlooks(Deadline::Ahead);
+            }
+            self.iterate(self.pace(Pace::Full))?;
+        }
+        Ok(())
+    }
+
+    /// Returns the pace of the next iteration. One that is judged settles in full.
+    fn pace(&self, usual: Pace) -> Pace {
+        if progress::is_checkpoint(self.iterations + 2) {
+            Pace::Full
+        } else if self.is_steady {
+            Pace::Hurried
+        } else {
+            usual
+        }
+    }
+
+    /// Asks the judge what the iterations so far show of each role.
+    fn outlooks(&mut self, deadline: Deadline) -> Vec<Outlook> {
+        let outlooks = Vec::from_iter(
+            self.roles().map(|role| role.tracker.outlook(deadline, IterationCost::Loop)),
+        );
+        self.is_steady = outlooks.iter().any(Outlook::is_steady);
+        outlooks
     }
 
     /// Iterates, and takes the figures of each iteration in place of any before, if any are needed.
@@ -115,7 +143,9 @@ impl<'r, 'a> LoopRunner<'r, 'a> {
             self.clear_samples();
             self.environment.servers.iter_mut().try_for_each(|server| server.begin_sampling())?;
         }
-        self.iterate_until(until)?;
+        for _ in self.iterations..until {
+            self.iterate(Pace::Full)?;
+        }
         for roles in self.environment.servers.iter_mut().flat_map(|server| &mut server.roles) {
             roles.is_sampling = false;
         }
@@ -145,9 +175,7 @@ impl<'r, 'a> LoopRunner<'r, 'a> {
                 if matches!(deadline, Deadline::OutOfTime(_)) && !policy.needs_reach() {
                     self.scan(Depth::Words)?;
                 }
-                let outlooks = Vec::from_iter(
-                    self.roles().map(|role| role.tracker.outlook(deadline, IterationCost::Loop)),
-                );
+                let outlooks = self.outlooks(deadline);
                 worth_running_to = outlooks.iter().filter_map(Outlook::worth_running_to).max();
                 if !progress::goes_on(&outlooks) {
                     for (role, outlook) in self.roles().zip(&outlooks) {
@@ -156,7 +184,8 @@ impl<'r, 'a> LoopRunner<'r, 'a> {
                     return Ok(outlooks);
                 }
             }
-            self.iterate(!self.iterations.is_multiple_of(UNHURRIED))?;
+            let is_unhurried = self.iterations.is_multiple_of(UNHURRIED);
+            self.iterate(self.pace(if is_unhurried { Pace::Full } else { Pace::Learnt }))?;
         }
     }
 
@@ -165,12 +194,12 @@ impl<'r, 'a> LoopRunner<'r, 'a> {
         Spent { iterations: self.iterations, time, gained, worth_running_to }
     }
 
-    fn iterate(&mut self, may_hurry: bool) -> Result<(), Unmeasured> {
+    fn iterate(&mut self, pace: Pace) -> Result<(), Unmeasured> {
         // What is asked for always runs, unless it would take the machine down.
         if self.spent(Duration::ZERO, None).has_gained_too_much(self.environment.context.policy) {
             return Ok(());
         }
-        self.step(may_hurry)?;
+        self.step(pace)?;
         self.iterations += 1;
         self.record()?;
         if progress::is_checkpoint(self.iterations + 1) {
@@ -179,22 +208,22 @@ impl<'r, 'a> LoopRunner<'r, 'a> {
         Ok(())
     }
 
-    fn step(&mut self, may_hurry: bool) -> Result<(), Unmeasured> {
+    fn step(&mut self, pace: Pace) -> Result<(), Unmeasured> {
         self.steps += 1;
         self.environment.set_iteration(self.steps);
         let (check, step) = (self.environment.check, self.steps);
-        let limit = check.settings.timeout;
+        let (limit, start) = (check.settings.timeout, Instant::now());
         let error = match self.environment.run(&check.spec.step, limit)? {
             Some(status) if status.success() => {
                 (self.environment.context.notify)(Event::Step);
-                return self.settler.settle(self.environment, may_hurry);
+                return self.settler.settle(self.environment, pace, start);
             }
             Some(status) => MeasureError::StepFailed { status, step },
             None => MeasureError::StepTimedOut { limit, step },
         };
         let output = self.environment.output();
         // A process that has died is the better explanation.
-        self.settler.wait_for_quiet(self.environment, false)?;
+        self.settler.wait_for_quiet(self.environment, Pace::Full)?;
         self.environment.servers.iter_mut().try_for_each(|server| server.reap())?;
         Err(Unmeasured { error, output })
     }

@@ -12,6 +12,20 @@ const QUIET_AT_START: Duration = Duration::from_millis(200);
 const LONGEST: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(1);
 
+/// The least time from one step to the next while growth is steady. A failure thus takes several
+/// seconds however quick the step is, and what expires within those is not taken for a leak.
+const SHORTEST_ITERATION: Duration = Duration::from_millis(5);
+
+/// How long to wait for quiet, unless the loop says that itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    Full,
+    /// As long as these processes have been seen to need.
+    Learnt,
+    /// Only until no thread is running. What is freed late leaves no mark on the floor.
+    Hurried,
+}
+
 pub struct Settler {
     given: Settle,
     /// The longest wait. Each timeout quarters it, so that a process which never rests costs little.
@@ -31,14 +45,18 @@ impl Settler {
         Self::new(&Settle { quiet: Some(QUIET_AT_START), ..Settle::default() })
     }
 
-    /// Waits after a step. With `may_hurry`, it waits only as long as these processes have been seen to need.
+    /// Waits after a step that has begun at `start`.
     pub fn settle(
         &mut self,
         environment: &mut LoopEnvironment,
-        may_hurry: bool,
+        pace: Pace,
+        start: Instant,
     ) -> Result<(), Unmeasured> {
+        if pace == Pace::Hurried {
+            std::thread::sleep(SHORTEST_ITERATION.saturating_sub(start.elapsed()));
+        }
         let is_settled =
-            self.wait_for_command(environment)? & self.wait_for_quiet(environment, may_hurry)?;
+            self.wait_for_command(environment)? & self.wait_for_quiet(environment, pace)?;
         self.timeouts += usize::from(!is_settled);
         Ok(())
     }
@@ -66,10 +84,13 @@ impl Settler {
     pub fn wait_for_quiet(
         &mut self,
         environment: &mut LoopEnvironment,
-        may_hurry: bool,
+        pace: Pace,
     ) -> Result<bool, Unmeasured> {
-        let learnt = if may_hurry { QUIET.min((self.longest_lull + POLL) * 2) } else { QUIET };
-        let quiet = self.given.quiet.unwrap_or(learnt);
+        let quiet = self.given.quiet.unwrap_or(match pace {
+            Pace::Full => QUIET,
+            Pace::Learnt => QUIET.min((self.longest_lull + POLL) * 2),
+            Pace::Hurried => Duration::ZERO,
+        });
         let longest = self.given.max.unwrap_or(self.patience.max(quiet * 2));
         let (start, mut since, mut activity) =
             (Instant::now(), Instant::now(), environment.activity()?);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use regex::Regex;
 
 use super::environment::LoopEnvironment;
-use super::settle::Settler;
+use super::settle::{Pace, Settler};
 use crate::model::error::{MeasureError, Unready};
 use crate::model::loop_spec::{ProcessSpec, ReadyPort};
 use crate::model::measurement::Unmeasured;
@@ -63,7 +63,7 @@ impl Startup<'_, '_> {
             self.wait_for_command(command)?;
         }
         if ready.output.is_none() && ready.port.is_none() && ready.command.is_none() {
-            Settler::at_start().wait_for_quiet(self.environment, false)?;
+            Settler::at_start().wait_for_quiet(self.environment, Pace::Full)?;
         }
         self.environment.servers[self.index].note_ready()
     }

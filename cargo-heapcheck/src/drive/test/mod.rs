@@ -1,12 +1,14 @@
 //! Measures a test by repeating it in one process.
 
 mod attempt;
+mod checkpoint;
 mod children;
 mod deferred_free;
 mod follow_up;
 mod once;
 mod process;
 mod repeater;
+mod samples;
 mod settle;
 mod statics;
 mod strategy;

@@ -41,6 +41,10 @@ use crate::os::process;
 /// How long exit handlers may take after the last iteration.
 const EXIT_LIMIT: Duration = Duration::from_secs(10);
 
+/// Each generation takes sites of its own, so there are few. With three, any two iterations that are
+/// a power of two apart, as the looks at contents are, differ in theirs.
+const GENERATIONS: Iteration = 3;
+
 /// A test that fails on a later iteration must not leave pending snapshots or regression files in
 /// the user's tree.
 const NO_FILES: [(&str, &str); 3] = [
@@ -178,6 +182,13 @@ impl<'a> TestProcess<'a> {
             self.reply(if tracker.is_some() { Reply::GoOnWithEvents } else { Reply::GoOn });
         }
         self.wait(limit, tracker)
+    }
+
+    /// Puts the blocks of the next iteration into another generation than those of the latest.
+    pub fn next_generation(&mut self) -> Result<(), MeasureError> {
+        let generation = self.iterations % GENERATIONS;
+        handshake(self.require_traced()?).generation.store(generation, Relaxed);
+        Ok(())
     }
 
     /// Ends a section, and waits for what the test does next.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::children::Lasting;
-use super::deferred_free;
+use super::deferred_free::DeferredFree;
 use super::once;
 use super::process::TestProcess;
 use super::settle::Settler;
@@ -11,14 +11,14 @@ use super::statics::{self, Resets};
 use super::workload::Workload;
 use crate::drive::exit;
 use crate::drive::session::{Context, Event};
-use crate::drive::tracker::{Tracker, Watch};
+use crate::drive::tracker::Tracker;
 use crate::judge::progress::{self, Outlook, Spent};
 use crate::model::checks::TestCheck;
 use crate::model::course::{Course, Suspects};
 use crate::model::error::MeasureError;
 use crate::model::failure::{Ending, TestFailure};
 use crate::model::harness::Harness;
-use crate::model::measurement::{Deadline, IterationCost, Repetition, StopReason};
+use crate::model::measurement::{Deadline, Repetition, StopReason};
 use crate::model::note::Note;
 use crate::model::reach::Loss;
 use crate::model::units::Iteration;
@@ -38,25 +38,25 @@ pub struct Repeater<'r, 'a> {
     pub(super) tracker: Tracker<'a>,
     /// Whether it is a section that repeats, and not the whole test.
     is_section: bool,
-    lasting: Lasting<'a>,
+    pub(super) lasting: Lasting<'a>,
     resets: Resets,
-    settler: Settler,
+    pub(super) settler: Settler,
     workload: Workload,
     /// The iterations that a verdict is likely to need, by the judge's latest answer.
-    worth_running_to: Option<Iteration>,
-    threads_at_first: usize,
-    /// When to pause once, to see whether threads that pile up end by themselves.
-    pause_at: Option<Instant>,
-    can_read_contents: bool,
+    pub(super) worth_running_to: Option<Iteration>,
+    pub(super) deferred_free: DeferredFree,
+    pub(super) can_read_contents: bool,
+    /// Whether new blocks must be told from those whose places they take.
+    pub(super) needs_ages: bool,
     /// The iteration after which the heap was last scanned, and how deeply.
-    scanned: Iteration,
-    depth: Depth,
-    fastest: Duration,
+    pub(super) scanned: Iteration,
+    pub(super) depth: Depth,
+    pub(super) fastest: Duration,
     slowest: Duration,
     /// The judge's last answer, if it needed no more iterations then.
-    outlook: Option<Outlook>,
-    first_losses: Option<Vec<Loss>>,
-    notes: Vec<Note>,
+    pub(super) outlook: Option<Outlook>,
+    pub(super) first_losses: Option<Vec<Loss>>,
+    pub(super) notes: Vec<Note>,
 }
 
 impl<'r, 'a> Repeater<'r, 'a> {
@@ -79,9 +79,9 @@ impl<'r, 'a> Repeater<'r, 'a> {
             resets: Resets::new(statics),
             workload: Workload::default(),
             worth_running_to: None,
-            threads_at_first: 1,
-            pause_at: Some(Instant::now() + deferred_free::FOR_NEW_THREADS),
+            deferred_free: DeferredFree::new(1),
             can_read_contents: false,
+            needs_ages: false,
             scanned: 0,
             depth: Depth::Words,
             fastest: Duration::MAX,
@@ -148,7 +148,7 @@ impl<'r, 'a> Repeater<'r, 'a> {
         })
     }
 
-    fn iterations(&self) -> Iteration {
+    pub(super) fn iterations(&self) -> Iteration {
         self.tracker.history().iterations
     }
 
@@ -197,6 +197,9 @@ impl<'r, 'a> Repeater<'r, 'a> {
                 return Ok(stop);
             }
             self.take_turn();
+            if self.needs_ages {
+                self.process.next_generation()?;
+            }
             if let Some(failure) = self.iterate(self.hang_limit(), false)? {
                 let is_exhausted = failure.exhausted(self.tracker.history().gained()).is_some();
                 let outlook = self.outlook(if is_exhausted {
@@ -250,14 +253,14 @@ impl<'r, 'a> Repeater<'r, 'a> {
     }
 
     /// A test that waits for ever on its second run should not cost the whole `timeout`.
-    fn hang_limit(&self) -> Duration {
+    pub(super) fn hang_limit(&self) -> Duration {
         let settings = &self.test.settings;
         let slow = Duration::from_secs(self.slowest.saturating_mul(HANG_FACTOR).as_secs());
         settings.timeout.min(settings.time.max(SHORTEST_HANG).max(slow))
     }
 
     /// Runs one iteration, and measures it if the test has passed.
-    fn iterate(
+    pub(super) fn iterate(
         &mut self,
         limit: Duration,
         is_sampled: bool,
@@ -279,6 +282,9 @@ impl<'r, 'a> Repeater<'r, 'a> {
             return Ok(Some(failure));
         }
         self.settler.settle(time);
+        if iteration == 1 {
+            self.process.require_traced()?.heap.note_births();
+        }
         self.tracker.end_iteration(&mut self.process.traced)?;
         if iteration == 1 {
             self.lasting = Lasting::find(&self.process.children, &mut self.process.tree);
@@ -363,135 +369,17 @@ impl<'r, 'a> Repeater<'r, 'a> {
         let traced = self.process.require_traced()?;
         if self.test.binary.harness == Harness::Libtest {
             allocator::inspect_test(&traced.heap)?;
+            let history = &mut self.tracker.measurement.observed.history;
+            history.allocator_may_recycle = allocator::may_recycle(&mut traced.heap)?;
         } else {
             allocator::inspect(&mut traced.heap, self.context.session.symbols)?;
         }
-        self.threads_at_first = self.settler.threads;
+        self.deferred_free = DeferredFree::new(self.settler.threads);
         match self.tracker.open_contents(traced) {
             Ok(()) => self.can_read_contents = true,
             Err(_) if has_exited => {}
             Err(error) => self.notes.push(Note::ContentsUnreadable { cause: error.to_string() }),
         }
         Ok(())
-    }
-
-    fn cost(&self) -> IterationCost {
-        IterationCost::Test { fastest: self.fastest }
-    }
-
-    fn outlook(&mut self, deadline: Deadline) -> Outlook {
-        self.tracker.outlook(deadline, self.cost())
-    }
-
-    /// Takes the looks that the judge needs, and asks it whether to go on.
-    fn ask_judge(&mut self, deadline: Deadline) -> Result<Option<StopReason>, MeasureError> {
-        if self.can_read_contents {
-            let is_complete =
-                self.tracker.look_at_contents(&mut self.process.traced, Watch::All)?;
-            self.tracker.measurement.observed.history.sees_all_writes =
-                is_complete && self.process.fills_blocks;
-        }
-        self.scan_for_losses()?;
-        let mut outlook = self.outlook(deadline);
-        let has_new_threads = self.settler.threads > self.threads_at_first;
-        // Threads that end after a while level off at a number that varies, and decide nothing.
-        let is_pause_due =
-            has_new_threads && self.pause_at.take_if(|due| *due <= Instant::now()).is_some();
-        if is_pause_due || (!outlook.goes_on() && self.settler.threads > 1) {
-            let traced = self.process.require_traced()?;
-            if deferred_free::wait(traced, &mut self.tracker, &outlook, has_new_threads)? {
-                self.notes.push(Note::FreedByOtherThreads);
-                outlook = self.outlook(deadline);
-            }
-        }
-        if !outlook.goes_on() && outlook.has_growing_blocks() {
-            self.scan(if outlook.has_suspect_blocks() { Depth::Types } else { Depth::Words })?;
-            // The rules may say something else of a site now.
-            outlook = self.outlook(deadline);
-        }
-        let (mut outlooks, cost) = (vec![outlook], self.cost());
-        outlooks.extend(self.lasting.outlooks(&mut self.process.tree, deadline, cost)?);
-        self.worth_running_to = outlooks.iter().filter_map(Outlook::worth_running_to).max();
-        if progress::goes_on(&outlooks) {
-            return Ok(None);
-        }
-        let outlook = outlooks.swap_remove(0);
-        self.tracker.stop_at(&outlook);
-        self.outlook = Some(outlook);
-        Ok(Some(StopReason::Decided))
-    }
-
-    /// Scans the heap, unless that has been done since the latest iteration. Without types it costs
-    /// a few milliseconds.
-    fn scan(&mut self, depth: Depth) -> Result<(), MeasureError> {
-        if (self.scanned, self.depth) < (self.iterations(), depth) {
-            (self.scanned, self.depth) = (self.iterations(), depth);
-            self.tracker.scan(&mut self.process.traced, depth)?;
-        }
-        Ok(())
-    }
-
-    fn find_first_losses(&mut self) -> Result<(), MeasureError> {
-        if !self.tracker.history().total.segments().is_empty() {
-            self.scan(Depth::Words)?;
-        }
-        if let Some(reach) = self.tracker.observed().reach.clone() {
-            let own = reach.losses.iter().filter(|loss| self.tracker.is_counted(loss.retainer));
-            self.first_losses = Some(own.cloned().collect());
-        }
-        Ok(())
-    }
-
-    /// Scans a test that gains blocks, if some are lost or that has not been looked at of late.
-    fn scan_for_losses(&mut self) -> Result<(), MeasureError> {
-        let history = self.tracker.history();
-        let is_due = history.is_losing()
-            || history.iterations >= self.scanned * 4
-            || history.iterations == 2;
-        if is_due && history.is_gaining_blocks() && self.tracker.measurement.unscanned.is_none() {
-            self.scan(Depth::Words)?;
-        }
-        Ok(())
-    }
-
-    fn sample_first(&mut self) -> Result<(), MeasureError> {
-        if !self.tracker.needs_samples() {
-            return Ok(());
-        }
-        self.tracker.measurement.samples = vec![self.tracker.sample(&mut self.process.traced)?];
-        if !self.test.binary.harness.is_like_libtest() {
-            self.notes.push(Note::FiguresIncludeHarness);
-        } else if !self.tracker.has_seen_harness() {
-            if self.context.policy.holds_figures(&self.tracker.measurement.budgets) {
-                return Err(MeasureError::NoSymbols);
-            }
-            self.notes.push(Note::FiguresIncludeHarness);
-        }
-        Ok(())
-    }
-
-    /// Replaces the sample of the first iteration by those of further ones. Tells whether any ran.
-    fn sample_warm(&mut self, outlook: &Outlook) -> Result<bool, MeasureError> {
-        if !self.tracker.needs_samples() {
-            return Ok(false);
-        }
-        self.process.require_traced()?.heap.new_allocations()?;
-        let (start, mut samples) = (Instant::now(), Vec::new());
-        while self.iterations() < self.test.settings.max_iterations {
-            if let Some(failure) = self.iterate(self.hang_limit(), true)? {
-                self.notes.push(Note::FailedWhileSampling(failure.summary()));
-                break;
-            }
-            samples.push(self.tracker.sample(&mut self.process.traced)?);
-            if progress::has_enough_samples(self.context.policy, &samples, outlook, start.elapsed())
-            {
-                break;
-            }
-        }
-        let is_warm = !samples.is_empty();
-        if is_warm {
-            self.tracker.measurement.samples = samples;
-        }
-        Ok(is_warm)
     }
 }

@@ -47,6 +47,9 @@ impl ResourceHistory {
             counts.entry(&resource.kind).or_default().entry(resource.site).or_default().bytes += 1;
         }
         let iterations_before = observed.history.iterations - 1;
+        if iterations_before == 0 {
+            observed.keeps_resources_at_first = !held.iter().all(HeldResource::is_inherited);
+        }
         for &kind in counts.keys() {
             observed
                 .resources

@@ -47,7 +47,7 @@ impl Effort {
 pub fn growth(listing: &mut Listing) -> Option<GrowthByGroup> {
     let (checkpoint, budgets) = (listing.process.checkpoint.as_ref()?, &listing.process.budgets);
     let observed = &checkpoint.observed;
-    let schedule = parts::schedule(listing.policy, &observed.history, checkpoint.cost);
+    let schedule = parts::schedule(listing.policy, observed, budgets, checkpoint.cost);
     Some(parts::judge_process(
         &mut listing.classifier,
         observed,

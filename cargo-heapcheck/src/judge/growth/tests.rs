@@ -6,6 +6,8 @@ mod containers;
 mod properties;
 mod watches;
 
+use std::time::Duration;
+
 use super::*;
 use crate::model::units::Amount;
 
@@ -373,4 +375,30 @@ fn a_pass_waits_for_a_pool_to_drain_and_for_iterations_that_differ() {
     assert_eq!((patience(&history, 500), patience(&history, 20)), (48, 20));
     history.iterations_differ = true;
     assert_eq!(patience(&history, 500), 128);
+}
+
+#[test]
+fn a_test_that_keeps_nothing_needs_fewer_iterations_the_slower_it_is() {
+    let needed = |milliseconds, needs_repeat| {
+        let fastest = Duration::from_millis(milliseconds);
+        let affordable = AFFORDABLE.div_duration_f64(fastest) as Iteration;
+        Schedule::for_test(affordable).for_empty_test(fastest, needs_repeat).empty.unwrap()
+    };
+    assert_eq!([1, 10, 100, 300].map(|time| needed(time, false)), [16, 4, 2, 1]);
+    assert_eq!(needed(300, true), 2);
+}
+
+#[test]
+fn threads_fail_once_they_outnumber_any_pool() {
+    let fails_at = |most: i64| {
+        let mut history = History::default();
+        (1..=1024).find(|&now| {
+            let bytes = (4 * now).min(most) - (4 * (now - 1)).min(most);
+            history.record([(SiteId(0), Amount { bytes, blocks: 0 })]);
+            let schedule = Schedule::for_test(16).for_threads();
+            is_checkpoint(history.iterations)
+                && judge(&history, Bytes(0), schedule, Deadline::Ahead).is_leak()
+        })
+    };
+    assert_eq!((fails_at(512), fails_at(i64::MAX)), (None, Some(160)));
 }

@@ -27,6 +27,7 @@ pub fn note(note: &Note, per: Period) -> String {
             raise(*limit)
         ),
         Note::FreedByOtherThreads => "what piled up was given back by other threads when the test paused, and is not counted".to_owned(),
+        Note::ThreadsEndLater => "it starts threads that outlive it; they ended when the test paused, and what they held is not counted".to_owned(),
 
         Note::NeedsNewThreads => "it works only on a new thread each time, so a thread-local that grows would not be seen".to_owned(),
         Note::LoggerReplaced => "it sets the global logger, so each iteration was allowed to set a new one, and what a logger holds is not judged".to_owned(),

@@ -75,6 +75,9 @@ pub struct Handshake {
     pub answered: AtomicU32,
     /// The command's latest [`Reply`].
     pub reply: AtomicU32,
+    /// The generation of the blocks from the latest reply on. A stack is another site in each, so
+    /// that a new block can be told from the one whose address it takes.
+    pub generation: AtomicU32,
 }
 
 /// The point in a test at which the process asks whether to go on.

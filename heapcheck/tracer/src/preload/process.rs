@@ -5,7 +5,7 @@
 
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
 use super::blocks::{BlockTable, GLIBC_SPACING, USUAL_SPACING};
 use super::code_ranges::{self, Allocator};
@@ -44,6 +44,8 @@ pub struct Process {
     /// The number of unloaded libraries. A thread that sees it change drops what it knows of
     /// addresses.
     pub unloads: AtomicU32,
+    /// A hash of the generation that the command has asked for, without its top bit.
+    pub generation_salt: AtomicU64,
     /// The id of the process that opened the ledger.
     pub id: AtomicU32,
     /// Whether the command wants resources other than blocks.

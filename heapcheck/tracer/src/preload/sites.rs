@@ -72,15 +72,16 @@ impl Sites {
         size: usize,
     ) -> Option<&'static Site> {
         let registers = Registers::of(caller);
+        let salt = self.salt ^ PROCESS.generation_salt.load(Relaxed);
         // Another thread has another stack, and after an unloading an address has another meaning.
         let unloads = u64::from(PROCESS.unloads.load(Relaxed));
-        let context = (self.salt ^ arch::thread_pointer() as u64).wrapping_add(unloads << 48);
+        let context = (salt ^ arch::thread_pointer() as u64).wrapping_add(unloads << 48);
         let key = StackKey::new(registers, context);
         // SAFETY: a thread gets its state only once it is prepared, and the key is that of
         // `registers`.
         let site = match unsafe { self.cache.find(key, registers) } {
             Some(site) => site,
-            None => self.unwind(stack, caller, key)?,
+            None => self.unwind(stack, caller, key, salt)?,
         };
         let add = |counter: &AtomicU64, amount| {
             counter.store(counter.load(Relaxed).wrapping_add(amount), Relaxed);
@@ -98,12 +99,13 @@ impl Sites {
         stack: &mut Stack,
         caller: Caller,
         key: StackKey,
+        salt: u64,
     ) -> Option<&'static Site> {
         // The command refuses an incomplete ledger, so more stacks would only slow the program.
         if PROCESS.ledger.header()?.failure.load(Relaxed) != 0 {
             return None;
         }
-        let hash = stack.capture(caller) ^ self.salt;
+        let hash = stack.capture(caller) ^ salt;
         // SAFETY: a thread gets its state only once it is prepared.
         let site = unsafe { self.by_stack.get(hash) }.or_else(|| self.add(stack, hash))?;
         if let Some(inputs) = stack.cacheable_inputs() {

@@ -113,6 +113,8 @@ pub fn ask_command(header: &Header, stage: Stage, status: c_int, next: u32) -> u
     handshake.status.store(status as u32, Relaxed);
     handshake.stage.store(stage as u32, Relaxed);
     let reply = wait_for_reply(header);
+    let generation = u64::from(handshake.generation.load(Relaxed));
+    PROCESS.generation_salt.store(generation.wrapping_mul(0x8ebc_6af0_9c88_c6e3) >> 1, Relaxed);
     // After a section comes more of the first iteration of `main`.
     let is_early = if reply == Reply::Stop as u32 {
         stage != Stage::MainReturned
