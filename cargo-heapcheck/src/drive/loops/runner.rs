@@ -138,11 +138,12 @@ impl<'r, 'a> LoopRunner<'r, 'a> {
 
     /// Iterates, and takes the figures of each iteration in place of any before, if any are needed.
     fn sample_until(&mut self, until: Iteration) -> Result<(), Unmeasured> {
-        if self.iterations < until && self.roles().any(|role| role.tracker.needs_samples()) {
-            self.inspect_for_rules()?;
-            self.clear_samples();
-            self.environment.servers.iter_mut().try_for_each(|server| server.begin_sampling())?;
+        if self.iterations >= until || !self.roles().any(|role| role.tracker.needs_samples()) {
+            return self.iterate_until(until);
         }
+        self.inspect_for_rules()?;
+        self.clear_samples();
+        self.environment.servers.iter_mut().try_for_each(|server| server.begin_sampling())?;
         for _ in self.iterations..until {
             self.iterate(Pace::Full)?;
         }

@@ -101,6 +101,7 @@ impl Stamp {
         Self(thread << 8 | Self::lap(sequence) << 4 | kind as u32)
     }
 
+    #[inline]
     fn lap(sequence: u64) -> u32 {
         (sequence / RING_EVENTS as u64) as u32 & 0xf
     }
@@ -117,6 +118,7 @@ impl Stamp {
     }
 
     /// Returns the kernel's id of the thread that wrote the event.
+    #[inline]
     pub fn thread(self) -> u32 {
         self.0 >> 8
     }

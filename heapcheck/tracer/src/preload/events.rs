@@ -20,6 +20,9 @@ const MOST_POLLS: u32 = 600_000;
 /// unfinished. Finishing one takes a few instructions, so after that the ring is taken for damaged.
 const MOST_POLLS_OF_ONE_EVENT: u32 = 10_000;
 
+/// How many events ahead of the one that is written the ring is fetched.
+const PREFETCHED: usize = 16;
+
 /// Wakes the command, so that it looks at this ledger.
 pub fn wake_command(header: &Header) {
     header.handshake.wakeup_futex.fetch_add(1, Release);
@@ -113,6 +116,8 @@ fn write_to(reader: Reader, kind: EventKind, address: usize, site: u32, size: u6
     if sequence.wrapping_sub(ring.read.0.load(Acquire)) >= RING_EVENTS as u64 {
         await_reader(reader, sequence.wrapping_sub(RING_EVENTS as u64 - 1))?;
     }
+    // The reader has had that line last, and the next event's atomic addition would wait for it.
+    arch::prefetch_for_writing(&ring.events[(sequence as usize + PREFETCHED) % RING_EVENTS]);
     let event = &ring.events[sequence as usize % RING_EVENTS];
     event.site.store(site, Relaxed);
     event.address.store(address as u64, Relaxed);

@@ -25,7 +25,8 @@ pub fn outline(report: &Value) -> String {
 pub fn stands_still(check: &Value) -> bool {
     let is_still = |process: &Value| {
         let resources = list(&process["resources"]);
-        process["growth"]["bytes"] == 0.0
+        let is_child = process["pid"] != check["processes"][0]["pid"];
+        (process["growth"]["bytes"] == 0.0 || (is_child && process["growth"].is_null()))
             && resources.iter().all(|resource| resource["growth"] == 0.0)
     };
     let has_verdict = check["cause"] != "too-slow" && check["output"].is_null();

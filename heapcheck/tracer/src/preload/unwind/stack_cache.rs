@@ -28,17 +28,9 @@ const MOST_WORDS: usize = 512;
 /// branches.
 const GROUP: usize = 8;
 
-/// The factor of each word of a group, in the checksum. Each fits into an instruction.
-const FACTORS: [u64; GROUP] = [
-    0x6a09_e667,
-    0x5be0_cd19,
-    0x3c6e_f373,
-    0x510e_527f,
-    0x71b5_4a33,
-    0x428a_2f99,
-    0x7137_4491,
-    0x59f1_11f1,
-];
+/// The checksum multiplies the words of a group in pairs, after adding one of these to the first of
+/// each, so that their order matters. Each fits into an instruction.
+const PAIR_KEYS: [u64; GROUP / 2] = [0x6a09_e667, 0x3c6e_f373, 0x510e_527f, 0x71b5_4a33];
 
 /// The offsets of entries in the arena, the latest first. The entry at offset 0 matches no stack.
 type Bucket = [u32; 4];
@@ -274,7 +266,9 @@ unsafe fn checksum<V>(entry: *const StackCacheEntry<V>, innermost: Registers) ->
     for positions in groups {
         // SAFETY: the caller guarantees that the word at each position is readable.
         let word = |index: usize| unsafe { words.add(positions[index].into()).read_unaligned() };
-        let terms = (0..GROUP).map(|index| word(index).wrapping_mul(FACTORS[index]));
+        let terms = (0..GROUP / 2).map(|pair| {
+            word(2 * pair).wrapping_add(PAIR_KEYS[pair]).wrapping_mul(word(2 * pair + 1))
+        });
         sum =
             terms.fold(0, u64::wrapping_add).wrapping_add(sum.wrapping_mul(0x9e37_79b9_7f4a_7c15));
     }

@@ -25,6 +25,15 @@ pub fn ticks() -> u64 {
     ticks
 }
 
+/// Has the processor fetch a value's cache line, which is going to be written.
+#[inline(always)]
+pub fn prefetch_for_writing<T>(value: &T) {
+    // SAFETY: a prefetch is only a hint, and cannot fault.
+    unsafe {
+        asm!("prfm pstl1keep, [{0}]", in(reg) value, options(nostack, readonly, preserves_flags))
+    };
+}
+
 /// Makes a system call, and returns the kernel's own result: a negative `errno` on failure.
 ///
 /// # Safety

@@ -18,7 +18,8 @@ pub use entry_points::{SAVED_AT_TOP_OF_FRAME, SavedRegisters};
 pub use escape::{call_with_escape, escape};
 pub use forwarding::SavedCall;
 pub use machine::{
-    ADDRESS_BITS, OLDEST_GLIBC, page_size, possible_references, publish_code, system_call, ticks,
+    ADDRESS_BITS, OLDEST_GLIBC, page_size, possible_references, prefetch_for_writing, publish_code,
+    system_call, ticks,
 };
 pub use patch::{Entered, ISLAND_REACH, PatchHook, stub_for};
 pub use registers::{
