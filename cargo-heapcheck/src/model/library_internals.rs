@@ -1,7 +1,7 @@
 //! What heapcheck knows by name of the types of containers and tasks.
 //!
 //! Like [`super::std_internals`], none of it is a stable interface. A name that no longer matches
-//! makes a path longer or approximate, and changes no verdict.
+//! makes a path longer or approximate, or leaves a slow test undecided. It never passes or fails one.
 
 use super::names;
 use super::pointer::PointerKind;
@@ -39,6 +39,20 @@ pub const ASYNC_TASK_STATE: &str = "state";
 /// The bits of that state which say that the task has completed, and that it is closed.
 pub const ASYNC_TASK_COMPLETED: u64 = 1 << 2;
 pub const ASYNC_TASK_CLOSED: u64 = 1 << 3;
+
+/// The functions that make the ring of a bounded channel or queue, which is never reallocated.
+const RING_MAKERS: [&str; 5] = [
+    "std::sync::mpmc::array::Channel::with_capacity",
+    "crossbeam_channel::flavors::array::Channel::with_capacity",
+    "crossbeam_queue::array_queue::ArrayQueue::new",
+    "concurrent_queue::bounded::Bounded::new",
+    "tokio::sync::broadcast::Sender::new_with_receiver_count",
+];
+
+/// Whether a function makes a ring, whose first lap only looks like a container that fills.
+pub fn makes_ring(function: &str) -> bool {
+    RING_MAKERS.contains(&&*names::plain_function(function))
+}
 
 /// Recognises a type by its path, without its arguments.
 pub fn known(path: &str) -> Option<Known> {

@@ -85,6 +85,28 @@ fn churn_passes_by_the_ages_of_its_blocks_and_hides_no_growth() {
 }
 
 #[test]
+fn the_ring_of_a_bounded_channel_does_not_fill_as_a_vector_does() {
+    let source = "use std::sync::{LazyLock, Mutex, mpsc};
+    fn work() { std::thread::sleep(std::time::Duration::from_millis(90)) }
+    #[test] fn ring() {
+        static BOTH: LazyLock<(mpsc::SyncSender<u64>, Mutex<mpsc::Receiver<u64>>)> = LazyLock::new(|| {
+            let (sender, receiver) = mpsc::sync_channel(1000);
+            (sender, Mutex::new(receiver))
+        });
+        work();
+        BOTH.0.send(7).unwrap();
+        BOTH.1.lock().unwrap().recv().unwrap();
+    }
+    #[test] fn vector() {
+        static ALL: LazyLock<Mutex<Vec<u8>>> = LazyLock::new(|| Mutex::new(Vec::with_capacity(1000)));
+        work();
+        ALL.lock().unwrap().push(7);
+    }";
+    let outcome = Project::library(source).heapcheck("test --max-iterations 8").exits(0);
+    assert_eq!(outcome.verdicts(), ["ring pass", "vector still-growing"]);
+}
+
+#[test]
 fn threads_that_outlive_a_test_get_a_pause_and_a_note() {
     let source = "#[test]\nfn lingers() {
         std::thread::spawn(|| std::thread::sleep(std::time::Duration::from_secs(3)));

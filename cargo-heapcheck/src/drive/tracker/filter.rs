@@ -4,8 +4,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::drive::session::Context;
 use crate::model::harness::{Attribution, Harness};
-use crate::model::std_internals;
 use crate::model::units::SiteId;
+use crate::model::{library_internals, std_internals};
 use crate::observe::harness;
 
 pub struct SiteFilter<'a> {
@@ -14,6 +14,7 @@ pub struct SiteFilter<'a> {
     harness: Option<Harness>,
     attributions: FxHashMap<SiteId, Attribution>,
     thread_records: FxHashMap<SiteId, bool>,
+    rings: FxHashMap<SiteId, bool>,
     /// The sites whose blocks other threads free in their own time.
     freed_later: FxHashSet<SiteId>,
 }
@@ -25,6 +26,7 @@ impl<'a> SiteFilter<'a> {
             harness,
             attributions: FxHashMap::default(),
             thread_records: FxHashMap::default(),
+            rings: FxHashMap::default(),
             freed_later: FxHashSet::default(),
         }
     }
@@ -55,6 +57,16 @@ impl<'a> SiteFilter<'a> {
     /// Leaves a site out of growth from now on.
     pub fn note_freed_later(&mut self, site: SiteId) {
         self.freed_later.insert(site);
+    }
+
+    /// Whether a site makes the ring of a bounded channel.
+    pub fn is_ring(&mut self, site: SiteId) -> bool {
+        *self.rings.entry(site).or_insert_with(|| {
+            let calls = self.context.calls.calls(site);
+            let mut functions =
+                calls.iter().filter_map(|call| self.context.session.symbols.function(call));
+            functions.any(|name| library_internals::makes_ring(&name))
+        })
     }
 
     /// Whether a site maps the stack for signals that std gives each thread. That is no second leak

@@ -342,6 +342,7 @@ impl<'a> Tracker<'a> {
                 is_complete &= contents.is_complete;
             }
         }
+        writes.retain(|&(site, _), _| !self.filter.is_ring(site));
         self.measurement.observed.history.record_first_writes(writes);
         Ok(is_complete)
     }

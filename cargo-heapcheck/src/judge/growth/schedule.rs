@@ -100,12 +100,14 @@ impl Schedule {
     pub fn with_patience_for(self, history: &History, affordable: Iteration) -> Self {
         let kept = history.sites.values().map(|series| series.at(1).blocks);
         let pool = kept.filter(|blocks| (2..=LARGEST_POOL).contains(blocks)).max();
-        let mut wanted = pool.map_or(1, |blocks| blocks as Iteration + self.still);
-        // What happens only in some iterations may leak only in some.
+        let mut patience =
+            pool.map_or(1, |blocks| blocks as Iteration + self.still).min(affordable);
+        // What happens only in some iterations may leak only in some. That is so in most tests with
+        // threads, so it gets half the time.
         if history.iterations_differ {
-            wanted = wanted.max(self.noisy);
+            patience = patience.max(self.noisy.min(affordable / 2));
         }
-        Self { patience: wanted.min(affordable), ..self }
+        Self { patience, ..self }
     }
 
     /// Returns the schedule for a loop after `last` iterations. A loop has few, and a leak in a
