@@ -23,6 +23,7 @@ mod ledger;
 mod library;
 mod libtest;
 mod loops;
+mod manual;
 mod output;
 mod page;
 mod pinned;

@@ -57,3 +57,12 @@ fn a_stripped_binary_with_link_time_optimisation_is_exact() {
 fn a_busy_process_survives_500_attachments() {
     crate::watch::survives_attachments(500);
 }
+
+#[test]
+#[cfg_attr(
+    not(all(has = "curl", has = "x-server")),
+    ignore = "needs curl, Xvfb, xterm, twm, xwininfo and libx11-dev"
+)]
+fn each_excerpt_whose_figures_vary_is_like_what_its_command_prints() {
+    crate::manual::require_real_excerpts(true);
+}

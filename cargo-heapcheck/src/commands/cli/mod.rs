@@ -5,6 +5,8 @@
 mod cargo;
 mod flag_list;
 mod groups;
+#[cfg(all(test, feature = "recording", feature = "probe"))]
+mod manual;
 #[cfg(feature = "probe")]
 pub mod probes;
 #[cfg(feature = "recording")]
@@ -30,8 +32,16 @@ use crate::model::settings::Denial;
 use crate::model::units::parse_duration;
 use crate::plan::selection::Selection;
 
+const ABOUT: &str = "\
+Finds memory that grows in your tests, and the line that keeps it
+
+  cargo heapcheck                          Find a leak in your tests
+  cargo heapcheck --base origin/main       Fail only what your branch has made worse
+  cargo heapcheck watch --pid PID          See what grows in a running service
+  cargo heapcheck loop                     Check a server, as heapcheck.toml declares it";
+
 const AFTER_HELP: &str = "\
-Each test runs many times in one process, side effects included.
+Most tests run many times in one process, side effects included.
 
 Exit status: 0 no check failed, 1 a check failed, 2 wrong command line or configuration, 3 something could not be measured.";
 
@@ -46,10 +56,9 @@ const WATCH: &str = "watch";
 /// The subcommands after which `--` ends the flags, as it usually does.
 const KEEP_DASHES: [&str; 7] = ["run", "probe", "show", "diff", "serve", "sql", "export"];
 
-/// Finds memory that grows in your tests, and the line that keeps it
 #[derive(Parser)]
 #[command(name = "cargo-heapcheck", bin_name = "cargo heapcheck", version, after_help = AFTER_HELP)]
-#[command(args_conflicts_with_subcommands = true)]
+#[command(about = ABOUT, args_conflicts_with_subcommands = true)]
 struct Cli {
     #[command(subcommand)]
     subcommand: Option<Subcommand>,
@@ -94,18 +103,18 @@ pub enum Subcommand {
     Loop(LoopOptions),
     #[command(skip)]
     All(TestOptions),
-    /// Run a program once, and show what is live when each of its processes ends
-    Run(RunOptions),
     /// Follow a program or a running process under its own load, and judge what grows
     Watch(WatchOptions),
+    /// Run a program once, and show what is live when each of its processes ends
+    Run(RunOptions),
+    /// Write a heapcheck.toml to start from
+    Init(InitOptions),
     /// Measure the checks that have `baseline = true`, and write their baselines
     Accept(AcceptOptions),
     /// Name the first commit after GOOD at which a check is worse
     Bisect(BisectOptions),
     /// Give one verdict from the reports of several partitions
     Merge(MergeOptions),
-    /// Write a heapcheck.toml to start from
-    Init(InitOptions),
     /// Find out what a process is busy with
     #[cfg(feature = "probe")]
     #[command(subcommand)]
