@@ -27,6 +27,11 @@ const OVERDUE: f64 = 1.1;
 /// 70,000 times.
 const LOWEST: usize = 20;
 
+/// With this many rises, the rate is the median of those between several pairs of them, since a
+/// sample may have been taken before a server had finished its work.
+const MANY_RISES: usize = 64;
+const RATE_PAIRS: usize = 5;
+
 /// A series, its floor, and the number of iterations that it has run for.
 pub struct Trend<'a> {
     series: &'a Series,
@@ -273,14 +278,40 @@ impl<'a> Trend<'a> {
     pub fn rate(&self) -> Rate {
         let (start, end) = ((self.horizon() / 4).max(1), self.horizon());
         let rises = self.floor.segments().iter().map(|segment| segment.from);
-        let mut rises = rises.filter(|&at| start < at && at <= end);
-        match (rises.next(), rises.next_back()) {
-            (Some(first), Some(last)) => {
-                (self.floor.at(last - 1) - self.floor.at(first - 1)).per(last - first)
-            }
-            _ => self.doubling_pace().unwrap_or_else(|| {
+        let rises = Vec::from_iter(rises.filter(|&at| start < at && at <= end));
+        if rises.len() < 2 {
+            return self.doubling_pace().unwrap_or_else(|| {
                 (self.floor.last() - self.floor.at(start)).per(self.last - start)
-            }),
+            });
+        }
+        let pairs = if rises.len() >= MANY_RISES { RATE_PAIRS } else { 1 };
+        let mut rates = Vec::from_iter(rises.iter().zip(rises.iter().rev()).take(pairs).map(
+            |(&first, &last)| {
+                (self.floor.at(last - 1) - self.floor.at(first - 1)).per(last - first)
+            },
+        ));
+        rates.sort_by(|a, b| a.bytes.total_cmp(&b.bytes));
+        rates[pairs / 2]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_early_sample_does_not_change_the_rate() {
+        for early in 2..400 {
+            let mut series = Series::default();
+            for at in 1..=400 {
+                let blocks = i64::from(at) - i64::from(at == early);
+                series.change(at, Amount { bytes: 53 * blocks, blocks } - series.last());
+            }
+            assert_eq!(
+                Trend::of(&series, 400).rate(),
+                Rate { bytes: 53.0, blocks: 1.0 },
+                "{early}"
+            );
         }
     }
 }

@@ -78,7 +78,7 @@ impl Repository {
             Ok(commit) => Ok(commit),
             Err(_) => {
                 let help = self.help(
-                    "name a branch, a tag or a commit, such as `origin/main`, and fetch it first",
+                    "name a branch, a tag or a commit, such as `main`; one of a remote, such as `origin/main`, must be fetched first",
                 )?;
                 Err(usage(format!("git knows no revision `{revision}`\nhelp: {help}")))
             }

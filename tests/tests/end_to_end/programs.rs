@@ -31,7 +31,7 @@ macro_rules! programs {
     (@unlike_valgrind $name:ident) => {};
 }
 
-// `docs/holders.md` also lists where the scan and valgrind's differ.
+// `valgrind.md` in that folder also lists where the scan and valgrind's differ.
 programs! {
     abort_self: unlike_valgrind("no normal exit"),
     address_space_limit: like_valgrind,
@@ -72,7 +72,7 @@ programs! {
 #[test]
 fn every_program_has_its_tests() {
     let paths = fixture("programs").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let sources = paths.filter(|path| !path.ends_with("README.md"));
+    let sources = paths.filter(|path| path.extension().is_none_or(|extension| extension != "md"));
     let mut names = Vec::from_iter(sources.map(|path| path.file_stem().unwrap().to_owned()));
     names.sort();
     assert_eq!(names, NAMES);
