@@ -117,3 +117,16 @@ fn threads_that_outlive_a_test_get_a_pause_and_a_note() {
     assert!(text(&check["notes"][0]).contains("threads that outlive it"), "{check}");
     assert!(check["iterations"].as_u64().unwrap() <= 64, "{check}");
 }
+
+#[test]
+fn a_thread_that_stays_is_not_hidden_by_those_that_end() {
+    let source = "use std::{thread, time::Duration};
+    #[test] fn one_of_six_stays() {
+        thread::sleep(Duration::from_millis(90));
+        for seconds in [1, 1, 1, 1, 1, 3600] {
+            thread::spawn(move || thread::sleep(Duration::from_secs(seconds)));
+        }
+    }";
+    let outcome = Project::library(source).heapcheck("test --max-iterations 12").exits(3);
+    assert_eq!(outcome.check("one_of_six_stays")["verdict"], "inconclusive");
+}

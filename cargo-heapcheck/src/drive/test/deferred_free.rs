@@ -111,14 +111,22 @@ impl DeferredFree {
     }
 }
 
-/// Lists the suspect sites that have gained, each with the weight that it had early in the check.
+/// Returns a weight that is too low for a leak in each iteration so far. After only a few, such a
+/// leak can still be lighter than what the first iteration's threads held for a while.
+fn below_any_leak(tracker: &Tracker) -> i64 {
+    i64::from(tracker.history().iterations) - 1
+}
+
+/// Lists the suspect sites that have gained, each with the weight at which it counts as emptied. That
+/// is what it had early in the check.
 fn growing_sites(tracker: &Tracker, outlook: &Outlook) -> Vec<(SiteId, i64)> {
     let early = (tracker.history().iterations / 16).clamp(1, 16);
+    let most = if outlook.goes_on() { below_any_leak(tracker) } else { i64::MAX };
     let mut growing = Vec::new();
     for (site, history) in outlook.suspect_sites(tracker.observed()) {
         let series = &history.sites[&site];
         if series.last().weight() > series.at(early).weight() {
-            growing.push((site, series.at(early).weight()));
+            growing.push((site, series.at(early).weight().min(most)));
         }
     }
     growing
@@ -134,7 +142,7 @@ fn forget_what_threads_held(
     let histories = || observed.resources.values().chain([&observed.history]);
     let lowest = |site| {
         let series = histories().filter_map(|history| history.sites.get(&site));
-        series.map(|series| series.floor().at(1).weight()).sum()
+        series.map(|series| series.floor().at(1).weight()).sum::<i64>().min(below_any_leak(tracker))
     };
     let changed =
         histories().flat_map(|history| &history.sites).filter(|(_, series)| series.has_changed());
