@@ -102,6 +102,15 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// Whether a site's stack has a wanted function, to judge by the symbol tables alone.
+    pub fn has_function(&self, site: SiteId, is_wanted: impl Fn(&str) -> bool) -> bool {
+        let calls = self.calls.calls(site);
+        calls
+            .iter()
+            .filter_map(|call| self.session.symbols.function(call))
+            .any(|name| is_wanted(&name))
+    }
+
     /// Returns how long the check has waited for its turn.
     pub fn waited(&self) -> Duration {
         self.waited.get()

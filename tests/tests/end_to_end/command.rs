@@ -12,6 +12,10 @@ pub const PROGRAM: &str = env!("CARGO_BIN_EXE_heapcheck-under-test");
 
 const WITHOUT_REPORT: [&str; 6] = ["show", "diff", "sql", "serve", "export", "snapshot"];
 
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
 pub fn fixture(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(path)
 }

@@ -1,8 +1,6 @@
 //! What helps with typing: completion in a shell, and the schema in an editor.
 
-use std::path::Path;
-
-use crate::command::{PROGRAM, isolated};
+use crate::command::{PROGRAM, isolated, repository};
 use crate::project::Project;
 
 /// Debian's, which sees the modules that Debian's packages install.
@@ -82,7 +80,7 @@ fn the_schema_passes_the_examples_and_refuses_mistakes() {
     let is_setting = |line: &&str| line.starts_with('[') || line.contains(" = ");
     let uncommented = template.lines().map(|line| line.trim_start_matches("# ")).filter(is_setting);
     let mut good = vec![Vec::from_iter(uncommented).join("\n"), template.clone()];
-    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples").read_dir().unwrap();
+    let examples = repository().join("examples").read_dir().unwrap();
     let files = examples.map(|example| example.unwrap().path().join("heapcheck.toml"));
     good.extend(files.filter_map(|path| std::fs::read_to_string(path).ok()));
     assert!(good.len() > 2);

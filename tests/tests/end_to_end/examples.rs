@@ -2,15 +2,15 @@
 //!
 //! They take long and mostly wait, so they should start early. libtest starts tests by name.
 
-use std::path::Path;
-
-use crate::command::{Heapcheck, Outcome, builds, functions, growth, heapcheck, list, sites, text};
+use crate::command::{
+    Heapcheck, Outcome, builds, functions, growth, heapcheck, list, repository, sites, text,
+};
 use crate::project::Project;
 use crate::resources::leaks;
 
 /// Time must not decide a verdict, since that would depend on the machine's speed.
 fn example(name: &str, words: &str) -> Heapcheck {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples").join(name);
+    let folder = repository().join("examples").join(name);
     heapcheck(&folder, &format!("loop --test-threads 2 --time 10min {words}"))
         .env("CARGO_TARGET_DIR", builds("examples"))
 }

@@ -1,8 +1,8 @@
 //! The `heapcheck` library under the command, and harnesses other than libtest.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use crate::command::{builds, growth, heapcheck, in_crates, isolated, list, text};
+use crate::command::{builds, growth, heapcheck, in_crates, isolated, list, repository, text};
 use crate::project::Project;
 
 #[test]
@@ -50,7 +50,7 @@ fn any_harness_that_lists_its_tests_is_checked() {
 
 /// It is built among the fixture crates, which have its dependencies.
 fn scenario_example() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/scenarios")
+    repository().join("examples/scenarios")
 }
 
 /// Runs `cargo WORDS` on the scenario example, and gives all that it prints.

@@ -5,18 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::TcpListener;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use pulldown_cmark::{Event, Options, Parser, Tag};
 use regex::Regex;
 
-use crate::command::{PROGRAM, builds, isolated};
+use crate::command::{PROGRAM, builds, isolated, repository};
 use crate::project::Project;
-
-fn repository() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
-}
 
 fn pages() -> Vec<(PathBuf, String)> {
     let docs = repository().join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());

@@ -1,11 +1,9 @@
 //! What the terminal and the report show for the README's example.
 
-use std::path::Path;
-
-use crate::command::{Heapcheck, Outcome, PROGRAM, builds, heapcheck, list, text};
+use crate::command::{Heapcheck, Outcome, PROGRAM, builds, heapcheck, list, repository, text};
 
 fn example(words: &str) -> Heapcheck {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/leaky-sessions");
+    let folder = repository().join("examples/leaky-sessions");
     heapcheck(&folder, words).env("CARGO_TARGET_DIR", builds("examples"))
 }
 

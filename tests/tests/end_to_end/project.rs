@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use crate::command::{Heapcheck, heapcheck, isolated};
+use crate::command::{Heapcheck, heapcheck, isolated, repository};
 
 pub const LEAKING_TEST: &str =
     "#[test]\nfn leaks() {\n    std::mem::forget(std::hint::black_box(Box::new([1u8; 40])));\n}\n";
@@ -27,8 +27,7 @@ impl Project {
 
     /// A copy of a folder of the repository.
     pub fn copy_of(folder: &str) -> Self {
-        let (project, source) =
-            (Self::empty(), Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(folder));
+        let (project, source) = (Self::empty(), repository().join(folder));
         project.run(&format!("tar -C '{}' --exclude target -c . | tar -xm", source.display()));
         project
     }

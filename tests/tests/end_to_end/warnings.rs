@@ -1,11 +1,9 @@
 //! What a single run of a test shows: the warnings, a test's children, and doctests.
 
-use std::path::Path;
-
 use serde_json::Value;
 
 use crate::command::{
-    Heapcheck, Outcome, builds, findings, heapcheck, in_crates, list, sites, text,
+    Heapcheck, Outcome, builds, findings, heapcheck, in_crates, list, repository, sites, text,
 };
 
 fn cases(module: &str) -> Heapcheck {
@@ -15,7 +13,7 @@ fn cases(module: &str) -> Heapcheck {
 }
 
 fn example(words: &str) -> Heapcheck {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/async-service");
+    let folder = repository().join("examples/async-service");
     heapcheck(&folder, &format!("test {words}")).env("CARGO_TARGET_DIR", builds("crates"))
 }
 

@@ -370,7 +370,10 @@ impl<'r, 'a> Repeater<'r, 'a> {
         if self.test.binary.harness == Harness::Libtest {
             allocator::inspect_test(&traced.heap)?;
             let history = &mut self.tracker.measurement.observed.history;
-            history.allocator_may_recycle = allocator::may_recycle(&mut traced.heap)?;
+            // That takes a look at every block, and a test that keeps any is repeated anyway.
+            if history.sites.is_empty() {
+                history.allocator_may_recycle = allocator::may_recycle(&mut traced.heap)?;
+            }
         } else {
             allocator::inspect(&mut traced.heap, self.context.session.symbols)?;
         }

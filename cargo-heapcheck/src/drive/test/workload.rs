@@ -85,7 +85,9 @@ impl Workload {
             *lost.entry(site).or_default() += amount;
         }
         for (site, allocated) in first {
-            if tracker.is_counted(site) && !is_in_initialiser(site, context) {
+            if tracker.is_counted(site)
+                && !context.has_function(site, std_internals::initialises_once)
+            {
                 let live = tracker.history().sites.get(&site).map(|series| series.at(1));
                 let kept = live.unwrap_or_default() - lost.get(&site).copied().unwrap_or_default();
                 work.kept += kept;
@@ -94,10 +96,4 @@ impl Workload {
         }
         Ok(work.is_skipped())
     }
-}
-
-fn is_in_initialiser(site: SiteId, context: &Context) -> bool {
-    let calls = context.calls.calls(site);
-    let mut names = calls.iter().filter_map(|call| context.session.symbols.function(call));
-    names.any(|name| std_internals::initialises_once(&name))
 }

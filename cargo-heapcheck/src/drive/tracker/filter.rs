@@ -61,12 +61,8 @@ impl<'a> SiteFilter<'a> {
 
     /// Whether a site makes the ring of a bounded channel.
     pub fn is_ring(&mut self, site: SiteId) -> bool {
-        *self.rings.entry(site).or_insert_with(|| {
-            let calls = self.context.calls.calls(site);
-            let mut functions =
-                calls.iter().filter_map(|call| self.context.session.symbols.function(call));
-            functions.any(|name| library_internals::makes_ring(&name))
-        })
+        let makes_ring = || self.context.has_function(site, library_internals::makes_ring);
+        *self.rings.entry(site).or_insert_with(makes_ring)
     }
 
     /// Whether a site maps the stack for signals that std gives each thread. That is no second leak
