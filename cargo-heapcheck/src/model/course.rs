@@ -37,8 +37,8 @@ impl Change {
     }
 }
 
-/// The course of one iteration. Its clock is the number of allocations so far, which no machine's
-/// speed changes.
+/// The course of one iteration. Its clock is the number of allocations so far, less each thread's
+/// first few, so no machine's speed changes it.
 #[derive(Clone, Debug, Default)]
 pub struct Course {
     pub allocations: u64,

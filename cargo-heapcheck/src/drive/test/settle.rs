@@ -10,6 +10,10 @@ const SHORTEST: Duration = Duration::from_micros(300);
 /// A slow test may wait for this part of its iteration, in which many threads can end.
 const SHARE_OF_ITERATION: u32 = 20;
 
+/// New threads that can run get so many times the patience. On a busy machine they may only lack a
+/// processor to end on.
+const FOR_RUNNABLE: u32 = 10;
+
 /// With more threads than this, asking each of them takes longer than waiting would.
 const MOST_ASKED: usize = 32;
 
@@ -35,7 +39,12 @@ impl Settler {
                 || (threads <= self.threads
                     && (threads > MOST_ASKED || !has_busy_thread(self.pid)));
             let waited = start.elapsed();
-            if is_settled || waited >= limit {
+            let may_be_ending = || {
+                threads > self.threads
+                    && waited < self.patience * FOR_RUNNABLE
+                    && has_busy_thread(self.pid)
+            };
+            if is_settled || (waited >= limit && !may_be_ending()) {
                 self.patience =
                     if is_settled { self.patience } else { (self.patience / 2).max(SHORTEST) };
                 self.threads = threads.max(1);

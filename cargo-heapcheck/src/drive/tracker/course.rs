@@ -15,10 +15,15 @@ const FEWEST_STEPS: u64 = 4;
 /// A site that allocates less often is not taken to be in a loop.
 const FEWEST_PASSES: u64 = 16;
 
+/// So many of a thread's first allocations do not advance the clock. They are its start, which
+/// comes whenever the scheduler gets to it, and may be after all of the test's work.
+const THREAD_START: u64 = 16;
+
 #[derive(Default)]
 pub struct CourseRecorder {
     events: u64,
     allocations: u64,
+    allocations_by_thread: FxHashMap<u32, u64>,
     sites: FxHashMap<SiteId, Level>,
     /// The site that first allocated each block which another has reallocated. A container is one
     /// climb, whichever line finds it full.
@@ -35,6 +40,8 @@ pub struct CourseRecorder {
 #[derive(Default)]
 struct Level {
     activity: Activity,
+    /// Whether it has allocated after a thread's start.
+    has_worked: bool,
     resource: Option<u8>,
     live: Amount,
     current: Climb,
@@ -67,7 +74,12 @@ impl CourseRecorder {
     }
 
     fn acquire(&mut self, change: &Change) {
-        self.allocations += 1;
+        let by_thread = self.allocations_by_thread.entry(change.thread).or_default();
+        *by_thread += 1;
+        let is_work = *by_thread > THREAD_START;
+        if is_work {
+            self.allocations += 1;
+        }
         let moved = self.moving.remove(&change.thread);
         let (origin, old_size) = moved.unwrap_or((change.site, 0));
         if origin != change.site {
@@ -75,6 +87,7 @@ impl CourseRecorder {
         }
         let level = self.sites.entry(origin).or_default();
         level.activity.add(self.allocations, change.size);
+        level.has_worked |= is_work;
         level.resource = change.resource;
         let before = level.live.bytes + old_size as i64;
         // A hash table gets its new block before it gives up the old one.
@@ -98,8 +111,9 @@ impl CourseRecorder {
     }
 
     pub fn finish(self) -> Course {
-        let activities = self.sites.values().map(|level| level.activity.clone());
-        let loops = activities
+        let working = self.sites.values().filter(|level| level.has_worked);
+        let loops = working
+            .map(|level| level.activity.clone())
             .filter(|activity| activity.allocations >= FEWEST_PASSES && !activity.is_growing)
             .collect();
         let mut climbs = Vec::new();
@@ -155,20 +169,36 @@ mod tests {
     use super::*;
     use crate::model::course::ChangeKind::{Acquired, Moving, Released};
 
+    fn change(kind: ChangeKind, site: u32, size: u64) -> Change {
+        Change { kind, site: SiteId(site), thread: 1, address: size, size, resource: None }
+    }
+
     /// Follows changes, each given by its kind, its site, and a size that is also its address.
     fn course(changes: impl IntoIterator<Item = (ChangeKind, u32, u64)>) -> Course {
         let mut recorder = CourseRecorder::default();
+        recorder.allocations_by_thread.insert(1, THREAD_START);
         for (kind, site, size) in changes {
-            recorder.add(&Change {
-                kind,
-                site: SiteId(site),
-                thread: 1,
-                address: size,
-                size,
-                resource: None,
-            });
+            recorder.add(&change(kind, site, size));
         }
         recorder.finish()
+    }
+
+    #[test]
+    fn threads_that_start_late_are_no_work_after_a_climb_until_they_do_more() {
+        let rest_and_loops = |allocations_of_each: u64| {
+            let mut recorder = CourseRecorder::default();
+            (0..100).for_each(|_| recorder.add(&change(Acquired, 0, 56)));
+            for thread in 2..22 {
+                for _ in 0..allocations_of_each {
+                    recorder.add(&Change { thread, ..change(Acquired, 1, 9) });
+                    recorder.add(&Change { thread, ..change(Released, 1, 9) });
+                }
+            }
+            let course = recorder.finish();
+            (course.allocations - course.climbs[0].ended(), course.loops.len())
+        };
+        assert_eq!(rest_and_loops(7), (0, 1));
+        assert_eq!(rest_and_loops(THREAD_START + 10), (200, 2));
     }
 
     #[test]
