@@ -68,7 +68,10 @@ fn section(elf: &Elf, name: Option<&str>) -> Result<Reader, gimli::Error> {
 impl DebugInfo {
     /// Loads the debug info in `elf`, which belongs to the binary at `path`.
     pub fn of(elf: &Elf, path: &Path) -> Option<Self> {
-        let dwarf = Arc::new(gimli::Dwarf::load(|id| section(elf, Some(id.name()))).ok()?);
+        let mut dwarf = gimli::Dwarf::load(|id| section(elf, Some(id.name()))).ok()?;
+        // Each unit is opened for its lines, and again for its types.
+        dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::All);
+        let dwarf = Arc::new(dwarf);
         let package = elf::open(&with_suffix(path, ".dwp")).and_then(|file| {
             let empty = Reader::new(&[], NativeEndian);
             gimli::DwarfPackage::load(|id| section(&file, id.dwo_name()), empty).ok()

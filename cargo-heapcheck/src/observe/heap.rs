@@ -196,7 +196,7 @@ impl Heap {
             block_pages(&self.ledger).map(|(_, page)| (page.base.load(Relaxed), page)),
         );
         pages.sort_by_key(|&(base, _)| base);
-        for (base, page) in pages {
+        for (base, page) in pages.into_iter().filter(|(_, page)| !is_empty(page)) {
             let granule_bits = page.count.load(Relaxed).min(16);
             let words = copy_page(page);
             for position in changed_slots(&EMPTY_PAGE, &words) {
@@ -361,6 +361,10 @@ fn block_pages(ledger: &Ledger) -> impl Iterator<Item = (usize, &Page)> {
         .iter()
         .enumerate()
         .filter(|(_, page)| page.kind.load(Acquire) == PageKind::Blocks as u32)
+}
+
+fn is_empty(page: &Page) -> bool {
+    page.body[..EMPTY_PAGE.len()].iter().all(|word| word.load(Relaxed) == 0)
 }
 
 fn copy_page(page: &Page) -> PageWords {

@@ -1,7 +1,7 @@
 //! Finds a block's slot in the ledger from its address: two array look-ups, no hash and no lock.
 
 use core::ptr;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 use super::ledger_writer::LedgerWriter;
@@ -75,6 +75,14 @@ impl BlockTable {
     pub fn insert(&self, ledger: &LedgerWriter, address: usize, site: u32, size: usize) {
         if let Some(slots) = self.find(address).or_else(|| self.add_page(ledger, address)) {
             Block { site, upper_half: self.is_upper_half(address), size: size as u64 }.store(slots);
+        }
+    }
+
+    /// Empties the slot of the block at `address`, if it has one.
+    #[inline(always)]
+    pub fn clear(&self, address: usize) {
+        if let Some(slots) = self.find(address) {
+            slots[0].store(0, Release);
         }
     }
 

@@ -134,6 +134,17 @@ pub fn in_allocator<T>(caller: Caller, call: impl FnOnce() -> T) -> (T, bool) {
     (result, true)
 }
 
+/// Does as [`in_allocator`] if the thread is idle, and otherwise nothing.
+#[inline(always)]
+pub fn in_allocator_if_idle<T>(caller: Caller, call: impl FnOnce() -> T) -> Option<T> {
+    let thread = current().filter(|thread| thread.status.load(Relaxed) == IDLE)?;
+    thread.paused_at.store(caller.stack_pointer(), Relaxed);
+    thread.status.store(PAUSED, Relaxed);
+    let result = call();
+    thread.status.store(IDLE, Relaxed);
+    Some(result)
+}
+
 /// Handles a call of a patched allocator by a thread that is not idle.
 #[inline(never)]
 fn set_up_for_allocator(caller: Caller) -> Option<&'static Thread> {

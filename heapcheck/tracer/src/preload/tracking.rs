@@ -47,8 +47,8 @@ pub unsafe extern "C" fn allocated(
 ///
 /// # Safety
 /// As for [`allocated_in`].
-#[inline(never)]
-pub unsafe extern "C" fn allocated_by_patched(
+#[inline(always)]
+pub unsafe fn allocated_by_patched(
     block: *mut c_void,
     size: usize,
     written: usize,
@@ -200,11 +200,17 @@ unsafe fn fill_and_write_event(block: *mut c_void, size: usize, written: usize, 
 /// one, changes nothing.
 #[inline(always)]
 pub fn releasing(table: &BlockTable, block: *mut c_void) {
-    if PROCESS.flags.load(Relaxed) & (JUDGE_EVENTS | RECORDER_EVENTS | CALL_OBSERVER) != 0 {
+    if is_observed() {
         remove(table, block, EventKind::Released);
-    } else if let Some(slots) = table.find(block as usize) {
-        slots[0].store(0, Release);
+    } else {
+        table.clear(block as usize);
     }
+}
+
+/// Returns whether a ring or the library must be told of each release.
+#[inline(always)]
+pub fn is_observed() -> bool {
+    PROCESS.flags.load(Relaxed) & (JUDGE_EVENTS | RECORDER_EVENTS | CALL_OBSERVER) != 0
 }
 
 /// Does as [`remove_from`], and tells the library's observer.

@@ -18,6 +18,7 @@ use crate::preload::{code_ranges, thread, tracking};
 struct Call<'a> {
     patch: &'a Patch,
     arguments: [usize; MOST_ARGUMENTS],
+    entered: Entered,
     caller: Caller,
 }
 
@@ -62,11 +63,19 @@ impl Call<'_> {
         )
     }
 
+    /// Leaves the call to another hook.
+    #[inline(always)]
+    fn pass_to(&self, hook: PatchHook) -> usize {
+        let [a, b, c, d, e] = self.arguments;
+        // SAFETY: these are the arguments that this hook has got.
+        unsafe { hook(a, b, c, d, e, self.patch, self.entered) }
+    }
+
     /// Tracks the call's new block, unless it is null, and returns it.
     ///
     /// # Safety
     /// The block must have `size` bytes, of which all but the first `written` may be overwritten.
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn track(&self, block: usize, size: usize, written: usize) -> usize {
         // SAFETY: the caller guarantees the block.
         unsafe { tracking::allocated_by_patched(block as _, size, written, self.caller) as usize }
@@ -85,8 +94,15 @@ fn count_older(block: *mut c_void, caller: Caller) {
 }
 
 /// Makes a [`PatchHook`] of an expression that uses a [`Call`].
+///
+/// A `usual` expression may deal with the call first. It calls nothing before the real function, so
+/// it has hardly a register to save.
 macro_rules! hook {
+    (|$call:ident| usual: $usual:expr, otherwise: $body:expr) => {
+        hook!(|$call| $usual.unwrap_or_else(|| $call.pass_to(hook!(|$call| $body))))
+    };
     (|$call:ident| $body:expr) => {{
+        #[inline(never)]
         unsafe extern "C" fn hook(
             a: usize,
             b: usize,
@@ -96,7 +112,8 @@ macro_rules! hook {
             patch: &Patch,
             entered: Entered,
         ) -> usize {
-            let $call = &Call { patch, arguments: [a, b, c, d, e], caller: entered.caller() };
+            let $call =
+                &Call { patch, arguments: [a, b, c, d, e], entered, caller: entered.caller() };
             $body
         }
         hook
@@ -110,13 +127,19 @@ macro_rules! hook {
 pub fn hook_for(patch: &Patch) -> PatchHook {
     let is_apart = !code_ranges::is_in_allocator(patch.function as usize);
     match (patch.role.action, patch.role.argument_with_bytes().filter(|_| is_apart)) {
-        (Action::Allocate, Some(0)) => hook!(|call| allocate_bytes(call, call.arguments[0], 0)),
-        (Action::Allocate, Some(1)) => hook!(|call| allocate_bytes(call, call.arguments[1], 0)),
+        (Action::Allocate, Some(0)) => {
+            hook!(|call| usual: allocate_plainly(call, call.arguments[0]), otherwise: allocate(call))
+        }
+        (Action::Allocate, Some(1)) => {
+            hook!(|call| usual: allocate_plainly(call, call.arguments[1]), otherwise: allocate(call))
+        }
         (Action::Allocate | Action::AllocateWritten, _) => hook!(allocate),
         (Action::AllocateInto | Action::Duplicate, _) => hook!(allocate_otherwise),
         (Action::Reallocate, _) => hook!(reallocate),
         (Action::GrowOrAllocate | Action::Resize, _) => hook!(resize),
-        (Action::Release, _) if is_apart => hook!(|call| release(call)),
+        (Action::Release, _) if is_apart => {
+            hook!(|call| usual: release_plainly(call), otherwise: release(call))
+        }
         (Action::Release, _) => hook!(release),
         (Action::TellSize, _) => hook!(tell_size),
         (Action::SetUp, _) => hook!(set_up),
@@ -127,14 +150,17 @@ pub fn hook_for(patch: &Patch) -> PatchHook {
 #[inline(always)]
 fn allocate(call: &Call) -> usize {
     let written = if call.patch.role.action == Action::Allocate { 0 } else { ALL_WRITTEN };
-    allocate_bytes(call, call.size(), written)
-}
-
-#[inline(always)]
-fn allocate_bytes(call: &Call, size: usize, written: usize) -> usize {
     let (block, counts) = call.forward();
     // SAFETY: the block is null or has that size, and has no values unless the action says so.
-    if counts { unsafe { call.track(block, size, written) } } else { block }
+    if counts { unsafe { call.track(block, call.size(), written) } } else { block }
+}
+
+/// Does as [`allocate`] for a block without values, if the thread is idle.
+#[inline(always)]
+fn allocate_plainly(call: &Call, size: usize) -> Option<usize> {
+    let block = thread::in_allocator_if_idle(call.caller, || call.real())?;
+    // SAFETY: the block is null or has that size, and has no values.
+    Some(unsafe { tracking::allocated_by_patched(block as _, size, 0, call.caller) as usize })
 }
 
 fn allocate_otherwise(call: &Call) -> usize {
@@ -212,6 +238,21 @@ fn release(call: &Call) -> usize {
         count_older(call.block(), call.caller);
     }
     result
+}
+
+/// Does as [`release`], if the thread is idle and there is only a slot to clear.
+#[inline(always)]
+fn release_plainly(call: &Call) -> Option<usize> {
+    if code_ranges::is_in_loader(call.caller.return_address())
+        || IS_ATTACHED.load(Relaxed)
+        || tracking::is_observed()
+    {
+        return None;
+    }
+    thread::in_allocator_if_idle(call.caller, || {
+        PROCESS.table_for(call.arguments[0]).clear(call.arguments[0]);
+        call.real()
+    })
 }
 
 fn tell_size(call: &Call) -> usize {

@@ -9,6 +9,7 @@ use crate::patch::{Patch, STUB_BYTES};
 pub const ISLAND_REACH: usize = 64 << 20;
 
 /// A [`Caller`] as a stub passes it.
+#[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Entered(Caller);
 

@@ -9,6 +9,7 @@ use crate::patch::{Patch, STUB_BYTES};
 pub const ISLAND_REACH: usize = 1 << 30;
 
 /// A [`Caller`] as a stub passes it: in two vector registers, since the others have arguments.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Entered(f64, f64);
 
