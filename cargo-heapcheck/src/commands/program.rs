@@ -130,10 +130,12 @@ impl<'a> Program<'a> {
                 tries_every_rule,
                 used: Mutex::default(),
             };
-            checker.once(check, &|event| {
-                if let Event::Waiting { limit, stragglers } = event {
+            checker.once(check, &|event| match event {
+                Event::Waiting { limit, stragglers } => {
                     terminal.status("Waiting", &warnings::waiting(limit, &stragglers));
                 }
+                Event::Unmeasurable(error) => terminal.warning(&warnings::unmeasurable(&error)),
+                Event::Output(_) | Event::Step => {}
             })
         });
         self.outputs.note_recording(recorded);

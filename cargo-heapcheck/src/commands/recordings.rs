@@ -163,10 +163,22 @@ fn export(options: &ExportOptions, terminal: &Terminal) -> Result<()> {
             notes
         }
     };
-    for note in &notes {
+    for note in notes.iter().chain(&note_on_extension(options)) {
         terminal.note(note);
     }
     Ok(())
+}
+
+/// Returns a note if HTML is written only because the output's extension stands for no format.
+fn note_on_extension(options: &ExportOptions) -> Option<String> {
+    let path = options.output.as_deref()?;
+    let extension = path.extension()?.display();
+    let is_chosen = options.format.is_some()
+        || options.view.is_some()
+        || ExportFormat::from_extension(path).is_some();
+    (!is_chosen).then(|| {
+        format!("that file is HTML, since `.{extension}` stands for no format; --format chooses another, and each view takes --json and --csv")
+    })
 }
 
 /// Returns the format that is asked for, or else the one that the other flags imply.

@@ -46,6 +46,9 @@ const ALONE: Duration = Duration::from_millis(5);
 /// A wait for stragglers that takes longer than this is announced.
 const NOTICEABLE: Duration = Duration::from_secs(1);
 
+/// By then a program has usually allocated.
+const START_UP: Duration = Duration::from_secs(2);
+
 const MOST_STRAGGLERS_NAMED: usize = 5;
 
 /// The most sites of one process. Each takes a few KiB in the report.
@@ -101,7 +104,14 @@ fn follow(run: &RunCheck, context: &Context) -> Result<Measurement> {
         errors: Vec::new(),
         notes: Vec::new(),
     };
-    runner.follow_until(|tree| Ok(tree.first.status().is_some() || interrupt::check().is_err()))?;
+    let is_over =
+        |tree: &mut ProcessTree| tree.first.status().is_some() || interrupt::check().is_err();
+    let start = Instant::now();
+    runner.follow_until(|tree| Ok(is_over(tree) || start.elapsed() >= START_UP))?;
+    if !is_over(&mut runner.tree) {
+        runner.warn_of_hidden_allocator();
+    }
+    runner.follow_until(|tree| Ok(is_over(tree)))?;
     runner.await_stragglers(run.settings.time)?;
     runner.stop()?;
     let (measured, notes) = runner.finish(module_name(program));
@@ -171,6 +181,19 @@ impl Runner<'_> {
         match newest.filter(|process| process.heap.ledger.exit().is_none()) {
             Some(process) => exit::await_wakeup(process, exit::wakeups(process), limit),
             None => self.tree.pause_for(limit),
+        }
+    }
+
+    /// Only a program's own allocations show whether its allocator can be measured. A long run should
+    /// not leave that for its end.
+    fn warn_of_hidden_allocator(&mut self) {
+        let symbols = self.context.session.symbols;
+        let mut errors = self
+            .tree
+            .running()
+            .filter_map(|process| allocator::inspect(&mut process.heap, symbols).err());
+        if let Some(error) = errors.next() {
+            (self.context.notify)(Event::Unmeasurable(error));
         }
     }
 

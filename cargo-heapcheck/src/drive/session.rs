@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::scratch::Scratch;
 use crate::judge::progress::Policy;
 use crate::model::doctest;
+use crate::model::error::MeasureError;
 use crate::model::idle::IdleProbe;
 use crate::model::note::ProcessName;
 use crate::model::stack::Stack;
@@ -66,6 +67,8 @@ pub enum Event {
     Output(String),
     /// A loop has finished a step.
     Step,
+    /// A run is likely to end in this error, by what its program has done so far.
+    Unmeasurable(MeasureError),
     /// A run waits, up to `limit`, for processes that outlive its first.
     Waiting { limit: Duration, stragglers: Vec<ProcessName> },
 }

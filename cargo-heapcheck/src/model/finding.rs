@@ -21,6 +21,8 @@ pub struct Finding {
     pub scope: Option<Scope>,
     /// Whether it fails the check only because `deny` names its kind.
     pub is_denied: bool,
+    /// Whether it is a warning that the base has too.
+    pub is_old: bool,
     /// For a finding on resident memory, its process's place in the check.
     pub process: Option<usize>,
     /// The sites that weigh most.
@@ -37,6 +39,7 @@ impl Finding {
             problem,
             scope: None,
             is_denied: false,
+            is_old: false,
             process: None,
             sites: Vec::new(),
             effects: Vec::new(),

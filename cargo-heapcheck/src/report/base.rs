@@ -1,6 +1,6 @@
 //! Says how the checks compare with their base: what has become worse, and what has only changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::details::Details;
 use super::frames::{self, site_line};
@@ -96,8 +96,8 @@ pub fn is_old_leak(site: &Site) -> bool {
     site.growth.is_some() && site.allowed.as_deref() == Some(OLD_LEAK)
 }
 
-/// Returns a paragraph with the leaks that fail nothing because the base has them too.
-pub fn old_leaks(checks: &[Check], details: Details) -> Option<Paragraph> {
+/// Returns the checks with a leak that the base has too, and with none that has become faster.
+pub fn with_old_leaks(checks: &[Check]) -> Vec<&Check> {
     let has_old_leak = |check: &&Check| {
         let resources = check.processes.iter().flat_map(|process| &process.resources);
         check.sites().any(is_old_leak)
@@ -109,8 +109,12 @@ pub fn old_leaks(checks: &[Check], details: Details) -> Option<Paragraph> {
         let mut changes = check.base.iter().flat_map(|base| &base.changes);
         changes.any(|change| change.figure == Figure::Growth && change.now > change.was)
     };
-    let leaking =
-        Vec::from_iter(checks.iter().filter(has_old_leak).filter(|check| !has_faster_leak(check)));
+    checks.iter().filter(has_old_leak).filter(|check| !has_faster_leak(check)).collect()
+}
+
+/// Returns a paragraph with the leaks that fail nothing because the base has them too.
+pub fn old_leaks(checks: &[Check], details: Details) -> Option<Paragraph> {
+    let leaking = with_old_leaks(checks);
     leaking.first()?;
     let rate = |site: &Site| site.growth.unwrap_or_default().bytes;
     let mut sites = Vec::from_iter(
@@ -133,6 +137,26 @@ pub fn old_leaks(checks: &[Check], details: Details) -> Option<Paragraph> {
     Some(paragraph)
 }
 
+/// Returns a paragraph with the warnings that the base has too, one for each kind and line.
+pub fn old_warnings(checks: &[Check], details: Details) -> Option<Paragraph> {
+    let mut by_line = BTreeMap::new();
+    for check in checks {
+        for finding in check.findings.iter().filter(|finding| finding.is_old_warning()) {
+            let lead = check.sites_of(finding).next().and_then(|(site, _)| site.stack.lead());
+            let key = (lead.map(Frame::location), finding.kind as u8);
+            by_line.entry(key).or_insert(&finding.message);
+        }
+    }
+    by_line.first_key_value()?;
+    let mut paragraph = note(
+        "the base has these warnings too, so they fail nothing; without --base each is shown in full",
+    );
+    paragraph.text_field("warnings", by_line.into_values().take(details.limit(MOST_ROWS)));
+    let has_old_warning = |check: &&Check| check.findings.iter().any(Finding::is_old_warning);
+    paragraph.checks(&Vec::from_iter(checks.iter().filter(has_old_warning)));
+    Some(paragraph)
+}
+
 /// Returns a paragraph for each line that has risen, with all checks in which it has.
 pub fn regressions(checks: &[Check], details: Details) -> Vec<Paragraph> {
     let excess = |finding: &Finding| {
@@ -152,10 +176,10 @@ pub fn regressions(checks: &[Check], details: Details) -> Vec<Paragraph> {
     all.sort_by(|(_, a), (_, b)| excess(b).total_cmp(&excess(a)));
     let key = |(check, finding): (&Check, &Finding)| {
         let site = check.sites_of(finding).next().map(|(site, _)| site);
-        (
-            finding.breach.is_some(),
-            site.map(|site| (site.stack.lead().map(Frame::location), site.type_name.clone())),
-        )
+        let line = site.and_then(|site| site.stack.lead()).map(Frame::location);
+        // One call can make several types, such as a `Vec` and its strings.
+        let type_name = site.filter(|_| line.is_none()).map(|site| site.type_name.clone());
+        (finding.breach.is_some(), line, type_name)
     };
     let mut lines: Vec<Vec<(&Check, &Finding)>> = Vec::new();
     for found in all {
@@ -180,12 +204,16 @@ fn regression(line: &[(&Check, &Finding)], details: Details) -> Paragraph {
     let mut paragraph = Paragraph::new(BAD, "error", &headline);
     if let Some((site, _)) = check.sites_of(finding).next() {
         paragraph.frame(BAD, site.stack.lead(), details.root);
+        let same_check = line[1..].iter().filter(|(other, _)| std::ptr::eq(*other, check));
+        paragraph.text_field("with", same_check.map(|(_, finding)| &finding.message));
         paragraph.field(
             "stack",
             frames::stack_lines(&site.stack, details.extent(), frames::MOST_FRAMES),
         );
     }
-    paragraph.closing(&Vec::from_iter(line.iter().map(|&(check, _)| check)));
+    let mut seen = BTreeSet::new();
+    let checks = line.iter().map(|&(check, _)| check).filter(|check| seen.insert(&check.name));
+    paragraph.closing(&Vec::from_iter(checks));
     paragraph.advise("help", "if the change is meant, merge it: the next comparison starts from there; `tolerance` in heapcheck.toml sets how far a figure may rise");
     paragraph
 }

@@ -23,6 +23,7 @@ pub fn paragraphs(checks: &[Check], details: Details) -> Vec<String> {
         }
     }
     paragraphs.extend(base::old_leaks(checks, details));
+    paragraphs.extend(base::old_warnings(checks, details));
     paragraphs.extend(base::unmeasured(checks));
     paragraphs.extend(doubts(checks, details));
     paragraphs.extend(errors(checks, details));

@@ -105,9 +105,11 @@ pub fn describe(paragraph: &mut Paragraph, group: &SiteGroup, per: Period, detai
 fn retained_lines(group: &SiteGroup, per: Period, details: Details) -> Vec<String> {
     let mut lines = Vec::new();
     for part in group.retained() {
-        let bytes = match part.sites[0].growth {
-            Some(_) => per.scale(part.growth().bytes),
-            None => part.live().bytes as f64,
+        let amount = match part.sites[0].growth {
+            // Beside a rate per hour, a bare size reads as a total.
+            Some(_) if per.0.is_some() => per.size(part.growth().bytes),
+            Some(_) => size(part.growth().bytes),
+            None => size(part.live().bytes as f64),
         };
         let mut types = Vec::from_iter(part.types().into_iter().map(|site| site.type_name.clone()));
         if !details.verbose {
@@ -116,7 +118,7 @@ fn retained_lines(group: &SiteGroup, per: Period, details: Details) -> Vec<Strin
                 .map(|name| names::within(&names::without_modules(name), WIDEST_PATH / 3))
                 .collect();
         }
-        lines.push(frames::amount_line(&size(bytes), &inert(&types.join(" and ")), part.lead));
+        lines.push(frames::amount_line(&amount, &inert(&types.join(" and ")), part.lead));
     }
     lines
 }

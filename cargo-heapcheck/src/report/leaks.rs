@@ -166,12 +166,25 @@ pub fn growing<'a>(checks: impl Iterator<Item = &'a Check>) -> Vec<Leak<'a>> {
     leaks(checks, Site::grows_unaccepted)
 }
 
-/// Returns the lost blocks of this severity. They are errors where they are denied.
+/// Returns the lost blocks of this severity. They are errors where they are denied. A line whose
+/// growth has failed another check needs no warning beside that.
 pub fn lost(checks: &[Check], severity: Severity) -> Vec<Leak<'_>> {
     let is_denied = severity == Severity::Error;
-    let is_wanted =
-        |finding: &Finding| finding.kind == FindingKind::Lost && finding.is_denied == is_denied;
-    leaks(checks.iter().filter(|check| check.findings.iter().any(is_wanted)), Site::is_lost)
+    let is_wanted = |finding: &Finding| {
+        finding.kind == FindingKind::Lost
+            && finding.is_denied == is_denied
+            && !finding.is_old_warning()
+    };
+    let mut lost =
+        leaks(checks.iter().filter(|check| check.findings.iter().any(is_wanted)), Site::is_lost);
+    if !is_denied {
+        let failed = growing(checks.iter().filter(|check| has_failed_for_growth(check)));
+        let line = |leak: &Leak| location(leak[0].group.lead);
+        let is_lost_too = |leak: &&Leak| leak[0].group.retainer().reachable == Some(false);
+        let proved = BTreeSet::from_iter(failed.iter().filter(is_lost_too).filter_map(line));
+        lost.retain(|leak| line(leak).is_none_or(|line| !proved.contains(&line)));
+    }
+    lost
 }
 
 /// Returns the leaks in the order of the checks, and within one check heaviest first.

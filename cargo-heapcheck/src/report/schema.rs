@@ -105,6 +105,9 @@ pub struct Finding {
     /// Whether it fails the check only because `deny` names its kind.
     #[serde(rename = "denied", default, skip_serializing_if = "Not::not")]
     pub is_denied: bool,
+    /// Whether it is a warning that the base has too.
+    #[serde(rename = "old", default, skip_serializing_if = "Not::not")]
+    pub is_old: bool,
     #[serde(flatten)]
     pub breach: Option<Breach>,
     /// The sites that weigh most.
@@ -124,4 +127,11 @@ pub struct Finding {
     /// For a finding on resident memory, the index of its process.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub process: Option<usize>,
+}
+
+impl Finding {
+    /// Whether it is a warning that the base has too, and that fails nothing.
+    pub fn is_old_warning(&self) -> bool {
+        self.is_old && !self.is_denied
+    }
 }

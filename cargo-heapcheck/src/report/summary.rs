@@ -5,7 +5,10 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::base;
 use super::schema::Check;
+use crate::model::base::OLD_LEAK;
+use crate::model::process_report::Site;
 use crate::model::units::{count, grouped, size};
 use crate::model::verdict::{Cause, Verdict};
 
@@ -23,6 +26,9 @@ pub struct Summary {
     pub allowed: usize,
     /// The bytes per iteration that those sites gain.
     pub allowed_growth: f64,
+    /// The number of checks with a leak that the base has too. Those sites do not count as allowed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub old_leaks: Option<usize>,
     /// The number of inconclusive checks with each cause.
     pub causes: BTreeMap<String, usize>,
 }
@@ -32,12 +38,11 @@ impl Summary {
         let with = |verdict| checks.iter().filter(move |check| check.verdict == verdict);
         let because =
             |cause| with(Verdict::Inconclusive).filter(|check| check.cause == Some(cause)).count();
-        let allowed = checks.iter().flat_map(Check::sites).filter(|site| site.allowed.is_some());
+        let is_allowed = |site: &Site| site.allowed.as_ref().is_some_and(|why| why != OLD_LEAK);
+        let allowed = checks.iter().flat_map(Check::sites).filter(|site| is_allowed(site));
         Self {
-            allowed: checks
-                .iter()
-                .filter(|check| check.sites().any(|site| site.allowed.is_some()))
-                .count(),
+            old_leaks: base::commit(checks).map(|_| base::with_old_leaks(checks).len()),
+            allowed: checks.iter().filter(|check| check.sites().any(is_allowed)).count(),
             allowed_growth: allowed
                 .filter_map(|site| site.growth)
                 .fold(0.0, |sum, rate| sum + rate.bytes),
@@ -78,6 +83,9 @@ impl fmt::Display for Summary {
         }
         if self.warnings > 0 {
             parts.push(numbered(self.warnings, "with a warning"));
+        }
+        if let Some(old_leaks @ 1..) = self.old_leaks {
+            parts.push(numbered(old_leaks, "with an old leak"));
         }
         if self.allowed > 0 && self.allowed_growth > 0.0 {
             let what = format!("with allowed growth ({} per iteration)", size(self.allowed_growth));

@@ -122,10 +122,15 @@ pub fn conclusion(
             parts.push(format!("\n{}", paragraphs.join("\n")));
         }
     }
-    let noted = checks.iter().filter(|check| is_passed_test_with_notes(check)).count();
-    if noted > 0 && verbosity == Verbosity::Normal {
-        let checks = count(noted, "check");
-        let subject = format!("{checks} passed with something left unjudged, which -v shows");
+    let noted = Vec::from_iter(checks.iter().filter(|check| is_passed_test_with_notes(check)));
+    if let [first, others @ ..] = &noted[..]
+        && verbosity == Verbosity::Normal
+    {
+        let mut subject = format!("`{}`", first.name);
+        if !others.is_empty() {
+            subject += &format!(" and {}", count(others.len(), "more check"));
+        }
+        subject += " passed with something left unjudged, which -v shows";
         parts.push(status(STRONG, "Note", &subject));
     }
     let outcome = match checks {

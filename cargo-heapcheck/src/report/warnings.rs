@@ -25,7 +25,9 @@ pub struct Warning<'a> {
 /// Returns the warnings of this severity, heaviest first. They are errors where they are denied.
 pub fn all(checks: &[Check], severity: Severity) -> Vec<Warning<'_>> {
     let is_wanted = |finding: &&Finding| {
-        finding.kind.is_warning() && finding.is_denied == (severity == Severity::Error)
+        finding.kind.is_warning()
+            && finding.is_denied == (severity == Severity::Error)
+            && !finding.is_old_warning()
     };
     let mut each = Vec::new();
     for check in checks {

@@ -200,12 +200,13 @@ fn a_c_program_with_a_malloc_of_its_own_is_an_error() {
     let source = "static char pool[1 << 20], *next = pool;
         void *malloc(unsigned long n) { return (next += (n + 15) & ~15ul) - ((n + 15) & ~15ul); }
         void free(void *p) {}
-        int main(void) { return !malloc(10); }";
-    Project::empty()
-        .with_program("own", source, "-fno-builtin")
-        .heapcheck("run -- ./own")
-        .exits(3)
-        .says("bypasses malloc");
+        int pause(void);
+        int main(int words) { return !malloc(10) || (words > 1 && pause()); }";
+    let project = Project::empty().with_program("own", source, "-fno-builtin");
+    project.heapcheck("run -- ./own").exits(3).says("bypasses malloc");
+    let mut long = project.heapcheck("run -- ./own stays").until_it_says("bypasses malloc");
+    assert!(long.line.starts_with("warning: this run is likely to end"), "{}", long.line);
+    assert!(long.child.try_wait().unwrap().is_none());
 }
 
 /// Requires that an allocator in a `Traced` is measured exactly, and each block counted once.

@@ -47,7 +47,8 @@ fn only_what_has_become_worse_fails_and_the_repository_is_left_alone() {
     compare(&project, 0)
         .says("Measuring 3 tests")
         .says("no figure of 3 checks has changed")
-        .says("64 B per iteration of Box<[u8; 64]>");
+        .says("64 B per iteration of Box<[u8; 64]>")
+        .says("3 passed, 1 with an old leak in");
     project.run(&format!("{state} state-after"));
     assert_eq!(project.read("state-before"), project.read("state-after"));
 
@@ -113,7 +114,27 @@ fn a_new_warning_fails_and_an_old_one_does_not() {
     project.edit("src/lib.rs", " self.0.clear();", "");
     compare(&project, 1).says("has a warning, and had none at the base");
     commit(&project, "Keep the log");
+    let old = compare(&project, 0);
+    old.says("the base has these warnings too").says("src/lib.rs:2 builds up");
+    assert!(!old.stderr.contains("-->"), "{}", old.stderr);
+    assert_eq!(old.check("serves")["findings"][0]["old"], true);
+    project.heapcheck("--base main --deny buildup").exits(1).says("--> src/lib.rs:2");
+}
+
+#[test]
+fn a_longer_text_passes_and_a_copy_of_two_types_is_one_error() {
+    let source = "pub fn count(names: &[String]) -> usize {
+            let label = std::hint::black_box(String::from(\"names\"));
+            label.len() + std::hint::black_box(names).len()
+        }
+        #[test] fn counts() { count(&vec![\"x\".repeat(50); 20]); }";
+    let project = repository(source);
+    project.edit("src/lib.rs", "\"names\"", "\"all the names\"");
     compare(&project, 0);
+    project.edit("src/lib.rs", "black_box(names)", "black_box(names.to_vec())");
+    let copied = compare(&project, 1);
+    copied.says("= with: `Vec<String>`");
+    assert_eq!(copied.stderr.matches("error: ").count(), 1, "{}", copied.stderr);
 }
 
 #[test]

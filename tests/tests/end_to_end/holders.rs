@@ -68,6 +68,19 @@ fn lost_blocks_fail_within_a_few_iterations_and_a_cycle_is_shown() {
 }
 
 #[test]
+fn a_line_that_fails_one_test_is_no_warning_of_another() {
+    let source = "pub fn lose() { std::mem::forget(std::hint::black_box(Box::new([0u8; 64]))) }
+        #[test] fn once() { lose() }
+        #[test] fn repeated() { lose() }";
+    let project = Project::library(source);
+    let config = "[[test]]\nmatch = '*once'\nrepeat = false";
+    project.heapcheck("once").config(config).exits(3).says("has lost 64 B");
+    let both = project.heapcheck("").config(config).exits(1);
+    assert!(!both.says("keeps 64 B").stderr.contains("warning: "), "{}", both.stderr);
+    assert_eq!(findings(both.check("once")), ["lost"]);
+}
+
+#[test]
 fn one_lost_block_and_a_cache_of_disguised_pointers_pass() {
     let outcome = in_crates("test -p holders clean:: --deny lost").exits(0);
     assert_eq!(outcome.report["summary"]["passed"], 2);

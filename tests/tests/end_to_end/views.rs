@@ -112,4 +112,5 @@ fn an_export_takes_a_path_and_says_that_it_is_filtered() {
         export.exits(0).says("this export is filtered by");
         assert!(project.read(file).contains("filtered by min-size: 1,024 B; path: main"), "{file}");
     }
+    project.heapcheck("export heap.db -o heap.json").exits(0).says("that file is HTML");
 }

@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::leaks::{self, Leak};
 use crate::judge::assessment::Assessment;
-use crate::judge::baseline::{BaselineFigures, Figures, Lines, Range};
+use crate::judge::baseline::{BaselineFigures, Figures, Lines, Range, function_of};
 use crate::model::baseline::LineName;
 use crate::model::finding::{Finding, FindingKind};
+use crate::model::outcome::Details;
+use crate::model::process_report::ProcessReport;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Base {
@@ -26,12 +28,24 @@ pub struct Record {
     /// The figures of each place in the source that a line stands for.
     places: Vec<(Arc<LineName>, Vec<Figures<f64>>)>,
     pub(super) leaks: Vec<Leak>,
-    pub(super) has_warning: bool,
+    pub(super) warnings: Vec<Warning>,
     /// Whether its figures may depend on the variables of the environment.
     pub depends_on_machine: bool,
 }
 
+/// A warning's kind, and the function that it is about.
+type Warning = (FindingKind, Option<String>);
+
 impl Base {
+    /// Marks the warnings of a check that any check of the base has too.
+    pub(super) fn mark_old_warnings(&self, assessment: &mut Assessment) {
+        let Details { findings, processes, .. } = &mut assessment.details;
+        for finding in findings.iter_mut().filter(|finding| is_warning(finding)) {
+            let warning = warning(finding, processes);
+            finding.is_old = self.records.values().any(|record| record.warnings.contains(&warning));
+        }
+    }
+
     /// Returns the functions that leak in any of its checks. A test that is new or renamed may meet them.
     pub fn leaking_functions(&self) -> BTreeSet<String> {
         leaks::functions(self.records.values().flat_map(|record| &record.leaks))
@@ -59,8 +73,12 @@ impl Base {
 impl Record {
     /// Returns the record of a check from its runs in several processes, unless none has figures.
     pub fn of(runs: Vec<Assessment>) -> Option<Self> {
-        let (leaks, has_warning) =
-            (leaks::of(runs.first()?), runs.iter().any(|run| first_warning(run).is_some()));
+        let leaks = leaks::of(runs.first()?);
+        let mut warnings = Vec::new();
+        for Details { findings, processes, .. } in runs.iter().map(|run| &run.details) {
+            let own = findings.iter().filter(|finding| is_warning(finding));
+            warnings.extend(own.map(|finding| warning(finding, processes)));
+        }
         let all = runs.into_iter().filter_map(|run| run.figures);
         let figures = all.reduce(|mut first: BaselineFigures, other| {
             first.merge(other);
@@ -75,7 +93,7 @@ impl Record {
             places: places.collect(),
             lines: figures.profile.lines().into_iter().collect(),
             leaks,
-            has_warning,
+            warnings,
             depends_on_machine,
         })
     }
@@ -97,8 +115,16 @@ impl Assessment {
     }
 }
 
-/// Lost blocks in a single run count as a warning.
 pub(super) fn first_warning(assessment: &Assessment) -> Option<&Finding> {
-    let mut findings = assessment.details.findings.iter();
-    findings.find(|finding| finding.kind().is_warning() || finding.kind() == FindingKind::Lost)
+    assessment.details.findings.iter().find(|finding| is_warning(finding))
+}
+
+/// Lost blocks in a single run count as a warning.
+fn is_warning(finding: &Finding) -> bool {
+    finding.kind().is_warning() || finding.kind() == FindingKind::Lost
+}
+
+fn warning(finding: &Finding, processes: &[ProcessReport]) -> Warning {
+    let site = finding.sites.first().map(|share| &processes[share.process].sites[share.site]);
+    (finding.kind(), site.map(|site| function_of(&site.stack)))
 }

@@ -44,7 +44,7 @@ impl<'a> Regression<'a> {
             processes: 1,
             faster: record.map(|record| faster(&leaks, record, tolerance)).unwrap_or_default(),
             has_leaks: !leaks.is_empty() || record.is_some_and(|record| !record.leaks.is_empty()),
-            has_new_warning: record.is_some_and(|record| !record.has_warning)
+            has_new_warning: record.is_some_and(|record| record.warnings.is_empty())
                 && first_warning(assessment).is_some(),
             comparison: Comparison::default(),
         };
@@ -70,6 +70,8 @@ impl<'a> Regression<'a> {
             .iter()
             .filter(|(_, places)| places.iter().all(|place| place.site.stack.is_own_request()));
         profile.exact = exact.map(|(line, _)| Arc::clone(line)).collect();
+        // Nobody has chosen these lines to be held exactly, as one does with a baseline.
+        profile.is_lenient = true;
         self.comparison = compare::compare(&lines, &profile, self.tolerance);
         // The base's build products have longer paths.
         self.comparison.falls.retain(|fall| !self.figures.depends_on_machine(&fall.line));
@@ -134,6 +136,7 @@ impl<'a> Regression<'a> {
                 ..Finding::new(Problem::NewWarning)
             });
         }
+        self.base.mark_old_warnings(assessment);
         let shifts = rises.iter().chain(&self.comparison.rises).chain(&self.comparison.falls);
         assessment.details.base = Some(BaseReport {
             commit: self.base.commit.clone(),

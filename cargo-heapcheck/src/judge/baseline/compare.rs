@@ -42,7 +42,8 @@ pub struct Comparison {
 
 /// Compares a profile with a baseline. `tolerance` is a fraction.
 pub fn compare(baseline: &Lines, profile: &Profile, tolerance: f64) -> Comparison {
-    let margins = Margins { tolerance, has_threads: profile.has_threads };
+    let margins =
+        Margins { tolerance, has_threads: profile.has_threads, is_lenient: profile.is_lenient };
     let measured = profile.summary();
     let Moves { arrived, left } = moves::find(baseline, &measured, &margins);
     let new_ceilings = Figure::ALL.map(|figure| margins.ceiling_of_new(figure, baseline));
@@ -128,6 +129,15 @@ mod tests {
             lines.iter().map(line).collect()
         };
         Profile { iterations: (0..12).map(iteration).collect(), ..Profile::default() }
+    }
+
+    #[test]
+    fn a_few_more_bytes_are_a_rise_unless_the_comparison_is_lenient() {
+        let rises = |bytes: u32, is_lenient: bool| {
+            let now = Profile { is_lenient, ..profile(&[("key String", &[bytes])]) };
+            against(&[("key String", &[17])], &now).rises.len()
+        };
+        assert_eq!([rises(20, false), rises(81, true), rises(82, true)], [1, 0, 1]);
     }
 
     fn against(before: &[(&str, &[u32])], now: &Profile) -> Comparison {

@@ -71,6 +71,8 @@ pub struct Profile {
     pub(super) iterations: Vec<BTreeMap<Arc<LineName>, Figures<f64>>>,
     /// Whether the check has several threads, so that scheduling affects what it allocates.
     pub has_threads: bool,
+    /// Whether a few more bytes on a known line are no rise.
+    pub is_lenient: bool,
     /// The lines that scheduling has no say in, as long as they request the same in every iteration.
     pub exact: BTreeSet<Arc<LineName>>,
 }

@@ -30,6 +30,8 @@ pub struct Margins {
     /// The tolerance, as a fraction.
     pub tolerance: f64,
     pub has_threads: bool,
+    /// Whether a line may always gain [`EXACT`] bytes, as it does when a text gets longer.
+    pub is_lenient: bool,
 }
 
 impl Margins {
@@ -42,7 +44,9 @@ impl Margins {
     /// so it gets its own width again.
     pub fn ceiling(&self, figure: Figure, was: Range) -> f64 {
         let high = was.high + (was.high - was.low);
-        (high * (1.0 + self.tolerance)).max(high + self.slack(figure))
+        let is_size = matches!(figure, Figure::Live | Figure::Peak | Figure::Allocated);
+        let least = if self.is_lenient && is_size { EXACT } else { 0.0 };
+        (high * (1.0 + self.tolerance)).max(high + self.slack(figure).max(least))
     }
 
     /// Returns the most bytes that a line may request which scheduling has no say in.

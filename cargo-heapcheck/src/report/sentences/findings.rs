@@ -16,6 +16,7 @@ pub fn finding(finding: Finding, per: Period) -> schema::Finding {
         message: message(&finding, per),
         headline: None,
         is_denied: finding.is_denied,
+        is_old: finding.is_old,
         breach: None,
         sites: Vec::new(),
         resource: None,

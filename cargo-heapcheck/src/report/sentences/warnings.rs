@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use super::errors::{self, Explanation};
 use super::{phrases, reasons};
 use crate::model::checks::Skip;
+use crate::model::error::MeasureError;
 use crate::model::note::ProcessName;
 use crate::model::resource_kinds::BUILT_IN;
 use crate::model::rules::UnusedRule;
@@ -33,6 +35,12 @@ pub fn only_skipped(check: &str, why: &Skip) -> String {
 /// Says how long a run is going to wait for the processes that outlive its first.
 pub fn waiting(limit: Duration, stragglers: &[ProcessName]) -> String {
     format!("up to {} for {}", humantime::format_duration(limit), phrases::processes(stragglers))
+}
+
+/// Says what a run is likely to end with, while it goes on.
+pub fn unmeasurable(error: &MeasureError) -> String {
+    let Explanation { reason, help } = errors::explain(error);
+    format!("this run is likely to end in an error: {reason}; {help}")
 }
 
 /// Says how many of the planned checks have no verdict, because the command was stopped.
