@@ -96,7 +96,7 @@ pub fn is_old_leak(site: &Site) -> bool {
     site.growth.is_some() && site.allowed.as_deref() == Some(OLD_LEAK)
 }
 
-/// Returns the checks with a leak that the base has too, and with none that has become faster.
+/// Returns the checks with a leak that the base has too, and with none that is new or faster.
 pub fn with_old_leaks(checks: &[Check]) -> Vec<&Check> {
     let has_old_leak = |check: &&Check| {
         let resources = check.processes.iter().flat_map(|process| &process.resources);
@@ -106,8 +106,15 @@ pub fn with_old_leaks(checks: &[Check]) -> Vec<&Check> {
                 .any(|site| site.allowed.as_deref() == Some(OLD_LEAK))
     };
     let has_faster_leak = |check: &Check| {
+        let is_resource = |name: &String| {
+            let mut kinds = check.processes.iter().flat_map(|process| &process.resources);
+            kinds.any(|kind| kind.name == *name)
+        };
         let mut changes = check.base.iter().flat_map(|base| &base.changes);
-        changes.any(|change| change.figure == Figure::Growth && change.now > change.was)
+        changes.any(|change| {
+            (change.figure == Figure::Growth || is_resource(&change.type_name))
+                && change.now > change.was
+        })
     };
     checks.iter().filter(has_old_leak).filter(|check| !has_faster_leak(check)).collect()
 }
@@ -204,8 +211,11 @@ fn regression(line: &[(&Check, &Finding)], details: Details) -> Paragraph {
     let mut paragraph = Paragraph::new(BAD, "error", &headline);
     if let Some((site, _)) = check.sites_of(finding).next() {
         paragraph.frame(BAD, site.stack.lead(), details.root);
-        let same_check = line[1..].iter().filter(|(other, _)| std::ptr::eq(*other, check));
-        paragraph.text_field("with", same_check.map(|(_, finding)| &finding.message));
+        let mut types = BTreeSet::from([&site.type_name]);
+        let of_other_types = line.iter().filter(|(check, finding)| {
+            check.sites_of(finding).next().is_some_and(|(site, _)| types.insert(&site.type_name))
+        });
+        paragraph.text_field("also", of_other_types.map(|(_, finding)| &finding.message));
         paragraph.field(
             "stack",
             frames::stack_lines(&site.stack, details.extent(), frames::MOST_FRAMES),

@@ -161,6 +161,14 @@ pub struct Occurrence<'a> {
     pub group: SiteGroup<'a>,
 }
 
+impl Occurrence<'_> {
+    fn is_old_warning(&self) -> bool {
+        let old = self.check.findings.iter().filter(|finding| finding.is_old_warning());
+        let mut sites = old.flat_map(|finding| self.check.sites_of(finding));
+        sites.any(|(site, _)| std::ptr::eq(site, self.group.retainer()))
+    }
+}
+
 /// Returns the growth of these checks that nothing accepts.
 pub fn growing<'a>(checks: impl Iterator<Item = &'a Check>) -> Vec<Leak<'a>> {
     leaks(checks, Site::grows_unaccepted)
@@ -170,13 +178,11 @@ pub fn growing<'a>(checks: impl Iterator<Item = &'a Check>) -> Vec<Leak<'a>> {
 /// growth has failed another check needs no warning beside that.
 pub fn lost(checks: &[Check], severity: Severity) -> Vec<Leak<'_>> {
     let is_denied = severity == Severity::Error;
-    let is_wanted = |finding: &Finding| {
-        finding.kind == FindingKind::Lost
-            && finding.is_denied == is_denied
-            && !finding.is_old_warning()
-    };
+    let is_wanted =
+        |finding: &Finding| finding.kind == FindingKind::Lost && finding.is_denied == is_denied;
     let mut lost =
         leaks(checks.iter().filter(|check| check.findings.iter().any(is_wanted)), Site::is_lost);
+    lost.retain(|leak| !leak.iter().all(Occurrence::is_old_warning));
     if !is_denied {
         let failed = growing(checks.iter().filter(|check| has_failed_for_growth(check)));
         let line = |leak: &Leak| location(leak[0].group.lead);

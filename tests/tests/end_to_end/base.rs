@@ -122,6 +122,23 @@ fn a_new_warning_fails_and_an_old_one_does_not() {
 }
 
 #[test]
+fn a_warning_is_shown_in_full_where_it_is_new() {
+    let source = "pub fn old() { std::mem::forget(std::hint::black_box(Box::new([0u8; 64]))) }
+        pub fn new() { std::mem::forget(std::hint::black_box(Box::new([0u8; 32]))) }
+        #[test] fn first() { old(); }
+        #[test] fn second() {}";
+    let project = repository(source);
+    let compare =
+        |status| project.heapcheck("--base main").config("defaults.repeat = false").exits(status);
+    project.edit("src/lib.rs", "{ old(); }", "{ old(); new(); }");
+    let added = compare(3);
+    added.says("= warnings: has lost 64 B").says("--> src/lib.rs:2");
+    assert!(!added.stderr.contains("--> src/lib.rs:1"), "{}", added.stderr);
+    project.edit("src/lib.rs", "second() {}", "second() { old() }");
+    compare(1).says("had none at the base").says("warning: src/lib.rs:1 has lost 64 B");
+}
+
+#[test]
 fn a_longer_text_passes_and_a_copy_of_two_types_is_one_error() {
     let source = "pub fn count(names: &[String]) -> usize {
             let label = std::hint::black_box(String::from(\"names\"));
@@ -133,7 +150,7 @@ fn a_longer_text_passes_and_a_copy_of_two_types_is_one_error() {
     compare(&project, 0);
     project.edit("src/lib.rs", "black_box(names)", "black_box(names.to_vec())");
     let copied = compare(&project, 1);
-    copied.says("= with: `Vec<String>`");
+    copied.says("= also: `Vec<String>`");
     assert_eq!(copied.stderr.matches("error: ").count(), 1, "{}", copied.stderr);
 }
 

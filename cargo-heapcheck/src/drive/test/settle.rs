@@ -40,7 +40,7 @@ impl Settler {
                     && (threads > MOST_ASKED || !has_busy_thread(self.pid)));
             let waited = start.elapsed();
             let may_be_ending = || {
-                threads > self.threads
+                self.threads < threads.min(MOST_ASKED)
                     && waited < self.patience * FOR_RUNNABLE
                     && has_busy_thread(self.pid)
             };

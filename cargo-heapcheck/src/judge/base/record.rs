@@ -33,8 +33,8 @@ pub struct Record {
     pub depends_on_machine: bool,
 }
 
-/// A warning's kind, and the function that it is about.
-type Warning = (FindingKind, Option<String>);
+/// A warning's kind, and the function and type that it is about.
+type Warning = (FindingKind, Option<LineName>);
 
 impl Base {
     /// Marks the warnings of a check that any check of the base has too.
@@ -126,5 +126,9 @@ fn is_warning(finding: &Finding) -> bool {
 
 fn warning(finding: &Finding, processes: &[ProcessReport]) -> Warning {
     let site = finding.sites.first().map(|share| &processes[share.process].sites[share.site]);
-    (finding.kind(), site.map(|site| function_of(&site.stack)))
+    let line = site.map(|site| LineName {
+        function: function_of(&site.stack),
+        type_name: site.type_name.clone(),
+    });
+    (finding.kind(), line)
 }

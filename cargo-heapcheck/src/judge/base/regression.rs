@@ -136,7 +136,9 @@ impl<'a> Regression<'a> {
                 ..Finding::new(Problem::NewWarning)
             });
         }
-        self.base.mark_old_warnings(assessment);
+        if !self.has_new_warning {
+            self.base.mark_old_warnings(assessment);
+        }
         let shifts = rises.iter().chain(&self.comparison.rises).chain(&self.comparison.falls);
         assessment.details.base = Some(BaseReport {
             commit: self.base.commit.clone(),
