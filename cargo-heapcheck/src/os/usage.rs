@@ -34,8 +34,16 @@ fn own_time(pid: u32) -> Option<Duration> {
 
 /// Returns the CPU time of one thread. It is exact while the thread is stopped.
 pub fn thread_time(thread: u32) -> Option<Duration> {
-    let schedstat = Schedstat::from_file(format!("/proc/{thread}/task/{thread}/schedstat")).ok()?;
-    Some(Duration::from_nanos(schedstat.sum_exec_runtime))
+    Some(Duration::from_nanos(schedstat(thread)?.sum_exec_runtime))
+}
+
+/// Returns how long a thread has waited for a processor.
+pub fn time_in_queue(thread: u32) -> Option<Duration> {
+    Some(Duration::from_nanos(schedstat(thread)?.run_delay))
+}
+
+fn schedstat(thread: u32) -> Option<Schedstat> {
+    Schedstat::from_file(format!("/proc/{thread}/task/{thread}/schedstat")).ok()
 }
 
 /// Counts how often each thread of a process has gone to sleep.

@@ -94,12 +94,19 @@ pub fn describe(paragraph: &mut Paragraph, group: &SiteGroup, per: Period, detai
     } else if site.reachable == Some(false) {
         let text = "nothing points to it any more, so it can never be freed";
         paragraph.field("lost", [text.to_owned()]);
+    } else if has_only_waiting_tasks(site) && !details.verbose {
+        // The path is the executor's own, and the fix is at the `.await`.
+        paragraph.field("held by", ["the runtime, which keeps a task until it ends".to_owned()]);
     } else {
         paragraph.field("held by", paths(site, details.verbose));
         if details.verbose {
             paragraph.field("through", site.held_through.iter().map(|step| inert(step)));
         }
     }
+}
+
+fn has_only_waiting_tasks(site: &Site) -> bool {
+    !site.tasks.is_empty() && site.tasks.iter().all(|tasks| tasks.waiting_at.is_some())
 }
 
 fn retained_lines(group: &SiteGroup, per: Period, details: Details) -> Vec<String> {

@@ -75,6 +75,7 @@ fn tasks_are_named_with_the_await_at_which_they_wait() {
     let outcome = failures("tasks");
     outcome
         .says("300 tasks of `Service::watch`, spawned at tasks.rs:19, all waiting at tasks.rs:28")
+        .says("held by: the runtime, which keeps a task until it ends")
         .says("300 tasks of `job`, spawned at tasks.rs:64, all finished and never joined")
         .says("Worker.jobs → JoinSet<u32>\n")
         .says("300 tasks of `finished_in_smol`, spawned at tasks.rs:87, all finished and never")

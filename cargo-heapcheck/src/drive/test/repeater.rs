@@ -26,10 +26,14 @@ use crate::observe::allocator;
 use crate::observe::events::{self, HoldPoint};
 use crate::observe::scan::Depth;
 use crate::observe::statics::Static;
+use crate::os::usage;
 
 /// A repeat counts as hung once it has outlasted `time`, this, and so many of the slowest iteration.
 const SHORTEST_HANG: Duration = Duration::from_secs(10);
 const HANG_FACTOR: u32 = 20;
+
+/// A slow test can pass after so few.
+const FEW_ITERATIONS: Iteration = 2;
 
 pub struct Repeater<'r, 'a> {
     pub(super) test: &'r TestCheck,
@@ -269,13 +273,16 @@ impl<'r, 'a> Repeater<'r, 'a> {
         let has_events =
             self.tracker.follows_course() || (is_sampled && self.tracker.needs_events());
         let start = Instant::now();
+        let queued = self.time_in_queue();
         let mut ending = self.process.iterate(limit, has_events.then_some(&mut self.tracker))?;
         if ending == Ending::WaitsAtExit {
             exit::scan_at_exit(self.process.require_traced()?, &mut self.tracker, Depth::Words)?;
             ending = self.process.wait(limit, has_events.then_some(&mut self.tracker))?;
         }
+        let queued = self.time_in_queue().saturating_sub(queued);
         let time = start.elapsed();
-        (self.fastest, self.slowest) = (self.fastest.min(time), self.slowest.max(time));
+        self.fastest = self.fastest.min(time.saturating_sub(queued));
+        self.slowest = self.slowest.max(time);
         self.process.require_traced()?.heap.ledger.validate()?;
         let (iteration, output) = (self.iterations() + 1, self.process.output.tail()?);
         if let Some(failure) = self.failure(ending, iteration, output)? {
@@ -295,6 +302,13 @@ impl<'r, 'a> Repeater<'r, 'a> {
             self.tracker.find_classes(self.process.require_traced()?)?;
         }
         Ok(None)
+    }
+
+    /// Returns how long the test has waited for a processor, which must not make it count as slow.
+    /// Only the first iterations need that, since the fastest of many has hardly waited.
+    fn time_in_queue(&self) -> Duration {
+        let is_needed = self.iterations() < FEW_ITERATIONS;
+        is_needed.then(|| usage::time_in_queue(self.process.pid())).flatten().unwrap_or_default()
     }
 
     /// Tells whether the test has failed in the iteration that has ended, or has passed in a way
