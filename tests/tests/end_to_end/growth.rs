@@ -4,7 +4,10 @@ use crate::command::{growth, in_crates, text};
 
 #[test]
 fn every_kind_of_leak_fails_with_its_rate() {
-    let outcome = in_crates("test -p growth leaks:: --time 10min").exits(1);
+    // A test that has kept nothing yet gets fewer iterations on a slow machine.
+    let outcome = in_crates("test -p growth leaks:: --time 10min")
+        .config("test = [{ match = '*every_fourth_time', min-iterations = 8 }]")
+        .exits(1);
     let rates = [
         ("forgotten_box", 112.0..=112.0),
         ("growing_list", 112.0..=112.0),

@@ -7,7 +7,10 @@ use crate::command::{findings, list, text};
 #[test]
 fn each_call_of_iterate_is_judged_apart() {
     let words = "with-library --lib several overlapping sessions_never sessions_pruned panics_";
-    let entries = "test = [{ match = '*never_pruned', max-iterations = 300 }]";
+    let entries = "test = [
+        { match = '*never_pruned', max-iterations = 300 },
+        { match = '*panics_late', min-iterations = 4 },
+    ]";
     let outcome = pin("library-iterate", configured(words, entries), 1);
     let expected = [
         "overlapping cannot-repeat",

@@ -73,6 +73,8 @@ fn tests_that_fail_by_themselves() {
         { match = '*hanging', timeout = '5s' },
         { match = '*denied', deny = ['cannot-repeat'] },
         { match = '*skipped', skip = 'needs a network' },
+        { match = '*third_time', min-iterations = 3 },
+        { match = '*descriptors', min-iterations = 3 },
     ]";
     pin("tests-failing", configured("verdicts failing::", entries), 1);
 }
