@@ -2,6 +2,7 @@
 //! process itself, its forks, and each other program. Each role has a tracker.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::drive::process_tree::{TracedProcess, is_wrapper};
 use crate::drive::session::Context;
@@ -60,7 +61,7 @@ impl Role<'_> {
         is_sampling: bool,
     ) -> Result<(), MeasureError> {
         self.tracker.end_iteration(members.iter_mut().map(|process| &mut **process))?;
-        self.tracker.sample_resident(members.iter().map(|process| process.pid));
+        self.tracker.sample_resident(Duration::ZERO, members.iter().map(|process| process.pid));
         if self.tracker.history().iterations == 1 {
             self.members_at_first = self.tracker.member_count();
         }

@@ -400,10 +400,11 @@ impl<'a> Tracker<'a> {
         live.any(|live| live.bytes >= LARGE_BLOCK as i64 * live.blocks.max(1))
     }
 
-    /// Adds the members' resident memory to its series, unless a look would slow the check down.
-    pub fn sample_resident(&mut self, pids: impl IntoIterator<Item = u32>) {
+    /// Adds the members' resident memory to its series, unless the latest look was within
+    /// `interval` or another would slow the check down.
+    pub fn sample_resident(&mut self, interval: Duration, pids: impl IntoIterator<Item = u32>) {
         let look = || pids.into_iter().map(resident::total).sum::<Option<u64>>();
-        if let Some(total) = self.resident_looks.run(Duration::ZERO, look) {
+        if let Some(total) = self.resident_looks.run(interval, look) {
             let (at, totals) = (self.history().iterations, &mut self.measurement.resident.totals);
             totals.change(at, Amount { bytes: total as i64, blocks: 0 } - totals.last());
         }

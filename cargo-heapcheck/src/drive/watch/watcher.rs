@@ -34,6 +34,10 @@ use crate::os::{interrupt, process};
 const SHORTEST: Duration = Duration::from_millis(10);
 const LONGEST: Duration = Duration::from_millis(100);
 
+/// A look at resident memory costs most of a sample, so it is taken only now and then.
+const SAMPLES_PER_RESIDENT: u32 = 10;
+const LONGEST_FOR_RESIDENT: Duration = Duration::from_secs(1);
+
 /// The samples that a watch with an end aims at.
 const AIMED_AT: u32 = 600;
 
@@ -229,10 +233,11 @@ impl<'a> Watcher<'a> {
         }
         self.samples.add(self.start.elapsed(), *all);
         let looks_into_blocks = progress::is_checkpoint(self.samples.count());
+        let between_resident = (self.interval * SAMPLES_PER_RESIDENT).min(LONGEST_FOR_RESIDENT);
         self.each_role(|tracker, members| {
             tracker.end_iteration(reborrow(members))?;
             tracker.note_highest();
-            tracker.sample_resident(members.iter().map(|process| process.pid));
+            tracker.sample_resident(between_resident, members.iter().map(|process| process.pid));
             if looks_into_blocks {
                 tracker.look_at_contents(reborrow(members), Watch::Gaining)?;
             }
