@@ -150,7 +150,7 @@ fn serve(options: &ServeOptions, terminal: &Terminal) -> Result<()> {
 fn export(options: &ExportOptions, terminal: &Terminal) -> Result<()> {
     let export = Export {
         recording: &RecordingReader::open(&options.file, None)?,
-        format: export_format(options),
+        format: chosen_format(options).unwrap_or(ExportFormat::Html),
         view: options.view,
         with_contents: options.contents,
         filter: &options.filter,
@@ -171,21 +171,16 @@ fn export(options: &ExportOptions, terminal: &Terminal) -> Result<()> {
 
 /// Returns a note if HTML is written only because the output's extension stands for no format.
 fn note_on_extension(options: &ExportOptions) -> Option<String> {
-    let path = options.output.as_deref()?;
-    let extension = path.extension()?.display();
-    let is_chosen = options.format.is_some()
-        || options.view.is_some()
-        || ExportFormat::from_extension(path).is_some();
-    (!is_chosen).then(|| {
+    let extension = options.output.as_deref()?.extension()?.display();
+    chosen_format(options).is_none().then(|| {
         format!("that file is HTML, since `.{extension}` stands for no format; --format chooses another, and each view takes --json and --csv")
     })
 }
 
 /// Returns the format that is asked for, or else the one that the other flags imply.
-fn export_format(options: &ExportOptions) -> ExportFormat {
+fn chosen_format(options: &ExportOptions) -> Option<ExportFormat> {
     let by_extension = options.output.as_deref().and_then(ExportFormat::from_extension);
-    let default = if options.view.is_some() { ExportFormat::Svg } else { ExportFormat::Html };
-    options.format.or(by_extension).unwrap_or(default)
+    options.format.or(by_extension).or(options.view.map(|_| ExportFormat::Svg))
 }
 
 fn export_to_file(export: &Export, path: &Path) -> Result<Vec<String>> {

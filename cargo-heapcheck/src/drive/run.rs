@@ -188,11 +188,10 @@ impl Runner<'_> {
     /// not leave that for its end.
     fn warn_of_hidden_allocator(&mut self) {
         let symbols = self.context.session.symbols;
-        let mut errors = self
-            .tree
-            .running()
-            .filter_map(|process| allocator::inspect(&mut process.heap, symbols).err());
-        if let Some(error) = errors.next() {
+        let mut running = self.tree.running();
+        if let Some(error) =
+            running.find_map(|process| allocator::inspect(&mut process.heap, symbols).err())
+        {
             (self.context.notify)(Event::Unmeasurable(error));
         }
     }

@@ -149,7 +149,7 @@ pub fn old_warnings(checks: &[Check], details: Details) -> Option<Paragraph> {
     let mut by_line = BTreeMap::new();
     for check in checks {
         for finding in check.findings.iter().filter(|finding| finding.is_old_warning()) {
-            let lead = check.sites_of(finding).next().and_then(|(site, _)| site.stack.lead());
+            let lead = check.first_site_of(finding).and_then(|site| site.stack.lead());
             let key = (lead.map(Frame::location), finding.kind as u8);
             by_line.entry(key).or_insert(&finding.message);
         }
@@ -182,7 +182,7 @@ pub fn regressions(checks: &[Check], details: Details) -> Vec<Paragraph> {
     }
     all.sort_by(|(_, a), (_, b)| excess(b).total_cmp(&excess(a)));
     let key = |(check, finding): (&Check, &Finding)| {
-        let site = check.sites_of(finding).next().map(|(site, _)| site);
+        let site = check.first_site_of(finding);
         let line = site.and_then(|site| site.stack.lead()).map(Frame::location);
         // One call can make several types, such as a `Vec` and its strings.
         let type_name = site.filter(|_| line.is_none()).map(|site| site.type_name.clone());
@@ -209,11 +209,11 @@ fn regression(line: &[(&Check, &Finding)], details: Details) -> Paragraph {
         format!("`{}` {}", check.name, finding.message)
     };
     let mut paragraph = Paragraph::new(BAD, "error", &headline);
-    if let Some((site, _)) = check.sites_of(finding).next() {
+    if let Some(site) = check.first_site_of(finding) {
         paragraph.frame(BAD, site.stack.lead(), details.root);
         let mut types = BTreeSet::from([&site.type_name]);
         let of_other_types = line.iter().filter(|(check, finding)| {
-            check.sites_of(finding).next().is_some_and(|(site, _)| types.insert(&site.type_name))
+            check.first_site_of(finding).is_some_and(|site| types.insert(&site.type_name))
         });
         paragraph.text_field("also", of_other_types.map(|(_, finding)| &finding.message));
         paragraph.field(

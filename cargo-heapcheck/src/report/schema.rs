@@ -86,6 +86,11 @@ impl Check {
         self.processes.iter().flat_map(|process| &process.sites)
     }
 
+    /// Returns the site that weighs most in a finding.
+    pub fn first_site_of<'a>(&'a self, finding: &'a Finding) -> Option<&'a Site> {
+        self.sites_of(finding).next().map(|(site, _)| site)
+    }
+
     /// Returns a finding's sites, each with its part in the figure.
     pub fn sites_of<'a>(&'a self, finding: &'a Finding) -> impl Iterator<Item = (&'a Site, f64)> {
         let site = |share: &Share| {

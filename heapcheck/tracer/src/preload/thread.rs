@@ -126,23 +126,24 @@ pub fn in_allocator<T>(caller: Caller, call: impl FnOnce() -> T) -> (T, bool) {
         _ => set_up_for_allocator(caller),
     };
     let Some(thread) = thread else { return (call(), false) };
-    let before = thread.status.load(Relaxed);
-    thread.paused_at.store(caller.stack_pointer(), Relaxed);
-    thread.status.store(PAUSED, Relaxed);
-    let result = call();
-    thread.status.store(before, Relaxed);
-    (result, true)
+    (paused_during(thread, caller, call), true)
 }
 
 /// Does as [`in_allocator`] if the thread is idle, and otherwise nothing.
 #[inline(always)]
 pub fn in_allocator_if_idle<T>(caller: Caller, call: impl FnOnce() -> T) -> Option<T> {
     let thread = current().filter(|thread| thread.status.load(Relaxed) == IDLE)?;
+    Some(paused_during(thread, caller, call))
+}
+
+#[inline(always)]
+fn paused_during<T>(thread: &Thread, caller: Caller, call: impl FnOnce() -> T) -> T {
+    let before = thread.status.load(Relaxed);
     thread.paused_at.store(caller.stack_pointer(), Relaxed);
     thread.status.store(PAUSED, Relaxed);
     let result = call();
-    thread.status.store(IDLE, Relaxed);
-    Some(result)
+    thread.status.store(before, Relaxed);
+    result
 }
 
 /// Handles a call of a patched allocator by a thread that is not idle.
